@@ -1,0 +1,175 @@
+"""Maps a graph onto tiles and schedules its exchange and compute steps. It touches no data."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from . import costs
+from .formats import FLOAT
+from .graph import Graph, Node, Value
+from .mapping import MIN_BYTES_PER_TILE, Linear, Sharded, TileMapping
+from .ops import OPS, Kind, kind_of
+from .passes import DEFAULT_PASSES, optimise
+from .planner import DEFAULT_MEMORY_PROPORTION, Matmul, plan_matmul
+from .program import Program, Repeat, Step, StepKind
+from .targets import Target
+
+_KEEP_ELEMENT_ORDER = ("reshape", "watch")
+
+
+class CompileOptions(NamedTuple):
+    memory_proportion: float = DEFAULT_MEMORY_PROPORTION
+    shards: int | None = None
+    passes: Collection[str] = DEFAULT_PASSES
+
+
+def compile_graph(graph: Graph, target: Target, options: CompileOptions | None = None) -> Program:
+    options = options or CompileOptions()
+    return _Compiler(optimise(graph, options.passes), target, options).program
+
+
+class _Compiler:
+    def __init__(self, graph: Graph, target: Target, options: CompileOptions) -> None:
+        self.program = Program(graph, target)
+        self.target = target
+        self.options = options
+        # The mappings of stored values, and of those aliases that keep their elements' order.
+        self.layouts: dict[Value, TileMapping] = {}
+        self.linear: dict[tuple[int, int], Linear] = {}  # shared, so that `counts` is cached
+        for value in graph.inputs:
+            self._store(value)
+        self.program.steps = self._schedule(graph, outermost=True)
+
+    def _store(self, value: Value, mapping: TileMapping | None = None) -> TileMapping:
+        key = value.size, value.type.bytes
+        if mapping is None and key not in self.linear:
+            self.linear[key] = Linear.of(value.size, value.type, self.target.tiles)
+        mapping = mapping or self.linear[key]
+        self.program.mappings[value] = self.layouts[value] = mapping
+        return mapping
+
+    def _alias(self, value: Value, sources: Sequence[Value], same_order: bool) -> None:
+        stored = [base for source in sources for base in self.program.storage(source)]
+        self.program.aliases[value] = tuple(dict.fromkeys(stored))
+        if same_order and sources[0] in self.layouts:
+            self.layouts[value] = self.layouts[sources[0]]
+
+    def _schedule(self, graph: Graph, outermost: bool) -> list[Step | Repeat]:
+        steps: list[Step | Repeat] = []
+        for node in graph.nodes:
+            kind = kind_of(node)
+            if kind is Kind.VIEW:
+                self._alias(node.output, node.inputs, node.op in _KEEP_ELEMENT_ORDER)
+            elif kind is Kind.MATMUL:
+                steps += self._matmul(node)
+            elif node.body:
+                steps += self._loop(node, node.body, outermost)
+            elif kind is not Kind.EMIT:
+                steps += self._local(node)
+        return steps
+
+    def _exchange(self, name: str, busiest: int, total: int, tiles: int) -> list[Step]:
+        if self.target.tiles == 1:
+            return [Step("compute", f"{name}/copy", costs.ceil_div(busiest, costs.VECTOR_BYTES), 1)]
+        cycles = int(costs.exchange_cycles(busiest, total, tiles, self.target))
+        sync = Step("sync", name, int(costs.sync_cycles(tiles, self.target)), tiles)
+        return [sync, Step("exchange", name, cycles, tiles)]
+
+    def _local(self, node: Node) -> list[Step]:
+        """An elementwise or row-wise node: each tile computes the elements that it keeps."""
+        result = node.output
+        if not node.inputs:
+            self._store(result)
+            return []  # constants are loaded with the program
+        if kind_of(node) is Kind.ROWWISE:
+            width, result_width = node.inputs[0].shape[-1], result.shape[-1]
+            least_rows = costs.ceil_div(MIN_BYTES_PER_TILE, width * result.type.bytes)
+            rows = Linear.spread(result.size, result_width, least_rows, self.target.tiles)
+            mapping = self._store(result, rows)
+            elements = mapping.counts // result_width * width
+        else:
+            # Following an operand's mapping saves its exchange.
+            known = [self.layouts[value] for value in node.inputs if value in self.layouts]
+            mapping = self._store(result, max(known, key=lambda m: len(m.counts), default=None))
+            elements = mapping.counts
+        remote = {i: v for i, v in enumerate(node.inputs) if self.layouts.get(v) != mapping}
+        self.program.exchanged[node] = frozenset(remote)
+        most, tiles = int(elements.max()), len(elements)
+        per_vector = OPS[node.op].cycles[result.type == FLOAT]
+        compute = Step(
+            "compute", node.name, costs.elementwise_cycles(most, result.type, per_vector), tiles
+        )
+        if not remote:
+            return [compute]
+        element_bytes = sum(value.type.bytes for value in remote.values())
+        self.program.temporaries[node] = elements * element_bytes
+        total = node.inputs[0].size * element_bytes
+        return [*self._exchange(node.name, most * element_bytes, total, tiles), compute]
+
+    def _matmul(self, node: Node) -> list[Step | Repeat]:
+        left, right = node.inputs
+        rows, (inner, columns) = left.shape[0], right.shape
+        planned_rows = node.attrs.get("plan_rows", rows)
+        matmul = Matmul(planned_rows, inner, columns, left.type, node.attrs["partials"])
+        plan = plan_matmul(matmul, self.target, self.options.memory_proportion).for_rows(rows)
+        price, tiles = plan.price(self.target), plan.tiles
+        self._store(node.output, plan.mapping())
+        self.program.plans[node] = plan
+        self.program.exchanged[node] = frozenset({0, 1})
+        self.program.temporaries[node] = np.full(tiles, int(price.temporary_bytes))
+        split = plan.depth > 1
+        stages: list[tuple[StepKind, str, int]] = [
+            ("sync", "operands", price.sync),
+            ("exchange", "operands", price.gather),
+            ("compute", "multiply", price.multiply),
+            ("sync", "partials", price.sync * split),
+            ("exchange", "partials", price.share),
+            ("compute", "reduce" if split else "cast", price.reduce),
+        ]
+        steps: list[Step | Repeat] = [
+            Step(kind, f"{node.name}/{stage}", int(cycles), tiles)
+            for kind, stage, cycles in stages
+            if cycles and (kind == "compute" or self.target.tiles > 1)
+        ]
+        return steps if plan.passes == 1 else [Repeat(node.name, plan.passes, steps)]
+
+    def _loop(self, node: Node, body: Graph, outermost: bool) -> list[Step | Repeat]:
+        count, iterations = node.attrs["carried"], node.attrs["steps"]
+        finals, histories = node.outputs[:count], node.outputs[count:]
+        for carried, final in zip(body.inputs, finals, strict=False):
+            self._store(final)
+            self._alias(carried, [final], same_order=True)  # the state lives in one buffer
+        for piece in body.inputs[count:]:
+            self._store(piece)
+        for history in histories:
+            sharded = None
+            if outermost and self.options.shards:
+                time = iterations * node.attrs["stride"]
+                sharded = Sharded(history.size, time, self.options.shards, self.target.tiles)
+            self._store(history, sharded)
+        inner = self._schedule(body, outermost=False)
+        read = self._copy(f"{node.name}/read", body.inputs[count:], node.inputs[count:])
+        write = self._copy(f"{node.name}/write", body.outputs, node.outputs)
+        start = self._copy(f"{node.name}/start", finals, finals)
+        return [*start, Repeat(node.name, iterations, [*read, *inner, *write])]
+
+    def _copy(self, name: str, moved: Sequence[Value], ends: Sequence[Value]) -> list[Step]:
+        """One exchange that moves each of `moved` to or from its place within `ends`."""
+        if not moved:
+            return []
+        busiest, total, tiles = 0, 0, 1
+        for value, end in zip(moved, ends, strict=True):
+            places = {*self.program.storage(value), *self.program.storage(end)}
+            mappings = [self.program.mappings[place] for place in places]
+            busiest += max(_busiest_share(m, value.size) for m in mappings) * value.type.bytes
+            total += value.size * value.type.bytes
+            tiles = max(tiles, *(len(mapping.counts) for mapping in mappings))
+        return self._exchange(name, busiest, total, tiles)
+
+
+def _busiest_share(mapping: TileMapping, elements: int) -> int:
+    """The most that one tile holds of a run of this many consecutive elements."""
+    if isinstance(mapping, Sharded):
+        return int(costs.ceil_div(elements, mapping.group))
+    return min(elements, int(mapping.counts.max()))

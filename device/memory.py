@@ -1,0 +1,105 @@
+"""Each tile's peak of live bytes."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from .formats import Array
+from .graph import Graph, Node, Value
+from .program import Program
+
+Fit = Literal["fits", "marginal", "does-not-fit"]
+MARGINAL_SHARE = 0.9
+
+
+class _Moment(NamedTuple):
+    """What is on the tiles while one node runs."""
+
+    node: Node | None
+    live: tuple[Value, ...]
+
+
+class Memory:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.peaks = np.zeros(program.target.tiles, np.int64)
+        self._in_use = np.zeros_like(self.peaks)
+        self._live: dict[Value, None] = {}
+        self._peak_moment = np.zeros_like(self.peaks)  # for each tile, an index into _moments
+        self._moments: list[_Moment] = []
+        self._allocate(program.graph.inputs)  # inputs stay, so that the program can run again
+        self._record(None)
+        self._walk(program.graph)
+
+    @property
+    def fullest_tile(self) -> int:
+        return int(self.peaks.argmax())
+
+    @property
+    def fit(self) -> Fit:
+        capacity = self._program.target.bytes_per_tile
+        if capacity is None or self.peaks.max() <= MARGINAL_SHARE * capacity:
+            return "fits"
+        return "marginal" if self.peaks.max() <= capacity else "does-not-fit"
+
+    def contents(self, tile: int) -> list[tuple[str, int]]:
+        """The names and bytes of what the tile holds at its peak, largest first."""
+        node, live = self._moments[self._peak_moment[tile]]
+        items = [(value.name, self._bytes(value)) for value in live]
+        if node and node in self._program.temporaries:
+            items.append((f"temporaries of {node.name}", self._program.temporaries[node]))
+        here = [(name, int(sizes[tile])) for name, sizes in items if tile < len(sizes)]
+        return sorted((item for item in here if item[1]), key=lambda item: -item[1])
+
+    def _bytes(self, value: Value) -> Array:
+        return self._program.mappings[value].counts * value.type.bytes
+
+    def _allocate(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value in self._program.mappings:
+                sizes = self._bytes(value)
+                self._in_use[: len(sizes)] += sizes
+                self._live[value] = None
+
+    def _free(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value in self._live:
+                sizes = self._bytes(value)
+                self._in_use[: len(sizes)] -= sizes
+                del self._live[value]
+
+    def _record(self, node: Node | None) -> None:
+        demand = self._in_use.copy()
+        if node and node in self._program.temporaries:
+            temporaries = self._program.temporaries[node]
+            demand[: len(temporaries)] += temporaries
+        self._peak_moment[demand > self.peaks] = len(self._moments)
+        np.maximum(self.peaks, demand, out=self.peaks)
+        self._moments.append(_Moment(node, tuple(self._live)))
+
+    def _walk(self, graph: Graph) -> None:
+        """Play the graph's nodes, freeing each result after its last use. A body plays once."""
+        storage = self._program.storage
+        last_use = {
+            stored: node
+            for node in graph.nodes
+            for value in (*node.reads, *node.outputs)
+            for stored in storage(value)
+            if stored in graph.producers
+        }
+        results = {stored for value in graph.outputs for stored in storage(value)}
+        dying: dict[Node, list[Value]] = {}
+        for stored, node in last_use.items():
+            if stored not in results:
+                dying.setdefault(node, []).append(stored)
+        for node in graph.nodes:
+            self._allocate(node.outputs)
+            if node.body:
+                self._allocate(node.body.inputs)
+                self._record(node)
+                self._walk(node.body)
+                self._free([*node.body.inputs, *node.body.producers])
+            elif node in self._program.exchanged or not node.inputs:
+                self._record(node)
+            self._free(dying.get(node, ()))

@@ -1,0 +1,160 @@
+"""Chooses how to split a matmul over the tiles: the fewest cycles under a memory cap."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from . import costs
+from .costs import Count, ceil_div
+from .formats import Array, Format
+from .mapping import Blocks
+from .targets import Target
+
+DEFAULT_MEMORY_PROPORTION = 0.6
+_PASSES = (1, 2, 4, 8, 16, 32, 64)
+
+
+class Matmul(NamedTuple):
+    rows: int
+    inner: int
+    columns: int
+    type: Format
+    partials: Format
+
+
+class Price(NamedTuple):
+    """Cycles of each step of one pass, and each tile's temporary bytes."""
+
+    sync: Count
+    gather: Count
+    multiply: Count
+    share: Count
+    reduce: Count
+    temporary_bytes: Count
+
+
+class Plan(NamedTuple):
+    """Each tile multiplies one block. While searching, the fields are arrays of candidates."""
+
+    matmul: Matmul
+    block_rows: Count
+    block_inner: Count
+    block_columns: Count
+    transposed: bool = False  # the matrix unit holds rows and streams columns
+    passes: int = 1  # a tile works through its block in this many parts, to save memory
+
+    @property
+    def splits(self) -> tuple[Count, Count, Count]:
+        """How many ways the rows, the inner dimension and the columns are divided."""
+        rows, inner, columns = self.matmul[:3]
+        return (
+            ceil_div(rows, self.block_rows),
+            ceil_div(inner, self.block_inner),
+            ceil_div(columns, self.block_columns),
+        )
+
+    @property
+    def depth(self) -> Count:
+        return self.splits[1]
+
+    @property
+    def tiles(self) -> Count:
+        return math.prod(self.splits)
+
+    def mapping(self) -> Blocks:
+        rows, _, columns = self.matmul[:3]
+        return Blocks(rows, columns, self.block_rows, self.block_columns, self.depth)
+
+    def for_rows(self, rows: int) -> "Plan":
+        """The same order of summation, and as many tiles at most, for fewer rows."""
+        block_rows = ceil_div(rows, self.splits[0])
+        return self._replace(matmul=self.matmul._replace(rows=rows), block_rows=block_rows)
+
+    def price(self, target: Target) -> Price:
+        rows, inner, columns, type, partials = self.matmul
+        down, depth, across = self.splits
+        tiles = down * depth * across
+        m, k, n = self.block_rows, self.block_inner, self.block_columns
+        if self.transposed:
+            m, n, across = n, m, down
+        if self.passes > 1:
+            m, n = (
+                np.where(m > n, ceil_div(m, self.passes), m),
+                np.where(m > n, n, ceil_div(n, self.passes)),
+            )
+        streamed, held, sums = m * k * type.bytes, k * n * type.bytes, m * n * partials.bytes
+        received = held + streamed // (2 - across % 2)  # a pair of tiles can share one transfer
+        operands = (rows + columns) * inner * type.bytes / self.passes
+        shared = costs.exchange_cycles(sums, 0, tiles, target)
+        reduced = costs.reduction_cycles(ceil_div(m * n, depth), depth, partials)
+        stored = costs.elementwise_cycles(m * n, partials, per_vector=1)
+        return Price(
+            sync=costs.sync_cycles(tiles, target),
+            gather=costs.exchange_cycles(received, operands, tiles, target),
+            multiply=costs.matmul_cycles(m, k, n, type, costs.matrix_units(type, partials)),
+            share=shared * (depth > 1),
+            reduce=np.where(depth > 1, reduced, stored * (partials != type)),
+            temporary_bytes=streamed + held + sums * (1 + (depth > 1)),
+        )
+
+    def cycles(self, price: Price) -> Count:
+        syncs = price.sync * (1 + (self.depth > 1))
+        return self.passes * (syncs + price.gather + price.multiply + price.share + price.reduce)
+
+
+@lru_cache(maxsize=1024)
+def plan_matmul(matmul: Matmul, target: Target, memory_proportion: float) -> Plan:
+    """The fastest plan within the cap; failing that, the one that needs least memory."""
+    cap = memory_proportion * target.bytes_per_tile if target.bytes_per_tile else np.inf
+    families = list(_candidates(matmul, target.tiles))
+    fastest: list[tuple[float, Plan]] = []
+    smallest: list[tuple[float, Plan]] = []
+    for passes in _PASSES:
+        cap_matters = False
+        for family in families:
+            family = family._replace(passes=passes)
+            price = family.price(target)
+            cycles = family.cycles(price)
+            fits = price.temporary_bytes <= cap
+            cap_matters |= not fits[np.argmin(cycles)]
+            if fits.any():
+                fastest.append(_best(family, np.where(fits, cycles, np.inf)))
+            smallest.append(_best(family, price.temporary_bytes))
+        if not cap_matters:
+            break  # more passes would only add cycles
+    return min(fastest or smallest, key=lambda scored: scored[0])[1]
+
+
+def _best(family: Plan, scores: Array) -> tuple[float, Plan]:
+    index = np.argmin(scores)
+    return float(scores[index]), family._replace(
+        block_rows=int(family.block_rows[index]),
+        block_inner=int(family.block_inner[index]),
+        block_columns=int(family.block_columns[index]),
+    )
+
+
+def _block_sizes(length: int, grain: int, tiles: int) -> Array:
+    """The block sizes worth trying, largest first: all for few splits, a sample for many."""
+    grains = ceil_div(length, grain)
+    most = min(grains, tiles)
+    splits = {*range(1, min(most, 32) + 1), most}
+    splits.update(int(32 * 1.1**power) for power in range(int(math.log(most / 32, 1.1)) + 1))
+    sizes = {min(length, ceil_div(grains, split) * grain) for split in splits if split <= most}
+    return np.array(sorted(sizes, reverse=True))
+
+
+def _candidates(matmul: Matmul, tiles: int) -> Iterator[Plan]:
+    """Plans that fit on the tiles, as one family for each way to feed the matrix unit."""
+    rows, inner, columns, type, partials = matmul
+    units = costs.matrix_units(type, partials)
+    k = _block_sizes(inner, costs.inner_group(type), tiles)
+    for transposed in (False, True):
+        m = _block_sizes(rows, units if transposed else 1, tiles)
+        n = _block_sizes(columns, 1 if transposed else units, tiles)
+        needed = Plan(matmul, m[:, None, None], k[:, None], n).tiles
+        i, j, h = np.nonzero(needed <= tiles)
+        yield Plan(matmul, m[i], k[j], n[h], transposed)

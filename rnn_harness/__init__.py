@@ -1,0 +1,3 @@
+"""Is this recurrent kernel correct?"""
+
+__version__ = "0.1.0"
