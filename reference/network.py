@@ -1,0 +1,145 @@
+"""Stacked and bidirectional layers: the reference's entry point."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from .cell import Cell, Equations, Numbers
+from .gru import Gru
+from .lstm import Lstm
+from .number import Array, Number, join, total
+from .precision import Precision
+from .rnn import Rnn
+from .sweep import Sweep
+
+CELLS: dict[str, type[Cell]] = {"rnn": Rnn, "lstm": Lstm, "gru": Gru}
+_PARAMETERS = ("w_x", "w_h", "b", "b_h")
+_PER_STEP = ("xw", "gates", "c", "h", "dz")
+
+
+def free_running(equations: Equations, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Every result of the layer in float64, with no budget and no restarts."""
+    with np.errstate(all="ignore"):
+        results = _Network(equations, inputs, None, {}, lambda steps: None).run()
+    return {name: number.value for name, number in results.items()}
+
+
+def expectations(
+    equations: Equations,
+    inputs: Mapping[str, Array],
+    outputs: Mapping[str, Array],
+    precision: Precision,
+    on_steps: Callable[[int], None] = lambda steps: None,
+) -> Numbers:
+    """What each output should be, and its budget, given the kernel's earlier outputs."""
+    with np.errstate(all="ignore"):
+        return _Network(equations, inputs, precision, outputs, on_steps).run()
+
+
+class _Network:
+    def __init__(
+        self,
+        equations: Equations,
+        inputs: Mapping[str, Array],
+        precision: Precision | None,
+        outputs: Mapping[str, Array],
+        on_steps: Callable[[int], None],
+    ) -> None:
+        self.equations, self.precision, self.outputs = equations, precision, outputs
+        self.on_steps = on_steps
+        self.lengths = inputs.get("lengths")
+        self.inputs = {name: Number.given(array, precision) for name, array in inputs.items()}
+        self.directions = ("", "_reverse") if equations.bidirectional else ("",)
+        self.steps, self.rows = inputs["x"].shape[:2]
+        self.width = len(inputs["w_h"])
+        self.states = CELLS[equations.cell].states
+        self.sweeps: dict[tuple[int, str], Sweep] = {}
+
+    def run(self) -> Numbers:
+        levels, x = range(self.equations.num_layers), self.inputs["x"]
+        for level in levels:
+            x = join([self._forward(level, direction, x) for direction in self.directions])
+        if self.equations.phase == "fwd":
+            return self._gather()
+        dy = self.inputs.get("dy")
+        for level in reversed(levels):
+            dy = total(*(self._backward(level, direction, dy) for direction in self.directions))
+        assert dy is not None
+        return self._gather() | {"dx": self._padded(dy)}
+
+    def _padded(self, sequence: Number) -> Number:
+        """With exact zeros past each row's length."""
+        if self.lengths is None:
+            return sequence
+        return sequence.where((np.arange(self.steps)[:, None] < self.lengths)[..., None])
+
+    def _ordering(self, direction: str) -> Callable[[Array], Array]:
+        """From time order to the direction's order, and back: it turns each row's valid prefix."""
+        if not (direction or self.equations.reverse):
+            return lambda array: array
+        if self.lengths is None:
+            return lambda array: array[::-1]
+        time, lengths = np.arange(self.steps)[:, None], np.minimum(self.lengths, self.steps)
+        source = np.where(time < lengths, lengths - 1 - time, time)
+        return lambda array: array[source, np.arange(self.rows)]
+
+    def _state(self, name: str, level: int, direction: str) -> Number:
+        if name not in self.inputs:
+            return Number(np.zeros((1, self.rows, self.width)), None, self.precision)
+        index = level * len(self.directions) + self.directions.index(direction)
+        stack = self.inputs[name].map(lambda array: array.reshape(-1, self.rows, self.width))
+        return stack[index : index + 1]
+
+    def _trace_name(self, name: str, level: int) -> str:
+        return name if level == self.equations.num_layers - 1 else f"{name}_l{level}"
+
+    def _forward(self, level: int, direction: str, x: Number) -> Number:
+        order, side = self._ordering(direction), self.directions.index(direction)
+        suffix = _suffix(level, direction)
+        weights = {n: self.inputs[n + suffix] for n in _PARAMETERS if n + suffix in self.inputs}
+        observed = {
+            name: order(np.split(output, len(self.directions), axis=-1)[side])
+            for name in _PER_STEP
+            if (output := self.outputs.get(self._trace_name(name, level))) is not None
+        }
+        cell = CELLS[self.equations.cell](self.equations, weights)
+        sweep = Sweep(cell, weights, self.lengths, observed, self.on_steps)
+        self.sweeps[level, direction] = sweep
+        initial = {name: self._state(f"{name}0", level, direction) for name in self.states}
+        attention = (
+            self.inputs["attention"].map(order)[..., None] if "attention" in self.inputs else None
+        )
+        gates = "gates" in observed or not self.precision
+        return sweep.forward(x.map(order), initial, attention, gates).map(order)
+
+    def _backward(self, level: int, direction: str, dy: Number | None) -> Number:
+        order, side = self._ordering(direction), self.directions.index(direction)
+        own_dy = dy and dy.split(len(self.directions))[side].map(order)
+        grads = {name: self._state(f"d{name}_last", level, direction) for name in self.states}
+        return self.sweeps[level, direction].backward(own_dy, grads).map(order)
+
+    def _gather(self) -> Numbers:
+        """Give the sweeps' results the names and shapes of the whole network's."""
+        parts: dict[str, list[Number]] = {}
+        for (level, direction), sweep in self.sweeps.items():
+            for name, number in sweep.expected.items():
+                if name in _PER_STEP or name == "dattention":
+                    number = number.map(self._ordering(direction))
+                if name in _PER_STEP:
+                    name = self._trace_name(name, level)
+                elif name[1:] in _PARAMETERS:
+                    name += _suffix(level, direction)
+                parts.setdefault(name, []).append(number)
+        results = {}
+        for name, numbers in parts.items():
+            if name == "dattention":
+                results[name] = self._padded(total(*numbers))[..., 0]
+            elif name.endswith("_last") or name in ("dh0", "dc0"):
+                results[name] = join(numbers, axis=0) if len(numbers) > 1 else numbers[0][0]
+            else:
+                results[name] = join(numbers)
+        return results
+
+
+def _suffix(level: int, direction: str) -> str:
+    return (f"_l{level}" if level else "") + direction

@@ -1,0 +1,168 @@
+"""One cell's passes over time, restarting each step from the kernel's own values.
+
+Restarting keeps a chaotic recurrence from amplifying rounding, and makes the first failing step
+the faulty one. Whatever the kernel did not return carries its budget on from step to step.
+Each row's valid steps come first here; network.py reorders them for the reverse direction.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from .cell import Cell, Numbers
+from .number import Array, Number, join, total
+from .products import Matrix, sum_over_time, times
+
+_ELEMENTS_AT_ONCE = 2**15  # steps are judged in spans that fit the processor's cache
+
+
+class _Checker:
+    """The `Check` for the steps in `span`."""
+
+    def __init__(self, observed: Mapping[str, Array], span: slice) -> None:
+        self.observed, self.span = observed, span
+        self.expected: Numbers = {}
+
+    def __call__(self, name: str, expected: Number, columns: slice | None = None) -> Number:
+        if columns is None:
+            self.expected[name] = expected
+        if name not in self.observed:
+            return expected
+        return expected.restarted(self.observed[name][self.span, :, columns or slice(None)])
+
+
+class _Timeline(defaultdict[str, list[Number]]):
+    """Collects spans of steps, by name."""
+
+    def __init__(self) -> None:
+        super().__init__(list)
+
+    def add(self, numbers: Numbers) -> None:
+        for name, number in numbers.items():
+            self[name].append(number)
+
+    def joined(self, order: int = 1) -> Numbers:
+        return {name: join(self.pop(name)[::order], axis=0) for name in list(self)}
+
+
+class Sweep:
+    """`expected` gathers what the kernel should have returned, under one-layer names."""
+
+    def __init__(
+        self,
+        cell: Cell,
+        weights: Mapping[str, Number],
+        lengths: Array | None,
+        observed: Mapping[str, Array],
+        on_steps: Callable[[int], None],
+    ) -> None:
+        self.cell, self.lengths, self.observed, self.on_steps = cell, lengths, observed, on_steps
+        self.w_x = Matrix(weights["w_x"]) if "w_x" in weights else None
+        self.expected: Numbers = {}
+
+    def forward(self, x: Number, initial: Numbers, attention: Number | None, gates: bool) -> Number:
+        """Every step's output. `initial` holds the states, each of shape (1, B, O)."""
+        steps = len(x.value)
+        self.alive = None
+        if self.lengths is not None:
+            self.alive = (np.arange(steps)[:, None] < self.lengths)[..., None]
+        self.x = x.where(self.alive)
+        whole = _Checker(self.observed, slice(None))
+        self.inputs = {"xw": whole("xw", times(self.x, self.w_x)) if self.w_x else self.x}
+        if attention:
+            self.inputs["attention"] = attention.where(self.alive)
+
+        keep_all = gates or self.cell.equations.phase != "fwd"
+        expected, saved = _Timeline(), _Timeline()
+        for checker, now in self._forward_spans(initial):
+            expected.add(checker.expected)
+            saved.add(now if keep_all else {"h": now["h"]})
+            self.on_steps(len(now["h"].value))
+        self.saved = {name: number.where(self.alive) for name, number in saved.joined().items()}
+        per_step = whole.expected | expected.joined()
+        if gates and self.cell.equations.cell_order:
+            per_step["gates"] = self.cell.in_order(self.saved)
+        self.expected |= {name: number.where(self.alive) for name, number in per_step.items()}
+        for name, start in initial.items():
+            self.expected[f"{name}_last"] = self._at_last_step(per_step[name], start)
+        del self.inputs["xw"]
+        return self.saved["h"]
+
+    def _forward_spans(self, state: Numbers) -> Iterator[tuple[_Checker, Numbers]]:
+        steps, rows, width = self.inputs["xw"].value.shape
+        all_visible = all(name in self.observed for name in state)
+        length = max(1, _ELEMENTS_AT_ONCE // (rows * width)) if all_visible else 1
+        start = 0
+        while start < steps:
+            span = slice(start, min(steps, start + length))
+            checker = _Checker(self.observed, span)
+            before = {f"{name}_before": self._before(name, state[name], span) for name in state}
+            inputs = {name: number[span] for name, number in self.inputs.items()}
+            now = self.cell.forward(inputs | before, checker)
+            if length > 1 and any(np.isposinf(now[name].budget).any() for name in state):
+                length = 1  # what follows an overflow is unjudged too, so go on step by step
+                continue
+            yield checker, now | before
+            state = {name: now[name][-1:] for name in state}
+            start = span.stop
+
+    def _before(self, name: str, first: Number, span: slice) -> Number:
+        """The state that enters each step of the span."""
+        if span.stop - span.start == 1:
+            return first
+        return join([first, first.observed(self.observed[name][span][:-1])], axis=0)
+
+    def _at_last_step(self, states: Number, initial: Number) -> Number:
+        if self.lengths is None:
+            return states[-1:]
+        last = states[np.maximum(self.lengths - 1, 0), np.arange(len(self.lengths))][None]
+        return last.where((self.lengths > 0)[:, None], initial)
+
+    def backward(self, dy: Number | None, grads: Numbers) -> Number:
+        """The gradient of x. `grads` holds those of the final states."""
+        hidden = "dz" not in self.observed
+        saved, age = self.saved | self.inputs, np.zeros(1)
+        expected, results = _Timeline(), _Timeline()
+        for step in reversed(range(len(self.x.value))):
+            span = slice(step, step + 1)
+            alive = None if self.alive is None else self.alive[span]
+            dh = total(grads["h"], dy and dy[span].where(alive))
+            if hidden and dh.precision:
+                dh, age = _aged(dh, dy and dy[span].where(alive), age, alive)
+            checker = _Checker(self.observed, span)
+            now = {name: number[span] for name, number in saved.items()}
+            found = self.cell.backward(now, grads | {"h": dh}, checker)
+            grads = {name: found.pop(name).where(alive, grads[name]) for name in grads}
+            expected.add(checker.expected)
+            results.add(found)
+            self.on_steps(1)
+        per_step = {name: number.where(self.alive) for name, number in results.joined(-1).items()}
+        dz = per_step.pop("dz")
+        self.expected |= per_step | {f"d{name}0": number for name, number in grads.items()}
+        self.expected["dz"] = expected.joined(-1)["dz"].where(self.alive)
+        if self.cell.equations.phase != "bwd":
+            gradients = self.cell.recurrent_gradients(self.saved, dz, hidden)
+            if self.w_x:
+                gradients["w_x"] = sum_over_time(self.x, dz, hidden)
+            if self.cell.b:
+                gradients["b"] = sum_over_time(None, dz, hidden)
+            self.expected |= {f"d{name}": number for name, number in gradients.items()}
+        self.saved.clear()
+        return times(dz, self.w_x.T).where(self.alive) if self.w_x else dz
+
+
+def _aged(dh: Number, dy: Number | None, age: Array, alive: Array | None) -> tuple[Number, Array]:
+    """Floor the budget of a gradient that has come a long way.
+
+    Errors line up with the directions that the recurrence stretches most, which a budget kept
+    element by element cannot see. `age` counts the steps that the gradient has travelled.
+    """
+    assert dh.precision
+    energy = np.square(dh.value).mean(axis=-1, keepdims=True)
+    fresh = np.square(dy.value).mean(axis=-1, keepdims=True) if dy else 0
+    age = 1 + age * np.nan_to_num(energy / (energy + fresh))
+    if alive is not None:
+        age = np.where(alive, age, 0)
+    floor = age * dh.precision.data.roundoff**2 * np.nan_to_num(energy)
+    return Number(dh.value, np.maximum(dh.budget, floor), dh.precision), age
