@@ -1,0 +1,84 @@
+"""Everything that decides one run's verdict: the layer, the data, the rule and the kernel."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .datasets import check_data_set, default_seed
+from .device.targets import TARGETS, Target
+from .errors import BadInput
+from .layer import Layer
+
+
+class DeviceOptions(NamedTuple):
+    """Settings that only the simulated device has."""
+
+    device_type: str = "IpuModel2"
+    ipus: int = 1
+    tiles_per_ipu: int | None = None
+    bytes_per_tile: int | None = None
+    compile_only: bool = False
+    ignore_data: bool = False
+    runs: int = 1
+    shards: int | None = None
+    available_memory_proportion: float | None = None
+    pre_weight_input: bool = False
+    recomputation_mode: str = "none"
+    steps_per_wu: int | None = None
+    disable_wu_partial_interleaving: bool = False
+    code_reuse: bool | None = None
+    wu_memory_proportion: float | None = None
+
+    @property
+    def target(self) -> Target:
+        target = TARGETS[self.device_type]
+        if self.device_type == "Cpu":
+            return target
+        return target._replace(
+            ipus=self.ipus,
+            tiles_per_ipu=self.tiles_per_ipu or target.tiles_per_ipu,
+            bytes_per_tile=self.bytes_per_tile or target.bytes_per_tile,
+        )
+
+    @property
+    def wu_group(self) -> int | None:
+        """Steps that share a weight-gradient matmul: 0 for all of them, None for automatic."""
+        return 1 if self.disable_wu_partial_interleaving else self.steps_per_wu
+
+
+@dataclass(frozen=True)
+class Case:
+    layer: Layer
+    device: DeviceOptions = DeviceOptions()  # noqa: RUF009
+    data_set: tuple[str, ...] = ()
+    seed: int | None = None
+    verdict: str | None = None
+    rel_tolerance: float | None = None
+    abs_tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.data_set:
+            check_data_set(self.layer, name)
+        if self.verdict == "budget" and self.by_tolerance:
+            raise BadInput("--verdict budget uses no tolerance; drop it or the tolerance flags")
+        most_shards = min(self.layer.sequence_size, self.device.target.tiles)
+        if (self.device.shards or 1) > most_shards and self.device.device_type != "Cpu":
+            raise BadInput(
+                f"--shards must be from 1 to {most_shards} here: each needs a step and a tile"
+            )
+
+    @property
+    def by_tolerance(self) -> bool:
+        tolerances = (self.rel_tolerance, self.abs_tolerance)
+        return self.verdict == "tolerance" or tolerances != (None, None)
+
+    @property
+    def data_sets(self) -> tuple[str, ...]:
+        return self.data_set or (("poplibs",) if self.by_tolerance else ("poplibs", "scaled"))
+
+    @property
+    def data_seed(self) -> int:
+        return default_seed(self.layer) if self.seed is None else self.seed
+
+    @property
+    def runs_nothing(self) -> bool:
+        return self.device.compile_only or self.device.ignore_data

@@ -1,0 +1,63 @@
+"""The entry point: picks the command, and turns its outcome into an exit code."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from .. import __version__
+from ..errors import BadInput
+
+# Each command's module, which has a function `command(name)`. Only the one in use is imported.
+COMMANDS = {
+    "rnn": "layer_command",
+    "lstm": "layer_command",
+    "gru": "layer_command",
+}
+
+
+def run(words: Sequence[str]) -> int:
+    """Run a command line, and return its exit code."""
+    try:
+        return _dispatch(list(words))
+    except BadInput as problem:
+        print(f"error: {one_line(str(problem))}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("error: this computer ran out of memory; lower the sizes", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+def one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _dispatch(words: list[str]) -> int:
+    if "--version" in words:
+        print(f"rnn-harness {__version__}")
+        return 0
+    name = words.pop(0) if words and words[0] in COMMANDS else None
+    # Imported here, so that Ctrl-C during start-up is handled too.
+    import click
+
+    command = import_module(f".{COMMANDS[name or 'rnn']}", __package__).command(name or "rnn")
+    usage_name = f"rnn-harness {name or '[rnn]'}"
+    try:
+        with command.make_context(usage_name, words, max_content_width=100) as context:
+            return int(command.invoke(context))
+    except click.exceptions.Exit as done:
+        return done.exit_code
+
+
+def main() -> NoReturn:
+    try:
+        code = run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141  # what a shell reports for a closed pipe
+    sys.exit(code)

@@ -1,0 +1,37 @@
+"""A progress bar that appears only on a terminal, and only once a run has proved long."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+_PATIENCE_SECONDS = 0.5
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that takes the share of the work just finished."""
+    if not sys.stderr.isatty():
+        yield lambda share: None
+        return
+    due, done = time.monotonic() + _PATIENCE_SECONDS, 0.0
+    show: Callable[[], None] | None = None
+
+    def start() -> Callable[[], None]:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        task = stack.enter_context(bar).add_task(label, total=1)
+        return lambda: bar.update(task, completed=done)
+
+    def advance(share: float) -> None:
+        nonlocal due, done, show
+        done += share
+        if time.monotonic() > due:
+            show = show or start()
+            show()
+            due = time.monotonic() + 0.1
+
+    with ExitStack() as stack:
+        yield advance

@@ -1,0 +1,107 @@
+"""Upstream's flag syntax, on top of click."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+
+from ..errors import BadInput
+from ..flags import Flag
+
+Sections = Mapping[str, Sequence[Flag]]
+
+HELP = Flag("help", None, "Show this message and exit.", upstream=("rnn", "lstm", "gru"))
+
+
+def _resolve(name: str, flags: Mapping[str, Flag], cell: str | None) -> Flag:
+    """An exact name wins. Only upstream's flags may be cut short, so ours can never clash."""
+    if name in flags:
+        return flags[name]
+    matches = [f for f in flags.values() if cell in f.upstream and f.name.startswith(name)]
+    if len(matches) == 1 and name:
+        return matches[0]
+    if matches and name:
+        choices = ", ".join(f"--{flag.name}" for flag in matches)
+        raise BadInput(f"option '--{name}' is ambiguous and matches {choices}")
+    from difflib import get_close_matches
+
+    close = [f for f in flags if name and f.startswith(name)] or get_close_matches(name, flags, 1)
+    hint = f"did you mean --{close[0]}?" if close else "see --help"
+    raise BadInput(f"unrecognised option '--{name}'; {hint}")
+
+
+def _pairs(
+    words: Sequence[str], flags: Mapping[str, Flag], cell: str | None
+) -> Iterator[tuple[Flag | None, str]]:
+    """Each flag with its value, and each positional word with None."""
+    remaining = list(words)
+    while remaining:
+        word = remaining.pop(0)
+        if not word.startswith("--"):
+            yield None, word
+            continue
+        name, equals, value = word[2:].partition("=")
+        flag = _resolve(name, flags, cell)
+        if flag.type is None:
+            if equals:
+                raise BadInput(f"option '--{flag.name}' does not take a value")
+        elif not equals and remaining and not remaining[0].startswith("--"):
+            value = remaining.pop(0)
+        elif not value:
+            raise BadInput(f"option '--{flag.name}' needs a value: {flag.type.metavar}")
+        yield flag, value
+
+
+def read_flags(
+    words: Sequence[str], flags: Sequence[Flag], cell: str | None, positional: str | None = None
+) -> dict[str, Any]:
+    """The values of the flags that were typed, by field name."""
+    given: dict[str, Any] = {}
+    pairs = list(_pairs(words, {flag.name: flag for flag in flags}, cell))
+    if any(flag is HELP for flag, _ in pairs):
+        return {"help": True}
+    braces = "; if you typed a {list}, quote it"
+    for flag, text in pairs:
+        if flag is None:
+            if positional is None or positional in given:
+                raise BadInput(f"unexpected word {text!r}: flags start with --{braces}")
+            given[positional] = text
+            continue
+        try:
+            value = flag.type.read(text) if flag.type else True
+        except BadInput:
+            raise
+        except ValueError as expected:
+            raise BadInput(f"--{flag.name} must be {expected}, not {text!r}") from None
+        if flag.repeatable:
+            value = tuple(dict.fromkeys((*given.get(flag.field, ()), value)))
+        elif flag.field in given:
+            hint = braces if flag.type and flag.type.metavar == "LIST" else ""
+            raise BadInput(f"option '--{flag.name}' cannot be specified more than once{hint}")
+        given[flag.field] = value
+    return given
+
+
+class FlagCommand(click.Command):
+    """A command whose callback receives only the flags that were typed, as `given`."""
+
+    def __init__(
+        self, name: str, sections: Sections, positional: str | None = None, **settings: Any
+    ) -> None:
+        super().__init__(name, add_help_option=False, **settings)
+        self.sections, self.positional = sections, positional
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flags = [HELP, *(flag for section in self.sections.values() for flag in section)]
+        given = read_flags(args, flags, self.name, self.positional)
+        if "help" in given:
+            click.echo(ctx.get_help())
+            ctx.exit()
+        ctx.params["given"] = given
+        return []
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, flags in self.sections.items():
+            with formatter.section(title):
+                rows = [(f"--{f.name} {f.type.metavar if f.type else ''}", f.help) for f in flags]
+                formatter.write_dl([(usage.strip(), text) for usage, text in rows], col_max=32)

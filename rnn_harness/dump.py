@@ -1,0 +1,38 @@
+"""Saves one run's inputs, outputs and reference results."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from .files import whole_file
+from .judge import Run, equations_of
+from .layer import Layer
+from .packing import pack, padded_inputs
+from .reference.network import free_running
+from .tensors import outputs_of
+
+DUMP_FORMAT = 1
+
+
+def layer_document(layer: Layer) -> dict[str, Any]:
+    return {"format": DUMP_FORMAT, **asdict(layer)}
+
+
+def write_dump(path: str, layer: Layer, run: Run) -> None:
+    inputs, kinds = padded_inputs(run.inputs, layer.sequence_size), outputs_of(layer)
+    exact = free_running(equations_of(layer), inputs)
+    exact = {name: exact[name] for name in kinds}
+    if layer.packed:
+        exact = pack(exact, [name for name in kinds if kinds[name].per_step], inputs["lengths"])
+    arrays: dict[str, Any] = {
+        **run.inputs,
+        **run.outputs,
+        **{f"ref_{name}": array for name, array in exact.items()},
+        "format": DUMP_FORMAT,
+        "layer": json.dumps(layer_document(layer)),
+        "data_set": run.data,
+    }
+    with whole_file(path) as file:
+        np.savez(file, **arrays)

@@ -1,0 +1,115 @@
+"""The simulated device, behind the same interface as any other kernel."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from .case import Case
+from .device.blueprint import Blueprint
+from .device.compiler import CompileOptions, compile_graph
+from .device.engines import engine_for
+from .device.engines.interpreter import iterations
+from .device.engines.origins import Origin, OriginEngine
+from .device.formats import FORMATS
+from .device.layers import LayerGraph, build_layer
+from .device.memory import Memory
+from .device.planner import DEFAULT_MEMORY_PROPORTION
+from .device.program import Program
+from .layer import Layer
+from .report import DeviceSummary
+from .tensors import Array, Arrays
+
+
+class Compiled(NamedTuple):
+    layer_graph: LayerGraph
+    program: Program
+    memory: Memory
+
+
+class DoesNotFit(Exception):
+    pass
+
+
+class SimulatedDevice:
+    """`compiled` is the program that last ran, or else the one that the flags describe."""
+
+    def __init__(self, case: Case, emit_gates: bool = False) -> None:
+        self.case, self.emit_gates = case, emit_gates
+        self.on_progress: Callable[[float], None] = lambda share: None
+        self.lengths = case.layer.lengths if case.layer.packed else None
+        self.compiled = self._compile()
+
+    def _compile(self) -> Compiled:
+        layer_graph = build_layer(blueprint(self.case, self.lengths, self.emit_gates))
+        program = compile_graph(
+            layer_graph.graph, self.case.device.target, compile_options(self.case)
+        )
+        return Compiled(layer_graph, program, Memory(program))
+
+    def prepare(self, inputs: Mapping[str, Array]) -> None:
+        """Packed input fixes the graph's shapes, so other lengths need another program."""
+        lengths = tuple(np.diff(inputs["offsets"]).tolist()) if "offsets" in inputs else None
+        if lengths != self.lengths:
+            self.lengths = lengths
+            self.compiled = self._compile()
+
+    def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
+        self.prepare(inputs)
+        layer_graph, program, memory = self.compiled
+        if memory.fit == "does-not-fit":
+            raise DoesNotFit
+        engine = engine_for(program, layer.rounding == "stochastic", self.case.data_seed)
+        share = 1 / (iterations(program.graph) * self.case.device.runs)
+        engine.on_iteration = lambda: self.on_progress(share)
+        engine.load(layer_graph.feed(inputs))
+        for _ in range(self.case.device.runs - 1):
+            engine.run()
+        return layer_graph.collect(engine.run())
+
+    def origin(self, tensor: str, index: tuple[int, ...]) -> Origin:
+        """The tiles that computed one element of an output."""
+        engine = OriginEngine(self.compiled.program)
+        return engine.trace(int(self.compiled.layer_graph.collect(engine.run())[tensor][index]))
+
+
+def blueprint(case: Case, packed_lengths: tuple[int, ...] | None, emit_gates: bool) -> Blueprint:
+    layer, device = case.layer, case.device
+    fields = {name: getattr(layer, name) for name in Blueprint._fields if hasattr(layer, name)}
+    fields |= {name: FORMATS[fields[name]] for name in fields if name.endswith("_type")}
+    return Blueprint(
+        **fields,
+        input_weights=not layer.no_input_weights,
+        masked=layer.has_lengths and not layer.packed,
+        packed_lengths=packed_lengths,
+        pre_weight_input=device.pre_weight_input,
+        steps_per_wu=device.wu_group,
+        recompute_cell=device.recomputation_mode == "cellAndTanh",
+        emit_gates=emit_gates,
+    )
+
+
+def compile_options(case: Case) -> CompileOptions:
+    proportion = case.device.available_memory_proportion
+    return CompileOptions(
+        memory_proportion=DEFAULT_MEMORY_PROPORTION if proportion is None else proportion,
+        shards=None if case.device.device_type == "Cpu" else case.device.shards,
+    )
+
+
+def summarise(program: Program, memory: Memory) -> DeviceSummary:
+    peaks = memory.peaks.tolist()
+    used = sum(peak > 0 for peak in peaks)
+    return DeviceSummary(program.cycles, used, max(peaks), sum(peaks), memory.fit)
+
+
+def memory_problem(program: Program, memory: Memory) -> str:
+    """Why the fullest tile is too full, or nearly so, and what to change."""
+    tile, target = memory.fullest_tile, program.target
+    largest = ", ".join(f"{name} {size:,}" for name, size in memory.contents(tile)[:3])
+    more_tiles = "--tiles-per-ipu" if target.tiles_per_ipu < 1472 else "--ipus"
+    return (
+        f"tile {tile} needs {memory.peaks[tile]:,} bytes and holds {target.bytes_per_tile:,}. "
+        f"Its largest tensors, in bytes: {largest}. Raise {more_tiles} or --bytes-per-tile, or "
+        "lower --sequence-size, --batch-size or --output-size"
+    )
