@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench upstream clean
+.PHONY: run test lint bench score upstream clean
 
 run: $(VENV)/.core
 	$(BIN)/rnn-harness --sequence-size 4 --phase all
@@ -17,7 +17,11 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports --no-logo
 
 bench: $(VENV)/.core
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python -m benchmarks.speed
+
+# PyTorch and ONNX Runtime join in if they are installed.
+score: $(VENV)/.core
+	$(BIN)/python -m benchmarks.score
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info .*_cache .hypothesis

@@ -1,8 +1,71 @@
-"""Faults that can be planted in the device, to show that the verdict notices them."""
+"""Faults that can be planted in the device, to show that the verdict notices them.
 
+Each rewrites the layer's blueprint, its graph or its compiled program. None of this is shared
+with the diagnosis, which has to find them from the outputs alone.
+"""
+
+import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
+
+from .blueprint import Blueprint
+from .builder import Builder
+from .formats import BFLOAT16, FLOAT, HALF, Format
+from .graph import Graph, Node, Value
+from .layers import LayerGraph
+from .permutation import Permutation
 from .program import Program
+from .rewriting import Change, again, change_inputs, change_outputs, is_backward, replace_nodes
+from .targets import Target
+
+GraphRewrite = Callable[[LayerGraph], Graph]
+
+# What a case must have for a fault to change anything, in the words of the flags.
+_NEEDS: dict[str, Callable[[Blueprint], bool]] = {
+    "lstm": lambda s: s.cell == "lstm",
+    "gru": lambda s: s.cell == "gru",
+    "lstm or gru": lambda s: s.cell != "rnn",
+    "--reset-after false": lambda s: not s.reset_after,
+    "--recurrent-activation sigmoid": lambda s: s.recurrent_activation == "sigmoid",
+    "--phase bwd, wu or all": lambda s: s.phase != "fwd",
+    "--phase wu or all": lambda s: s.phase in ("wu", "all"),
+    "--sequence-size 2 or more": lambda s: s.sequence_size > 1,
+    "--batch-size 2 or more": lambda s: s.batch_size > 1,
+    "--output-size 2 or more": lambda s: s.output_size > 1,
+    "--output-all-sequence true": lambda s: s.output_all_sequence,
+    "--variable-time-steps, without --packed": lambda s: s.masked,
+    "--reverse": lambda s: s.reverse,
+    "--data-type half or float": lambda s: s.data_type != BFLOAT16,
+    "--data-type half": lambda s: s.data_type == HALF,
+    "--data-type float": lambda s: s.data_type == FLOAT,
+    "--partials-type float": lambda s: s.partials_type == FLOAT,
+    "--accumulators-type float": lambda s: s.accumulators_type == FLOAT,
+    "an activation other than identity": lambda s: s.activation != "identity",
+    "padded input": lambda s: s.packed_lengths is None,
+    "the input gradient": lambda s: not s.ignore_input_gradient,
+    "a bias": lambda s: "b" not in s.omit,
+    "h0": lambda s: "h0" not in s.omit,
+    "c0": lambda s: "c0" not in s.omit,
+}
+_BACKWARD, _UPDATE = "--phase bwd, wu or all", "--phase wu or all"
+_STEPS, _ROWS, _UNITS = (f"--{n}-size 2 or more" for n in ("sequence", "batch", "output"))
+
+
+class Fault(NamedTuple):
+    kind: str
+    summary: str
+    needs: tuple[str, ...] = ()
+    blueprint: Callable[[Blueprint], Blueprint] = lambda spec: spec
+    graph: GraphRewrite = lambda layer: layer.graph
+    program: Callable[[Program], Program] = lambda program: program
+
+    def lacking(self, spec: Blueprint, target: Target) -> str:
+        if self.kind == "tile" and target.tiles == 1:
+            return "more than one tile"
+        return " and ".join(need for need in self.needs if not _NEEDS[need](spec))
 
 
 def drop_exchange(program: Program, node_name: str, tile: int) -> Program:
@@ -14,3 +77,190 @@ def drop_exchange(program: Program, node_name: str, tile: int) -> Program:
 def corrupt_tile(program: Program, tile: int) -> Program:
     """Everything that the tile computes has one bit wrong."""
     return replace(program, corrupt_tiles=frozenset({tile}))
+
+
+def _last_feedback_tile(program: Program) -> tuple[str, int]:
+    node = next(node for node in program.plans if "/feedback" in node.name)
+    return node.name, program.plans[node].tiles - 1
+
+
+def _is(stems: str, name: str) -> bool:
+    return bool(re.fullmatch(rf"({stems})(_l\d+)?(_reverse)?", name))
+
+
+def _inputs(stems: str, change: Change, backward_only: bool = False) -> GraphRewrite:
+    return lambda layer: change_inputs(layer.graph, lambda n: _is(stems, n), change, backward_only)
+
+
+def _outputs(stems: str, change: Change) -> GraphRewrite:
+    return lambda layer: change_outputs(
+        layer.graph, lambda i: _is(stems, layer.output_names[i]), change
+    )
+
+
+def _nodes(replacement: Callable[[Builder, Node, Blueprint], Value | None]) -> GraphRewrite:
+    return lambda layer: replace_nodes(
+        layer.graph, lambda g, n: replacement(g, n, layer.forward.spec)
+    )
+
+
+def _filled(number: float) -> Change:
+    # Computed from the value, so that it still has a tile of origin.
+    return lambda g, v: g.select(g.constant(0, v.type), v, g.constant(number, v.type))
+
+
+def _times(factor: float) -> Change:
+    return lambda g, value: g.scale(value, factor)
+
+
+def _through(narrow: Format) -> Change:
+    return lambda g, value: g.cast(g.cast(value, narrow), value.type)
+
+
+def _transposed_blocks(g: Builder, weights: Value) -> Value:
+    blocks = g.split(weights, weights.shape[1] // weights.shape[0])
+    return g.concat([g.transpose(block) for block in blocks], axis=1)
+
+
+def _only(axis: int, start: int, stop: int) -> Change:
+    """Zeros outside [start, stop); a stop of 0 or less counts from the end."""
+
+    def change(g: Builder, value: Value) -> Value:
+        end = stop if stop > 0 else value.shape[axis] + stop
+        if start >= end:
+            return g.constant(0, value.type, value.shape)
+        starts = [start if each == axis else 0 for each in range(len(value.shape))]
+        return g.pad(g.slice(value, axis, start, end), starts, value.shape)
+
+    return change
+
+
+def _batch_major(g: Builder, x: Value) -> Value:
+    steps, rows, width = x.shape
+    return g.transpose(g.reshape(x, (rows, steps, width)), (1, 0, 2))
+
+
+def _backwards(g: Builder, sequence: Value) -> Value:
+    return g.permute(sequence, Permutation("backwards", lambda: np.arange(sequence.shape[0])[::-1]))
+
+
+def _swap_gates(spec: Blueprint) -> Blueprint:
+    first, second, *rest = spec.cell_order
+    return spec._replace(cell_order=(second, first, *rest))
+
+
+def _other_activation(spec: Blueprint) -> Blueprint:
+    return spec._replace(activation="sigmoid" if spec.activation == "tanh" else "tanh")
+
+
+def _low_activation(g: Builder, node: Node, spec: Blueprint) -> Value | None:
+    return g.scale(again(g, node), 0.98) if node.op == spec.activation else None
+
+
+def _no_slope(g: Builder, node: Node, spec: Blueprint) -> Value | None:
+    return node.inputs[1] if node.op == f"{spec.activation}_grad" else None
+
+
+def _summing(keep: Callable[[int], Change]) -> GraphRewrite:
+    """The weight gradients' matmuls see only some rows; `keep` takes the rows of one step."""
+
+    def replacement(g: Builder, node: Node, spec: Blueprint) -> Value | None:
+        if node.op != "matmul" or not node.name.startswith("backward/weight_gradient"):
+            return None
+        return again(g, node, node.inputs[0], keep(spec.batch_size)(g, node.inputs[1]))
+
+    return _nodes(replacement)
+
+
+def _mean_over_batch(layer: LayerGraph) -> Graph:
+    return _outputs("dw_x|dw_h|db|db_h", _times(1 / layer.forward.spec.batch_size))(layer)
+
+
+def _narrow_state(g: Builder, node: Node, spec: Blueprint) -> Value | None:
+    is_state = re.search(r"/h(\.\d+)?$", node.name) and not is_backward(node)
+    return _through(BFLOAT16)(g, again(g, node)) if is_state else None
+
+
+def _half_operands(g: Builder, node: Node, spec: Blueprint) -> Value | None:
+    if node.op != "matmul":
+        return None
+    return again(g, node, *(_through(HALF)(g, value) for value in node.inputs))
+
+
+# fmt: off
+FAULTS: dict[str, Fault] = {
+    "swap-gates": Fault("forward", "reads the first two gate blocks the wrong way round",
+                        ("lstm or gru",), blueprint=_swap_gates),
+    "ignore-h0": Fault("forward", "starts from h = 0", ("h0",), graph=_inputs("h0", _filled(0))),
+    "ignore-c0": Fault("forward", "starts from c = 0", ("lstm", "c0"),
+                       graph=_inputs("c0", _filled(0))),
+    "drop-bias": Fault("forward", "adds no bias", ("a bias",), graph=_inputs("b", _filled(0))),
+    "double-bias": Fault("forward", "adds the bias twice", ("a bias",),
+                         graph=_inputs("b", _times(2))),
+    "transpose-feedback": Fault("forward", "uses each block of w_h transposed", (_UNITS,),
+                                graph=_inputs("w_h", _transposed_blocks)),
+    "drop-tail": Fault("forward", "leaves the last inner element out of the product with w_h",
+                       graph=_inputs("w_h", _only(0, 0, -1))),
+    "wrong-activation": Fault("forward", "uses tanh, or sigmoid in place of tanh",
+                              blueprint=_other_activation),
+    "hard-gates": Fault("forward", "uses hard_sigmoid for the gates",
+                        ("lstm or gru", "--recurrent-activation sigmoid"),
+                        blueprint=lambda s: s._replace(recurrent_activation="hard_sigmoid")),
+    "reset-after": Fault("forward", "applies the reset gate after the product",
+                         ("gru", "--reset-after false", _UNITS),
+                         blueprint=lambda s: s._replace(reset_after=True, omit=(*s.omit, "b_h"))),
+    "invert-update": Fault("forward", "keeps what it should replace", ("gru",),
+                           blueprint=lambda s: s._replace(origin_mode=not s.origin_mode)),
+    "ignore-lengths": Fault("forward", "runs every row to the end",
+                            ("--variable-time-steps, without --packed",),
+                            graph=_inputs("alive", _filled(1))),
+    "ignore-reverse": Fault("forward", "runs forwards", ("--reverse", _STEPS),
+                            blueprint=lambda s: s._replace(reverse=False)),
+    "batch-major": Fault("forward", "reads x as if the batch came first",
+                         (_STEPS, _ROWS, "padded input"), graph=_inputs("x", _batch_major)),
+    "untransposed-backward": Fault("backward", "does not transpose w_h on the way back",
+                                   (_BACKWARD, _UNITS),
+                                   graph=_inputs("w_h", _transposed_blocks, backward_only=True)),
+    "cut-feedback": Fault("backward", "sends no gradient back through w_h", (_BACKWARD,),
+                          graph=_inputs("w_h", _filled(0), backward_only=True)),
+    "skip-slope": Fault("backward", "leaves out the activation's slope",
+                        (_BACKWARD, "an activation other than identity"), graph=_nodes(_no_slope)),
+    "reverse-dy": Fault("backward", "reads dy in reversed order",
+                        (_BACKWARD, _STEPS, "--output-all-sequence true"),
+                        graph=_inputs("dy", _backwards)),
+    "halve-dx": Fault("backward", "scales dx by a half", (_BACKWARD, "the input gradient"),
+                      graph=_outputs("dx", _times(0.5))),
+    "mean-gradients": Fault("weight update", "averages the weight gradients over the batch",
+                            (_UPDATE, _ROWS), graph=_mean_over_batch),
+    "zero-bias-gradient": Fault("weight update", "leaves db at zero", (_UPDATE, "a bias"),
+                                graph=_outputs("db", _filled(0))),
+    "transpose-gradient": Fault("weight update", "stores each block of dw_h transposed",
+                                (_UPDATE, _UNITS), graph=_outputs("dw_h", _transposed_blocks)),
+    "skip-first-step": Fault("weight update", "leaves step 0 out of the weight gradients",
+                             (_UPDATE, _STEPS), blueprint=lambda s: s._replace(steps_per_wu=0),
+                             graph=_summing(lambda rows: _only(0, rows, 0))),
+    "overwrite-gradient": Fault("weight update", "keeps only step 0's weight gradients",
+                                (_UPDATE, _STEPS), blueprint=lambda s: s._replace(steps_per_wu=0),
+                                graph=_summing(lambda rows: _only(0, 0, rows))),
+    "half-partials": Fault("precision", "sums in half; --data-set cancelling shows it best",
+                           ("--data-type half", "--partials-type float"),
+                           blueprint=lambda s: s._replace(partials_type=HALF)),
+    "half-accumulators": Fault("precision", "sums the weight gradients in half",
+                               (_UPDATE, "--data-type float", "--accumulators-type float"),
+                               blueprint=lambda s: s._replace(accumulators_type=HALF)),
+    "half-operands": Fault("precision", "rounds the matmuls' operands to half",
+                           ("--data-type float",), graph=_nodes(_half_operands)),
+    "bfloat16-state": Fault("precision", "keeps h in bfloat16", ("--data-type half or float",),
+                            graph=_nodes(_narrow_state)),
+    "bfloat16-weights": Fault("precision", "keeps the weights in bfloat16",
+                              ("--data-type half or float",),
+                              graph=_inputs("w_x|w_h", _through(BFLOAT16))),
+    "inexact-activation": Fault("precision", "has an activation that is 2% low",
+                                ("an activation other than identity",),
+                                graph=_nodes(_low_activation)),
+    "drop-exchange": Fault("tile", "one tile misses the exchange before the product with w_h",
+                           program=lambda p: drop_exchange(p, *_last_feedback_tile(p))),
+    "corrupt-tile": Fault("tile", "one tile gets a bit wrong in everything it computes",
+                          program=lambda p: corrupt_tile(p, _last_feedback_tile(p)[1])),
+}
+# fmt: on

@@ -1,6 +1,7 @@
 """Stacked and bidirectional layers: the reference's entry point."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _PER_STEP = ("xw", "gates", "c", "h", "dz")
 def free_running(equations: Equations, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """Every result of the layer in float64, with no budget and no restarts."""
     with np.errstate(all="ignore"):
-        results = _Network(equations, inputs, None, {}, lambda steps: None).run()
+        results = _Network(equations, inputs, None, {}, lambda steps: None, Sweep).run()
     return {name: number.value for name, number in results.items()}
 
 
@@ -30,10 +31,20 @@ def expectations(
     outputs: Mapping[str, Array],
     precision: Precision,
     on_steps: Callable[[int], None] = lambda steps: None,
+    sweep_type: type[Sweep] = Sweep,
 ) -> Numbers:
     """What each output should be, and its budget, given the kernel's earlier outputs."""
     with np.errstate(all="ignore"):
-        return _Network(equations, inputs, precision, outputs, on_steps).run()
+        return _Network(equations, inputs, precision, outputs, on_steps, sweep_type).run()
+
+
+def turn_round(sequence: Array, lengths: Array | None) -> Array:
+    """Each row's valid steps in reversed order. The padding stays where it is."""
+    if lengths is None:
+        return sequence[::-1]
+    time, lengths = np.arange(len(sequence))[:, None], np.minimum(lengths, len(sequence))
+    source = np.where(time < lengths, lengths - 1 - time, time)
+    return np.asarray(sequence[source, np.arange(len(lengths))])
 
 
 class _Network:
@@ -44,9 +55,10 @@ class _Network:
         precision: Precision | None,
         outputs: Mapping[str, Array],
         on_steps: Callable[[int], None],
+        sweep_type: type[Sweep],
     ) -> None:
         self.equations, self.precision, self.outputs = equations, precision, outputs
-        self.on_steps = on_steps
+        self.on_steps, self.sweep_type = on_steps, sweep_type
         self.lengths = inputs.get("lengths")
         self.inputs = {name: Number.given(array, precision) for name, array in inputs.items()}
         self.directions = ("", "_reverse") if equations.bidirectional else ("",)
@@ -74,14 +86,10 @@ class _Network:
         return sequence.where((np.arange(self.steps)[:, None] < self.lengths)[..., None])
 
     def _ordering(self, direction: str) -> Callable[[Array], Array]:
-        """From time order to the direction's order, and back: it turns each row's valid prefix."""
-        if not (direction or self.equations.reverse):
-            return lambda array: array
-        if self.lengths is None:
-            return lambda array: array[::-1]
-        time, lengths = np.arange(self.steps)[:, None], np.minimum(self.lengths, self.steps)
-        source = np.where(time < lengths, lengths - 1 - time, time)
-        return lambda array: array[source, np.arange(self.rows)]
+        """From time order to the direction's order, and back."""
+        if direction or self.equations.reverse:
+            return lambda sequence: turn_round(sequence, self.lengths)
+        return lambda sequence: sequence
 
     def _state(self, name: str, level: int, direction: str) -> Number:
         if name not in self.inputs:
@@ -102,8 +110,8 @@ class _Network:
             for name in _PER_STEP
             if (output := self.outputs.get(self._trace_name(name, level))) is not None
         }
-        cell = CELLS[self.equations.cell](self.equations, weights)
-        sweep = Sweep(cell, weights, self.lengths, observed, self.on_steps)
+        make_cell = partial(CELLS[self.equations.cell], self.equations)
+        sweep = self.sweep_type(make_cell, weights, self.lengths, observed, self.on_steps)
         self.sweeps[level, direction] = sweep
         initial = {name: self._state(f"{name}0", level, direction) for name in self.states}
         attention = (

@@ -51,15 +51,20 @@ class Sweep:
 
     def __init__(
         self,
-        cell: Cell,
-        weights: Mapping[str, Number],
+        make_cell: Callable[[Numbers], Cell],
+        weights: Numbers,
         lengths: Array | None,
         observed: Mapping[str, Array],
         on_steps: Callable[[int], None],
     ) -> None:
-        self.cell, self.lengths, self.observed, self.on_steps = cell, lengths, observed, on_steps
-        self.w_x = Matrix(weights["w_x"]) if "w_x" in weights else None
+        self.make_cell, self.lengths = make_cell, lengths
+        self.observed, self.on_steps = observed, on_steps
         self.expected: Numbers = {}
+        self.use_weights(weights)
+
+    def use_weights(self, weights: Numbers) -> None:
+        self.weights, self.cell = weights, self.make_cell(weights)
+        self.w_x = Matrix(weights["w_x"]) if "w_x" in weights else None
 
     def forward(self, x: Number, initial: Numbers, attention: Number | None, gates: bool) -> Number:
         """Every step's output. `initial` holds the states, each of shape (1, B, O)."""
@@ -142,14 +147,18 @@ class Sweep:
         self.expected |= per_step | {f"d{name}0": number for name, number in grads.items()}
         self.expected["dz"] = expected.joined(-1)["dz"].where(self.alive)
         if self.cell.equations.phase != "bwd":
-            gradients = self.cell.recurrent_gradients(self.saved, dz, hidden)
-            if self.w_x:
-                gradients["w_x"] = sum_over_time(self.x, dz, hidden)
-            if self.cell.b:
-                gradients["b"] = sum_over_time(None, dz, hidden)
+            gradients = self.weight_gradients(dz, hidden)
             self.expected |= {f"d{name}": number for name, number in gradients.items()}
         self.saved.clear()
         return times(dz, self.w_x.T).where(self.alive) if self.w_x else dz
+
+    def weight_gradients(self, dz: Number, hidden: bool) -> Numbers:
+        gradients = self.cell.recurrent_gradients(self.saved, dz, hidden)
+        if self.w_x:
+            gradients["w_x"] = sum_over_time(self.x, dz, hidden)
+        if self.cell.b:
+            gradients["b"] = sum_over_time(None, dz, hidden)
+        return gradients
 
 
 def _aged(dh: Number, dy: Number | None, age: Array, alive: Array | None) -> tuple[Number, Array]:

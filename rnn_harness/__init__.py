@@ -1,3 +1,26 @@
-"""Is this recurrent kernel correct?"""
+"""Is this recurrent kernel correct?
+
+The names in `__all__` are the public API, and keep working from release to release. Every module
+of the package is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import assert_correct, verify
+    from .errors import BadInput
+    from .layer import Layer
+    from .report import Report
 
 __version__ = "0.1.0"
+__all__ = ["BadInput", "Layer", "Report", "__version__", "assert_correct", "verify"]
+
+_HOMES = {"BadInput": "errors", "Layer": "layer", "Report": "report"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that the command line and the workers start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES.get(name, 'api')}", __name__), name)

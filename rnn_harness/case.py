@@ -7,6 +7,7 @@ from .datasets import check_data_set, default_seed
 from .device.targets import TARGETS, Target
 from .errors import BadInput
 from .layer import Layer
+from .variants import VARIANTS
 
 
 class DeviceOptions(NamedTuple):
@@ -27,6 +28,7 @@ class DeviceOptions(NamedTuple):
     disable_wu_partial_interleaving: bool = False
     code_reuse: bool | None = None
     wu_memory_proportion: float | None = None
+    inject_fault: str | None = None
 
     @property
     def target(self) -> Target:
@@ -45,6 +47,18 @@ class DeviceOptions(NamedTuple):
         return 1 if self.disable_wu_partial_interleaving else self.steps_per_wu
 
 
+class KernelOptions(NamedTuple):
+    """Which kernel runs in place of the simulated device, if any."""
+
+    kernel: str | None = None
+    kernel_command: str | None = None
+    timeout: float = 60.0
+
+    @property
+    def name(self) -> str | None:
+        return self.kernel or self.kernel_command
+
+
 @dataclass(frozen=True)
 class Case:
     layer: Layer
@@ -54,8 +68,16 @@ class Case:
     verdict: str | None = None
     rel_tolerance: float | None = None
     abs_tolerance: float | None = None
+    data_variant: tuple[str, ...] = ()
+    user: KernelOptions = KernelOptions()  # noqa: RUF009
+    after: "tuple[Case, ...]" = ()  # calls to make first, in the same process, and not to judge
 
     def __post_init__(self) -> None:
+        if self.user.kernel and self.user.kernel_command:
+            raise BadInput("--kernel and --kernel-command exclude each other; drop one")
+        for name in self.data_variant:
+            if name not in VARIANTS:
+                raise BadInput(f"--data-variant must be one of {', '.join(VARIANTS)}, not {name!r}")
         for name in self.data_set:
             check_data_set(self.layer, name)
         if self.verdict == "budget" and self.by_tolerance:

@@ -1,19 +1,21 @@
 """Runs a kernel on a case's data sets, and reaches the verdict."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from .case import Case
 from .command import command_line, idle_flags
-from .datasets import generate
+from .datasets import can_cancel, generate
+from .errors import KernelFailure
 from .judge import VANISHED, Judgement, Run, judge, overall
-from .layer import Layer
-from .report import Report
+from .kernels.interface import Kernel, accept_outputs
+from .report import Failure, Report
 from .simulated import DoesNotFit, SimulatedDevice, memory_problem, summarise
-from .tensors import Array, outputs_of
+from .tensors import Arrays, outputs_of
 
-Kernel = Callable[[Layer, dict[str, Array]], Mapping[str, Array]]
 Progress = Callable[[float], None]  # takes the share of the whole that was just finished
+LOADED = "loaded"  # what reports call the data from --load
 
 
 @dataclass
@@ -25,48 +27,106 @@ class Outcome:
     judgement: Judgement | None = None
 
 
-def check_kernel(case: Case, kernel: Kernel, on_progress: Progress = lambda share: None) -> Outcome:
-    report = Report("inconclusive", command_line(case), warnings=idle_flags(case))
-    outcome = Outcome(report)
+def inputs_of(case: Case) -> Iterator[tuple[str, Arrays]]:
     for data in case.data_sets:
-        if not report.first_failure:
-            outcome.run = outcome.judgement = None  # to free its memory
-        inputs = generate(case.layer, data, case.data_seed)
-        run = Run(data, inputs, dict(kernel(case.layer, inputs)))
-        judgement = judge(case, run, lambda share: on_progress(share / len(case.data_sets)))
-        report.tensors += judgement.tensors
-        report.warnings += judgement.warnings
-        if not report.first_failure:
-            report.first_failure, report.mismatches = judgement.first_failure, judgement.mismatches
-            outcome.run, outcome.judgement = run, judgement
-        del run, judgement
-    report.verdict, still_open = overall(case.layer, report.tensors)
-    if still_open:
-        report.message = _how_to_get_a_verdict(case, report, still_open)
+        yield data, generate(case.layer, data, case.data_seed, case.data_variant)
+
+
+def check_kernel(
+    case: Case,
+    kernel: Kernel,
+    on_progress: Progress = lambda share: None,
+    loaded: Arrays | None = None,
+    diagnose: bool = True,
+) -> Outcome:
+    """`loaded` holds inputs to use in place of the data sets."""
+    report = Report("inconclusive", command_line(case), warnings=idle_flags(case))
+    outcome, runs = Outcome(report), []
+    portion = 1 if loaded else 1 / len(case.data_sets)
+    try:
+        _make_earlier_calls(case, kernel)
+        for data, inputs in [(LOADED, loaded)] if loaded else inputs_of(case):
+            if not report.first_failure:
+                outcome.run, outcome.judgement = Run(data, inputs, {}), None
+            outputs, strangers = accept_outputs(case.layer, inputs, kernel(case.layer, inputs))
+            runs.append(Run(data, inputs, outputs))
+            judgement = judge(case, runs[-1], lambda share: on_progress(share * portion))
+            report.tensors += judgement.tensors
+            news = [*judgement.warnings, *(f"no output is named {name!r}" for name in strangers)]
+            report.warnings += [warning for warning in news if warning not in report.warnings]
+            if not report.first_failure:
+                report.first_failure = judgement.first_failure
+                report.mismatches = judgement.mismatches
+                outcome.run, outcome.judgement = runs[-1], judgement
+            del judgement  # its arrays would otherwise last through the next data set
+    except KernelFailure as problem:
+        report.verdict, report.message = "fail", str(problem)
+    except NotImplementedError as problem:
+        report.unsupported = not report.first_failure
+        report.verdict = "fail" if report.first_failure else "inconclusive"
+        report.message = f"the kernel does not implement this case: {problem}".removesuffix(": ")
+    else:
+        report.verdict, still_open = overall(case.layer, report.tensors)
+        if still_open:
+            report.message = _how_to_get_a_verdict(case, report, still_open)
+    if diagnose and report.first_failure and not case.by_tolerance:
+        more = [] if loaded or report.message else _more_evidence(case, kernel)
+        report.diagnosis = _diagnose(case, runs + more, report.first_failure)
     return outcome
 
 
+def _make_earlier_calls(case: Case, kernel: Kernel) -> None:
+    for earlier in case.after:
+        for _, inputs in inputs_of(earlier):
+            with suppress(NotImplementedError):
+                kernel(earlier.layer, inputs)
+
+
+def _more_evidence(case: Case, kernel: Kernel) -> list[Run]:
+    """`scaled` tells mistakes apart best, and `cancelling` tells narrow sums from other errors."""
+    wanted = ["scaled", "cancelling"] if can_cancel(case.layer) else ["scaled"]
+    runs = []
+    with suppress(KernelFailure, NotImplementedError, DoesNotFit):
+        for data in (data for data in wanted if data not in case.data_sets):
+            inputs = generate(case.layer, data, case.data_seed, case.data_variant)
+            outputs, _ = accept_outputs(case.layer, inputs, kernel(case.layer, inputs))
+            runs.append(Run(data, inputs, outputs))
+    return runs
+
+
+def _diagnose(case: Case, runs: list[Run], failure: Failure) -> list[str]:
+    from .diagnosis.diagnose import diagnose  # a passing run need not pay for the import
+
+    return diagnose(case, [run for run in runs if failure.tensor in run.outputs], failure)
+
+
 def check_device(
-    case: Case, device: SimulatedDevice, on_progress: Progress = lambda share: None
+    case: Case,
+    device: SimulatedDevice,
+    on_progress: Progress = lambda share: None,
+    loaded: Arrays | None = None,
+    diagnose: bool = True,
 ) -> Outcome:
     outcome = Outcome(Report("compiled", command_line(case), warnings=idle_flags(case)))
     if not case.runs_nothing:
-        device.on_progress = lambda share: on_progress(share / len(case.data_sets) / 2)
-        try:
-            outcome = check_kernel(case, device, lambda share: on_progress(share / 2))
-        except DoesNotFit:
-            outcome.report.verdict = "does-not-fit"
-    report, (_, program, memory) = outcome.report, device.compiled
-    report.device = summarise(program, memory)
-    if memory.fit == "does-not-fit":
-        report.verdict, report.message = "does-not-fit", memory_problem(program, memory)
-    elif memory.fit == "marginal":
-        report.warnings.append(f"the fit is marginal: {memory_problem(program, memory)}")
+        portion = 0.5 if loaded else 0.5 / len(case.data_sets)
+        device.on_progress = lambda share: on_progress(share * portion)
+        with suppress(DoesNotFit):
+            outcome = check_kernel(
+                case, device, lambda share: on_progress(share / 2), loaded, diagnose
+            )
+    report = outcome.report
     if failure := report.first_failure:
         assert outcome.run
         device.prepare(outcome.run.inputs)
         tile, others = device.origin(failure.tensor, failure.index)
         report.first_failure = failure._replace(tile=tile, other_tiles=others)
+    _, program, memory = device.compiled
+    report.device = summarise(program, memory)
+    if memory.fit == "does-not-fit":
+        report.verdict, report.message = "does-not-fit", memory_problem(program, memory)
+    elif memory.fit == "marginal":
+        report.warnings.append(f"the fit is marginal: {memory_problem(program, memory)}")
     return outcome
 
 

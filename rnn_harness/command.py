@@ -1,32 +1,41 @@
 """From the values of flags to a case, and from a case back to a command that repeats it."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .case import Case, DeviceOptions
+from .case import Case, DeviceOptions, KernelOptions
 from .errors import BadInput
 from .flag_types import spell
-from .flags import CASE_FLAGS, DEVICE_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
+from .flags import CASE_FLAGS, DEVICE_FLAGS, KERNEL_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
 from .layer import Layer
 
 PROGRAM = "rnn-harness"
 _ALWAYS_SPELT = ("sequence-size", "batch-size", "input-size", "output-size", "data-type", "seed")
 
 
-def case_from(cell: str, given: Mapping[str, Any]) -> Case:
-    """`given` holds the flags that were typed, by field name."""
+def among(flags: Iterable[Flag], given: Mapping[str, Any]) -> dict[str, Any]:
+    return {flag.field: given[flag.field] for flag in flags if flag.field in given}
 
-    def among(flags: tuple[Flag, ...]) -> dict[str, Any]:
-        return {flag.field: given[flag.field] for flag in flags if flag.field in given}
 
-    if "sequence_size" not in given:
-        raise BadInput("the option '--sequence-size' is required but missing")
-    fields = among(LAYER_FLAGS)
-    if cell == "rnn":
-        fields = _rnn_defaults(fields)
-    verdict = among(VERDICT_FLAGS)
-    return Case(Layer(cell, **fields), DeviceOptions(**among(DEVICE_FLAGS)), **verdict)
+def case_from(cell: str, given: Mapping[str, Any], layer: Layer | None = None) -> Case:
+    """`given` holds the flags that were typed, by field name. `layer` replaces the layer's."""
+    if layer is None:
+        if "sequence_size" not in given:
+            raise BadInput("the option '--sequence-size' is required but missing")
+        fields = among(LAYER_FLAGS, given)
+        layer = Layer(cell, **(_rnn_defaults(fields) if cell == "rnn" else fields))
+    user, device = KernelOptions(**among(KERNEL_FLAGS, given)), among(DEVICE_FLAGS, given)
+    if user.name:
+        refuse_device_flags(device)
+    return Case(layer, DeviceOptions(**device), user=user, **among(VERDICT_FLAGS, given))
+
+
+def refuse_device_flags(fields: Iterable[str]) -> None:
+    for field in fields:
+        raise BadInput(
+            f"--{field.replace('_', '-')} is for the simulated device, not your own kernel; drop it"
+        )
 
 
 def _rnn_defaults(fields: dict[str, Any]) -> dict[str, Any]:
@@ -72,7 +81,9 @@ def _settings(case: Case) -> Iterator[tuple[Flag, Any, bool]]:
 
 
 def _owner(case: Case, flag: Flag) -> Any:
-    return next(part for part in (case.layer, case.device, case) if hasattr(part, flag.field))
+    return next(
+        part for part in (case.layer, case.device, case.user, case) if hasattr(part, flag.field)
+    )
 
 
 def arguments(case: Case) -> list[str]:
@@ -82,8 +93,16 @@ def arguments(case: Case) -> list[str]:
             value = case.data_seed
         if not changed and (flag.name not in _ALWAYS_SPELT or value is None):
             continue
-        for item in value if flag.repeatable else [value]:
-            words += [f"--{flag.name}", *([spell(item)] if flag.type else [])]
+        words += spell_flag(flag, value)
+    for earlier in case.after:
+        words += ["--after", shlex.join(arguments(earlier))]
+    return words
+
+
+def spell_flag(flag: Flag, value: Any) -> list[str]:
+    words = []
+    for item in value if flag.repeatable else [value]:
+        words += [f"--{flag.name}", *([spell(item)] if flag.type else [])]
     return words
 
 

@@ -1,6 +1,7 @@
 """The data sets: seeded inputs for a layer, rounded to its data type."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from .errors import BadInput
 from .layer import Layer
 from .packing import pack_inputs
 from .tensors import Array, Arrays, Shape, input_shapes, parameter_shapes, state_shape
+from .variants import VARIANTS, strided
 
 DATA_SETS = ("poplibs", "scaled", "cancelling", "extreme")
 
@@ -50,7 +52,7 @@ def can_cancel(layer: Layer) -> bool:
     return not layer.no_input_weights and layer.input_size >= 2
 
 
-def generate(layer: Layer, name: str, seed: int) -> Arrays:
+def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ()) -> Arrays:
     """The inputs as a kernel receives them."""
     if name == "poplibs":
         drawn = (_poplibs_rnn if layer.cell == "rnn" else _poplibs_gated)(layer, Stream(seed))
@@ -62,10 +64,19 @@ def generate(layer: Layer, name: str, seed: int) -> Arrays:
         # Each row has huge, ordinary and large steps in turn, so that some stay sensitive.
         turn = np.add.outer(np.arange(layer.sequence_size), np.arange(layer.batch_size)) % 3
         drawn["x"] *= np.array([200, 1, 30])[turn, None]
+    if layer.variable_time_steps:
+        drawn["lengths"] = np.array(layer.lengths)
+    for variant, apply in VARIANTS.items():
+        if variant in variants:
+            apply(layer, drawn)
     inputs = {n: to_data_type(drawn[n], layer.data_type) for n in input_shapes(layer) if n in drawn}
     if layer.has_lengths:
-        inputs["lengths"] = drawn.get("lengths", np.array(layer.lengths))
-    return pack_inputs(inputs) if layer.packed else inputs
+        inputs["lengths"] = drawn["lengths"]
+    if layer.packed:
+        inputs = pack_inputs(inputs)
+    if "strided" in variants:
+        inputs = {n: strided(a) if a.dtype.kind == "f" else a for n, a in inputs.items()}
+    return inputs
 
 
 def to_data_type(array: Array, data_type: str) -> Array:

@@ -14,9 +14,11 @@ from .layer import (
     MAX_LAYERS,
     MAX_SIZE,
     OMITTABLE,
+    OPERAND_TYPES,
     PHASES,
     RNN_ACTIVATIONS,
 )
+from .variants import VARIANTS, why_idle
 
 RNN, LSTM, GRU = ("rnn",), ("lstm",), ("gru",)
 GATED, ALL = LSTM + GRU, RNN + LSTM + GRU
@@ -56,6 +58,14 @@ _NO_WEIGHT_UPDATE = _when(
     lambda case: case.layer.phase in ("fwd", "bwd"), "this phase has no weight gradients"
 )
 _NO_DATA = _when(lambda case: case.runs_nothing, "nothing runs")
+_NO_BUDGET = _when(lambda case: case.runs_nothing or case.by_tolerance, "no budget is computed")
+
+
+def _variant_idle(case: Case) -> str:
+    reasons = [why_idle(case.layer, variant) for variant in case.data_variant]
+    if "strided" in case.data_variant and case.user.kernel_command:
+        reasons.append("a .npy file has no strides")
+    return _NO_DATA(case) or "; ".join(filter(None, reasons))
 
 
 def _steps_per_wu_idle(case: Case) -> str:
@@ -112,11 +122,19 @@ LAYER_FLAGS = (
          idle=_FORWARD_ONLY),
     Flag("legacy-bwd-api", BOOLEAN, "In poplibs data, drop the gradient of the final h.", LSTM,
          LSTM, idle=_FORWARD_ONLY),
+    Flag("flush-subnormals", None, "Declare that the kernel flushes subnormal numbers to zero.",
+         idle=_NO_BUDGET),
+    Flag("operand-type", choice(OPERAND_TYPES), "Declare that the kernel narrows its matmul "
+         "operands.", idle=_NO_BUDGET),
+    Flag("activation-error", real(0, 0.5), "Declare the largest absolute error of the kernel's "
+         "activations.", idle=_NO_BUDGET),
 )
 
 VERDICT_FLAGS = (
     Flag("data-set", choice(DATA_SETS), "Repeatable. Default: poplibs and scaled.",
          repeatable=True, idle=_NO_DATA),
+    Flag("data-variant", choice(tuple(VARIANTS)), f"Twist every data set: {', '.join(VARIANTS)}. "
+         "Repeatable.", repeatable=True, idle=_variant_idle),
     Flag("seed", integer(0, 2**32 - 1), "Default: upstream's, 5489 (1002 for the GRU).",
          idle=_NO_DATA),
     Flag("verdict", choice(("budget", "tolerance")), "tolerance is upstream's test: its data and "
@@ -125,6 +143,15 @@ VERDICT_FLAGS = (
          upstream=ALL, idle=_NO_DATA),
     Flag("abs-tolerance", real(), "Implies --verdict tolerance. Default 1e-5 for float, else "
          "0.07.", upstream=ALL, idle=_NO_DATA),
+)
+
+KERNEL_FLAGS = (
+    Flag("kernel", text("SPEC"), "Judge file.py:function, module:function, torch, torch:DEVICE, "
+         "onnxruntime or onnx.reference in place of the simulated device."),
+    Flag("kernel-command", text("CMD"), "Judge a program, run without a shell. Its last argument "
+         "is a folder of .npy files, to which it adds its outputs."),
+    Flag("timeout", real(0.001, 10**6), "Seconds for each call of the kernel. Default 60.",
+         idle=_when(lambda case: not case.user.name, "it is for --kernel and --kernel-command")),
 )
 
 DEVICE_FLAGS = (
@@ -154,7 +181,9 @@ DEVICE_FLAGS = (
     Flag("code-reuse", BOOLEAN, "Accepted, and has no effect: code size is not modelled.", GATED,
          GATED),
     Flag("wu-memory-proportion", real(), "Accepted, and has no effect.", LSTM, LSTM),
+    Flag("inject-fault", text("NAME"), "Plant a fault in the device, to see the verdict catch it. "
+         "`list` prints the names.", idle=_NO_DATA),
 )
 # fmt: on
 
-CASE_FLAGS = LAYER_FLAGS + VERDICT_FLAGS + DEVICE_FLAGS
+CASE_FLAGS = LAYER_FLAGS + VERDICT_FLAGS + KERNEL_FLAGS + DEVICE_FLAGS

@@ -61,16 +61,21 @@ def precision_of(case: Case) -> Precision:
 
 
 def padded_run(layer: Layer, run: Run) -> Run:
-    """The run in padded form, with the meaningless padding of its traces cleared."""
-    inputs, outputs = padded_inputs(run.inputs, layer.sequence_size), dict(run.outputs)
-    kinds = outputs_of(layer)
-    if layer.packed:
-        sequences = [name for name, kind in kinds.items() if kind.per_step]
-        outputs = unpack(outputs, sequences, inputs["lengths"], layer.sequence_size)
-    elif "lengths" in inputs:
-        valid = valid_steps(inputs["lengths"], layer.sequence_size)[..., None]
-        outputs |= {n: np.where(valid, array, 0) for n, array in outputs.items() if kinds[n].trace}
+    if not layer.packed:
+        return run
+    inputs = padded_inputs(run.inputs, layer.sequence_size)
+    sequences = [name for name, kind in outputs_of(layer).items() if kind.per_step]
+    outputs = unpack(run.outputs, sequences, inputs["lengths"], layer.sequence_size)
     return Run(run.data, inputs, outputs)
+
+
+def without_trace_padding(layer: Layer, inputs: Arrays, outputs: Arrays) -> Arrays:
+    """What a trace holds past a row's length is the kernel's own business."""
+    if "lengths" not in inputs:
+        return outputs
+    valid = valid_steps(inputs["lengths"], len(inputs["x"]))[..., None]
+    traces = [name for name, kind in outputs_of(layer).items() if kind.trace and name in outputs]
+    return outputs | {name: np.where(valid, outputs[name], 0) for name in traces}
 
 
 def comparisons(
@@ -117,6 +122,7 @@ def judge(
 ) -> Judgement:
     layer, kinds = case.layer, outputs_of(case.layer)
     padded = padded_run(layer, run)
+    padded = padded._replace(outputs=without_trace_padding(layer, padded.inputs, padded.outputs))
     judgement = Judgement()
     failures: list[tuple[tuple[int, int], Failure]] = []
 

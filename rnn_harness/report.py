@@ -59,6 +59,7 @@ class Report:
     message: str = ""  # why it is not a pass, where the tensors do not say
     warnings: list[str] = field(default_factory=list)
     mismatches: list[str] = field(default_factory=list)
+    unsupported: bool = False  # the kernel raised NotImplementedError
 
     def to_json(self) -> dict[str, Any]:
         tensors = [tensor._asdict() for tensor in self.tensors]

@@ -1,7 +1,7 @@
 """The simulated device, behind the same interface as any other kernel."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,13 @@ from .device.layers import LayerGraph, build_layer
 from .device.memory import Memory
 from .device.planner import DEFAULT_MEMORY_PROPORTION
 from .device.program import Program
+from .errors import BadInput
 from .layer import Layer
 from .report import DeviceSummary
 from .tensors import Array, Arrays
+
+if TYPE_CHECKING:
+    from .device.faults import Fault
 
 
 class Compiled(NamedTuple):
@@ -38,13 +42,15 @@ class SimulatedDevice:
         self.case, self.emit_gates = case, emit_gates
         self.on_progress: Callable[[float], None] = lambda share: None
         self.lengths = case.layer.lengths if case.layer.packed else None
+        self.fault = fault_of(case)
         self.compiled = self._compile()
 
     def _compile(self) -> Compiled:
-        layer_graph = build_layer(blueprint(self.case, self.lengths, self.emit_gates))
-        program = compile_graph(
-            layer_graph.graph, self.case.device.target, compile_options(self.case)
-        )
+        fault, spec = self.fault, blueprint(self.case, self.lengths, self.emit_gates)
+        layer_graph = build_layer(fault.blueprint(spec) if fault else spec)
+        graph = fault.graph(layer_graph) if fault else layer_graph.graph
+        program = compile_graph(graph, self.case.device.target, compile_options(self.case))
+        program = fault.program(program) if fault else program
         return Compiled(layer_graph, program, Memory(program))
 
     def prepare(self, inputs: Mapping[str, Array]) -> None:
@@ -87,6 +93,20 @@ def blueprint(case: Case, packed_lengths: tuple[int, ...] | None, emit_gates: bo
         recompute_cell=device.recomputation_mode == "cellAndTanh",
         emit_gates=emit_gates,
     )
+
+
+def fault_of(case: Case) -> "Fault | None":
+    name = case.device.inject_fault
+    if name is None:
+        return None
+    from .device.faults import FAULTS
+
+    if name not in FAULTS:
+        raise BadInput(f"--inject-fault must be one of {', '.join(FAULTS)}; not {name!r}")
+    spec = blueprint(case, case.layer.lengths if case.layer.packed else None, emit_gates=False)
+    if lacking := FAULTS[name].lacking(spec, case.device.target):
+        raise BadInput(f"--inject-fault {name} would change nothing here; it needs {lacking}")
+    return FAULTS[name]
 
 
 def compile_options(case: Case) -> CompileOptions:

@@ -14,14 +14,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 
-def describe_case(case: Case) -> str:
+def describe_case(case: Case, subject: str = "") -> str:
     layer = case.layer
     sizes = (
         f"S={layer.sequence_size} B={layer.batch_size} I={layer.input_size} O={layer.output_size}"
     )
     return (
         f"{layer.cell} {sizes}, {layer.activation}, {layer.data_type}, phase {layer.phase}, "
-        f"on {case.device.device_type}"
+        f"on {subject or case.user.name or case.device.device_type}"
     )
 
 

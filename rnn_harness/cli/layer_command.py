@@ -1,35 +1,54 @@
 """The commands rnn, lstm and gru."""
 
 import os
+import shlex
 from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..case import Case
-from ..check import Outcome, check_device
-from ..command import case_from, overridden_flags
+from ..check import Outcome, Progress, check_device, check_kernel
+from ..command import PROGRAM, among, overridden_flags, refuse_device_flags, spell_flag
 from ..errors import BadInput
-from ..files import STDOUT, check_writable, make_folder, write_json
+from ..files import write_json
 from ..flag_types import text
-from ..flags import ALL, DEVICE_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
-from ..host import check_host_memory
-from ..report import EXIT_CODES
+from ..flags import ALL, CASE_FLAGS, DEVICE_FLAGS, KERNEL_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
+from ..report import EXIT_CODES, Report
 from ..simulated import SimulatedDevice
+from .cases import AFTER, build_case
+from .outputs import REPORT_FLAGS, check_outputs, stdout_taken
 from .progress import progress_bar
 from .syntax import FlagCommand
 from .terminal import Terminal
 
-_FILE = text("FILE")
-OUTPUT_FLAGS = (
-    Flag("json", _FILE, "Write the report as JSON; - is stdout."),
-    Flag("dump", _FILE, "Save inputs, outputs and reference results as .npz."),
+if TYPE_CHECKING:
+    from ..loading.load import Loaded
+
+LOAD = Flag(
+    "load",
+    text("PATH"),
+    "Take the inputs from a .npz file or a folder of .npy files. If outputs are there too, and no "
+    "kernel is named, judge those.",
+)
+PROFILE_FLAGS = (
     Flag("profile", None, "Print the device's memory, cycles and steps.", upstream=ALL),
     Flag("profile-dir", text("DIR"), "Write the profile as JSON, and a trace.", upstream=ALL),
-    Flag("version", None, "Print the version and exit."),
 )
+_SECTIONS = {
+    "Layer": LAYER_FLAGS,
+    "Data and verdict": (*VERDICT_FLAGS, LOAD),
+    "Your own kernel": (*KERNEL_FLAGS, AFTER),
+    "Simulated device": (*DEVICE_FLAGS, *PROFILE_FLAGS),
+    "Output": (
+        *REPORT_FLAGS,
+        Flag("dump", text("FILE"), "Save inputs, outputs and reference results as .npz."),
+        Flag("version", None, "Print the version and exit."),
+    ),
+}
 _SUMMARIES = {
     "rnn": "Check a vanilla RNN against a float64 reference.\n\n"
-    "Other commands, each with its own --help: lstm, gru.",
+    "Other commands, each with its own --help: lstm, gru, suite, train.",
     "lstm": "Check an LSTM against a float64 reference.",
     "gru": "Check a GRU against a float64 reference.",
 }
@@ -37,58 +56,88 @@ _EXIT_CODES = "Exit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 does n
 
 
 def command(cell: str) -> FlagCommand:
-    sections = {
-        "Layer": LAYER_FLAGS,
-        "Data and verdict": VERDICT_FLAGS,
-        "Simulated device": DEVICE_FLAGS,
-        "Output": OUTPUT_FLAGS,
-    }
-    own = {title: [f for f in flags if cell in f.cells] for title, flags in sections.items()}
+    own = {title: [f for f in flags if cell in f.cells] for title, flags in _SECTIONS.items()}
     return FlagCommand(
         cell, own, callback=partial(_run, cell), help=_SUMMARIES[cell], epilog=_EXIT_CODES
     )
 
 
 def _run(cell: str, given: Mapping[str, Any]) -> int:
-    case = case_from(cell, given)
-    if not case.runs_nothing:
-        check_host_memory(case)
-    _check_outputs(case, given)
-    device = SimulatedDevice(case, emit_gates="dump" in given and cell != "rnn")
+    terminal = Terminal(stdout_taken(given))
+    if given.get("inject_fault") == "list":
+        terminal.show_faults()
+        return 0
+    loaded = _load(cell, given) if "load" in given else None
+    case = build_case(cell, given, loaded.layer if loaded else None)
+    if case.user.name:
+        refuse_device_flags(among(PROFILE_FLAGS, given))
+    if "dump" in given and case.runs_nothing:
+        raise BadInput("--dump has nothing to save when nothing runs; drop it or --compile-only")
+    check_outputs(given)
+
     with progress_bar("checking") as advance:
-        outcome = check_device(case, device, advance)
+        outcome, device = _check(case, given, loaded, advance)
     report = outcome.report
-    report.warnings[:0] = overridden_flags(case, given)
-    terminal = Terminal(stdout_taken=given.get("json") == STDOUT)
-    _write_profile(case, device, given, outcome, terminal)
+    report.warnings[:0] = overridden_flags(case, given) + (loaded.warnings if loaded else [])
+    if loaded:  # the file decides the rest, so repeat only what was typed
+        typed = [f for f in (*CASE_FLAGS, LOAD, AFTER) if f.field in given and cell in f.cells]
+        words = [word for flag in typed for word in spell_flag(flag, given[flag.field])]
+        report.command = shlex.join([PROGRAM, cell, *words])
+
+    if device:
+        _write_profile(case, device, given, report, terminal)
     _write_outputs(case, given, outcome)
-    terminal.show(case, report)
+    terminal.show(case, report, given["load"] if loaded and loaded.outputs else "")
     return EXIT_CODES[report.verdict]
 
 
-def _check_outputs(case: Case, given: Mapping[str, Any]) -> None:
-    if "dump" in given and case.runs_nothing:
-        raise BadInput("--dump has nothing to save when nothing runs; drop it or --compile-only")
-    if given.get("dump") == STDOUT:
-        raise BadInput("--dump needs a file name, not -")
-    paths = {flag: given[flag] for flag in ("json", "dump") if flag in given}
-    if len({os.path.realpath(path) for path in paths.values()}) < len(paths):
-        raise BadInput(f"--{' and --'.join(paths)} must each have a file of their own")
-    if folder := given.get("profile_dir"):
-        make_folder("profile-dir", folder)
-        paths["profile-dir"] = os.path.join(folder, "profile.json")
-    for flag, path in paths.items():
-        check_writable(flag, path)
+def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
+    from ..loading.load import load
+
+    for flag in ("data_set", "data_variant"):
+        if flag in given:
+            raise BadInput(f"--load and --{flag.replace('_', '-')} exclude each other; drop one")
+    flags = among(LAYER_FLAGS, given)
+    if flags.pop("apply_feedforward_weights", False):
+        flags["no_input_weights"] = False
+    runs_anew = given.keys() & {
+        "kernel",
+        "kernel_command",
+        "inject_fault",
+        "compile_only",
+        "ignore_data",
+    }
+    loaded = load(given["load"], cell, flags, given.get("seed"), want_outputs=not runs_anew)
+    if loaded.outputs:
+        idle = among((*DEVICE_FLAGS, *PROFILE_FLAGS), given)
+        reason = "has no effect: the file has outputs, so nothing runs"
+        loaded.warnings.extend(f"--{field.replace('_', '-')} {reason}" for field in idle)
+    return loaded
+
+
+def _check(
+    case: Case, given: Mapping[str, Any], loaded: "Loaded | None", advance: Progress
+) -> tuple[Outcome, SimulatedDevice | None]:
+    inputs = loaded.inputs if loaded else None
+    if loaded and loaded.outputs:
+        return check_kernel(case, lambda layer, _: loaded.outputs, advance, inputs), None
+    if case.user.name:
+        from ..kernels.opening import open_kernel
+
+        with closing(open_kernel(case.user)) as kernel:
+            return check_kernel(case, kernel, advance, inputs), None
+    device = SimulatedDevice(case, emit_gates="dump" in given and case.layer.cell != "rnn")
+    return check_device(case, device, advance, inputs), device
 
 
 def _write_profile(
     case: Case,
     device: SimulatedDevice,
     given: Mapping[str, Any],
-    outcome: Outcome,
+    report: Report,
     terminal: Terminal,
 ) -> None:
-    if "profile" not in given and "profile_dir" not in given:
+    if not among(PROFILE_FLAGS, given):
         return
     from ..device.profile import profile, trace
     from .profile_view import show_profile
@@ -99,7 +148,7 @@ def _write_profile(
         write_json(os.path.join(folder, "profile.json"), document)
         write_json(os.path.join(folder, "trace.json"), trace(program))
     if "profile" in given and case.device.device_type == "Cpu":
-        outcome.report.warnings.append("--profile has no effect: as upstream, Cpu prints none")
+        report.warnings.append("--profile has no effect: as upstream, Cpu prints none")
     elif "profile" in given:
         show_profile(terminal.out, document)
 

@@ -1,6 +1,7 @@
 """The entry point: picks the command, and turns its outcome into an exit code."""
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -54,6 +55,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job cleans up too
     try:
         code = run(sys.argv[1:])
         sys.stdout.flush()

@@ -49,8 +49,8 @@ class Terminal:
     def complain(self, text: str, style: str = "") -> None:
         self.err.print(Text(printable(text), style), soft_wrap=True)
 
-    def show(self, case: Case, report: Report) -> None:
-        self.say(describe_case(case), "bold")
+    def show(self, case: Case, report: Report, subject: str = "") -> None:
+        self.say(describe_case(case, subject), "bold")
         if report.tensors:
             self._show_tensors(case, report.tensors)
         if report.device:
@@ -67,6 +67,14 @@ class Terminal:
             self.complain(line)
         if report.verdict == "fail":
             self.complain("Validation failed", STYLES["fail"])
+
+    def show_faults(self) -> None:
+        from ..device.faults import FAULTS
+
+        table = plain_table("fault", "kind", "the device...", "needs")
+        for name, fault in FAULTS.items():
+            table.add_row(name, fault.kind, fault.summary, "; ".join(fault.needs))
+        self.out.print(table)
 
     def _show_tensors(self, case: Case, tensors: list[TensorVerdict]) -> None:
         measure = "tolerance" if case.by_tolerance else "budget"

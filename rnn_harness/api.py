@@ -1,0 +1,81 @@
+"""The functions of the public API. docs/kernels.md describes them."""
+
+import inspect
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+
+from .case import Case, KernelOptions
+from .check import check_kernel
+from .errors import BadInput
+from .host import check_host_memory
+from .kernels.interface import Kernel, guarded_call, strided_names
+from .kernels.opening import open_kernel
+from .layer import Layer
+from .report import Report
+from .wording import describe_failure
+
+
+def check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Report:
+    check_host_memory(case)
+    if isinstance(kernel, str):
+        options = KernelOptions(kernel) if timeout is None else KernelOptions(kernel, None, timeout)
+        with closing(open_kernel(options)) as worker:
+            return check_kernel(replace(case, user=options), worker).report
+    if timeout is not None:
+        raise BadInput("a timeout needs a separate process; name the kernel as 'file.py:function'")
+    function = kernel
+    return check_kernel(
+        replace(case, user=KernelOptions(_spec_of(function))),
+        lambda layer, inputs: guarded_call(function, layer, inputs, strided_names(inputs)),
+    ).report
+
+
+def _spec_of(kernel: Kernel) -> str:
+    """How the command line would name it, or a placeholder where it could not."""
+    name = getattr(kernel, "__qualname__", "<")
+    if inspect.isfunction(kernel) and "<" not in name:
+        return f"{inspect.getsourcefile(kernel)}:{name}"
+    return "FILE.py:FUNCTION"
+
+
+def verify(
+    kernel: Kernel | str,
+    layer: Layer | Case,
+    *,
+    data_sets: Iterable[str] = (),
+    seed: int | None = None,
+    timeout: float | None = None,
+) -> Report:
+    """Judge a kernel on a layer, or on one of `suite_cases()`.
+
+    A function is called in this process. A string is read as for --kernel, and runs in a process
+    of its own, where a crash, or a call longer than `timeout` seconds, is only a failure.
+    """
+    case = layer if isinstance(layer, Case) else Case(layer)
+    names = (data_sets,) if isinstance(data_sets, str) else tuple(data_sets)
+    case = replace(case, data_set=names or case.data_set, seed=case.seed if seed is None else seed)
+    return check_case(kernel, case, timeout)
+
+
+def assert_correct(
+    kernel: Kernel | str,
+    layer: Layer | Case,
+    *,
+    data_sets: Iterable[str] = (),
+    seed: int | None = None,
+    timeout: float | None = None,
+) -> Report:
+    """Like `verify`, but raises AssertionError unless the verdict is a pass.
+
+    If the kernel raises NotImplementedError, this raises unittest.SkipTest, which pytest honours.
+    """
+    __tracebackhide__ = True
+    report = verify(kernel, layer, data_sets=data_sets, seed=seed, timeout=timeout)
+    if report.unsupported:
+        from unittest import SkipTest
+
+        raise SkipTest(report.message)
+    if report.verdict != "pass":
+        raise AssertionError("\n".join([*describe_failure(report), *report.mismatches[:5]]))
+    return report

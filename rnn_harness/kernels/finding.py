@@ -1,0 +1,76 @@
+"""Finds the function that a --kernel value names."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import cast
+
+from ..errors import BadInput
+from .interface import Kernel, describe_exception
+
+_FORMS = "file.py:function, module:function, torch, torch:DEVICE, onnxruntime or onnx.reference"
+
+
+def find_kernel(spec: str) -> Kernel:
+    if spec.partition(":")[0] == "torch":
+        _require_extra("torch", "torch")
+        from .pytorch import on_device
+
+        return on_device(spec.partition(":")[2] or "cpu")
+    if spec in ("onnxruntime", "onnx.reference"):
+        _require_extra("onnxruntime", "onnx", spec.partition(".")[0])
+        from . import onnx_models
+
+        return onnx_models.runtime if spec == "onnxruntime" else onnx_models.reference
+    place, _, name = spec.rpartition(":")
+    if not place or not name:
+        raise BadInput(f"--kernel must be {_FORMS}; not {spec!r}")
+    module = _load(place)
+    try:
+        kernel = reduce(getattr, name.split("."), module)
+    except AttributeError:
+        own = [
+            n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        ]
+        raise BadInput(
+            f"--kernel: {place} has no {name}; it has {', '.join(own) or 'no functions'}"
+        ) from None
+    if not callable(kernel):
+        raise BadInput(f"--kernel: {name} in {place} is not a function")
+    return cast(Kernel, kernel)
+
+
+def _require_extra(extra: str, *modules: str) -> None:
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as problem:
+            raise BadInput(
+                f"this kernel needs {module} ({problem}); in the rnn-harness checkout, "
+                f"run: pip install '.[{extra}]'"
+            ) from None
+
+
+def _load(place: str) -> ModuleType:
+    is_file = place.endswith(".py")
+    if is_file and not os.path.isfile(place):
+        raise BadInput(f"--kernel: there is no file {place}")
+    # As when Python runs the file, or `python -m` the module, its neighbours can be imported.
+    sys.path.insert(0, str(Path(place).resolve().parent) if is_file else os.getcwd())
+    try:
+        return _load_file(Path(place)) if is_file else importlib.import_module(place)
+    except (Exception, SystemExit) as problem:
+        raise BadInput(f"--kernel: cannot import {place}: {describe_exception(problem)}") from None
+
+
+def _load_file(path: Path) -> ModuleType:
+    name = path.stem if path.stem not in sys.modules else f"{path.stem}_kernel"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,15 @@
+"""Chooses how to run the kernel that a case names."""
+
+from typing import IO
+
+from ..case import KernelOptions
+from .program import Program
+from .worker import Worker
+
+
+def open_kernel(options: KernelOptions, log: IO[bytes] | None = None) -> Worker | Program:
+    """The caller closes it. What the kernel prints goes to `log`, or else to stderr."""
+    if options.kernel_command:
+        return Program(options.kernel_command, options.timeout, log)
+    assert options.kernel
+    return Worker(options.kernel, options.timeout, log)

@@ -1,0 +1,74 @@
+"""Runs a kernel that is a program in any language, through a folder of files."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from ..dump import layer_document
+from ..errors import BadInput, KernelFailure
+from ..layer import Layer
+from ..loading.archive import read_npy
+from ..tensors import Array, Arrays
+from . import child
+from .interface import require_unchanged
+
+EXIT_NOT_IMPLEMENTED = 77  # the usual code for a skipped test
+
+
+class Program:
+    def __init__(self, command: str, timeout: float, log: IO[bytes] | None = None) -> None:
+        self.command, self.timeout, self.log = command, timeout, log
+
+    def start(self) -> None:
+        try:
+            self.arguments = shlex.split(self.command)
+        except ValueError as problem:
+            raise BadInput(f"--kernel-command: {problem}; check its quotes") from None
+        if not self.arguments or not shutil.which(self.arguments[0]):
+            raise BadInput(
+                f"--kernel-command: {''.join(self.arguments[:1])!r} is not a program that can be "
+                "run; give its path, such as ./kernel (no shell is used)"
+            )
+
+    def close(self) -> None:
+        """Every call has a process of its own, so nothing is left running."""
+
+    def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
+        self.start()
+        with tempfile.TemporaryDirectory(prefix="rnn-harness-") as name:
+            folder = Path(name)
+            (folder / "layer.json").write_text(json.dumps(layer_document(layer), indent=1))
+            for tensor, array in inputs.items():
+                np.save(folder / f"{tensor}.npy", np.ascontiguousarray(array))
+            self._run(folder)
+            try:
+                found = {path.stem: read_npy(path) for path in sorted(folder.glob("*.npy"))}
+            except BadInput as problem:
+                raise KernelFailure(f"the kernel's output is unusable: {problem}") from None
+        require_unchanged({n: array for n, array in inputs.items() if n in found}, found)
+        return {tensor: array for tensor, array in found.items() if tensor not in inputs}
+
+    def _run(self, folder: Path) -> None:
+        try:
+            process = child.start([*self.arguments, str(folder)], self.log)
+        except OSError as problem:
+            raise BadInput(
+                f"--kernel-command: cannot run {self.arguments[0]}: {problem.strerror}"
+            ) from None
+        try:
+            code = process.wait(self.timeout)
+        except subprocess.TimeoutExpired:
+            raise child.Timeout(self.timeout) from None
+        finally:
+            child.stop(process)
+        if code == EXIT_NOT_IMPLEMENTED:
+            raise NotImplementedError(f"the program exited with code {code}")
+        if code:
+            raise child.crashed(code)
