@@ -2,9 +2,10 @@
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,17 @@ def _is_special(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)
 
 
+def _standard_stream(path: str) -> IO[bytes] | None:
+    """Our own stdout or stderr, if the path names it. Replacing a log behind it would lose it."""
+    if path == STDOUT:
+        return sys.stdout.buffer
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(stream.fileno())):
+                return stream.buffer
+    return None
+
+
 def _scratch_beside(path: str) -> tuple[Path, Path]:
     real = Path(os.path.realpath(path))
     return real, real.with_name(f".{real.name[:100]}.{os.getpid()}.part")
@@ -25,7 +37,7 @@ def _scratch_beside(path: str) -> tuple[Path, Path]:
 
 def check_writable(flag: str, path: str) -> None:
     """Fail now, rather than after a long run."""
-    if path == STDOUT:
+    if _standard_stream(path):
         return
     if os.path.isdir(path) or path.endswith(os.sep):
         raise BadInput(f"--{flag} {path} is a folder; give a file name")
@@ -55,14 +67,17 @@ def _unwritable(what: str, problem: OSError) -> BadInput:
 @contextmanager
 def whole_file(path: str) -> Iterator[IO[bytes]]:
     """The file appears, or is replaced, only once all of it has been written."""
-    if path == STDOUT:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+    if stream := _standard_stream(path):
+        yield stream
+        stream.flush()
         return
     real, scratch = _scratch_beside(path)
     in_place = _is_special(path)
     try:
         with open(path if in_place else scratch, "wb") as file:
+            if not in_place:
+                with suppress(OSError):  # there may be nothing to replace
+                    shutil.copymode(real, scratch)
             yield file
         if not in_place:
             scratch.replace(real)
