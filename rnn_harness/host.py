@@ -13,10 +13,16 @@ USABLE_SHARE = 0.8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_BYTES = 8 * 2**30  # where the system does not say
 
-# Measured peaks, rounded up: bytes for each element of the sequences and of the parameters.
-_BYTES_PER_ELEMENT = 130
+# Measured peaks of resident memory, rounded up. tests/test_host_memory.py holds them to that.
+_BYTES_AT_START = 64 * 2**20  # Python and numpy
+_BYTES_PER_SEQUENCE_ELEMENT = 220
+_BYTES_PER_PARAMETER = 160
 _BYTES_PER_STEP = 3000  # the bookkeeping of one step of one cell, however narrow
 _TILE_BY_TILE_FACTOR = 2
+# The compiled program: each loop has its own nodes, their mappings, and lists of what is live.
+_BYTES_PER_LOOP = 600_000
+_BYTES_PER_LOOP_AND_TILE = 200
+_BYTES_PER_PAIR_OF_LOOPS = 3000
 
 
 def memory_limit() -> int:
@@ -37,12 +43,23 @@ def memory_needed(case: Case) -> int:
     layer = case.layer
     cells = layer.num_layers * layer.directions
     width = layer.input_size + cells * (layer.gate_width + layer.output_size)
-    elements = layer.sequence_size * layer.batch_size * width
-    elements += sum(math.prod(shape) for shape in parameter_shapes(layer).values())
+    data = _BYTES_PER_SEQUENCE_ELEMENT * layer.sequence_size * layer.batch_size * width
+    data += _BYTES_PER_PARAMETER * sum(map(math.prod, parameter_shapes(layer).values()))
     if case.device.target.tile_by_tile:
-        elements *= _TILE_BY_TILE_FACTOR
+        data *= _TILE_BY_TILE_FACTOR
     steps = layer.sequence_size * cells * max(1, len(layer.cell_order))
-    return _BYTES_PER_ELEMENT * elements + _BYTES_PER_STEP * steps
+    return _BYTES_AT_START + data + _BYTES_PER_STEP * steps + _program_bytes(case)
+
+
+def _program_bytes(case: Case) -> int:
+    layer = case.layer
+    loops = layer.num_layers * layer.directions
+    if layer.packed and layer.with_real_time_steps:  # one loop for each distinct length
+        loops *= min(layer.sequence_size, layer.batch_size)
+    elif layer.packed:
+        loops *= max(1, len(set(layer.variable_time_steps)))
+    for_tiles = _BYTES_PER_LOOP_AND_TILE * case.device.target.tiles
+    return loops * (_BYTES_PER_LOOP + for_tiles + _BYTES_PER_PAIR_OF_LOOPS * loops)
 
 
 def check_host_memory(case: Case) -> None:
