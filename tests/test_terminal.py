@@ -1,5 +1,6 @@
 """The program as a process: pipes, terminals, colour, progress and Ctrl-C."""
 
+import json
 import os
 import re
 import signal
@@ -87,5 +88,5 @@ def test_a_report_sent_to_dev_stdout_does_not_replace_the_log_behind_it(tmp_path
     log.write_text("earlier\n")
     with log.open("a") as file:
         subprocess.run([*COMMAND, "--json", "/dev/stdout"], stdout=file, check=True, **SETTINGS)
-    assert log.read_text().startswith('earlier\n{\n "format": 1')
-    assert log.read_text().endswith("PASS\n")
+    earlier, report = log.read_text().split("\n", 1)
+    assert (earlier, json.loads(report)["verdict"]) == ("earlier", "pass")
