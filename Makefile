@@ -23,6 +23,13 @@ bench: $(VENV)/.core
 score: $(VENV)/.core
 	$(BIN)/python -m benchmarks.score
 
+# All 333 argument lists of poplibs' own tests. They are not part of this repository.
+POPLIBS_DATA ?= ../shared/poplibs
+upstream: $(VENV)/.core
+	set -e; for cell in rnn lstm gru; do \
+		$(BIN)/rnn-harness suite --cell $$cell $(POPLIBS_DATA)/commands/$${cell}_layer.txt; \
+	done
+
 clean:
 	rm -rf $(VENV) build dist *.egg-info .*_cache .hypothesis
 

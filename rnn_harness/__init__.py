@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import assert_correct, verify
+    from .api import assert_correct, suite_cases, verify
     from .errors import BadInput
     from .layer import Layer
     from .report import Report
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "Layer", "Report", "__version__", "assert_correct", "verify"]
+__all__ = ["BadInput", "Layer", "Report", "__version__", "assert_correct", "suite_cases", "verify"]
 
 _HOMES = {"BadInput": "errors", "Layer": "layer", "Report": "report"}
 

@@ -13,10 +13,13 @@ from .kernels.interface import Kernel, guarded_call, strided_names
 from .kernels.opening import open_kernel
 from .layer import Layer
 from .report import Report
+from .suite.builtin import builtin_cases
+from .suite.random_cases import random_cases
+from .suite.selection import Filters
 from .wording import describe_failure
 
 
-def check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Report:
+def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Report:
     check_host_memory(case)
     if isinstance(kernel, str):
         options = KernelOptions(kernel) if timeout is None else KernelOptions(kernel, None, timeout)
@@ -53,9 +56,9 @@ def verify(
     of its own, where a crash, or a call longer than `timeout` seconds, is only a failure.
     """
     case = layer if isinstance(layer, Case) else Case(layer)
-    names = (data_sets,) if isinstance(data_sets, str) else tuple(data_sets)
+    names = _words(data_sets)
     case = replace(case, data_set=names or case.data_set, seed=case.seed if seed is None else seed)
-    return check_case(kernel, case, timeout)
+    return _check_case(kernel, case, timeout)
 
 
 def assert_correct(
@@ -79,3 +82,28 @@ def assert_correct(
     if report.verdict != "pass":
         raise AssertionError("\n".join([*describe_failure(report), *report.mismatches[:5]]))
     return report
+
+
+def suite_cases(
+    *,
+    cell: str | Iterable[str] = (),
+    data_type: str | Iterable[str] = (),
+    phase: str | Iterable[str] = (),
+    name: str | Iterable[str] = (),
+    random: int = 0,
+    seed: int | None = None,
+) -> list[Case]:
+    """The built-in suite, in a fixed order, chosen as by the flags of `rnn-harness suite`.
+
+    Pass each case to `verify` or `assert_correct`. `str(case)` is its name; `case.layer` its layer.
+    """
+    filters = Filters(*map(_words, (cell, data_type, phase, name)))
+    common = {} if seed is None else {"seed": seed}
+    cases = [*builtin_cases(common), *random_cases(random, common, *filters[:3])]
+    if chosen := list(filters.select(cases)):
+        return chosen
+    raise BadInput(f"no case matches {filters}; see the names with `rnn-harness suite --list`")
+
+
+def _words(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

@@ -1,6 +1,6 @@
 """Everything that decides one run's verdict: the layer, the data, the rule and the kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .datasets import check_data_set, default_seed
@@ -71,6 +71,10 @@ class Case:
     data_variant: tuple[str, ...] = ()
     user: KernelOptions = KernelOptions()  # noqa: RUF009
     after: "tuple[Case, ...]" = ()  # calls to make first, in the same process, and not to judge
+    name: str = field(default="", compare=False)  # within a suite
+
+    def __str__(self) -> str:
+        return self.name or repr(self)
 
     def __post_init__(self) -> None:
         if self.user.kernel and self.user.kernel_command:

@@ -11,7 +11,7 @@ from .errors import KernelFailure
 from .judge import VANISHED, Judgement, Run, judge, overall
 from .kernels.interface import Kernel, accept_outputs
 from .report import Failure, Report
-from .simulated import DoesNotFit, SimulatedDevice, memory_problem, summarise
+from .simulated import Compiled, DoesNotFit, SimulatedDevice, memory_problem, summarise
 from .tensors import Arrays, outputs_of
 
 Progress = Callable[[float], None]  # takes the share of the whole that was just finished
@@ -25,6 +25,7 @@ class Outcome:
     report: Report
     run: Run | None = None
     judgement: Judgement | None = None
+    compiled: Compiled | None = None  # if the kernel was the simulated device
 
 
 def inputs_of(case: Case) -> Iterator[tuple[str, Arrays]]:
@@ -121,7 +122,7 @@ def check_device(
         device.prepare(outcome.run.inputs)
         tile, others = device.origin(failure.tensor, failure.index)
         report.first_failure = failure._replace(tile=tile, other_tiles=others)
-    _, program, memory = device.compiled
+    _, program, memory = outcome.compiled = device.compiled
     report.device = summarise(program, memory)
     if memory.fit == "does-not-fit":
         report.verdict, report.message = "does-not-fit", memory_problem(program, memory)

@@ -1,5 +1,8 @@
 """Sentences about a case and its report, shared by every kind of output."""
 
+import math
+from collections.abc import Mapping
+
 from . import __version__
 from .case import Case
 from .layer import Layer
@@ -7,6 +10,13 @@ from .report import DeviceSummary, Index, Report
 from .tensors import outputs_of
 
 _MOST_TILES_LISTED = 64
+_COUNTED = {
+    "pass": "passed",
+    "fail": "failed",
+    "does-not-fit": "did not fit",
+    "expected failure": "failed as expected",
+    "unexpected pass": "passed against expectation",
+}
 
 
 def printable(text: str) -> str:
@@ -40,8 +50,20 @@ def place(layer: Layer, tensor: str, index: Index) -> str:
     return str(list(index))
 
 
-def describe_failure(report: Report) -> list[str]:
-    """Why the report is not a pass, and how to see it again."""
+def percentage(share: float | None) -> str:
+    if share is None or not math.isfinite(share):
+        return "inf"
+    return f"{share:.0%}" if share < 10 else f"{share:.3g}x"
+
+
+def describe_counts(counts: Mapping[str, int], planned: int) -> str:
+    parts = [f"{count} {_COUNTED.get(status, status)}" for status, count in counts.items()]
+    unfinished = planned - sum(counts.values())
+    return f"{planned} cases: {', '.join(parts + [f'{unfinished} not run'] * (unfinished > 0))}"
+
+
+def describe_findings(report: Report) -> list[str]:
+    """Why the report is not a pass."""
     lines = []
     if failure := report.first_failure:
         step = "" if failure.step is None else f" at step {failure.step},"
@@ -56,6 +78,12 @@ def describe_failure(report: Report) -> list[str]:
     if report.message:
         lines.append(f"{report.verdict.replace('-', ' ').capitalize()}: {report.message}")
     lines += [f"Diagnosis: {finding}" for finding in report.diagnosis]
+    return lines
+
+
+def describe_failure(report: Report) -> list[str]:
+    """The findings, and how to see a failure again."""
+    lines = describe_findings(report)
     if report.verdict == "fail":
         lines += [f"To repeat it with rnn-harness {__version__}:", f"  {report.command}"]
     return lines

@@ -16,8 +16,9 @@ from ..flag_types import text
 from ..flags import ALL, CASE_FLAGS, DEVICE_FLAGS, KERNEL_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
 from ..report import EXIT_CODES, Report
 from ..simulated import SimulatedDevice
+from ..wording import describe_case
 from .cases import AFTER, build_case
-from .outputs import REPORT_FLAGS, check_outputs, stdout_taken
+from .outputs import REPORT_FLAGS, check_outputs, stdout_taken, write_chunks
 from .progress import progress_bar
 from .syntax import FlagCommand
 from .terminal import Terminal
@@ -86,8 +87,9 @@ def _run(cell: str, given: Mapping[str, Any]) -> int:
 
     if device:
         _write_profile(case, device, given, report, terminal)
-    _write_outputs(case, given, outcome)
-    terminal.show(case, report, given["load"] if loaded and loaded.outputs else "")
+    subject = given["load"] if loaded and loaded.outputs else ""
+    _write_outputs(case, given, outcome, describe_case(case, subject))
+    terminal.show(case, report, subject)
     return EXIT_CODES[report.verdict]
 
 
@@ -153,12 +155,23 @@ def _write_profile(
         show_profile(terminal.out, document)
 
 
-def _write_outputs(case: Case, given: Mapping[str, Any], outcome: Outcome) -> None:
+def _write_outputs(case: Case, given: Mapping[str, Any], outcome: Outcome, title: str) -> None:
     if "dump" in given and outcome.run:
         from ..dump import write_dump
 
         write_dump(given["dump"], case.layer, outcome.run)
     elif "dump" in given:
         outcome.report.warnings.append("--dump saved nothing, because nothing ran")
+    report = outcome.report
     if "json" in given:
-        write_json(given["json"], outcome.report.to_json())
+        write_json(given["json"], report.to_json())
+    if "junit" in given:
+        from ..pages.junit import case_document, junit_chunks
+
+        document = case_document(title, report, report.verdict, report.verdict)
+        write_chunks(given["junit"], junit_chunks({report.verdict: 1}, [document]))
+    if "html" in given:
+        from ..pages.figures import figures_of
+        from ..pages.page import run_page
+
+        write_chunks(given["html"], run_page(title, case.layer, report, figures_of(case, outcome)))

@@ -15,6 +15,7 @@ COMMANDS = {
     "rnn": "layer_command",
     "lstm": "layer_command",
     "gru": "layer_command",
+    "suite": "suite_command",
 }
 
 

@@ -1,19 +1,30 @@
 """The files that a command can write."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import BadInput
-from ..files import STDOUT, check_writable, make_folder
+from ..files import STDOUT, check_writable, make_folder, whole_file
 from ..flag_types import text
 from ..flags import Flag
 
-REPORT_FLAGS = (Flag("json", text("FILE"), "Write the report as JSON; - is stdout."),)
+REPORT_FLAGS = (
+    Flag("json", text("FILE"), "Write the report as JSON; - is stdout."),
+    Flag("junit", text("FILE"), "Write the report as JUnit XML; - is stdout."),
+    Flag("html", text("FILE"), "Write the report as one self-contained page; - is stdout."),
+)
 
 
 def stdout_taken(given: Mapping[str, Any]) -> bool:
     return any(given.get(flag.field) in (STDOUT, "/dev/stdout") for flag in REPORT_FLAGS)
+
+
+def write_chunks(path: str | None, chunks: Iterable[str]) -> None:
+    """The chunks are asked for only if there is a path."""
+    if path is not None:
+        with whole_file(path) as file:
+            file.writelines(chunk.encode() for chunk in chunks)
 
 
 def check_outputs(given: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ..case import Case
 from ..report import Report, TensorVerdict
-from ..wording import describe_case, describe_device, describe_failure, place, printable
+from ..wording import describe_case, describe_device, describe_failure, percentage, place, printable
 
 STYLES = {
     "pass": "green",
@@ -104,9 +104,3 @@ class Terminal:
         self.out.print(table)
         if unchecked := dict.fromkeys(t.name for t in tensors if t.name not in by_name):
             self.say(f"unchecked: {', '.join(unchecked)}")
-
-
-def percentage(share: float | None) -> str:
-    if share is None or not math.isfinite(share):
-        return "inf"
-    return f"{share:.0%}" if share < 10 else f"{share:.3g}x"

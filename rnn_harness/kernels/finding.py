@@ -12,17 +12,25 @@ from typing import cast
 from ..errors import BadInput
 from .interface import Kernel, describe_exception
 
+_ONNX_KERNELS = ("onnxruntime", "onnx.reference")
 _FORMS = "file.py:function, module:function, torch, torch:DEVICE, onnxruntime or onnx.reference"
 
 
-def find_kernel(spec: str) -> Kernel:
+def import_runtime(spec: str) -> None:
+    """Import what a built-in adapter needs, without running any of it."""
     if spec.partition(":")[0] == "torch":
         _require_extra("torch", "torch")
+    elif spec in _ONNX_KERNELS:
+        _require_extra("onnxruntime", "onnx", spec)
+
+
+def find_kernel(spec: str) -> Kernel:
+    import_runtime(spec)
+    if spec.partition(":")[0] == "torch":
         from .pytorch import on_device
 
         return on_device(spec.partition(":")[2] or "cpu")
-    if spec in ("onnxruntime", "onnx.reference"):
-        _require_extra("onnxruntime", "onnx", spec.partition(".")[0])
+    if spec in _ONNX_KERNELS:
         from . import onnx_models
 
         return onnx_models.runtime if spec == "onnxruntime" else onnx_models.reference

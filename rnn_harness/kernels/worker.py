@@ -14,7 +14,9 @@ from ..errors import BadInput, KernelFailure
 from ..layer import Layer
 from ..tensors import Array, Arrays
 from . import child
+from .finding import import_runtime
 from .interface import strided_names
+from .serve import serve
 
 _LEAST_SECONDS_TO_LOAD = 60  # importing a framework can take longer than any call
 _SECONDS_TO_EXIT = 2
@@ -30,20 +32,26 @@ _BOOT = (
 class Worker:
     """The process starts on the first call, and again on the call after it is lost."""
 
-    def __init__(self, spec: str, timeout: float, log: IO[bytes] | None = None) -> None:
+    def __init__(
+        self, spec: str, timeout: float, log: IO[bytes] | None = None, by_fork: bool = False
+    ) -> None:
         self.spec, self.timeout, self.log = spec, timeout, log
-        self._process: subprocess.Popen[bytes] | None = None
+        self.by_fork = by_fork and sys.platform == "linux"  # elsewhere system libraries break
+        self._process: child.Process | None = None
 
     def start(self) -> None:
-        if self._process is None:
+        if self._process:
+            return
+        if self.by_fork:
+            import_runtime(self.spec)
+            self._process = child.Forked(lambda: serve(self.spec), self.log)
+        else:
             path = [*sys.path, str(Path(__file__).parents[2])]
+            arguments = [sys.executable, "-u", "-c", _BOOT, self.spec, *path]
             self._process = child.start(
-                [sys.executable, "-u", "-c", _BOOT, self.spec, *path],
-                self.log,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                arguments, self.log, stdin=subprocess.PIPE, stdout=subprocess.PIPE
             )
-            self._exchange(None, max(self.timeout, _LEAST_SECONDS_TO_LOAD))
+        self._exchange(None, max(self.timeout, _LEAST_SECONDS_TO_LOAD))
 
     def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
         self.start()
@@ -94,6 +102,7 @@ class Worker:
                 self.close(patience=0)
         if not replies:
             raise child.Timeout(timeout) if code is None else child.crashed(code)
+        talker.join()
         kind, content = replies[0]
         if kind in _RAISED:
             raise _RAISED[kind](content)

@@ -1,0 +1,163 @@
+"""The command suite."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from ..case import Case, KernelOptions
+from ..command import among, arguments
+from ..errors import BadInput
+from ..flag_types import FlagType, choice, integer, text
+from ..flags import ALL, CASE_FLAGS, KERNEL_FLAGS, Flag
+from ..pages.junit import junit_chunks
+from ..pages.page import suite_page
+from ..report import EXIT_CODES, EXIT_INTERRUPTED
+from ..simulated import fault_of
+from ..suite.builtin import builtin_cases
+from ..suite.pool import usable_cores
+from ..suite.random_cases import random_cases
+from ..suite.results import Results
+from ..suite.run import run_suite
+from ..suite.selection import Filters, matches
+from .line_files import read_patterns, read_suite
+from .outputs import REPORT_FLAGS, check_outputs, stdout_taken, write_chunks
+from .progress import progress_bar
+from .suite_view import show_results
+from .syntax import FlagCommand
+from .terminal import Terminal
+
+_BY_NAME = {flag.name: flag for flag in CASE_FLAGS}
+
+
+def _shard(word: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", word)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError("K/N with K from 1 to N, such as 2/4")
+    return int(match[1]), int(match[2])
+
+
+# fmt: off
+_SELECTION = (
+    Flag("cell", choice(ALL), "Only this cell. It is also the cell of a file's lines that name "
+         "none. Repeatable.", repeatable=True),
+    Flag("data-type", _BY_NAME["data-type"].type, "Only this type. Repeatable.", repeatable=True),
+    Flag("phase", _BY_NAME["phase"].type, "Only this phase. Repeatable.", repeatable=True),
+    Flag("name", text("PATTERN"), "Only names that contain this text or match this glob. "
+         "Repeatable.", repeatable=True),
+    Flag("random", integer(0, 100_000), "Add this many seeded random cases."),
+    Flag("shard", FlagType("K/N", _shard), "Only the K-th of N equal shares."),
+    Flag("list", None, "Print the chosen cases, as a suite file, and run nothing."),
+)
+_RUNNING = (
+    Flag("jobs", integer(1, 1024), "Processes. Default: one for each core."),
+    Flag("expected-failures", text("FILE"), "Names or globs of cases that must fail, one a line."),
+)
+# fmt: on
+_FOR_EVERY_CASE = KERNEL_FLAGS + tuple(
+    _BY_NAME[name]
+    for name in (
+        *("seed", "partials-type", "accumulators-type", "rounding"),
+        *("flush-subnormals", "operand-type", "activation-error"),
+        *("device-type", "ipus", "tiles-per-ipu", "bytes-per-tile", "inject-fault"),
+    )
+)
+
+
+def command(name: str) -> FlagCommand:
+    sections = {
+        "Choosing cases": _SELECTION,
+        "For every case": _FOR_EVERY_CASE,
+        "Running and reporting": (*_RUNNING, *REPORT_FLAGS),
+    }
+    return FlagCommand(
+        name,
+        sections,
+        positional="file",
+        callback=_run,
+        options_metavar="[OPTIONS] [FILE]",
+        help="Run the built-in cases, or a FILE with one argument list on each line.",
+        epilog="Exit codes: 0 pass, 1 a case failed or passed against expectation, 2 bad input, "
+        "3 a case was inconclusive or all were skipped, 4 a case did not fit.",
+    )
+
+
+def _run(given: Mapping[str, Any]) -> int:
+    terminal = Terminal(stdout_taken(given))
+    cases, expected = _choose(given, terminal)
+    if "list" in given:
+        if idle := among((*_RUNNING, *REPORT_FLAGS), given):
+            raise BadInput(
+                f"--list runs nothing; drop it or --{next(iter(idle)).replace('_', '-')}"
+            )
+        for case in cases:
+            words = shlex.join(arguments(replace(case, user=KernelOptions())))
+            terminal.say(words if "file" in given else f"{words}  # {case.name}")
+        return 0
+    check_outputs(given)
+    closest = None
+    with closing(Results(len(cases))) as results:
+        try:
+            with progress_bar(f"{len(cases)} cases") as advance:
+                jobs = given.get("jobs", usable_cores())
+                closest = run_suite(
+                    cases,
+                    results,
+                    expected,
+                    jobs,
+                    lambda *_: advance(1 / len(cases)),
+                    "html" in given,
+                )
+        except KeyboardInterrupt:
+            results.interrupted = True
+        subject = KernelOptions(**among(KERNEL_FLAGS, given)).name or "the simulated device"
+        title = f"{given.get('file', 'the built-in suite')} on {subject}"
+        write_chunks(given.get("json"), results.json_chunks())
+        write_chunks(given.get("junit"), junit_chunks(results.counts, results.cases()))
+        write_chunks(given.get("html"), suite_page(title, results, closest))
+        show_results(terminal, title, results)
+        return EXIT_INTERRUPTED if results.interrupted else EXIT_CODES[results.verdict]
+
+
+def _choose(given: Mapping[str, Any], terminal: Terminal) -> tuple[list[Case], list[str]]:
+    """The cases to run, and the patterns of those that are expected to fail."""
+    filters = Filters(*(given.get(field, ()) for field in Filters._fields))
+    common = among(_FOR_EVERY_CASE, given)
+    if "timeout" in given and not given.keys() & {"kernel", "kernel_command", "file"}:
+        terminal.complain("warning: --timeout has no effect without a kernel of your own", "yellow")
+    if "file" in given:
+        cases = read_suite(
+            given["file"], filters.cell[0] if len(filters.cell) == 1 else "rnn", common
+        )
+    else:
+        # The simulated device keeps nothing from call to call.
+        cases = [
+            case if case.user.name else replace(case, after=()) for case in builtin_cases(common)
+        ]
+    cases += random_cases(given.get("random", 0), common, *filters[:3])
+    expected = read_patterns(given["expected_failures"]) if "expected_failures" in given else []
+    for pattern in expected:
+        if not any(matches(case.name, pattern) for case in cases):
+            terminal.complain(f"warning: the expected failure {pattern!r} names no case", "yellow")
+    cases = list(filters.select(cases))
+    if not cases:
+        raise BadInput("no case matches the filters; see the names with --list")
+    if "inject_fault" in given:
+        cases = _with_a_fault_to_show(cases)
+    share, shares = given.get("shard", (1, 1))
+    return cases[share - 1 :: shares], expected
+
+
+def _with_a_fault_to_show(cases: list[Case]) -> list[Case]:
+    kept, refusal = [], None
+    for case in cases:
+        try:
+            fault_of(case)
+            kept.append(case)
+        except BadInput as problem:
+            refusal = problem
+    if refusal and not kept:
+        raise refusal
+    return kept

@@ -1,0 +1,1 @@
+"""Reports for people and for CI servers: HTML and JUnit XML."""

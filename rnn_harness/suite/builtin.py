@@ -1,0 +1,165 @@
+"""The built-in cases. Most real faults need the right case, not a finer threshold.
+
+A case is one scenario for one kind of cell, one data type and one phase. Each has to be decisive
+for a correct kernel that returns only what PyTorch returns.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations, product
+from typing import Any
+
+from ..case import Case
+from ..command import case_from
+from ..datasets import DATA_SETS
+from ..layer import ACTIVATIONS, DATA_TYPES, GATES, RNN_ACTIVATIONS
+
+Flags = dict[str, Any]  # values of flags, by field name
+
+# Runtimes tend to offer one form of the GRU, so each form has all the scenarios.
+KINDS: dict[str, tuple[str, Flags]] = {
+    "rnn": ("rnn", {"activation": "tanh", "apply_feedforward_weights": True}),
+    "lstm": ("lstm", {}),
+    "gru": ("gru", {}),
+    "gru-reset-after": ("gru", {"reset_after": True}),
+}
+
+
+def sized(steps: int, rows: int, inputs: int, outputs: int) -> Flags:
+    return {
+        "sequence_size": steps,
+        "batch_size": rows,
+        "input_size": inputs,
+        "output_size": outputs,
+    }
+
+
+_BASE = sized(5, 4, 7, 9) | {"data_set": ("scaled",)}
+
+# Options that real faults hide behind, alone or in pairs.
+_OPTIONS: dict[str, Flags] = {
+    "lengths": {"variable_time_steps": (4, 1, 5, 3), "data_variant": ("junk-padding",)},
+    "reverse": {"reverse": True},
+    "bidirectional": {"bidirectional": True},
+    "stacked": {"num_layers": 2},
+    "no-h0": {"omit": ("h0",)},
+    "no-bias": {"omit": ("b",)},
+    "last-only": {"output_all_sequence": False},
+    "strided": {"data_variant": ("strided",)},
+}
+_EMPTY_ROW = _OPTIONS["lengths"] | {"variable_time_steps": (4, 1, 0, 3)}
+
+
+def _merged(*parts: Flags) -> Flags:
+    flags: Flags = {}
+    for part in parts:
+        for name, value in part.items():
+            joins = name in ("omit", "data_variant")
+            flags[name] = flags.get(name, ()) + value if joins else value
+    return flags
+
+
+def _sizes(data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+    yield "plain", {}
+    # A tensor of one element can cancel to nothing by chance, so these get a second data set.
+    twice = {"data_set": ("poplibs", "scaled")}
+    yield "unit-sizes", sized(1, 1, 1, 1) | twice
+    yield "one-step", {"sequence_size": 1}
+    yield "one-row", {"batch_size": 1}
+    yield "square", sized(4, 4, 8, 8)
+    for inputs, outputs in ((1, 7), (8, 1), (9, 17), (17, 33), (33, 8), (64, 64), (129, 65)):
+        yield f"widths-{inputs}x{outputs}", sized(2, 3, inputs, outputs) | twice
+    if phase == "fwd" or data_type == "float":  # a narrow sum of this many rows is too inexact
+        yield "many-rows", sized(2, 32769, 2, 2)
+
+
+def _structure(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+    yield from _OPTIONS.items()
+    yield "empty-row", _EMPTY_ROW
+    yield "empty-row+reverse", _EMPTY_ROW | _OPTIONS["reverse"]
+    yield "empty-row+bidirectional", _EMPTY_ROW | _OPTIONS["bidirectional"]
+    yield "short-rows", {"variable_time_steps": (3,)}
+    yield "packed", {"packed": True, "variable_time_steps": (2, 5, 0, 3)}
+    yield "packed+reverse", {"packed": True, "variable_time_steps": (2, 5, 1, 3), "reverse": True}
+    yield "projected-input", {"no_input_weights": True}
+    yield "deep+bidirectional", {"sequence_size": 2, "num_layers": 3, "bidirectional": True}
+    if cell == "lstm":
+        yield "no-c0", {"omit": ("c0",)}
+        yield "no-states", {"omit": ("h0", "c0")}
+    if cell == "gru":
+        yield "attention", {"with_attention": True}
+        yield "attention+lengths", {"with_attention": True} | _EMPTY_ROW
+        yield "swapped-update", {"origin_mode": False}
+    if cell != "rnn":
+        yield "cell-order", {"cell_order": (*GATES[cell][1:], GATES[cell][0])}
+    if phase != "fwd":
+        yield "final-gradients", {"final_state_gradients": True}
+        yield "final-gradients+lengths", {"final_state_gradients": True} | _EMPTY_ROW
+        yield "no-input-gradient", {"ignore_input_gradient": True}
+    # Control flow seldom depends on the type, so only the likeliest pairs run in every type.
+    for first, second in combinations(_OPTIONS, 2):
+        likely = first == "lengths" and second in ("reverse", "bidirectional")
+        if (likely or data_type == "float") and (first, second) != ("reverse", "bidirectional"):
+            yield f"{first}+{second}", _merged(_OPTIONS[first], _OPTIONS[second])
+
+
+def _numerics(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+    yield "all-data", {"input_size": 40, "data_set": DATA_SETS}
+    short = {"sequence_size": 2}  # unbounded activations soon overflow
+    names = [name for name in ACTIVATIONS if not name.startswith("softmax_")]
+    if (data_type, phase) == ("bfloat16", "all"):  # too many values lie within rounding of a corner
+        names = [name for name in names if name not in ("relu", "hard_sigmoid")]
+    for name in (name for name in names if cell != "rnn" or name in RNN_ACTIVATIONS):
+        if name != "tanh":
+            yield f"activation-{name}", short | {"activation": name}
+        if name != "sigmoid" and cell != "rnn":
+            yield f"gates-{name}", short | {"recurrent_activation": name}
+    steps = {"float": 300, "half": 40, "bfloat16": 6}[data_type]
+    # A GRU's gradients then scale with 1 - u, which has hardly a digit left in a narrow type.
+    if phase == "fwd" or cell != "gru" or data_type == "float":
+        yield "long-memory", sized(steps, 2, 7, 9) | {"data_variant": ("long-memory",)}
+    if phase == "fwd":
+        yield "long", sized(300, 2, 7, 9)
+        yield "nan", {"data_variant": ("nan",)}
+
+
+def _with_earlier_calls(case: Case) -> Iterator[tuple[str, Case]]:
+    """For caches and scratch memory that outlive a call."""
+    same = Case(case.layer, data_set=case.data_set, seed=case.seed)
+    other = replace(same, seed=(case.data_seed + 1) % 2**32)
+    larger = replace(other, layer=replace(case.layer, sequence_size=7, batch_size=6))
+    yield "new-weights", replace(case, after=(other,))
+    yield "same-again", replace(case, after=(same, other))
+    ragged = replace(case.layer, variable_time_steps=(4, 1, 2, 3))
+    yield "lengths-after-full", replace(case, layer=ragged, after=(larger, other))
+    stateless = replace(case.layer, omit=tuple(f"{state}0" for state in case.layer.states))
+    yield "no-states-after-states", replace(case, layer=stateless, after=(other,))
+
+
+def build(name: str, kind: str, flags: Flags, common: Mapping[str, Any]) -> Case:
+    cell, own = KINDS[kind]
+    given = {**common, **own, **flags}
+    if given.get("no_input_weights"):
+        given.pop("apply_feedforward_weights", None)
+    if given.get("reset_after") and "b" in given.get("omit", ()):
+        given["omit"] += ("b_h",)
+    return replace(case_from(cell, given), name=name)
+
+
+def builtin_cases(common: Mapping[str, Any]) -> Iterator[Case]:
+    """`common` holds flags that apply to every case, such as the kernel."""
+    for kind, data_type, phase in product(KINDS, DATA_TYPES, ("fwd", "all", "bwd", "wu")):
+        cell, prefix = KINDS[kind][0], f"{kind}/{data_type}/{phase}"
+        base = _BASE | {"data_type": data_type, "phase": phase}
+        if phase in ("bwd", "wu"):  # parts of `all`, so one case each shows that they work
+            yield build(f"{prefix}/plain", kind, base, common)
+            continue
+        scenarios = (
+            *_sizes(data_type, phase),
+            *_structure(cell, data_type, phase),
+            *_numerics(cell, data_type, phase),
+        )
+        for name, flags in scenarios:
+            yield build(f"{prefix}/{name}", kind, base | flags, common)
+        for name, case in _with_earlier_calls(build("", kind, base, common)):
+            yield replace(case, name=f"{prefix}/{name}")

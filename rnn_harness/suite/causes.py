@@ -1,0 +1,142 @@
+"""Sorts failures by their cause, and shrinks one of each."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..case import Case
+from ..check import Outcome
+from ..diagnosis.story import stem_of
+from ..errors import BadInput
+from ..layer import Layer
+from ..pages.figures import Figures, figures_of
+from ..report import Report
+from .shrink import OPTIONS, changed, plain_setting, shrink
+from .trial import Bench
+
+_MOST_CAUSES_SHRUNK = 25
+_MOST_TIMEOUTS = 4  # while shrinking one hang: each costs the whole --timeout
+_SAME_STAGE = {"xw": "h", "gates": "h", "c": "h", "c_last": "h_last", "dz": "dx"}
+
+
+class Failed(NamedTuple):
+    position: int
+    case: Case
+    symptom: str
+
+
+class Cause(NamedTuple):
+    positions: list[int]  # of the cases that it explains; the first is the one that was shrunk
+    first: Report  # of that case, now with its diagnosis
+    smallest: Report
+    figures: Figures
+
+
+def symptom_of(report: Report) -> str:
+    """What it means to fail in the same way: the same first wrong tensor, or the same error."""
+    if report.first_failure:
+        stem = stem_of(report.first_failure.tensor)
+        return _SAME_STAGE.get(stem, stem)
+    return _without_numbers(report.message)
+
+
+def _without_numbers(text: str) -> str:
+    return re.sub(r"\d+", "#", text.partition("; there are only")[0])
+
+
+def _mistakes(report: Report) -> set[str]:
+    return {_without_numbers(line) for line in report.diagnosis if line.startswith("matches if")}
+
+
+def _traits(case: Case) -> set[str]:
+    """The ways in which a case differs from the plainest one."""
+    layer = case.layer
+    traits = {option for option in OPTIONS if getattr(layer, option) != plain_setting(case, option)}
+    traits |= {*layer.omit, *case.data_variant}
+    traits |= {"reverse"} if layer.bidirectional else set()
+    traits |= {"stacked"} if layer.num_layers > 1 else set()
+    return traits | ({"earlier calls"} if case.after or len(case.data_sets) > 1 else set())
+
+
+def _family(layer: Layer) -> tuple[str, bool, str]:
+    return layer.cell, layer.reset_after, layer.data_type
+
+
+def _cost(failed: Failed) -> tuple[int, int]:
+    return len(_traits(failed.case)), failed.position
+
+
+def find_causes(failures: Sequence[Failed]) -> Iterator[Cause]:
+    """Shrinking shows what a failure needs. Others that have all of that share its cause."""
+    remaining, found = sorted(failures, key=_cost), 0
+    with Bench() as bench:
+        while remaining:
+            leader, *others = remaining
+            found += 1
+            inquiry = _Inquiry(bench, leader)
+            others = [other for other in others if other.case.user == leader.case.user]
+            if found <= _MOST_CAUSES_SHRUNK:
+                smallest = inquiry.smallest()
+                members = [other for other in others if inquiry.explains(smallest, other)]
+            else:
+                smallest, members = leader.case, [o for o in others if o.symptom == leader.symptom]
+            positions = [leader.position, *sorted(member.position for member in members)]
+            report = inquiry.outcomes[smallest]
+            yield Cause(
+                positions, inquiry.first.report, report, figures_of(leader.case, inquiry.first)
+            )
+            taken = set(positions)
+            remaining = [failed for failed in remaining if failed.position not in taken]
+
+
+class _Inquiry:
+    def __init__(self, bench: Bench, leader: Failed) -> None:
+        self.bench, self.leader = bench, leader
+        self.first: Outcome = bench.run(leader.case, fresh=True, diagnose=True)
+        self.outcomes = {leader.case: self.first.report}
+        self.timeouts = 0
+        self.families: dict[tuple[str, bool, str], bool] = {_family(leader.case.layer): True}
+
+    def smallest(self) -> Case:
+        if self.first.report.verdict != "fail":  # it comes and goes, so shrinking would mislead
+            return self.leader.case
+        return shrink(self.leader.case, self._fails_alike)
+
+    def _fails_alike(self, case: Case) -> bool:
+        if self.timeouts >= _MOST_TIMEOUTS:
+            return False
+        try:
+            report = self.bench.run(case, fresh=True, diagnose=True).report
+        except BadInput:  # a planted fault that no longer applies
+            return False
+        self.timeouts += "timed out" in report.message
+        self.outcomes[case] = report
+        if report.verdict != "fail" or symptom_of(report) != self.leader.symptom:
+            return False
+        # A tiny case may defy diagnosis, but it must not point to another mistake.
+        ours, theirs = _mistakes(report), _mistakes(self.first.report)
+        return not ours or not theirs or bool(ours & theirs)
+
+    def explains(self, smallest: Case, other: Failed) -> bool:
+        # With last-only output, a wrong h can show only in h_last.
+        hidden = (self.leader.symptom, other.symptom) == (
+            "h",
+            "h_last",
+        ) and not other.case.layer.output_all_sequence
+        if not (hidden or other.symptom == self.leader.symptom) or not _traits(smallest) <= _traits(
+            other.case
+        ):
+            return False
+        family = _family(other.case.layer)
+        if family not in self.families:
+            self.families[family] = not self.first.report.first_failure or self._fails_in(
+                other.case.layer
+            )
+        return self.families[family]
+
+    def _fails_in(self, layer: Layer) -> bool:
+        """Whether the same case fails alike for another cell or type."""
+        names = ("cell", "reset_after", "data_type", "accumulators_type", "cell_order")
+        moved = changed(self.leader.case, **{name: getattr(layer, name) for name in names})
+        return moved is not None and self._fails_alike(replace(moved, name=""))

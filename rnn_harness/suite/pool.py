@@ -1,0 +1,99 @@
+"""Runs generator functions in other processes, and passes on each result as it comes."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from ..errors import BadInput
+
+Task = Callable[[Any], Iterable[Any]]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _serve(connection: Connection) -> None:
+    # Ctrl-C is the parent's to handle. It then sends SIGTERM, and we unwind and stop our kernel.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt, EOFError, OSError):
+        while True:
+            task, argument = connection.recv()
+            try:
+                for result in task(argument):
+                    connection.send(("result", result))
+                connection.send(("done", None))
+            except BadInput as problem:
+                connection.send(("bad input", str(problem)))
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The processes fill the cores already."""
+    chosen = "OPENBLAS_NUM_THREADS" in os.environ
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        yield
+    finally:
+        if not chosen:
+            del os.environ["OPENBLAS_NUM_THREADS"]
+
+
+class Pool:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._processes: dict[Any, multiprocessing.process.BaseProcess] = {}
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.terminate()
+        for connection, process in self._processes.items():
+            process.join(5)
+            process.kill()
+            connection.close()
+        self._processes = {}
+
+    def _start(self) -> Any:
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs,))
+        with _one_blas_thread():
+            process.start()
+        theirs.close()
+        self._processes[ours] = process
+        return ours
+
+    def stream(self, task: Task, arguments: Iterable[Any]) -> Iterator[Any]:
+        """Everything that `task` yields for each argument, in no fixed order."""
+        idle = list(self._processes)
+        busy: set[Any] = set()
+        for argument in arguments:
+            while not idle and len(self._processes) >= self._size:
+                yield from self._collect(busy, idle)
+            connection = idle.pop() if idle else self._start()
+            connection.send((task, argument))
+            busy.add(connection)
+        while busy:
+            yield from self._collect(busy, idle)
+
+    def _collect(self, busy: set[Any], idle: list[Any]) -> Iterator[Any]:
+        connection: Any
+        for connection in wait(busy):
+            try:
+                kind, content = connection.recv()
+            except (EOFError, OSError):
+                raise BadInput(
+                    "a process of the harness died, perhaps for lack of memory; lower --jobs"
+                ) from None
+            if kind == "bad input":
+                raise BadInput(content)
+            if kind == "done":
+                busy.remove(connection)
+                idle.append(connection)
+            else:
+                yield content

@@ -1,0 +1,56 @@
+"""Seeded random cases, for the combinations that nobody thought of."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from random import Random
+from typing import Any
+
+from ..case import Case
+from ..layer import DATA_TYPES, GATES
+from .builtin import KINDS, build, sized
+
+_WIDTHS = (2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 100)
+
+
+def random_cases(
+    count: int,
+    common: Mapping[str, Any],
+    cells: Sequence[str],
+    data_types: Sequence[str],
+    phases: Sequence[str],
+) -> Iterator[Case]:
+    """An empty sequence allows every choice. A larger count only adds cases."""
+    kinds = [kind for kind, (cell, _) in KINDS.items() if not cells or cell in cells]
+    for number in range(1, count + 1):
+        random = Random(f"{common.get('seed', 0)}/{number}")
+        kind = random.choice(kinds)
+        data_type, phase = (
+            random.choice(data_types or DATA_TYPES),
+            random.choice(phases or ("fwd", "all")),
+        )
+        flags = _flags(random, KINDS[kind][0], data_type) | {"data_type": data_type, "phase": phase}
+        yield build(f"{kind}/{data_type}/{phase}/random-{number}", kind, flags, common)
+
+
+def _flags(random: Random, cell: str, data_type: str) -> dict[str, Any]:
+    def sometimes(share: float = 0.25) -> bool:
+        return random.random() < share
+
+    # The narrower the type, the sooner the budget of what stays hidden grows too wide to judge.
+    steps = random.randint(1, {"float": 24, "half": 10, "bfloat16": 3}[data_type])
+    rows = random.randint(1, 9)
+    flags = sized(steps, rows, random.choice(_WIDTHS), random.choice(_WIDTHS))
+    flags |= {"data_set": ("poplibs", "scaled"), "seed": random.getrandbits(32)}
+    flags["omit"] = tuple(name for name in ("b", "h0", *["c0"] * (cell == "lstm")) if sometimes())
+    flags["cell_order"] = tuple(random.sample(GATES[cell], len(GATES[cell])))
+    flags["num_layers"] = 1 if data_type == "bfloat16" else random.choice((1, 1, 2))
+    flags["output_all_sequence"] = data_type != "float" or not sometimes()
+    flags["final_state_gradients"] = sometimes()
+    flags["data_variant"] = ("strided",) if sometimes() else ()
+    if sometimes(0.5):
+        flags[random.choice(("reverse", "bidirectional"))] = True
+    if sometimes(0.5):
+        lengths = [random.randint(0, steps) for _ in range(rows)]
+        lengths[random.randrange(rows)] = random.randint(1, steps)
+        flags["variable_time_steps"] = tuple(lengths)
+        flags["data_variant"] += ("junk-padding",)
+    return flags

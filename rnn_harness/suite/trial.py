@@ -1,0 +1,78 @@
+"""Runs cases on a kernel whose process can be swapped for a fresh one."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from ..case import Case, KernelOptions
+from ..check import Outcome, check_device, check_kernel
+from ..kernels.opening import open_kernel
+from ..report import Report
+from ..simulated import SimulatedDevice
+
+_OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
+
+
+class Bench:
+    """Keeps a kernel's process between cases, and remembers the calls that it has seen."""
+
+    def __enter__(self) -> Self:
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)
+        self._kernel: Any = None
+        self._options: KernelOptions | None = None
+        self.history: list[Case] = []
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.refresh()
+        self._log.close()
+
+    def refresh(self) -> None:
+        if self._kernel:
+            self._kernel.close()
+        self._kernel, self.history = None, []
+
+    def run(self, case: Case, fresh: bool = False, diagnose: bool = False) -> Outcome:
+        if not case.user.name:
+            return check_device(case, SimulatedDevice(case), diagnose=diagnose)
+        if fresh or case.user != self._options:
+            self.refresh()
+        self._options = case.user
+        self._kernel = self._kernel or open_kernel(case.user, self._log, by_fork=True)
+        self._log.truncate(0)
+        outcome = check_kernel(case, self._kernel, diagnose=diagnose)
+        if case.user.kernel:  # a program starts afresh for every call
+            self.history += [*case.after, replace(case, after=(), user=KernelOptions())]
+        if outcome.report.verdict == "fail" and (printed := self._printed()):
+            outcome.report.warnings.append(f"the kernel printed: {printed}")
+        return outcome
+
+    def _printed(self) -> str:
+        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _OUTPUT_KEPT))
+        return self._log.read().decode(errors="replace").strip()
+
+
+def run_batch(cases: Sequence[tuple[int, Case]]) -> Iterator[tuple[int, Case, Report]]:
+    """Each case's position, the case as it has to be repeated, and its report."""
+    with Bench() as bench:
+        for position, case in cases:
+            yield position, *_confirmed(bench, case)
+
+
+def _confirmed(bench: Bench, case: Case) -> tuple[Case, Report]:
+    """A failure in a used process counts only with the calls that bring it about."""
+    history = tuple(bench.history)
+    report = bench.run(case).report
+    if report.verdict == "fail" and history:
+        for attempt in (case, replace(case, after=history + case.after)):
+            again = bench.run(attempt, fresh=True).report
+            if again.verdict == "fail":
+                case, report = attempt, again
+                break
+        else:
+            report.warnings.append("it did not fail again, so the kernel is not deterministic")
+    if report.verdict == "fail":
+        bench.refresh()
+    return case, report

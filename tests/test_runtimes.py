@@ -1,0 +1,58 @@
+"""The adapters for PyTorch and ONNX, and what the built-in suite finds in them."""
+
+import pytest
+
+from rnn_harness import Layer, verify
+from rnn_harness.kernels.finding import find_kernel
+
+
+def runtime(name):
+    pytest.importorskip(name)
+    return find_kernel(name)
+
+
+@pytest.mark.parametrize("name", ["torch", "onnxruntime"])
+@pytest.mark.parametrize(
+    ("settings", "remedy"),
+    [
+        ({"cell": "gru", "reset_after": True, "with_attention": True}, "--with-attention false"),
+        ({"cell": "lstm", "activation": "swish"}, "--activation"),
+        ({"cell": "rnn", "activation": "gelu_erf"}, "--nonlinearity-type"),
+    ],
+)
+def test_a_missing_option_names_the_flag_to_change(name, settings, remedy):
+    report = verify(runtime(name), Layer(**settings))
+    assert report.verdict == "inconclusive"
+    assert remedy in report.message
+
+
+def test_a_device_that_torch_lacks_is_a_usage_error(cli):
+    pytest.importorskip("torch")
+    result = cli("lstm --sequence-size 2 --kernel torch:abacus")
+    assert result.code == 2
+    assert "cannot use that device" in result.err
+
+
+def test_torch_passes_the_built_in_suite(cli):
+    pytest.importorskip("torch")
+    report = cli("suite --kernel torch --json -").json
+    assert report["verdict"] == "pass"
+    ran = {tuple(c["name"].split("/")[:3]) for c in report["cases"] if c["verdict"] == "pass"}
+    assert len(ran) == 3 * 3 * 4  # every cell, type and phase
+
+
+def test_the_suite_finds_only_the_nan_that_onnx_runtime_swallows(cli):
+    pytest.importorskip("onnxruntime")
+    report = cli("suite --kernel onnxruntime --json -").json
+    failed = [case["name"] for case in report["cases"] if case["verdict"] == "fail"]
+    assert failed
+    assert all(name.endswith("/nan") for name in failed)
+    assert "NaN" in report["causes"][0]["diagnosis"][0]
+    assert report["counts"]["pass"] > 300
+
+
+def test_the_suite_finds_that_onnx_reference_ignores_lengths(cli):
+    pytest.importorskip("onnxruntime")
+    flags = "--cell lstm --data-type float --phase fwd --name lengths"
+    report = cli(f"suite --kernel onnx.reference {flags} --json -").json
+    assert "matches if the lengths are ignored" in report["causes"][0]["diagnosis"]
