@@ -96,6 +96,7 @@ DIAGNOSES = {
     "half-partials": ("the partials are half",),
     "half-accumulators": ("summed in half",),
     "half-operands": ("TF32",),
+    "bfloat16-state": ("h is kept in bfloat16",),
 }
 
 
@@ -186,7 +187,7 @@ def score_correct(case):
                 "plain": data == "scaled" and not case.data_variant,
                 "rejecting": rejecting | ({OURS} if worst.verdict == "fail" else set()),
                 "inconclusive": any(t.verdict == "inconclusive" for t in tensors),
-                "where": f"{name}, {worst.name} at {worst.worst:.0%} on {data}: {command_line(own)}",
+                "where": f"{name}, {worst.name} {worst.worst:.0%} on {data}: {command_line(own)}",
             })  # fmt: skip
     return records
 

@@ -10,6 +10,8 @@ With reset-after, each h·U has a bias of its own, from b_h.
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from .cell import Cell, Check, Equations, Numbers
 from .number import Number, blend, total
 from .products import Matrix, row_sum, sum_over_time, times
@@ -47,6 +49,9 @@ class Gru(Cell):
             kept, dn, du = dh * u, dh * (1 - u), dh * (h - n)
         else:
             kept, dn, du = dh * (1 - u), dh * u, dh * (n - h)
+        if dh.precision:  # a kernel may form dh·h and dh·n apart, and either may overflow
+            apart = (np.abs(dh.value) + dh.threshold) * np.maximum(np.abs(h.value), np.abs(n.value))
+            du = du.unjudged(apart > dh.precision.data.largest)
         results = {}
         if "attention" in now:
             results["dattention"] = -row_sum(du * now["update"])

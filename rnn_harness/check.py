@@ -8,14 +8,13 @@ from .case import Case
 from .command import command_line, idle_flags
 from .datasets import can_cancel, generate
 from .errors import KernelFailure
-from .judge import VANISHED, Judgement, Run, judge, overall
+from .judge import LOADED, VANISHED, Judgement, Run, judge, overall
 from .kernels.interface import Kernel, accept_outputs
 from .report import Failure, Report
 from .simulated import Compiled, DoesNotFit, SimulatedDevice, memory_problem, summarise
 from .tensors import Arrays, outputs_of
 
 Progress = Callable[[float], None]  # takes the share of the whole that was just finished
-LOADED = "loaded"  # what reports call the data from --load
 
 
 @dataclass

@@ -9,6 +9,8 @@ from .reference.number import Number
 from .tensors import Array
 
 CHECKED_SHARE = 0.9
+_SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
+_COARSE_SAMPLES = 24  # distinct values; by chance, once in 8**24
 _BIAS_SAMPLES = 100
 _BIAS_SHARE = 0.02
 _BIAS_T_STATISTIC = 6
@@ -46,6 +48,28 @@ def compare(
     if total := int(np.count_nonzero(counted)):
         return Comparison(share, int(np.count_nonzero(checked)) / total, overflow, bias)
     return Comparison(share, None if threshold.any() else 1.0)
+
+
+def too_coarse(expected: Number, actual: Array) -> Comparison | None:
+    """A failure if every value lies on bfloat16's grid, though the expected ones do not.
+
+    bfloat16's rounding hides inside half's budget element by element, but a correct kernel lands
+    on its grid only one time in eight. The budget is then a single rounding.
+    """
+    assert expected.precision
+    with np.errstate(over="ignore"):
+        on_grid = actual.astype(np.float32).view(np.uint32) & 0xFFFF == 0
+    if 2 * np.count_nonzero(on_grid) < on_grid.size:
+        return None
+    size = np.abs(expected.value)
+    sharp = expected.threshold < _SHARP * size
+    if not on_grid[sharp].all() or len(np.unique(actual[sharp])) < _COARSE_SAMPLES:
+        return None
+    share = np.zeros(size.shape)
+    share[sharp] = (
+        np.abs(actual - expected.value)[sharp] / size[sharp] / expected.precision.data.roundoff
+    )
+    return Comparison(share) if share.max() > 1 else None
 
 
 def _rms(size: Array, threshold: Array, per_step: bool) -> Array:

@@ -9,15 +9,17 @@ import numpy as np
 
 from . import upstream
 from .case import Case
-from .compare import CHECKED_SHARE, Comparison, compare
+from .compare import CHECKED_SHARE, Comparison, compare, too_coarse
 from .layer import Layer
 from .packing import padded_inputs, unpack, valid_steps
 from .reference.cell import Equations
 from .reference.network import expectations, free_running
+from .reference.number import Number
 from .reference.precision import OPERAND_ROUNDOFF, Precision, limits
 from .report import Failure, Index, TensorVerdict
 from .tensors import Array, Arrays, Output, outputs_of
 
+LOADED = "loaded"  # what reports call the data from --load
 VANISHED = "too close to zero to judge"
 
 
@@ -107,14 +109,22 @@ def comparisons(
         lambda steps: on_progress(steps / (sweeps * layer.sequence_size)),
     )
     for name in returned:
-        number, per_step = expected.pop(name), kinds[name].per_step
+        number, kind = expected.pop(name), kinds[name]
         # The test needs independent errors, which constant data and sums over steps lack.
-        seek_bias = run.data == "scaled" and (kinds[name].trace or name == "h")
-        yield (
-            name,
-            number.value,
-            compare(number, run.outputs[name], per_step, precision.vanished, seek_bias),
-        )
+        independent = run.data == "scaled" and layer.output_size > 1
+        seek_bias = independent and (kind.trace or name == "h")
+        yield name, number.value, compare_output(layer, name, number, run.outputs[name], seek_bias)
+
+
+def compare_output(
+    layer: Layer, name: str, expected: Number, actual: Array, seek_bias: bool = False
+) -> Comparison:
+    assert expected.precision
+    per_step = outputs_of(layer)[name].per_step
+    comparison = compare(expected, actual, per_step, expected.precision.vanished, seek_bias)
+    if name == "h" and layer.data_type == "half" and comparison.share.max() <= 1:
+        return too_coarse(expected, actual) or comparison
+    return comparison
 
 
 def judge(

@@ -1,5 +1,7 @@
 """The names and shapes of a layer's inputs and outputs. Sequences are described in padded form."""
 
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -64,7 +66,8 @@ def input_shapes(layer: Layer) -> dict[str, Shape]:
     return shapes
 
 
-def outputs_of(layer: Layer) -> dict[str, Output]:
+@lru_cache(maxsize=16)
+def outputs_of(layer: Layer) -> Mapping[str, Output]:
     """Every output that can be judged, in the order of computation."""
     steps = (layer.sequence_size, layer.batch_size)
     units = (*steps, layer.directions * layer.output_size)

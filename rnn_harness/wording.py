@@ -37,8 +37,8 @@ def describe_case(case: Case, subject: str = "") -> str:
 
 def describe_device(device: DeviceSummary) -> str:
     return (
-        f"{device.fit.replace('-', ' ')}: {device.tiles_used:,} tiles, {device.max_tile_bytes:,} "
-        f"bytes on the fullest, {device.cycles:,} cycles"
+        f"{device.fit.replace('-', ' ')}: {device.tiles_used:,} tile{'s' * (device.tiles_used > 1)}, "
+        f"{device.max_tile_bytes:,} bytes on the fullest, {device.cycles:,} cycles"
     )
 
 

@@ -44,7 +44,9 @@ def browse(tmp_path):
 
     def look():
         (tmp_path / "probe.html").write_text(PROBE)
-        flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync", "--dump-dom", "--disable-background-networking", "--disable-component-update", "--allow-file-access-from-files"]
+        flags = ["--headless", "--dump-dom", "--no-first-run", "--allow-file-access-from-files"]
+        unwanted = ("gpu", "quic", "sync", "background-networking", "component-update")
+        flags += [f"--disable-{feature}" for feature in unwanted]
         flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
         command = [
             browser,

@@ -18,7 +18,7 @@ from ..report import EXIT_CODES, Report
 from ..simulated import SimulatedDevice
 from ..wording import describe_case
 from .cases import AFTER, build_case
-from .outputs import REPORT_FLAGS, check_outputs, stdout_taken, write_chunks
+from .outputs import PROFILE_FILES, REPORT_FLAGS, check_outputs, stdout_taken, write_chunks
 from .progress import progress_bar
 from .syntax import FlagCommand
 from .terminal import Terminal
@@ -147,8 +147,8 @@ def _write_profile(
     _, program, memory = device.compiled
     document = profile(program, memory)
     if folder := given.get("profile_dir"):
-        write_json(os.path.join(folder, "profile.json"), document)
-        write_json(os.path.join(folder, "trace.json"), trace(program))
+        for name, content in zip(PROFILE_FILES, (document, trace(program)), strict=True):
+            write_json(os.path.join(folder, name), content)
     if "profile" in given and case.device.device_type == "Cpu":
         report.warnings.append("--profile has no effect: as upstream, Cpu prints none")
     elif "profile" in given:

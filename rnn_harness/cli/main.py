@@ -43,6 +43,8 @@ def _dispatch(words: list[str]) -> int:
         print(f"rnn-harness {__version__}")
         return 0
     name = words.pop(0) if words and words[0] in COMMANDS else None
+    if name is None and words and words[0].isalpha():
+        raise BadInput(f"unexpected word {words[0]!r}: the commands are {', '.join(COMMANDS)}")
     # Imported here, so that Ctrl-C during start-up is handled too.
     import click
 
@@ -57,10 +59,17 @@ def _dispatch(words: list[str]) -> int:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job cleans up too
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:  # closed by whoever started us
+            setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115
+        getattr(sys, stream).reconfigure(errors="backslashreplace")
     try:
         code = run(sys.argv[1:])
         sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError as problem:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141  # what a shell reports for a closed pipe
+        if not isinstance(problem, BrokenPipeError):
+            print(f"error: {one_line(str(problem))}", file=sys.stderr)
+            code = 2
     sys.exit(code)

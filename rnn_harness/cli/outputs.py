@@ -14,6 +14,8 @@ REPORT_FLAGS = (
     Flag("junit", text("FILE"), "Write the report as JUnit XML; - is stdout."),
     Flag("html", text("FILE"), "Write the report as one self-contained page; - is stdout."),
 )
+PROFILE_FILES = ("profile.json", "trace.json")
+_INPUTS = ("load", "file", "expected_failures")
 
 
 def stdout_taken(given: Mapping[str, Any]) -> bool:
@@ -31,17 +33,14 @@ def check_outputs(given: Mapping[str, Any]) -> None:
     """Refuse now whatever could not be written after the run."""
     if given.get("dump") == STDOUT:
         raise BadInput("--dump needs a file name, not -")
-    paths = {
-        name: given[name] for name in (*(f.name for f in REPORT_FLAGS), "dump") if name in given
-    }
-    taken: dict[str, str] = {}
-    sources = {name: given[name] for name in ("load", "file", "expected_failures") if name in given}
-    for flag, path in (sources | paths).items():
-        other = taken.setdefault(os.path.realpath(path), flag)
-        if other != flag and path != os.devnull:
-            raise BadInput(f"--{flag} {path} is in use already; give each file a path of its own")
+    flags = (*(flag.name for flag in REPORT_FLAGS), "dump")
+    paths = [(flag, given[flag]) for flag in flags if flag in given]
     if folder := given.get("profile_dir"):
         make_folder("profile-dir", folder)
-        paths["profile-dir"] = os.path.join(folder, "profile.json")
-    for flag, path in paths.items():
+        paths += [("profile-dir", os.path.join(folder, name)) for name in PROFILE_FILES]
+    taken = {os.path.realpath(given[name]) for name in _INPUTS if given.get(name, STDOUT) != STDOUT}
+    for flag, path in paths:
+        if os.path.realpath(path) in taken and path != os.devnull:
+            raise BadInput(f"--{flag} {path} is in use already; give each file a path of its own")
+        taken.add(os.path.realpath(path))
         check_writable(flag, path)

@@ -31,9 +31,14 @@ def plain_table(*columns: str) -> Table:
     return table
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which means that the kernel failed
+
+
 def _console(stderr: bool) -> Console:
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(
+    return _Console(
         stderr=stderr, markup=False, highlight=False, emoji=False, width=200 if piped else None
     )
 

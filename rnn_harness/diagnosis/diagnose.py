@@ -7,9 +7,17 @@ from functools import partial
 import numpy as np
 
 from ..case import Case
-from ..compare import CHECKED_SHARE, Comparison, compare
+from ..compare import CHECKED_SHARE, Comparison
 from ..datasets import to_data_type
-from ..judge import Run, equations_of, padded_run, precision_of, without_trace_padding
+from ..judge import (
+    LOADED,
+    Run,
+    compare_output,
+    equations_of,
+    padded_run,
+    precision_of,
+    without_trace_padding,
+)
 from ..reference.network import expectations
 from ..report import Failure
 from ..tensors import SEQUENCE_INPUTS, Array, Arrays, outputs_of
@@ -18,8 +26,9 @@ from .forward import forward_mistakes
 from .pattern import describe_pattern
 from .story import Mistake, Story
 
-# A wider budget excuses any small error. It explains one only if the errors use this much of it.
-_LEAST_SHARE_OF_WIDER_BUDGET = 0.03
+# A wider budget excuses any small error. It explains one only if the worst error takes the
+# share of it that a correct kernel's would.
+_TYPICAL_SHARE = (0.03, 0.7)
 
 
 def diagnose(case: Case, runs: Sequence[Run], failure: Failure) -> list[str]:
@@ -29,7 +38,7 @@ def diagnose(case: Case, runs: Sequence[Run], failure: Failure) -> list[str]:
         if found := [mistake.text for mistake in mistakes() if evidence.fits(mistake)]:
             return [f"matches if {text}" for text in dict.fromkeys(found)]
     for mistake in evidence.narrower():
-        if evidence.fits(mistake, _LEAST_SHARE_OF_WIDER_BUDGET):
+        if evidence.fits(mistake):
             return [f"matches if {mistake.text}"]
     expected, comparison = evidence.judged(evidence.failing)
     return describe_pattern(evidence.failing, failure.tensor, expected, comparison.share > 1)
@@ -46,7 +55,7 @@ class _Evidence:
         for run in runs:
             _, inputs, outputs = padded_run(case.layer, run)
             self.stories.append(
-                Story(layer, inputs, outputs, self.stories[-1] if self.stories else None)
+                Story(layer, run.data, inputs, outputs, self.stories[-1] if self.stories else None)
             )
         self.failing = self.stories[[run.data for run in runs].index(failure.data)]
         self.stories.sort(key=lambda story: story is not self.failing)
@@ -60,9 +69,9 @@ class _Evidence:
             equations_of(story.layer), story.inputs, outputs, precision, sweep_type=story.sweep
         )[self.tensor]
         actual = outputs[self.tensor]
-        return expected.value, compare(expected, actual, self.kind.per_step, precision.vanished)
+        return expected.value, compare_output(story.layer, self.tensor, expected, actual)
 
-    def fits(self, mistake: Mistake, least_share: float = 0) -> bool:
+    def fits(self, mistake: Mistake) -> bool:
         """Whether the tensor then fails on no data set, and passes on one."""
         if self.first_wrong and self._fails_at_a_glance(
             mistake.retell(self.failing), *self.first_wrong[:2]
@@ -71,7 +80,8 @@ class _Evidence:
         passes = False
         for story in self.stories:
             comparison = self.judged(mistake.retell(story))[1]
-            if not least_share <= comparison.share.max() <= 1:
+            least, most = _TYPICAL_SHARE if story.data in mistake.typical_on else (0, 1)
+            if not least <= comparison.share.max() <= most:
                 return False
             passes |= (comparison.checked or 0) >= CHECKED_SHARE
         return passes
@@ -114,7 +124,7 @@ class _Evidence:
         with np.errstate(all="ignore"):
             factor = float(np.nansum(actual * expected) / np.nansum(expected * expected))
         if np.isfinite(factor) and factor and expected.size > 1:
-            for digits in (3, 8):  # the round number, if that is close enough
+            for digits in (1, 2, 3, 8):  # the round number, if that is close enough
                 rounded = float(f"{factor:.{digits}g}")
                 text = f"{tensor} is multiplied by a constant factor of {rounded:.4g}"
                 mistake = Mistake(text, partial(_divided, tensor, rounded))
@@ -127,26 +137,30 @@ class _Evidence:
         layer = self.failing.layer
 
         def declared(text: str, **changes: object) -> Mistake:
-            return Mistake(text, lambda story: story.with_layer(**changes))
+            return Mistake(text, lambda story: story.with_layer(**changes), ("scaled", LOADED))
 
-        for narrow in ("half", "bfloat16"):
-            if layer.data_type != "float" or not self._holds_only(narrow):
-                continue
-            if self.tensor.startswith(("dw", "db")):  # everything before it passed in float
+        # bfloat16 first, since half can hold most of its values too.
+        narrower = {"float": ("bfloat16", "half"), "half": ("bfloat16",)}.get(layer.data_type, ())
+        if narrow := next(filter(self._holds_only, narrower), None):
+            if self.tensor.startswith(("dw", "db")):  # everything before it passed
                 text = f"the weight gradients are summed in {narrow} (--accumulators-type {narrow})"
                 yield declared(text, accumulators_type=narrow)
             else:
-                text = f"the kernel computes in {narrow} (--data-type {narrow})"
+                text = f"{self.tensor} is kept in {narrow} (--data-type {narrow})"
                 yield declared(text, data_type=narrow, accumulators_type=narrow)
+            return
         if layer.data_type == "half" and layer.partials_type == "float":
-            yield declared("the partials are half (--partials-type half)", partials_type="half")
+            text = "the partials are half (--partials-type half)"
+            yield Mistake(
+                text, lambda s: s.with_layer(partials_type="half"), ("cancelling", LOADED)
+            )
         if layer.data_type == "float" and not layer.operand_type:
             text = "the matmuls have TF32's precision, or half's (--operand-type tf32)"
             yield declared(text, operand_type="tf32")
 
     def _holds_only(self, data_type: str) -> bool:
-        actual = self.failing.outputs[self.tensor]
-        return np.array_equal(actual, to_data_type(actual, data_type), equal_nan=True)
+        tensors = (story.outputs[self.tensor] for story in self.stories)
+        return all(np.array_equal(a, to_data_type(a, data_type), equal_nan=True) for a in tensors)
 
 
 def _divided(tensor: str, factor: float, story: Story) -> Story:

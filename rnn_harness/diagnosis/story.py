@@ -13,6 +13,7 @@ class Story(NamedTuple):
     """A padded run, and the equations to judge it by."""
 
     layer: Layer
+    data: str
     inputs: Arrays
     outputs: Arrays
     previous: "Story | None" = None  # the call before, in the same process
@@ -34,6 +35,7 @@ class Story(NamedTuple):
 class Mistake(NamedTuple):
     text: str  # completes "matches if ..."
     retell: Callable[[Story], Story]
+    typical_on: tuple[str, ...] = ()  # for a wider budget: the data sets that have to use it
 
 
 def stem_of(name: str) -> str:
