@@ -48,11 +48,11 @@ class MatmulArithmetic:
         """Add up all the splits' partial sums, in stages, and store the result."""
         for stages_left in range(reduction_stages(self.depth), 0, -1):
             fan_in = math.ceil(len(sums) ** (1 / stages_left) - 1e-9)
-            exact = np.empty((-(-len(sums) // fan_in), *sums.shape[1:]))
-            for index, total in enumerate(exact):
-                group = sums[index * fan_in : (index + 1) * fan_in]
-                np.add.reduce(group, axis=0, dtype=np.float64, out=total)
-            sums = self._store_partials(exact, f"stage{stages_left}", elements)
+            totals = sums[::fan_in].copy()  # one float accumulator for each run of partial sums
+            for turn in range(1, fan_in):
+                addends = sums[turn::fan_in]
+                totals[: len(addends)] += addends
+            sums = self._store_partials(totals, f"stage{stages_left}", elements)
         # Whether a sum of zeros is -0 depends on how the blocks were padded; adding 0 settles it.
         return self._store(sums[0] + 0.0, self.node.output.type, "result", elements)
 
@@ -60,7 +60,9 @@ class MatmulArithmetic:
         self, exact: Array, stage: str, elements: Array | None, first_split: int = 0
     ) -> Array:
         if self.partials == FLOAT:
-            return exact.astype(np.float32)  # the float accumulator always rounds to nearest
+            return exact.astype(
+                np.float32, copy=False
+            )  # the float accumulator always rounds to nearest
         if elements is not None:
             splits = np.arange(first_split, first_split + len(exact))
             elements = np.add.outer(splits * self.node.output.size, elements)

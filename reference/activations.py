@@ -13,8 +13,7 @@ Function = Callable[[Array], Array]
 
 
 def _sigmoid(z: Array) -> Array:
-    small = np.exp(-np.abs(z))
-    return np.asarray(np.where(z < 0, small, 1) / (1 + small))
+    return np.asarray(1 / (1 + np.exp(-z)))
 
 
 def _phi(z: Array) -> Array:
@@ -43,6 +42,10 @@ def _spread(f: Function, z: Number, at_z: Array, turns: tuple[float, ...] = ()) 
     furthest = np.abs(f(low) - at_z)
     for point in (high, *(np.clip(turn, low, high) for turn in turns)):
         np.maximum(furthest, np.abs(f(point) - at_z), out=furthest)
+    return _as_variance(z.rough(furthest), reach)
+
+
+def _as_variance(furthest: Array, reach: Array) -> Array:
     # A bounded function must not make an unjudged input look judged: 0·∞ keeps it unjudged.
     variance: Array = np.square(furthest / SIGMAS) + 0 * reach
     return variance
@@ -52,7 +55,8 @@ def _own_error(y: Array, precision: Precision, gain: Array | float = 1.0) -> Arr
     """Real sigmoids and tanhs are accurate absolutely, not relatively."""
     roundoff = precision.data.roundoff
     absolute = max(roundoff / 2, 2.0**-23, precision.activation_error / 2)
-    variance: Array = np.square(2 * roundoff * y) + np.square(absolute * gain)
+    relative = np.square(y.astype(precision.budget_type, copy=False)) * (2 * roundoff) ** 2
+    variance: Array = relative + (absolute * gain) ** 2
     return variance
 
 
@@ -68,7 +72,7 @@ class Activation:
 
 
 class Squashing(Activation):
-    """A bounded function whose slope is a + b·y - y²."""
+    """A bounded function, symmetric about z = 0, whose slope is a + b·y - y²."""
 
     def __init__(self, f: Function, a: float, b: float) -> None:
         self.f, self.a, self.b = f, a, b
@@ -77,17 +81,20 @@ class Squashing(Activation):
         y = self.f(z.value)
         if not z.precision:
             return Number(y, None, None)
-        return z.stored(y, _spread(self.f, z, y), _own_error(y, z.precision))
+        # The secant is steepest on the side towards zero, so one end of the interval is enough.
+        reach, rough = z.threshold, z.rough(y)
+        furthest = np.abs(rough - self.b / 2) + self.b / 2 - self.f(z.size() - reach)
+        return z.stored(y, _as_variance(furthest, reach), _own_error(rough, z.precision))
 
     def backward(self, z: Number, y: Number, dy: Number) -> Number:
-        square = np.square(y.value)
-        slope = self.a + self.b * y.value - square
+        slope = self.a + (self.b - y.value) * y.value
         if not y.precision:
             return dy * Number(slope, None, None)
         # Even where y is the kernel's own, its slope may come from z by another route.
-        doubt = np.maximum(y.budget, _own_error(y.value, y.precision))
-        inherited = doubt * (np.square(self.b - 2 * y.value) + SIGMAS**2 * doubt)
-        rounding = np.square(y.precision.data.roundoff * (square + np.abs(slope)))
+        rough = y.rough(y.value)
+        doubt = np.maximum(y.budget, _own_error(rough, y.precision))
+        inherited = doubt * (np.square(self.b - 2 * rough) + SIGMAS**2 * doubt)
+        rounding = np.square(y.precision.data.roundoff * (rough * rough + np.abs(y.rough(slope))))
         return dy * y.stored(slope, inherited, rounding)
 
 
@@ -101,7 +108,7 @@ class SelfGated(Activation):
         y = f(z.value)
         if not z.precision:
             return Number(y, None, None)
-        gain = 1 + np.abs(z.value)  # z multiplies the gate's absolute error
+        gain = 1 + z.size()  # z multiplies the gate's absolute error
         return z.stored(y, _spread(f, z, y, turns), _own_error(y, z.precision, gain))
 
     def __call__(self, z: Number) -> Number:
@@ -133,7 +140,7 @@ class PiecewiseLinear(Activation):
         outside = (z.value + z.threshold < self.low) | (z.value - z.threshold > self.high)
         slope = self.gain * ((floor < y.value) & (y.value < ceiling))
         either_side = np.where(inside | outside, 0, (self.gain / 2) ** 2)
-        dz = dy * y.stored(slope, either_side + 0 * y.budget)
+        dz = dy * y.stored(slope, y.rough(either_side) + 0 * y.budget)
         # Kernels select where this multiplies, so they need not pass a NaN on.
         return dz.unjudged(np.isnan(dz.value) | np.isnan(z.value))
 
@@ -152,7 +159,7 @@ class Softmax(Activation):
         reach = np.minimum(1, y * np.expm1(np.minimum(SIGMAS * of_log, 700))) + 0 * of_log
         summing = y.shape[-1] * np.square(z.precision.partials.roundoff * y)
         own = combine(_own_error(y, z.precision), summing)
-        return z.stored(y, np.square(reach / SIGMAS), own)
+        return z.stored(y, z.rough(np.square(reach / SIGMAS)), z.rough(own))
 
     def backward(self, z: Number, y: Number, dy: Number) -> Number:
         return y * (dy - row_sum(y * dy))

@@ -39,12 +39,13 @@ class Cell(ABC):
     """One direction of one layer. Its steps accept leading axes, to judge many steps at once."""
 
     states: tuple[str, ...] = ("h",)
+    operands: tuple[str, ...] = ("h_before",)  # what `recurrent_gradients` needs of every step
 
     def __init__(self, equations: Equations, weights: Mapping[str, Number]) -> None:
         self.equations = equations
         self.f = ACTIVATIONS[equations.activation]
         self.g = ACTIVATIONS[equations.recurrent_activation]
-        self.w_h = Matrix(weights["w_h"])
+        self.w_h = Matrix(weights["w_h"], gates=len(equations.cell_order))
         self.b = weights.get("b")
 
     @abstractmethod

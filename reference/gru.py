@@ -20,7 +20,11 @@ from .products import Matrix, row_sum, sum_over_time, times
 class Gru(Cell):
     def __init__(self, equations: Equations, weights: Mapping[str, Number]) -> None:
         super().__init__(equations, weights)
-        self.u = {name: Matrix(block) for name, block in self.by_gate(weights["w_h"]).items()}
+        self.u = {
+            name: Matrix(block.map(np.ascontiguousarray))
+            for name, block in self.by_gate(weights["w_h"]).items()
+        }
+        self.operands = ("h_before", "reset" if equations.reset_after else "inner")
         self.b_x = self.by_gate(self.b) if self.b else {}
         self.b_h = self.by_gate(weights["b_h"]) if "b_h" in weights else {}
 
@@ -50,7 +54,7 @@ class Gru(Cell):
         else:
             kept, dn, du = dh * (1 - u), dh * u, dh * (n - h)
         if dh.precision:  # a kernel may form dh·h and dh·n apart, and either may overflow
-            apart = (np.abs(dh.value) + dh.threshold) * np.maximum(np.abs(h.value), np.abs(n.value))
+            apart = (dh.size() + dh.threshold) * np.maximum(h.size(), n.size())
             du = du.unjudged(apart > dh.precision.data.largest)
         results = {}
         if "attention" in now:

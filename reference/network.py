@@ -70,7 +70,8 @@ class _Network:
     def run(self) -> Numbers:
         levels, x = range(self.equations.num_layers), self.inputs["x"]
         for level in levels:
-            x = join([self._forward(level, direction, x) for direction in self.directions])
+            outputs = [self._forward(level, direction, x) for direction in self.directions]
+            x = join(list(filter(None, outputs)) or [x])
         if self.equations.phase == "fwd":
             return self._gather()
         dy = self.inputs.get("dy")
@@ -101,7 +102,7 @@ class _Network:
     def _trace_name(self, name: str, level: int) -> str:
         return name if level == self.equations.num_layers - 1 else f"{name}_l{level}"
 
-    def _forward(self, level: int, direction: str, x: Number) -> Number:
+    def _forward(self, level: int, direction: str, x: Number) -> Number | None:
         order, side = self._ordering(direction), self.directions.index(direction)
         suffix = _suffix(level, direction)
         weights = {n: self.inputs[n + suffix] for n in _PARAMETERS if n + suffix in self.inputs}
@@ -118,7 +119,9 @@ class _Network:
             self.inputs["attention"].map(order)[..., None] if "attention" in self.inputs else None
         )
         gates = "gates" in observed or not self.precision
-        return sweep.forward(x.map(order), initial, attention, gates).map(order)
+        feeds_a_layer = level + 1 < self.equations.num_layers
+        h = sweep.forward(x.map(order), initial, attention, gates, feeds_a_layer)
+        return h and h.map(order)
 
     def _backward(self, level: int, direction: str, dy: Number | None) -> Number:
         order, side = self._ordering(direction), self.directions.index(direction)

@@ -34,20 +34,35 @@ class Number:
     @classmethod
     def given(cls, data: Array, precision: Precision | None) -> "Number":
         """An input, which the kernel sees exactly as the reference does."""
-        value = np.asarray(data, np.float64)
-        variance = None
-        if precision and precision.flush_subnormals:
-            variance = np.where(np.abs(value) < precision.data.smallest_normal, value * value, 0)
-        number = cls(value, variance, precision)
-        return number.unjudged(np.isinf(value)) if precision else number
+        number = cls(np.asarray(data, np.float64), None, precision)
+        if not precision:
+            return number
+        if precision.flush_subnormals:
+            size = number.size()
+            number.variance = np.where(size < precision.data.smallest_normal, size * size, 0)
+        return number.unjudged(np.isinf(number.value))
+
+    def rough(self, values: Array) -> Array:
+        """With only as many digits as a budget needs."""
+        return values.astype(self.precision.budget_type, copy=False) if self.precision else values
+
+    def size(self) -> Array:
+        return np.abs(self.rough(self.value))
+
+    def square(self) -> Array:
+        return np.square(self.rough(self.value))
 
     @property
     def budget(self) -> Array:
-        return np.zeros(self.value.shape) if self.variance is None else self.variance
+        if self.variance is not None:
+            return self.variance
+        return np.zeros(self.value.shape, self.precision and self.precision.budget_type)
 
     @property
     def threshold(self) -> Array:
-        return SIGMAS * np.sqrt(self.budget)
+        threshold = np.sqrt(self.budget)
+        threshold *= SIGMAS
+        return threshold
 
     def unjudged(self, mask: Array) -> "Number":
         if not mask.any():
@@ -61,7 +76,8 @@ class Number:
             return Number(value, None, None)
         roundoff, tiny, _, largest = self.precision.data
         if fresh is None:
-            fresh = np.square(roundoff * value)
+            fresh = np.square(self.rough(value))
+            fresh *= roundoff**2
         fresh += tiny * tiny
         variance = fresh if inherited is None else combine(inherited, fresh)
         result = Number(value, variance, self.precision)
@@ -127,10 +143,12 @@ def combine(a: Array, b: Array) -> Array:
     Independent errors would add in quadrature, but a long chain can repeat the same error, so the
     smaller σ always counts for at least a quarter of its size. Chains then grow linearly.
     """
-    linear: Array = np.sqrt(a * b)
+    linear: Array = a * b
+    np.sqrt(linear, out=linear)
     linear *= 0.5
     linear += np.maximum(a, b)
-    return np.asarray(np.maximum(linear, a + b, out=linear))
+    np.maximum(linear, a + b, out=linear)
+    return linear
 
 
 def _combined(variances: Sequence[Array | None]) -> Array | None:
@@ -140,11 +158,11 @@ def _combined(variances: Sequence[Array | None]) -> Array | None:
 
 def _product_variance(a: Number, b: Number) -> Array | None:
     if b.variance is None:
-        return None if a.variance is None else a.variance * np.square(b.value)
-    from_b: Array = b.variance * np.square(a.value)
+        return None if a.variance is None else a.variance * b.square()
+    from_b: Array = b.variance * a.square()
     if a.variance is None:
         return from_b
-    return combine(from_b, a.variance * (np.square(b.value) + SIGMAS**2 * b.variance))
+    return combine(from_b, a.variance * (b.square() + SIGMAS**2 * b.variance))
 
 
 def total(first: Number, *rest: Number | None) -> Number:
@@ -159,7 +177,7 @@ def total(first: Number, *rest: Number | None) -> Number:
     additions = sum(term.additions for term in terms)
     roundings = (len(terms) - 1) * first.precision.data.roundoff**2
     roundings += additions * first.precision.partials.roundoff**2 / 2
-    size = reduce(np.add, (np.abs(term.value) for term in terms))
+    size = reduce(np.add, (term.size() for term in terms))
     result = first.stored(value, _combined([t.variance for t in terms]), roundings * size * size)
     largest = first.precision.data.largest
     if size.max() < largest:
@@ -173,15 +191,15 @@ def blend(weight: Number, a: Number, b: Number) -> Number:
     value = weight.value * a.value + rest * b.value
     if not weight.precision:
         return Number(value, None, None)
-    doubt = SIGMAS**2 * weight.budget
+    doubt, share, other = SIGMAS**2 * weight.budget, weight.size(), np.abs(weight.rough(rest))
     inherited = _combined(
         [
-            weight.budget * np.square(a.value - b.value),
-            a.budget * (np.square(weight.value) + doubt),
-            b.budget * (np.square(rest) + doubt),
+            weight.budget * np.square(weight.rough(a.value - b.value)),
+            a.budget * (share * share + doubt),
+            b.budget * (other * other + doubt),
         ]
     )
-    size = (np.abs(a.value) + np.abs(b.value)) * (np.abs(weight.value) + np.abs(rest))
+    size = (a.size() + b.size()) * (share + other)
     roundoff, _, _, largest = weight.precision.data
     return weight.stored(value, inherited, np.square(roundoff * size)).unjudged(size > largest)
 

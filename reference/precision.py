@@ -1,6 +1,8 @@
 """What a kernel's declared formats allow it to lose."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 SIGMAS = 4  # an element fails beyond this many standard deviations
 
@@ -31,6 +33,11 @@ class Precision(NamedTuple):
     operand_roundoff: float = 0.0
     activation_error: float = 0.0
     flush_subnormals: bool = False
+
+    @property
+    def budget_type(self) -> type[np.floating[Any]]:
+        """Budgets need few digits, but the square of the data's range; float32 has half's."""
+        return np.float32 if self.data.largest < 2**16 else np.float64
 
     @property
     def vanished(self) -> float:

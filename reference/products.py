@@ -1,35 +1,47 @@
 """Matrix products of Numbers, and their budgets."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from .number import Array, Number
-from .precision import SIGMAS, Limits, Precision
+from .precision import SIGMAS, Precision
+
+# A sum's running total can be far larger than its result, if runs of terms share a sign. To see
+# that, sums are taken in a few runs: one for each gate, or for each quarter of the time.
+_RUNS_OVER_TIME = 4
+_SHORTEST_RUN = 16
 
 
 class Matrix:
     """An operand, with the arrays that its budget needs; weights reuse them at every step."""
 
-    def __init__(self, number: Number) -> None:
+    def __init__(self, number: Number, gates: int = 1, runs: int = 1) -> None:
+        """`gates` counts blocks of columns, and `runs` blocks of rows."""
         self.number = number.map(lambda array: array.reshape(-1, array.shape[-1]))
         self.value, self.variance = self.number.value, self.number.variance
+        self.gates, self.runs = max(gates, 1), runs
 
     @cached_property
     def T(self) -> "Matrix":
-        return Matrix(self.number.map(np.transpose))
+        return Matrix(self.number.map(np.transpose), runs=self.gates)
 
     @cached_property
     def square(self) -> Array:
-        return np.square(self.value)
+        return self.number.square()
 
     @cached_property
-    def size(self) -> Array:
-        return np.abs(self.value)
+    def column_sizes(self) -> Array:
+        return np.asarray(self.number.size().sum(axis=0))
 
     @cached_property
-    def sigma(self) -> Array:
-        return np.sqrt(self.number.budget)
+    def column_sigmas(self) -> Array:
+        return np.asarray(np.sqrt(self.number.budget).sum(axis=0))
+
+    @cached_property
+    def largest(self) -> float:
+        return float(np.sqrt(self.square.max()))
 
 
 def times(x: Number, weights: Matrix) -> Number:
@@ -48,61 +60,90 @@ def sum_over_time(x: Number | None, dz: Number, hidden: bool) -> Number:
     `hidden` says that dz is the reference's own, not restarted from the kernel's.
     """
     ones = Number(np.ones((*dz.value.shape[:-1], 1)), None, dz.precision)
-    gradient = _product(Matrix(x or ones).T, Matrix(dz), over_time=True, repeats_errors=hidden)
+    operands = Matrix(x or ones).T, Matrix(dz, runs=_RUNS_OVER_TIME)
+    gradient = _product(*operands, over_time=True, repeats_errors=hidden)
     return gradient if x else gradient[0]
 
 
 def _product(a: Matrix, b: Matrix, over_time: bool = False, repeats_errors: bool = False) -> Number:
-    value = a.value @ b.value
     precision = a.number.precision
     if not precision:
-        return Number(value, None, None)
-    inner = a.value.shape[1]
-    accumulations = precision.accumulations if over_time else 0
-    # Each addition rounds a partial sum, whose square is about (Σterms² + result²) / 2.
+        return Number(a.value @ b.value, None, None)
+    inner, accumulations = len(b.value), precision.accumulations if over_time else 0
+    value, swing = _in_runs(a, b)
+
+    # Each addition rounds a running total, whose square is about (Σterms² + swing²) / 2.
     additions = inner * precision.partials.roundoff**2
     additions += accumulations * precision.accumulators.roundoff**2
     per_term = additions / 2 + 2 * precision.operand_roundoff**2
-    per_result = additions / 2 + (precision.operand_roundoff / 2) ** 2
     if over_time:  # each step's share may be stored before it is added
         per_term += precision.data.roundoff**2
-
-    result = np.abs(value)
-    size = a.size @ b.size  # Σ|terms|
-    if a.variance is None:
-        variance = (per_term * a.square) @ b.square
-    else:
-        variance = (per_term * a.square + a.variance) @ b.square
-    if b.variance is not None:
-        variance += (a.square + SIGMAS**2 * a.number.budget) @ b.variance
-    untouched = None if variance.min() > 0 else (size == 0) & (variance == 0)
-    variance += per_result * np.square(result)
-    variance += inner * precision.partials.tiny**2 + accumulations * _stored_tiny(precision) ** 2
-
-    # Where the terms share a sign (ρ near 1) their errors may as well, and then add linearly.
-    rho = result / np.maximum(size, np.finfo(np.float64).tiny)
-    stagnation = inner * precision.partials.roundoff * rho
-    stagnation += accumulations * precision.accumulators.roundoff
-    floor = stagnation * result / 8
+    from_a = per_term * a.square
     if a.variance is not None:
-        np.maximum(floor, np.square(rho) * (a.sigma @ b.size), out=floor)
+        from_a += a.variance
+    variance = from_a @ b.square
     if b.variance is not None:
-        share = np.maximum(np.square(rho), 0.25) if repeats_errors else np.square(rho)
-        np.maximum(floor, share * (a.size @ b.sigma), out=floor)
-    np.maximum(variance, np.square(floor), out=variance)
+        variance += (
+            a.square if a.variance is None else a.square + SIGMAS**2 * a.variance
+        ) @ b.variance
+    untouched = None if variance.min() > 0 else (variance == 0) & (swing == 0)
+    variance += (additions / 2 + (precision.operand_roundoff / 2) ** 2) * np.square(swing)
+    stored_tiny = max(precision.accumulators.tiny, precision.data.tiny)
+    variance += inner * precision.partials.tiny**2 + accumulations * stored_tiny**2
+
+    floor = _correlated_errors(a, b, swing, precision, accumulations)
+    if repeats_errors and b.variance is not None:  # as when dy is the same at every step
+        np.maximum(floor, a.number.size() @ np.sqrt(b.variance) / 4, out=floor)
+    np.maximum(variance, np.square(floor, out=floor), out=variance)
 
     product = a.number.stored(value, variance)
     product.additions = inner
-    sums: list[Limits] = [precision.partials]
-    if over_time:
-        sums += [precision.accumulators, precision.data]
-    largest = min(limits.largest for limits in sums)
-    if not size.max() + SIGMAS * np.sqrt(product.budget.max()) < largest:
-        of_one_sign = (size + result) / 2  # the largest partial sum in any order
-        product = product.unjudged(of_one_sign + product.threshold > largest)
+    sums = (precision.partials, *([precision.accumulators, precision.data] if over_time else []))
+    product = _unless_overflow(product, a, b, min(limits.largest for limits in sums))
     # A sum of exact zeros is zero in any format.
     return product if untouched is None else product.where(~untouched)
 
 
-def _stored_tiny(precision: Precision) -> float:
-    return max(precision.accumulators.tiny, precision.data.tiny)
+def _in_runs(a: Matrix, b: Matrix) -> tuple[Array, Array]:
+    """The product, and its swing: the sum of the sizes of its runs."""
+    inner = len(b.value)
+    runs = b.runs if inner >= b.runs * _SHORTEST_RUN else 1
+    bounds = pairwise(inner * run // runs for run in range(runs + 1))
+    parts = (a.value[:, start:stop] @ b.value[start:stop] for start, stop in bounds)
+    value = next(parts)
+    swing = np.abs(a.number.rough(value))
+    for part in parts:
+        value += part
+        swing += np.abs(a.number.rough(part))
+    return value, swing
+
+
+def _correlated_errors(
+    a: Matrix, b: Matrix, swing: Array, precision: Precision, accumulations: int
+) -> Array:
+    """A floor for σ. Where terms share a sign (ρ near 1) their errors may too, and add linearly.
+
+    Sums of sizes, such as Σ|a·b|, are taken as Σ|a| · Σ|b| / n, which saves a matmul each. That
+    is exact on constant data, where this matters most.
+    """
+    inner = len(b.value)
+    mean_size = a.T.column_sizes[:, None] / inner
+    rho = np.fmin(swing / (mean_size * b.column_sizes), 1)
+    stagnation = (inner * precision.partials.roundoff / 8) * rho
+    stagnation += accumulations * precision.accumulators.roundoff / 8
+    floor: Array = stagnation * swing
+    np.square(rho, out=rho)
+    if a.variance is not None:
+        np.fmax(floor, rho * (a.T.column_sigmas[:, None] / inner * b.column_sizes), out=floor)
+    if b.variance is not None:
+        np.fmax(floor, rho * (mean_size * b.column_sigmas), out=floor)
+    return floor
+
+
+def _unless_overflow(product: Number, a: Matrix, b: Matrix, largest: float) -> Number:
+    """Unjudged where the terms of one sign, added first, could pass `largest`."""
+    bound = float(a.T.column_sizes.max()) * b.largest  # on Σ|terms|
+    if bound + SIGMAS * float(np.sqrt(product.budget.max())) < largest:
+        return product
+    of_one_sign = (a.number.size() @ b.number.size() + product.size()) / 2
+    return product.unjudged(of_one_sign + product.threshold > largest)

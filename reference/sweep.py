@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from .cell import Cell, Numbers
+from .drift import Drift
 from .number import Array, Number, join, total
 from .products import Matrix, sum_over_time, times
 
@@ -64,10 +65,12 @@ class Sweep:
 
     def use_weights(self, weights: Numbers) -> None:
         self.weights, self.cell = weights, self.make_cell(weights)
-        self.w_x = Matrix(weights["w_x"]) if "w_x" in weights else None
+        self.w_x = Matrix(weights["w_x"], self.cell.w_h.gates) if "w_x" in weights else None
 
-    def forward(self, x: Number, initial: Numbers, attention: Number | None, gates: bool) -> Number:
-        """Every step's output. `initial` holds the states, each of shape (1, B, O)."""
+    def forward(
+        self, x: Number, initial: Numbers, attention: Number | None, gates: bool, need_output: bool
+    ) -> Number | None:
+        """Every step's output, if that is needed. `initial` holds the states, as (1, B, O)."""
         steps = len(x.value)
         self.alive = None
         if self.lengths is not None:
@@ -78,21 +81,24 @@ class Sweep:
         if attention:
             self.inputs["attention"] = attention.where(self.alive)
 
-        keep_all = gates or self.cell.equations.phase != "fwd"
-        expected, saved = _Timeline(), _Timeline()
+        equations = self.cell.equations
+        expected, kept = _Timeline(), _Timeline()
+        self.spans: list[Numbers] = []  # what the backward pass needs
         for checker, now in self._forward_spans(initial):
             expected.add(checker.expected)
-            saved.add(now if keep_all else {"h": now["h"]})
+            if gates and equations.cell_order:
+                expected.add({"gates": self.cell.in_order(now)})
+            if need_output:
+                kept.add({"h": now["h"]})
+            if equations.phase != "fwd":
+                self.spans.append(now)
             self.on_steps(len(now["h"].value))
-        self.saved = {name: number.where(self.alive) for name, number in saved.joined().items()}
         per_step = whole.expected | expected.joined()
-        if gates and self.cell.equations.cell_order:
-            per_step["gates"] = self.cell.in_order(self.saved)
         self.expected |= {name: number.where(self.alive) for name, number in per_step.items()}
         for name, start in initial.items():
             self.expected[f"{name}_last"] = self._at_last_step(per_step[name], start)
         del self.inputs["xw"]
-        return self.saved["h"]
+        return kept.joined()["h"].where(self.alive) if need_output else None
 
     def _forward_spans(self, state: Numbers) -> Iterator[tuple[_Checker, Numbers]]:
         steps, rows, width = self.inputs["xw"].value.shape
@@ -127,51 +133,48 @@ class Sweep:
     def backward(self, dy: Number | None, grads: Numbers) -> Number:
         """The gradient of x. `grads` holds those of the final states."""
         hidden = "dz" not in self.observed
-        saved, age = self.saved | self.inputs, np.zeros(1)
-        expected, results = _Timeline(), _Timeline()
-        for step in reversed(range(len(self.x.value))):
-            span = slice(step, step + 1)
+        drift = Drift(self.cell) if hidden and self.x.precision else None
+        expected, results, operands = _Timeline(), _Timeline(), _Timeline()
+        for span, now in self._steps_backwards(operands):
             alive = None if self.alive is None else self.alive[span]
-            dh = total(grads["h"], dy and dy[span].where(alive))
-            if hidden and dh.precision:
-                dh, age = _aged(dh, dy and dy[span].where(alive), age, alive)
+            entering = grads | {"h": total(grads["h"], dy and dy[span].where(alive))}
+            if drift:
+                entering = drift.floored(entering, alive)
+                drift.step_back(now)
             checker = _Checker(self.observed, span)
-            now = {name: number[span] for name, number in saved.items()}
-            found = self.cell.backward(now, grads | {"h": dh}, checker)
+            found = self.cell.backward(now, entering, checker)
             grads = {name: found.pop(name).where(alive, grads[name]) for name in grads}
-            expected.add(checker.expected)
+            if not hidden:
+                expected.add(checker.expected)
             results.add(found)
             self.on_steps(1)
         per_step = {name: number.where(self.alive) for name, number in results.joined(-1).items()}
         dz = per_step.pop("dz")
         self.expected |= per_step | {f"d{name}0": number for name, number in grads.items()}
-        self.expected["dz"] = expected.joined(-1)["dz"].where(self.alive)
+        self.expected["dz"] = dz if hidden else expected.joined(-1)["dz"].where(self.alive)
         if self.cell.equations.phase != "bwd":
-            gradients = self.weight_gradients(dz, hidden)
+            steps = {name: each.where(self.alive) for name, each in operands.joined(-1).items()}
+            gradients = self.weight_gradients(steps, dz, hidden)
             self.expected |= {f"d{name}": number for name, number in gradients.items()}
-        self.saved.clear()
         return times(dz, self.w_x.T).where(self.alive) if self.w_x else dz
 
-    def weight_gradients(self, dz: Number, hidden: bool) -> Numbers:
-        gradients = self.cell.recurrent_gradients(self.saved, dz, hidden)
+    def _steps_backwards(self, operands: _Timeline) -> Iterator[tuple[slice, Numbers]]:
+        """Each step's saved values. A span is dropped once used, but for its `operands`."""
+        step = len(self.x.value)
+        while self.spans:
+            saved = self.spans.pop()
+            if self.cell.equations.phase != "bwd":
+                operands.add({name: saved[name] for name in self.cell.operands})
+            for index in reversed(range(len(saved["h"].value))):
+                step -= 1
+                now = {name: number[index : index + 1] for name, number in saved.items()}
+                now |= {name: number[step : step + 1] for name, number in self.inputs.items()}
+                yield slice(step, step + 1), now
+
+    def weight_gradients(self, steps: Numbers, dz: Number, hidden: bool) -> Numbers:
+        gradients = self.cell.recurrent_gradients(steps, dz, hidden)
         if self.w_x:
             gradients["w_x"] = sum_over_time(self.x, dz, hidden)
         if self.cell.b:
             gradients["b"] = sum_over_time(None, dz, hidden)
         return gradients
-
-
-def _aged(dh: Number, dy: Number | None, age: Array, alive: Array | None) -> tuple[Number, Array]:
-    """Floor the budget of a gradient that has come a long way.
-
-    Errors line up with the directions that the recurrence stretches most, which a budget kept
-    element by element cannot see. `age` counts the steps that the gradient has travelled.
-    """
-    assert dh.precision
-    energy = np.square(dh.value).mean(axis=-1, keepdims=True)
-    fresh = np.square(dy.value).mean(axis=-1, keepdims=True) if dy else 0
-    age = 1 + age * np.nan_to_num(energy / (energy + fresh))
-    if alive is not None:
-        age = np.where(alive, age, 0)
-    floor = age * dh.precision.data.roundoff**2 * np.nan_to_num(energy)
-    return Number(dh.value, np.maximum(dh.budget, floor), dh.precision), age

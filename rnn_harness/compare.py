@@ -29,11 +29,12 @@ def compare(
     """`vanished` is the size below which an element is held to zero rather than checked."""
     value, threshold = expected.value, expected.threshold
     with np.errstate(all="ignore"):
-        signed = (actual - value) / threshold
-        share, size, overflow = np.abs(signed), np.abs(value), None
+        signed = expected.rough(actual - value)
+        signed /= threshold
+        share, size, overflow = np.abs(signed), expected.size(), None
         if not (np.isfinite(share.max()) and np.isfinite(threshold.max())):
             share[np.isnan(share)] = np.inf
-            share[actual == value] = 0
+            share[actual == value] = 0  # also where the budget is zero
             # A NaN in the input has to reach the output. Where it does, that is a full check.
             nan = np.isnan(value)
             share[nan] = np.where(np.isfinite(actual[nan]), np.inf, 0)
@@ -44,7 +45,7 @@ def compare(
             size[nan] = 1
         counted = ~(size + threshold < vanished)
         checked = counted & (2 * threshold < np.maximum(size, _rms(size, threshold, per_step)))
-        bias = _bias((np.sign(value) * signed)[checked]) if seek_bias else None
+        bias = _bias(np.where(value < 0, -signed, signed)[checked]) if seek_bias else None
     if total := int(np.count_nonzero(counted)):
         return Comparison(share, int(np.count_nonzero(checked)) / total, overflow, bias)
     return Comparison(share, None if threshold.any() else 1.0)

@@ -36,8 +36,9 @@ def describe_case(case: Case, subject: str = "") -> str:
 
 
 def describe_device(device: DeviceSummary) -> str:
+    tiles = "tile" if device.tiles_used == 1 else "tiles"
     return (
-        f"{device.fit.replace('-', ' ')}: {device.tiles_used:,} tile{'s' * (device.tiles_used > 1)}, "
+        f"{device.fit.replace('-', ' ')}: {device.tiles_used:,} {tiles}, "
         f"{device.max_tile_bytes:,} bytes on the fullest, {device.cycles:,} cycles"
     )
 

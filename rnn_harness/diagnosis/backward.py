@@ -72,17 +72,16 @@ def _summed_wrongly(layer: Layer, tensor: str) -> dict[str, type[Sweep]]:
         kept[index] = True
 
         class Partial(Sweep):
-            def weight_gradients(self, dz: Number, hidden: bool) -> Numbers:
+            def weight_gradients(self, steps: Numbers, dz: Number, hidden: bool) -> Numbers:
                 turned = layer.reverse or tensor.endswith("_reverse")  # as the sweep sees time
                 mask = turn_round(kept, self.lengths) if turned else kept
-                return super().weight_gradients(dz.where(mask), hidden)
+                return super().weight_gradients(steps, dz.where(mask), hidden)
 
         return Partial
 
     class Late(Sweep):
-        def weight_gradients(self, dz: Number, hidden: bool) -> Numbers:
-            self.saved["h_before"] = self.saved["h"]
-            return super().weight_gradients(dz, hidden)
+        def weight_gradients(self, steps: Numbers, dz: Number, hidden: bool) -> Numbers:
+            return super().weight_gradients(steps | {"h_before": self.expected["h"]}, dz, hidden)
 
     sweeps = {}
     if layer.sequence_size > 1:
