@@ -85,7 +85,8 @@ class Builder:
 
     def pad(self, value: Value, starts: Sequence[int], shape: Shape) -> Value:
         """`value` at `starts` in a tensor of zeros."""
-        zero = self.constant(0, value.type)
+        # Adding -0 changes no bit, where adding +0 would turn a -0 into +0. pad-sum relies on it.
+        zero = self.constant(-0.0, value.type)
         return self.apply("pad", value, zero, starts=tuple(starts), shape=shape)
 
     def reshape(self, value: Value, shape: Shape) -> Value:
@@ -103,6 +104,9 @@ class Builder:
 
     def permute(self, value: Value, rows: Permutation) -> Value:
         return self.apply("permute", value, rows=rows)
+
+    def resize(self, value: Value, shape: Shape) -> Value:
+        return self.apply("resize", value, shape=shape)
 
     def constant(self, number: float, type: Format, shape: Shape = (1,)) -> Value:
         return self.broadcast(self.apply("constant", type=type, value=number), shape)

@@ -9,13 +9,11 @@ from . import costs
 from .formats import FLOAT
 from .graph import Graph, Node, Value
 from .mapping import MIN_BYTES_PER_TILE, Linear, Sharded, TileMapping
-from .ops import OPS, Kind, kind_of
+from .ops import KEEP_ELEMENT_ORDER, OPS, Kind, kind_of
 from .passes import DEFAULT_PASSES, optimise
 from .planner import DEFAULT_MEMORY_PROPORTION, Matmul, plan_matmul
 from .program import Program, Repeat, Step, StepKind
 from .targets import Target
-
-_KEEP_ELEMENT_ORDER = ("reshape", "watch")
 
 
 class CompileOptions(NamedTuple):
@@ -60,7 +58,7 @@ class _Compiler:
         for node in graph.nodes:
             kind = kind_of(node)
             if kind is Kind.VIEW:
-                self._alias(node.output, node.inputs, node.op in _KEEP_ELEMENT_ORDER)
+                self._alias(node.output, node.inputs, node.op in KEEP_ELEMENT_ORDER)
             elif kind is Kind.MATMUL:
                 steps += self._matmul(node)
             elif node.body:
@@ -82,6 +80,7 @@ class _Compiler:
         if not node.inputs:
             self._store(result)
             return []  # constants are loaded with the program
+        overwritten = [] if node.in_place is None else [node.inputs[node.in_place]]
         if kind_of(node) is Kind.ROWWISE:
             width, result_width = node.inputs[0].shape[-1], result.shape[-1]
             least_rows = costs.ceil_div(MIN_BYTES_PER_TILE, width * result.type.bytes)
@@ -90,7 +89,7 @@ class _Compiler:
             elements = mapping.counts // result_width * width
         else:
             # Following an operand's mapping saves its exchange.
-            known = [self.layouts[value] for value in node.inputs if value in self.layouts]
+            known = [self.layouts[v] for v in overwritten or node.inputs if v in self.layouts]
             mapping = self._store(result, max(known, key=lambda m: len(m.counts), default=None))
             elements = mapping.counts
         remote = {i: v for i, v in enumerate(node.inputs) if self.layouts.get(v) != mapping}
@@ -100,12 +99,19 @@ class _Compiler:
         compute = Step(
             "compute", node.name, costs.elementwise_cycles(most, result.type, per_vector), tiles
         )
+        if overwritten:
+            self._alias(result, overwritten, same_order=True)
         if not remote:
             return [compute]
-        element_bytes = sum(value.type.bytes for value in remote.values())
-        self.program.temporaries[node] = elements * element_bytes
-        total = node.inputs[0].size * element_bytes
-        return [*self._exchange(node.name, most * element_bytes, total, tiles), compute]
+        # Beside a row of the first input, another may have a single element, such as a label.
+        width = node.inputs[0].shape[-1]
+        arriving = sum(elements * v.shape[-1] // width * v.type.bytes for v in remote.values())
+        temporaries = self.program.temporaries[node] = np.asarray(arriving)
+        total = sum(value.size * value.type.bytes for value in remote.values())
+        steps = [*self._exchange(node.name, int(temporaries.max()), total, tiles), compute]
+        if node.in_place in remote:  # whole rows had to be gathered, and now go back
+            steps += self._copy(f"{node.name}/return", [result], overwritten)
+        return steps
 
     def _matmul(self, node: Node) -> list[Step | Repeat]:
         left, right = node.inputs

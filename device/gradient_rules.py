@@ -83,6 +83,13 @@ def _activation(g: Builder, node: Node, dy: Value, which: int) -> Value:
     return g.apply(f"{node.op}_grad", saved, dy)
 
 
+def _loss(g: Builder, node: Node, dy: Value, which: int) -> Value | None:
+    """A loss is float. Its gradient has the type of what it measures, whatever the type of `dy`."""
+    if which:
+        return None
+    return g.apply(f"{node.op}_grad", *node.inputs, dy, type=node.inputs[0].type, **node.attrs)
+
+
 RULES: dict[str, Rule] = {
     "slice": _slice,
     "concat": _concat,
@@ -100,5 +107,8 @@ RULES: dict[str, Rule] = {
     "select": _select,
     "row_sum": lambda g, node, dy, which: g.broadcast(dy, node.inputs[0].shape),
     "matmul": _matmul,
+    "softmax_nonstable": lambda g, node, dy, which: g.apply("softmax_grad", node.output, dy),
+    "nll": _loss,
+    "l1": _loss,
     **dict.fromkeys(ACTIVATIONS, _activation),
 }

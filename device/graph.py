@@ -71,6 +71,11 @@ class Node:
         """The inputs, and whatever a loop's body takes from outside."""
         return self.inputs + (self.body.captured if self.body else ())
 
+    @property
+    def in_place(self) -> int | None:
+        """Which input's memory the result overwrites, if any."""
+        return self.attrs.get("in_place")
+
     def replace(self, **changes: Any) -> "Node":
         return Node(**{field: getattr(self, field) for field in self.__slots__} | changes)
 

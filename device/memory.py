@@ -57,7 +57,7 @@ class Memory:
 
     def _allocate(self, values: Iterable[Value]) -> None:
         for value in values:
-            if value in self._program.mappings:
+            if self._program.owns_memory(value):
                 sizes = self._bytes(value)
                 self._in_use[: len(sizes)] += sizes
                 self._live[value] = None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import loss_arithmetic as losses
 from .activations import ACTIVATIONS
 from .formats import Array, Rounder
 from .graph import GraphError, Node, Shape
@@ -45,6 +46,13 @@ class Op(NamedTuple):
     # One +, - or × in float32 and then in a narrower type rounds just as the exact result would.
     # Anything longer is computed in float64.
     single_step: bool = False
+    # The inputs and the result share one type, except at these positions (-1 is the result).
+    any_type: tuple[int, ...] = ()
+    # A first stage whose result is stored in the node's type, where it may overflow.
+    staged: Callable[[Array], Array] | None = None
+
+
+KEEP_ELEMENT_ORDER = ("reshape", "watch")  # views that show all of a value, just as it is stored
 
 
 def _slice(x: Sequence[Array], attrs: Attrs) -> Array:
@@ -98,6 +106,31 @@ def _matmul_shape(shapes: Sequence[Shape], attrs: Attrs) -> Shape:
     return left[0], right[1]
 
 
+def _resize(x: Sequence[Array], attrs: Attrs) -> Array:
+    """Nearest neighbour, rounding down."""
+    sizes = zip(x[0].shape, attrs["shape"], strict=True)
+    return np.asarray(x[0][np.ix_(*(np.arange(new) * old // new for old, new in sizes))])
+
+
+def _resize_shape(shapes: Sequence[Shape], attrs: Attrs) -> Shape:
+    shape = tuple(attrs["shape"])
+    possible = len(shape) == len(shapes[0]) and min(shape) > 0
+    require(possible, f"cannot resize {shapes[0]} to {shape}")
+    return shape
+
+
+def _by_rows(columns: Callable[[int, Attrs], int]) -> Callable[[Sequence[Shape], Attrs], Shape]:
+    """For an operation on a matrix and one column of each other input."""
+
+    def shape(shapes: Sequence[Shape], attrs: Attrs) -> Shape:
+        matrix, *others = shapes
+        one_each = len(matrix) == 2 and all(other == (matrix[0], 1) for other in others)
+        require(one_each, f"needs a matrix, and then columns as long: {shapes}")
+        return matrix[0], columns(matrix[1], attrs)
+
+    return shape
+
+
 OPS: dict[str, Op] = {
     "slice": Op(Kind.VIEW, _slice, _slice_shape),
     "concat": Op(Kind.VIEW, lambda x, a: np.concatenate(x, a["axis"]), _concat_shape),
@@ -110,23 +143,45 @@ OPS: dict[str, Op] = {
         lambda shapes, a: tuple(shapes[0][axis] for axis in a["axes"]),
     ),
     "permute": Op(Kind.VIEW, lambda x, a: x[0][a["rows"].indices]),
+    "resize": Op(Kind.VIEW, _resize, _resize_shape),
     "watch": Op(Kind.VIEW),  # the identity, whose gradient is emitted
     "constant": Op(Kind.ELEMENTWISE, lambda x, a: np.array([float(a["value"])]), lambda s, a: (1,)),
-    "cast": Op(Kind.ELEMENTWISE, lambda x, a: x[0].copy(), cycles=(1, 1), single_step=True),
+    "cast": Op(
+        Kind.ELEMENTWISE, lambda x, a: x[0].copy(), cycles=(1, 1), single_step=True, any_type=(-1,)
+    ),
     "add": Op(Kind.ELEMENTWISE, lambda x, a: x[0] + x[1], single_step=True),
     "subtract": Op(Kind.ELEMENTWISE, lambda x, a: x[0] - x[1], single_step=True),
     "multiply": Op(Kind.ELEMENTWISE, lambda x, a: x[0] * x[1], single_step=True),
+    "divide": Op(Kind.ELEMENTWISE, lambda x, a: x[0] / x[1], cycles=(6, 6)),
     "scale": Op(Kind.ELEMENTWISE, lambda x, a: x[0] * a["factor"]),
-    "select": Op(Kind.ELEMENTWISE, lambda x, a: np.where(x[0], x[1], x[2]), single_step=True),
+    "select": Op(
+        Kind.ELEMENTWISE, lambda x, a: np.where(x[0], x[1], x[2]), single_step=True, any_type=(0,)
+    ),
     "row_sum": Op(
         Kind.ROWWISE,
         lambda x, a: x[0].sum(axis=-1, keepdims=True),
         lambda shapes, a: (*shapes[0][:-1], 1),
     ),
-    "matmul": Op(Kind.MATMUL, shape=_matmul_shape),  # its arithmetic follows a plan: matmul.py
+    "matmul": Op(Kind.MATMUL, shape=_matmul_shape, any_type=(-1,)),  # arithmetic: matmul.py
     "loop": Op(Kind.LOOP),
     "emit": Op(Kind.EMIT),
+    # Training. losses.py and training.py put these together.
+    "softmax_nonstable": Op(Kind.ROWWISE, losses.normalise, cycles=(8, 18), staged=np.exp),
+    "counted": Op(Kind.ELEMENTWISE, lambda x, a: 1.0 * losses.counted(x[0], a)),
+    "at_least_one": Op(Kind.ELEMENTWISE, lambda x, a: np.maximum(x[0], 1), cycles=(1, 1)),
+    "nll": Op(Kind.ROWWISE, losses.nll, _by_rows(lambda n, a: 1), (1, 1), any_type=(0,)),
+    "nll_grad": Op(Kind.ROWWISE, losses.nll_grad, _by_rows(lambda n, a: n), any_type=(1, 2, 3)),
+    "softmax_nll_grad": Op(
+        Kind.ROWWISE,
+        losses.softmax_nll_grad,
+        _by_rows(lambda n, a: n + a["with_loss"]),
+        any_type=(1, 2, 3),
+    ),
+    "l1": Op(Kind.ROWWISE, losses.l1, _by_rows(lambda n, a: 1), any_type=(-1,)),
+    "l1_grad": Op(Kind.ROWWISE, losses.l1_grad, _by_rows(lambda n, a: n), any_type=(1,)),
+    "sgd": Op(Kind.ELEMENTWISE, lambda x, a: x[0] - a["rate"] * x[1], any_type=(1,)),
 }
+OPS["loss_scale"] = OPS["constant"]  # under a name that its pass can find
 
 
 def _add_activation(name: str) -> None:
@@ -156,5 +211,8 @@ def evaluate(
     op = OPS[node.op]
     if rounder.stochastic or not op.single_step:
         operands = [operand.astype(np.float64, order="C") for operand in operands]
-    exact = op.function(operands, node.attrs)
-    return rounder.store(exact, node.outputs[0].type, node.name, step, elements)
+    type = node.outputs[0].type
+    if op.staged:
+        stage = rounder.store(op.staged(operands[0]), type, f"{node.name}/stage", step, elements)
+        operands = [stage.astype(np.float64)]
+    return rounder.store(op.function(operands, node.attrs), type, node.name, step, elements)

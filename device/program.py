@@ -33,7 +33,8 @@ class Repeat(NamedTuple):
 class Program:
     graph: Graph
     target: Target
-    mappings: dict[Value, TileMapping] = field(default_factory=dict)  # stored values only
+    # Stored values, and results computed in place: for those, which tile computes each element.
+    mappings: dict[Value, TileMapping] = field(default_factory=dict)
     # For values without memory of their own, the stored values whose elements they show.
     aliases: dict[Value, tuple[Value, ...]] = field(default_factory=dict)
     plans: dict[Node, Plan] = field(default_factory=dict)
@@ -48,6 +49,9 @@ class Program:
     @property
     def cycles(self) -> int:
         return sum(step.cycles for step in self.steps)
+
+    def owns_memory(self, value: Value) -> bool:
+        return value in self.mappings and value not in self.aliases
 
     def storage(self, value: Value) -> tuple[Value, ...]:
         return self.aliases.get(value, (value,))

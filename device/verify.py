@@ -2,6 +2,7 @@
 
 from .graph import Graph, GraphError, Node, Value
 from .ops import OPS, Kind, kind_of, require
+from .overwriting import overwritable
 
 
 def verify(graph: Graph) -> None:
@@ -29,6 +30,18 @@ def _verify_scope(graph: Graph, outer: set[Value], defined: set[Value]) -> None:
             _verify_scope(node.body, visible, defined)
         define(node.outputs)
     use(graph.outputs)
+    _check_overwrites(graph)
+
+
+def _check_overwrites(graph: Graph) -> None:
+    in_place = [node for node in graph.nodes if node.in_place is not None]
+    allowed = overwritable(graph) if in_place else {}
+    for node in in_place:
+        require(
+            node.in_place in allowed.get(node, ()),
+            f"{node.op} {node.name} cannot run in place: its input is still needed, "
+            "or has no memory of its own that fits the result",
+        )
 
 
 def check_node(node: Node) -> None:
@@ -45,9 +58,8 @@ def check_node(node: Node) -> None:
 def _check_operation(node: Node) -> None:
     shape = OPS[node.op].shape([value.shape for value in node.inputs], node.attrs)
     require(shape == node.output.shape, f"gives {shape}, not {node.output.shape}")
-    typed = list(node.inputs[1:] if node.op == "select" else node.inputs)  # a mask has any type
-    if node.op not in ("cast", "matmul"):
-        typed.append(node.output)
+    places = [*enumerate(node.inputs), (-1, node.output)]
+    typed = [value for place, value in places if place not in OPS[node.op].any_type]
     require(len({value.type for value in typed}) == 1, f"types differ: {typed}")
 
 

@@ -108,7 +108,10 @@ class Engine(ABC):
             self._copy(results[count:], [history[index] for history in histories])
             state = self._assign(finals, results[:count])
             self.on_iteration()
-        self.handles.update(zip(node.outputs, state + histories, strict=True))
+        # A final state is no alias of where it came from: either may yet be overwritten in place.
+        kept = [self._buffer(value) for value in finals]
+        self._copy(state, kept)
+        self.handles.update(zip(node.outputs, kept + histories, strict=True))
 
 
 def iterations(graph: Graph) -> int:

@@ -22,8 +22,9 @@ class TiledEngine(Engine):
     def __init__(self, program: Program, rounder: Rounder) -> None:
         super().__init__(program, rounder)
         words = np.zeros(program.target.tiles, np.int64)
-        for mapping in program.mappings.values():
-            words[: len(mapping.counts)] += mapping.counts
+        for value, mapping in program.mappings.items():
+            if program.owns_memory(value):
+                words[: len(mapping.counts)] += mapping.counts
         # Tile t's memory is the words from _bounds[t] up to _bounds[t + 1].
         self._bounds = np.concatenate([[0], np.cumsum(words)])
         self._memory = np.zeros(self._bounds[-1], np.float32)
@@ -33,6 +34,8 @@ class TiledEngine(Engine):
         for value, mapping in program.mappings.items():
             by_tile = np.split(np.argsort(mapping.owners(), stable=True), np.cumsum(mapping.counts))
             self._shares[value] = {tile: own for tile, own in enumerate(by_tile) if own.size}
+            if not program.owns_memory(value):
+                continue
             addresses = np.empty(value.size, np.int64)
             for tile, own in self._shares[value].items():
                 addresses[own] = free[tile] + np.arange(own.size)
@@ -81,7 +84,7 @@ class TiledEngine(Engine):
         else:
             finished = self._local(node, operands, step)
         # Stores come last, as the exchange has ended before any tile starts to compute.
-        addresses = self._addresses[result]
+        addresses = self._addresses[result] if node.in_place is None else operands[node.in_place]
         for tile, words in finished.items():
             self._memory[addresses.ravel()[self._shares[result][tile]]] = words.ravel()
         return addresses

@@ -46,7 +46,11 @@ class VectorisedEngine(Engine):
     def _compute(self, node: Node, operands: list[Array], step: int) -> Array:
         if plan := self.program.plans.get(node):
             return self._matmul(node, plan, operands[0], operands[1], step)
-        return evaluate(node, operands, self.rounder, step)
+        result = evaluate(node, operands, self.rounder, step)
+        if (overwritten := node.in_place) is None:
+            return result
+        operands[overwritten][...] = result
+        return operands[overwritten]
 
     def _matmul(self, node: Node, plan: Plan, left: Array, right: Array, step: int) -> Array:
         """Only the inner split affects the arithmetic, so tiles that share one share a call."""
