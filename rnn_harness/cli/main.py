@@ -16,6 +16,7 @@ COMMANDS = {
     "lstm": "layer_command",
     "gru": "layer_command",
     "suite": "suite_command",
+    "train": "train_command",
 }
 
 

@@ -1,0 +1,1 @@
+"""Whole training steps on the simulated device, each judged against the reference."""

@@ -1,0 +1,35 @@
+"""The one batch that every step trains on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..case import Case
+from ..datasets import DATA_SETS, Stream, generate
+from ..packing import pack, padded_inputs, valid_steps
+from ..tensors import Array, Arrays
+
+IGNORED = -1
+
+
+class Batch(NamedTuple):
+    data: str
+    inputs: Arrays  # the layer's, with the initial weights and without incoming gradients
+    labels: Array  # one for each row of logits; IGNORED past a row's length
+
+
+def draw_batch(case: Case) -> Batch:
+    layer, (data,) = case.layer, case.data_sets
+    drawn = generate(layer, data, case.data_seed, case.data_variant)
+    inputs = {n: array for n, array in drawn.items() if n not in ("dy", "dh_last", "dc_last")}
+    stream = Stream([case.data_seed, len(DATA_SETS)])  # apart from every data set's stream
+    shape, classes = (layer.sequence_size, layer.batch_size), layer.directions * layer.output_size
+    labels = stream.uniform(shape, 0, classes).astype(np.int64)
+    lengths = padded_inputs(inputs, layer.sequence_size).get("lengths")
+    if not layer.output_all_sequence:
+        labels = labels[-1]
+    elif lengths is not None and layer.packed:
+        labels = pack({"labels": labels}, ["labels"], lengths)["labels"]
+    elif lengths is not None:
+        labels = np.where(valid_steps(lengths, layer.sequence_size), labels, IGNORED)
+    return Batch(data, inputs, labels)

@@ -1,0 +1,50 @@
+"""Checks that `inplace` and `pad-sum` change no bit of the trained weights."""
+
+from collections import deque
+from itertools import product
+
+import numpy as np
+
+from ..simulated import summarise
+from ..tensors import Array, Arrays
+from .report import PassTrial, TrainingReport
+from .trainer import Trainer, new_weights
+
+NEUTRAL_PASSES = ("inplace", "pad-sum")
+
+
+def check_passes(report: TrainingReport, judged: Trainer, weights: Arrays | None) -> None:
+    """`weights` are the judged run's final ones, if it ran.
+
+    A combination runs even if it would not fit, since only its bits are wanted.
+    """
+    case, recipe = judged.case, judged.recipe
+    differing = []
+    for inplace, pad_sum in product((False, True), repeat=2):
+        states = dict(zip(NEUTRAL_PASSES, (inplace, pad_sum), strict=True))
+        passes = recipe.enabled_passes - states.keys() | {name for name in states if states[name]}
+        trainer, final = judged, weights
+        if passes != recipe.enabled_passes:
+            trainer = Trainer(case, recipe, passes, judged.batch)
+            if weights:
+                ((_, outputs),) = deque(trainer.run(), maxlen=1)
+                final = new_weights(case, outputs)
+        same = None
+        if weights and final:
+            changed = [name for name in weights if not _same_bits(weights[name], final[name])]
+            same = not changed
+            if changed:
+                flags = (f"--pass {name}={'on' if on else 'off'}" for name, on in states.items())
+                differing.append(f"{', '.join(changed)} with {' '.join(flags)}")
+        device = summarise(trainer.program, trainer.memory)
+        report.passes.append(PassTrial(inplace, pad_sum, device, same))
+    if differing:
+        report.verdict = "fail"
+        report.message = f"a pass changed the final weights: {'; '.join(differing)}"
+    elif not weights:
+        report.warnings.append("--check-passes compared no weights, because nothing ran")
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    """-0 differs from +0. A NaN's other bits depend on the host's processor, so they may vary."""
+    return bool(np.all((a.view(np.uint32) == b.view(np.uint32)) | (np.isnan(a) & np.isnan(b))))
