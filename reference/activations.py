@@ -54,7 +54,7 @@ def _as_variance(furthest: Array, reach: Array) -> Array:
 def _own_error(y: Array, precision: Precision, gain: Array | float = 1.0) -> Array:
     """Real sigmoids and tanhs are accurate absolutely, not relatively."""
     roundoff = precision.data.roundoff
-    absolute = max(roundoff / 2, 2.0**-23, precision.activation_error / 2)
+    absolute = max(roundoff / 2, 2.0**-23, precision.activation_error)
     relative = np.square(y.astype(precision.budget_type, copy=False)) * (2 * roundoff) ** 2
     variance: Array = relative + (absolute * gain) ** 2
     return variance

@@ -58,7 +58,11 @@ def verify(
     case = layer if isinstance(layer, Case) else Case(layer)
     names = _words(data_sets)
     case = replace(case, data_set=names or case.data_set, seed=case.seed if seed is None else seed)
-    return _check_case(kernel, case, timeout)
+    for attempt in case.attempts:
+        report = _check_case(kernel, attempt, timeout)
+        if report.verdict != "inconclusive" or report.unsupported:
+            break
+    return report
 
 
 def assert_correct(

@@ -1,6 +1,6 @@
 """Everything that decides one run's verdict: the layer, the data, the rule and the kernel."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from .datasets import check_data_set, default_seed
@@ -72,6 +72,7 @@ class Case:
     user: KernelOptions = KernelOptions()  # noqa: RUF009
     after: "tuple[Case, ...]" = ()  # calls to make first, in the same process, and not to judge
     name: str = field(default="", compare=False)  # within a suite
+    spare_seeds: int = field(default=0, compare=False)  # see `attempts`
 
     def __str__(self) -> str:
         return self.name or repr(self)
@@ -104,6 +105,12 @@ class Case:
     @property
     def data_seed(self) -> int:
         return default_seed(self.layer) if self.seed is None else self.seed
+
+    @property
+    def attempts(self) -> "list[Case]":
+        """Itself, then the same on further seeds, to try while the data leave the verdict open."""
+        seeds = ((self.data_seed + extra) % 2**32 for extra in range(1, self.spare_seeds + 1))
+        return [self, *(replace(self, seed=seed) for seed in seeds)]
 
     @property
     def runs_nothing(self) -> bool:

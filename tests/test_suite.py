@@ -125,7 +125,8 @@ def test_a_crash_costs_one_case(suite):
     lines = [f"--sequence-size {steps}" for steps in (2, 3, 4)]
     result = suite(lines, "--jobs 1 --kernel", misbehaving("crashes_on_three_steps"))
     assert verdicts(result) == ["pass", "fail", "pass"]
-    assert "--sequence-size 3 --batch-size 1 --output-size 1" in result.json["causes"][0]["command"]
+    smallest = "--sequence-size 3 --batch-size 1 --input-size 1 --output-size 1"
+    assert smallest in result.json["causes"][0]["command"]
 
 
 def test_a_hang_costs_one_case(suite):
@@ -191,3 +192,12 @@ def test_ctrl_c_keeps_the_finished_cases_and_stops_the_kernel(tmp_path):
 )
 def test_cases_work_as_pytest_parameters(case):
     assert assert_correct(run, case).verdict == "pass"
+
+
+def test_a_case_that_its_data_leave_open_is_settled_on_another_seed(cli):
+    flags = "--name gru/bfloat16/all/widths-1x7 --seed 3 --kernel examples/numpy_kernel.py:run"
+    line = cli(f"suite --list {flags}").out.partition("#")[0]
+    assert cli(f"{line} --kernel examples/numpy_kernel.py:run").code == 3
+    (case,) = cli(f"suite {flags} --json -").json["cases"]
+    assert case["verdict"] == "pass"
+    assert "--seed 4" in case["command"]

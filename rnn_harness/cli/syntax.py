@@ -1,5 +1,6 @@
 """Upstream's flag syntax, on top of click."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from ..errors import BadInput
 from ..flags import Flag
 
 Sections = Mapping[str, Sequence[Flag]]
+
+_FLAG = re.compile(r"--[^\s=]*(=|$)")  # a quoted list of flags, as --after takes, is a value
 
 HELP = Flag("help", None, "Show this message and exit.", upstream=("rnn", "lstm", "gru"))
 
@@ -45,7 +48,7 @@ def _pairs(
         if flag.type is None:
             if equals:
                 raise BadInput(f"option '--{flag.name}' does not take a value")
-        elif not equals and remaining and not remaining[0].startswith("--"):
+        elif not equals and remaining and not _FLAG.match(remaining[0]):
             value = remaining.pop(0)
         elif not value:
             raise BadInput(f"option '--{flag.name}' needs a value: {flag.type.metavar}")

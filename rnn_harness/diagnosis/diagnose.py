@@ -18,6 +18,7 @@ from ..judge import (
     precision_of,
     without_trace_padding,
 )
+from ..reference.cell import Numbers
 from ..reference.network import expectations
 from ..report import Failure
 from ..tensors import SEQUENCE_INPUTS, Array, Arrays, outputs_of
@@ -35,8 +36,9 @@ def diagnose(case: Case, runs: Sequence[Run], failure: Failure) -> list[str]:
     """`runs` are the kernel's calls, in order. A mistake has to fit every one of them."""
     evidence = _Evidence(case, runs, failure)
     for mistakes in (evidence.structural, evidence.constant_factor):
-        if found := [mistake.text for mistake in mistakes() if evidence.fits(mistake)]:
-            return [f"matches if {text}" for text in dict.fromkeys(found)]
+        if found := [mistake for mistake in mistakes() if evidence.fits(mistake)]:
+            texts = (mistake.text for mistake in evidence.explaining_most(found))
+            return [f"matches if {text}" for text in dict.fromkeys(texts)]
     for mistake in evidence.narrower():
         if evidence.fits(mistake):
             return [f"matches if {mistake.text}"]
@@ -62,14 +64,32 @@ class _Evidence:
         wrong = self.judged(self.failing)[1].share > 1
         self.first_wrong = np.argwhere(wrong)[0].tolist() if self.kind.per_step else None
 
-    def judged(self, story: Story) -> tuple[Array, Comparison]:
+    def _expected(self, story: Story) -> tuple[Numbers, Arrays]:
+        """What the story expects of every tensor, and the outputs to hold against that."""
         precision = precision_of(replace(self.case, layer=story.layer, data_set=()))
         outputs = without_trace_padding(story.layer, story.inputs, story.outputs)
-        expected = expectations(
-            equations_of(story.layer), story.inputs, outputs, precision, sweep_type=story.sweep
-        )[self.tensor]
-        actual = outputs[self.tensor]
+        equations = equations_of(story.layer)
+        expected = expectations(equations, story.inputs, outputs, precision, sweep_type=story.sweep)
+        return expected, outputs
+
+    def judged(self, story: Story) -> tuple[Array, Comparison]:
+        numbers, outputs = self._expected(story)
+        expected, actual = numbers[self.tensor], outputs[self.tensor]
         return expected.value, compare_output(story.layer, self.tensor, expected, actual)
+
+    def explaining_most(self, mistakes: list[Mistake]) -> list[Mistake]:
+        """Where several fit the first wrong tensor, the other tensors may tell them apart."""
+        if len(mistakes) == 1:
+            return mistakes
+        left = [self._tensors_wrong(mistake.retell(self.failing)) for mistake in mistakes]
+        return [m for m, count in zip(mistakes, left, strict=True) if count == min(left)]
+
+    def _tensors_wrong(self, story: Story) -> int:
+        expected, outputs = self._expected(story)
+        return sum(
+            bool(compare_output(story.layer, name, expected[name], outputs[name]).share.max() > 1)
+            for name in outputs.keys() & expected.keys() & outputs_of(story.layer).keys()
+        )
 
     def fits(self, mistake: Mistake) -> bool:
         """Whether the tensor then fails on no data set, and passes on one."""

@@ -12,7 +12,7 @@ from .selection import matches
 from .trial import Bench, run_batch
 
 # Cases share a kernel's process in fixed batches, so results never depend on the number of jobs.
-_MOST_BATCHES, _LARGEST_BATCH = 32, 48
+_FEWEST_BATCHES, _LARGEST_BATCH = 32, 48
 
 
 def run_suite(
@@ -24,7 +24,7 @@ def run_suite(
     illustrate: bool = False,
 ) -> tuple[str, Figures] | None:
     """Fills in `results`. With `illustrate`, returns the pass that came closest to its budget."""
-    size = min(_LARGEST_BATCH, -(-len(cases) // _MOST_BATCHES) or 1)
+    size = min(_LARGEST_BATCH, -(-len(cases) // _FEWEST_BATCHES) or 1)
     batches = (list(enumerate(cases[i : i + size], i)) for i in range(0, len(cases), size))
     failures, closest = [], (-1.0, 0)
     with closing(Pool(jobs)) as pool:

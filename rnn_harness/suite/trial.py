@@ -58,7 +58,11 @@ def run_batch(cases: Sequence[tuple[int, Case]]) -> Iterator[tuple[int, Case, Re
     """Each case's position, the case as it has to be repeated, and its report."""
     with Bench() as bench:
         for position, case in cases:
-            yield position, *_confirmed(bench, case)
+            for attempt in case.attempts:
+                repeatable, report = _confirmed(bench, attempt)
+                if report.verdict != "inconclusive" or report.unsupported:
+                    break
+            yield position, repeatable, report
 
 
 def _confirmed(bench: Bench, case: Case) -> tuple[Case, Report]:
