@@ -1,0 +1,160 @@
+"""Measures speed and memory against their targets: `make bench`.
+
+It exits with 1 if a target is missed. docs/speed.md explains the method.
+"""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from rnn_harness import Layer
+from rnn_harness.tensors import outputs_of, parameter_shapes
+
+HARNESS = [str(Path(sys.executable).with_name("rnn-harness"))]
+SMALLEST = "--sequence-size 4 --phase all"
+NUMPY_SUITE = "suite --kernel examples/numpy_kernel.py:run"
+CHECKS = {"rnn": (128, 32, 256, 256), "lstm": (64, 32, 256, 256), "gru": (64, 32, 256, 256)}
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int  # resident, in the largest of the command's processes
+    output: bytes
+
+
+class Figure(NamedTuple):
+    what: str
+    value: float
+    limit: float
+    unit: str = "x"
+    detail: str = ""
+
+
+def cost(command: list[str]) -> Cost:
+    with tempfile.TemporaryFile() as output:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            sys.exit(f"{' '.join(command)} exited with {process.returncode}")
+        output.seek(0)
+        return Cost(seconds, usage.ru_maxrss * RSS_UNIT, output.read())
+
+
+def harness(line: str) -> list[str]:
+    return HARNESS + line.split()
+
+
+def fastest(commands: list[list[str]], rounds: int) -> list[Cost]:
+    """The commands take turns, so that a slow spell of the machine hits them alike."""
+    by_round = [[cost(command) for command in commands] for _ in range(rounds)]
+    return [min(costs) for costs in zip(*by_round, strict=True)]
+
+
+def time_ratio(what: str, seconds: float, baseline: float, limit: float) -> Figure:
+    return Figure(what, seconds / baseline, limit, detail=f"{seconds:.3f} s / {baseline:.3f} s")
+
+
+def starting() -> Iterator[Figure]:
+    wide = "--sequence-size 25 --batch-size 16 --input-size 1024 --output-size 1024 --phase all"
+    million = "--sequence-size 1000000 --phase all --ipus 4"
+    imports, smallest, lstm, many, few = fastest(
+        [
+            [sys.executable, "-c", "import numpy, click, rich.console"],
+            harness(SMALLEST),
+            harness(f"lstm {wide} --compile-only"),
+            harness(f"{million} --compile-only"),
+            harness(f"{million.replace('1000000', '4')} --compile-only"),
+        ],
+        rounds=15,
+    )
+    yield time_ratio("Smallest run / Python with its imports", smallest.seconds, imports.seconds, 2)
+    yield time_ratio("Compile a 1024-wide LSTM / smallest run", lstm.seconds, smallest.seconds, 2)
+    yield time_ratio("Compile a million steps / four steps", many.seconds, few.seconds, 1.5)
+
+
+def checking() -> Iterator[Figure]:
+    for cell, sizes in CHECKS.items():
+        command = [sys.executable, "-m", "benchmarks.timed_check", cell, *map(str, sizes)]
+        runs = [map(float, cost(command).output.split()) for _ in range(5)]
+        check, yardstick = map(min, zip(*runs, strict=True))
+        yield time_ratio(f"Whole check / yardstick, {cell} {sizes}", check, yardstick, 10)
+
+
+def whole_check(layer: Layer) -> list[str]:
+    return harness(
+        f"{layer.cell} --sequence-size {layer.sequence_size} --batch-size {layer.batch_size} "
+        f"--input-size {layer.input_size} --output-size {layer.output_size} "
+        "--phase all --data-set scaled --json -"
+    )
+
+
+def judged_bytes(layer: Layer, run: Cost) -> int:
+    names = [t["name"] for t in json.loads(run.output)["tensors"] if t["verdict"] != "unchecked"]
+    shapes = [*(outputs_of(layer)[name].shape for name in names), *parameter_shapes(layer).values()]
+    return 8 * sum(map(math.prod, shapes))
+
+
+def growing() -> Iterator[Figure]:
+    (idle,) = fastest([harness("--sequence-size 1 --output-size 1")], rounds=3)
+    for cell, (steps, rows, *widths) in CHECKS.items():
+        shapes = {"": (steps, rows), "steps": (10 * steps, rows), "batch": (steps, 10 * rows)}
+        layers = [Layer(cell, *shape, *widths, phase="all") for shape in shapes.values()]
+        runs = fastest([whole_check(layer) for layer in layers], rounds=2)
+        seconds = [run.seconds - idle.seconds for run in runs]
+        peaks = [run.peak_bytes - idle.peak_bytes for run in runs]
+        for index, axis in list(enumerate(shapes))[1:]:
+            yield time_ratio(f"Time at 10x the {axis}, {cell}", seconds[index], seconds[0], 12)
+            yield memory_ratio(f"Memory at 10x the {axis}, {cell}", peaks[index], peaks[0], 12)
+        sizes = [judged_bytes(layer, run) for layer, run in zip(layers, runs, strict=True)]
+        worst = max(zip(peaks, sizes, strict=True), key=lambda pair: pair[0] / pair[1])
+        yield memory_ratio(f"Memory / judged tensors in float64, {cell}", *worst, 8)
+
+
+def memory_ratio(what: str, size: int, baseline: int, limit: float) -> Figure:
+    detail = f"{size / 2**20:.0f} MiB / {baseline / 2**20:.0f} MiB"
+    return Figure(what, size / baseline, limit, detail=detail)
+
+
+def suites() -> Iterator[Figure]:
+    builtin = cost(harness(NUMPY_SUITE))
+    yield Figure("Built-in suite, numpy kernel", builtin.seconds, 60, " s")
+    few, many = (cost(harness(f"{NUMPY_SUITE} --name random --random {n}")) for n in (1000, 10000))
+    yield memory_ratio("Suite's memory, 10,000 / 1,000 cases", many.peak_bytes, few.peak_bytes, 1.2)
+    commands = Path(os.environ.get("POPLIBS_DATA", "")) / "commands"
+    if commands.is_dir():
+        files = {cell: str(commands / f"{cell}_layer.txt") for cell in CHECKS}
+        runs = [cost([*harness(f"suite --cell {cell}"), file]) for cell, file in files.items()]
+        yield Figure("poplibs' 333 test commands", sum(run.seconds for run in runs), 300, " s")
+    else:
+        print("poplibs' commands are left out; set POPLIBS_DATA to their folder", file=sys.stderr)
+
+
+PARTS = {part.__name__: part for part in (starting, checking, growing, suites)}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - PARTS.keys():
+        sys.exit(f"no part is named {unknown.pop()}; choose from {', '.join(PARTS)}")
+    print("| Measure | Result | Target | From |\n|---|--:|--:|---|")
+    missed = False
+    for name in names or PARTS:
+        for what, value, limit, unit, detail in PARTS[name]():
+            missed |= value > limit
+            result = f"{value:.{1 if value >= 3 else 2}f}{unit}{' MISSED' * (value > limit)}"
+            print(f"| {what} | {result} | {limit}{unit} | {detail} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
