@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# poplibs' test commands and cycle counts, which are not part of this repository.
+export POPLIBS_DATA ?= ../shared/poplibs
 
 .PHONY: run test lint bench score upstream clean
 
@@ -23,8 +25,7 @@ bench: $(VENV)/.core
 score: $(VENV)/.core
 	$(BIN)/python -m benchmarks.score
 
-# All 333 argument lists of poplibs' own tests. They are not part of this repository.
-POPLIBS_DATA ?= ../shared/poplibs
+# All 333 argument lists of poplibs' own tests.
 upstream: $(VENV)/.core
 	set -e; for cell in rnn lstm gru; do \
 		$(BIN)/rnn-harness suite --cell $$cell $(POPLIBS_DATA)/commands/$${cell}_layer.txt; \

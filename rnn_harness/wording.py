@@ -54,7 +54,9 @@ def place(layer: Layer, tensor: str, index: Index) -> str:
 def percentage(share: float | None) -> str:
     if share is None or not math.isfinite(share):
         return "inf"
-    return f"{share:.0%}" if share < 10 else f"{share:.3g}x"
+    if share < 10:
+        return f"{share:.0%}"
+    return f"{share:,.0f}x" if share < 1e6 else f"{share:.1e}x"
 
 
 def describe_counts(counts: Mapping[str, int], planned: int) -> str:

@@ -83,7 +83,7 @@ class Terminal:
 
     def _show_tensors(self, case: Case, tensors: list[TensorVerdict]) -> None:
         measure = "tolerance" if case.by_tolerance else "budget"
-        table = plain_table("tensor", "verdict", f">of {measure}", "where", "data", ">checked", "")
+        table = plain_table("tensor", "verdict", f">of {measure}", "where", "data", ">checked")
         by_name: dict[str, list[TensorVerdict]] = {}
         for tensor in tensors:
             if tensor.verdict != "unchecked":
@@ -104,7 +104,7 @@ class Terminal:
                 place(case.layer, name, shown.index or ()),
                 shown.data,
                 "" if shown.checked is None else f"{math.floor(100 * shown.checked)}%",
-                "; ".join(notes),
+                *(["; ".join(notes)] if notes else []),  # a column only if it is needed
             )
         self.out.print(table)
         if unchecked := dict.fromkeys(t.name for t in tensors if t.name not in by_name):

@@ -120,19 +120,14 @@ class _Inquiry:
 
     def explains(self, smallest: Case, other: Failed) -> bool:
         # With last-only output, a wrong h can show only in h_last.
-        hidden = (self.leader.symptom, other.symptom) == (
-            "h",
-            "h_last",
-        ) and not other.case.layer.output_all_sequence
-        if not (hidden or other.symptom == self.leader.symptom) or not _traits(smallest) <= _traits(
-            other.case
-        ):
+        layer, symptoms = other.case.layer, (self.leader.symptom, other.symptom)
+        hidden = symptoms == ("h", "h_last") and not layer.output_all_sequence
+        alike = hidden or other.symptom == self.leader.symptom
+        if not alike or not _traits(smallest) <= _traits(other.case):
             return False
-        family = _family(other.case.layer)
+        family = _family(layer)
         if family not in self.families:
-            self.families[family] = not self.first.report.first_failure or self._fails_in(
-                other.case.layer
-            )
+            self.families[family] = not self.first.report.first_failure or self._fails_in(layer)
         return self.families[family]
 
     def _fails_in(self, layer: Layer) -> bool:
