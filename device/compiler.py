@@ -35,6 +35,8 @@ class _Compiler:
         # The mappings of stored values, and of those aliases that keep their elements' order.
         self.layouts: dict[Value, TileMapping] = {}
         self.linear: dict[tuple[int, int], Linear] = {}  # shared, so that `counts` is cached
+        matmuls = (node for node in graph.walk() if kind_of(node) is Kind.MATMUL)
+        self.multiplied = {operand for node in matmuls for operand in node.inputs}
         for value in graph.inputs:
             self._store(value)
         self.program.steps = self._schedule(graph, outermost=True)
@@ -59,6 +61,8 @@ class _Compiler:
             kind = kind_of(node)
             if kind is Kind.VIEW:
                 self._alias(node.output, node.inputs, node.op in KEEP_ELEMENT_ORDER)
+                if node.op == "transpose" and node.output in self.multiplied:
+                    steps += self._rearrange(node)
             elif kind is Kind.MATMUL:
                 steps += self._matmul(node)
             elif node.body:
@@ -113,6 +117,21 @@ class _Compiler:
             steps += self._copy(f"{node.name}/return", [result], overwritten)
         return steps
 
+    def _rearrange(self, node: Node) -> list[Step]:
+        """The matrix unit needs an operand's elements in order, so a transpose is not free.
+
+        Tiles gather even shares of it and turn them over. One that is the same at every step has
+        been moved out of its loop, and is paid for once.
+        """
+        value = node.output
+        if min(value.shape) == 1:
+            return []
+        shares = Linear.of(value.size, value.type, self.target.tiles)
+        busiest = int(shares.counts.max()) * value.type.bytes
+        turn = Step("compute", node.name, costs.copy_cycles(busiest), shares.used)
+        total = value.size * value.type.bytes
+        return [*self._exchange(node.name, busiest, total, shares.used), turn]
+
     def _matmul(self, node: Node) -> list[Step | Repeat]:
         left, right = node.inputs
         rows, (inner, columns) = left.shape[0], right.shape
@@ -124,15 +143,18 @@ class _Compiler:
         self.program.plans[node] = plan
         self.program.exchanged[node] = frozenset({0, 1})
         self.program.temporaries[node] = np.full(tiles, int(price.temporary_bytes))
-        split = plan.depth > 1
         stages: list[tuple[StepKind, str, int]] = [
             ("sync", "operands", price.sync),
             ("exchange", "operands", price.gather),
             ("compute", "multiply", price.multiply),
-            ("sync", "partials", price.sync * split),
-            ("exchange", "partials", price.share),
-            ("compute", "reduce" if split else "cast", price.reduce),
+            ("compute", "cast", price.cast),
         ]
+        for share, add in price.reductions:
+            stages += [
+                ("sync", "partials", price.sync),
+                ("exchange", "partials", share),
+                ("compute", "reduce", add),
+            ]
         steps: list[Step | Repeat] = [
             Step(kind, f"{node.name}/{stage}", int(cycles), tiles)
             for kind, stage, cycles in stages

@@ -16,7 +16,9 @@ WORKERS = 6  # threads that share a tile, taking turns
 VECTOR_BYTES = 8
 EXCHANGE_BYTES_PER_CYCLE = 4
 SYNC_CYCLES = 90
-EXCHANGE_SETUP_CYCLES = 100
+COPY_CALL_CYCLES = 288
+RESERVED_BYTES = 300
+EXCHANGE_SETUP_CYCLES = 600
 GLOBAL_SYNC_CYCLES = 600
 LINK_BYTES_PER_SECOND = 4 * 0.85 * 128 * 2**30 / 8  # all of one chip's links together
 
@@ -46,6 +48,10 @@ def elementwise_cycles(elements: Count, type: Format, per_vector: int = 3) -> Co
     return 10 + WORKERS * (42 + per_vector * vectors)
 
 
+def copy_cycles(size_bytes: Count) -> Count:
+    return COPY_CALL_CYCLES + ceil_div(size_bytes, VECTOR_BYTES)
+
+
 def reduction_stages(depth: Count) -> Count:
     return 1 * (depth > 1) + (depth >= 16) + (depth >= 125)
 
@@ -58,6 +64,10 @@ def sync_cycles(tiles: Count, target: Target) -> Count:
     return SYNC_CYCLES + (GLOBAL_SYNC_CYCLES - SYNC_CYCLES) * (tiles > target.tiles_per_ipu)
 
 
+def on_chip_exchange_cycles(busiest_bytes: Count) -> Count:
+    return EXCHANGE_SETUP_CYCLES + ceil_div(busiest_bytes, EXCHANGE_BYTES_PER_CYCLE)
+
+
 def exchange_cycles(
     busiest_bytes: Count, total_bytes: Count, tiles: Count, target: Target
 ) -> Count:
@@ -65,7 +75,7 @@ def exchange_cycles(
 
     Where they span several chips, an even share of the data also has to cross the links.
     """
-    cycles = EXCHANGE_SETUP_CYCLES + ceil_div(busiest_bytes, EXCHANGE_BYTES_PER_CYCLE)
+    cycles = on_chip_exchange_cycles(busiest_bytes)
     if target.ipus == 1:
         return cycles
     chips = ceil_div(tiles, target.tiles_per_ipu)

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from . import costs
 from .formats import Array
 from .graph import Graph, Node, Value
 from .program import Program
@@ -31,6 +32,7 @@ class Memory:
         self._allocate(program.graph.inputs)  # inputs stay, so that the program can run again
         self._record(None)
         self._walk(program.graph)
+        self.peaks[self.peaks > 0] += costs.RESERVED_BYTES
 
     @property
     def fullest_tile(self) -> int:

@@ -31,8 +31,8 @@ class Price(NamedTuple):
     sync: Count
     gather: Count
     multiply: Count
-    share: Count
-    reduce: Count
+    reductions: list[tuple[Count, Count]]  # each stage's exchange and additions; 0 if it has none
+    cast: Count
     temporary_bytes: Count
 
 
@@ -88,21 +88,31 @@ class Plan(NamedTuple):
         streamed, held, sums = m * k * type.bytes, k * n * type.bytes, m * n * partials.bytes
         received = held + streamed // (2 - across % 2)  # a pair of tiles can share one transfer
         operands = (rows + columns) * inner * type.bytes / self.passes
-        shared = costs.exchange_cycles(sums, 0, tiles, target)
-        reduced = costs.reduction_cycles(ceil_div(m * n, depth), depth, partials)
         stored = costs.elementwise_cycles(m * n, partials, per_vector=1)
         return Price(
             sync=costs.sync_cycles(tiles, target),
             gather=costs.exchange_cycles(received, operands, tiles, target),
             multiply=costs.matmul_cycles(m, k, n, type, costs.matrix_units(type, partials)),
-            share=shared * (depth > 1),
-            reduce=np.where(depth > 1, reduced, stored * (partials != type)),
-            temporary_bytes=streamed + held + sums * (1 + (depth > 1)),
+            reductions=list(_reductions(m * n, depth, partials)),
+            cast=stored * (depth == 1) * (partials != type),
+            # The operands are dead by the time that other tiles' sums arrive.
+            temporary_bytes=sums + np.maximum(streamed + held, sums * (depth > 1)),
         )
 
     def cycles(self, price: Price) -> Count:
-        syncs = price.sync * (1 + (self.depth > 1))
-        return self.passes * (syncs + price.gather + price.multiply + price.share + price.reduce)
+        reducing = sum(price.sync * (share > 0) + share + add for share, add in price.reductions)
+        return self.passes * (price.sync + price.gather + price.multiply + reducing + price.cast)
+
+
+def _reductions(sums: Count, depth: Count, partials: Format) -> Iterator[tuple[Count, Count]]:
+    """Each of `depth` tiles starts with this many sums, and every stage leaves it fewer."""
+    stages = costs.reduction_stages(depth)
+    fan_in = np.ceil(depth ** (1 / np.maximum(stages, 1)) - 1e-9).astype(np.int64)
+    for stage in range(np.max(stages)):
+        share = costs.on_chip_exchange_cycles(sums * partials.bytes)
+        sums = ceil_div(sums, fan_in)
+        add = costs.reduction_cycles(sums, fan_in, partials)
+        yield share * (stage < stages), add * (stage < stages)
 
 
 @lru_cache(maxsize=1024)
