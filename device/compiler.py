@@ -1,6 +1,6 @@
 """Maps a graph onto tiles and schedules its exchange and compute steps. It touches no data."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from . import costs
 from .formats import FLOAT
 from .graph import Graph, Node, Value
-from .mapping import MIN_BYTES_PER_TILE, Linear, Sharded, TileMapping
+from .mapping import MIN_BYTES_PER_TILE, Linear, OperandBlocks, Placed, Sharded, TileMapping, Window
 from .ops import KEEP_ELEMENT_ORDER, OPS, Kind, kind_of
 from .passes import DEFAULT_PASSES, optimise
-from .planner import DEFAULT_MEMORY_PROPORTION, Matmul, plan_matmul
+from .placement import Parts, placeable_operands
+from .planner import DEFAULT_MEMORY_PROPORTION, Matmul, Plan, plan_matmul
 from .program import Program, Repeat, Step, StepKind
 from .targets import Target
 
@@ -24,22 +25,49 @@ class CompileOptions(NamedTuple):
 
 def compile_graph(graph: Graph, target: Target, options: CompileOptions | None = None) -> Program:
     options = options or CompileOptions()
-    return _Compiler(optimise(graph, options.passes), target, options).program
+    # Before the passes, so that one which turns a sum into a view changes no plan, and so no bit.
+    placeable = placeable_operands(graph)
+    return _Compiler(optimise(graph, options.passes), target, options, placeable).program
 
 
 class _Compiler:
-    def __init__(self, graph: Graph, target: Target, options: CompileOptions) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target,
+        options: CompileOptions,
+        placeable: Mapping[Value, Parts],
+    ) -> None:
         self.program = Program(graph, target)
         self.target = target
         self.options = options
         # The mappings of stored values, and of those aliases that keep their elements' order.
         self.layouts: dict[Value, TileMapping] = {}
         self.linear: dict[tuple[int, int], Linear] = {}  # shared, so that `counts` is cached
-        matmuls = (node for node in graph.walk() if kind_of(node) is Kind.MATMUL)
+        matmuls = [node for node in graph.walk() if kind_of(node) is Kind.MATMUL]
         self.multiplied = {operand for node in matmuls for operand in node.inputs}
+        self.placed_for: dict[Value, Matmul] = {}  # the product that decided an operand's layout
+        weights = self._place_weights(matmuls, placeable)
         for value in graph.inputs:
-            self._store(value)
+            self._store(value, weights.get(value))
         self.program.steps = self._schedule(graph, outermost=True)
+
+    def _place_weights(
+        self, matmuls: Sequence[Node], placeable: Mapping[Value, Parts]
+    ) -> dict[Value, Placed]:
+        parts: dict[Value, list[tuple[Window, OperandBlocks]]] = {}
+        for node in matmuls:
+            right = node.inputs[1]
+            if right in placeable and right not in self.placed_for:
+                self.placed_for[right] = _product(node)
+                for value, window in placeable[right]:
+                    parts.setdefault(value, []).append((window, self._plan(node).right_mapping()))
+        return {value: Placed(value.shape, tuple(own)) for value, own in parts.items()}
+
+    def _plan(self, node: Node) -> Plan:
+        matmul = _product(node)
+        placed = self.placed_for.get(node.inputs[1]) == matmul
+        return plan_matmul(matmul, self.target, self.options.memory_proportion, placed)
 
     def _store(self, value: Value, mapping: TileMapping | None = None) -> TileMapping:
         key = value.size, value.type.bytes
@@ -133,15 +161,11 @@ class _Compiler:
         return [*self._exchange(node.name, busiest, total, shares.used), turn]
 
     def _matmul(self, node: Node) -> list[Step | Repeat]:
-        left, right = node.inputs
-        rows, (inner, columns) = left.shape[0], right.shape
-        planned_rows = node.attrs.get("plan_rows", rows)
-        matmul = Matmul(planned_rows, inner, columns, left.type, node.attrs["partials"])
-        plan = plan_matmul(matmul, self.target, self.options.memory_proportion).for_rows(rows)
+        plan = self._plan(node).for_rows(node.output.shape[0])
         price, tiles = plan.price(self.target), plan.tiles
         self._store(node.output, plan.mapping())
         self.program.plans[node] = plan
-        self.program.exchanged[node] = frozenset({0, 1})
+        self.program.exchanged[node] = frozenset({0} if plan.stationary else {0, 1})
         self.program.temporaries[node] = np.full(tiles, int(price.temporary_bytes))
         stages: list[tuple[StepKind, str, int]] = [
             ("sync", "operands", price.sync),
@@ -194,6 +218,12 @@ class _Compiler:
             total += value.size * value.type.bytes
             tiles = max(tiles, *(len(mapping.counts) for mapping in mappings))
         return self._exchange(name, busiest, total, tiles)
+
+
+def _product(node: Node) -> Matmul:
+    left, right = node.inputs
+    rows, (inner, columns) = node.attrs.get("plan_rows", left.shape[0]), right.shape
+    return Matmul(rows, inner, columns, left.type, node.attrs["partials"])
 
 
 def _busiest_share(mapping: TileMapping, elements: int) -> int:

@@ -6,6 +6,7 @@ called only when a program runs.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -132,5 +133,83 @@ class Blocks:
         return owners.ravel()
 
 
+class Window(NamedTuple):
+    """A rectangle of a stored matrix, as part of a view."""
+
+    spans: tuple[range, ...]  # its rows and columns in the stored matrix
+    shifts: tuple[int, ...]  # added to those, they give its rows and columns in the view
+
+    def moved(self, axis: int, offset: int, length: int) -> "Window":
+        """Further along one axis, and cut off where a view of that length ends."""
+        spans, shifts = list(self.spans), list(self.shifts)
+        shifts[axis] += offset
+        span, shift = spans[axis], shifts[axis]
+        spans[axis] = range(max(span.start, -shift), min(span.stop, length - shift))
+        return Window(tuple(spans), tuple(shifts))
+
+    def overlaps(self, other: "Window") -> bool:
+        pairs = zip(self.spans, other.spans, strict=True)
+        return all(a.start < b.stop and b.start < a.stop for a, b in pairs)
+
+
+class OperandBlocks(NamedTuple):
+    """A matmul's right operand, on the tiles that multiply by it, numbered as in `Blocks`.
+
+    Where the plan splits the left operand's rows, several tiles need each block, and share it out.
+    """
+
+    block_inner: int
+    block_columns: int
+    splits: tuple[int, int, int]
+
+    def counts(self, rows: range, columns: range) -> Array:
+        down, depth, across = self.splits
+        shares = np.minimum(np.arange(down + 1) * self._run, self.block_inner)
+        row_cuts = shares[:, None] + np.arange(depth) * self.block_inner
+        heights = np.diff(np.clip(row_cuts, rows.start, rows.stop), axis=0)
+        column_cuts = np.arange(across + 1) * self.block_columns
+        widths = np.diff(np.clip(column_cuts, columns.start, columns.stop))
+        counts: Array = (heights[:, None, :] * widths[:, None]).ravel()
+        return counts
+
+    def owners(self, rows: range, columns: range) -> Array:
+        _, depth, across = self.splits
+        split, row = np.divmod(np.array(rows)[:, None], self.block_inner)
+        block = row // self._run * across + np.array(columns) // self.block_columns
+        owners: Array = block * depth + split
+        return owners
+
+    @property
+    def _run(self) -> int:
+        return int(ceil_div(self.block_inner, self.splits[0]))
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A matrix of weights, each part of which is laid out for the matmul that reads it."""
+
+    shape: tuple[int, ...]
+    parts: tuple[tuple[Window, OperandBlocks], ...]
+
+    @cached_property
+    def counts(self) -> Array:
+        each = [blocks.counts(*_in_view(window)) for window, blocks in self.parts]
+        counts = np.zeros(max(map(len, each)), np.int64)
+        for part in each:
+            counts[: len(part)] += part
+        return counts[: np.flatnonzero(counts)[-1] + 1]
+
+    def owners(self) -> Array:
+        owners = np.empty(self.shape, np.int64)
+        for window, blocks in self.parts:
+            place = tuple(slice(span.start, span.stop) for span in window.spans)
+            owners[place] = blocks.owners(*_in_view(window))
+        return owners.ravel()
+
+
+def _in_view(window: Window) -> list[range]:
+    return [range(span.start + by, span.stop + by) for span, by in zip(*window, strict=True)]
+
+
 # Each `counts` starts at tile 0 and may stop before the last tile.
-TileMapping = Linear | Sharded | Blocks
+TileMapping = Linear | Sharded | Blocks | Placed

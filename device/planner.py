@@ -10,7 +10,7 @@ import numpy as np
 from . import costs
 from .costs import Count, ceil_div
 from .formats import Array, Format
-from .mapping import Blocks
+from .mapping import Blocks, OperandBlocks
 from .targets import Target
 
 DEFAULT_MEMORY_PROPORTION = 0.6
@@ -45,6 +45,7 @@ class Plan(NamedTuple):
     block_columns: Count
     transposed: bool = False  # the matrix unit holds rows and streams columns
     passes: int = 1  # a tile works through its block in this many parts, to save memory
+    placed: bool = False  # the right operand was loaded as `right_mapping` says
 
     @property
     def splits(self) -> tuple[Count, Count, Count]:
@@ -64,6 +65,14 @@ class Plan(NamedTuple):
     def tiles(self) -> Count:
         return math.prod(self.splits)
 
+    @property
+    def stationary(self) -> Count:
+        """Whether each tile already has all that it needs of the right operand."""
+        return self.placed & (self.splits[0] == 1)
+
+    def right_mapping(self) -> OperandBlocks:
+        return OperandBlocks(self.block_inner, self.block_columns, self.splits)
+
     def mapping(self) -> Blocks:
         rows, _, columns = self.matmul[:3]
         return Blocks(rows, columns, self.block_rows, self.block_columns, self.depth)
@@ -71,7 +80,9 @@ class Plan(NamedTuple):
     def for_rows(self, rows: int) -> "Plan":
         """The same order of summation, and as many tiles at most, for fewer rows."""
         block_rows = ceil_div(rows, self.splits[0])
-        return self._replace(matmul=self.matmul._replace(rows=rows), block_rows=block_rows)
+        matmul = self.matmul._replace(rows=rows)
+        # A block that was shared out stays so, even if the rows are now too few to split.
+        return self._replace(matmul=matmul, block_rows=block_rows, placed=self.stationary)
 
     def price(self, target: Target) -> Price:
         rows, inner, columns, type, partials = self.matmul
@@ -86,8 +97,13 @@ class Plan(NamedTuple):
                 np.where(m > n, n, ceil_div(n, self.passes)),
             )
         streamed, held, sums = m * k * type.bytes, k * n * type.bytes, m * n * partials.bytes
+        fetched = 1 - self.stationary
+        if self.transposed:
+            streamed = streamed * fetched
+        else:
+            held = held * fetched
         received = held + streamed // (2 - across % 2)  # a pair of tiles can share one transfer
-        operands = (rows + columns) * inner * type.bytes / self.passes
+        operands = (rows + columns * fetched) * inner * type.bytes / self.passes
         stored = costs.elementwise_cycles(m * n, partials, per_vector=1)
         return Price(
             sync=costs.sync_cycles(tiles, target),
@@ -116,8 +132,13 @@ def _reductions(sums: Count, depth: Count, partials: Format) -> Iterator[tuple[C
 
 
 @lru_cache(maxsize=1024)
-def plan_matmul(matmul: Matmul, target: Target, memory_proportion: float) -> Plan:
-    """The fastest plan within the cap; failing that, the one that needs least memory."""
+def plan_matmul(
+    matmul: Matmul, target: Target, memory_proportion: float, placed: bool = False
+) -> Plan:
+    """The fastest plan within the cap; failing that, the one that needs least memory.
+
+    With `placed`, the caller will lay the right operand out to suit the plan.
+    """
     cap = memory_proportion * target.bytes_per_tile if target.bytes_per_tile else np.inf
     families = list(_candidates(matmul, target.tiles))
     fastest: list[tuple[float, Plan]] = []
@@ -125,7 +146,7 @@ def plan_matmul(matmul: Matmul, target: Target, memory_proportion: float) -> Pla
     for passes in _PASSES:
         cap_matters = False
         for family in families:
-            family = family._replace(passes=passes)
+            family = family._replace(passes=passes, placed=placed)
             price = family.price(target)
             cycles = family.cycles(price)
             fits = price.temporary_bytes <= cap
