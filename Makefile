@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # poplibs' test commands and cycle counts, which are not part of this repository.
 export POPLIBS_DATA ?= ../shared/poplibs
 
-.PHONY: run test lint bench score upstream clean
+.PHONY: run test lint bench score cost-model upstream clean
 
 run: $(VENV)/.core
 	$(BIN)/rnn-harness --sequence-size 4 --phase all
@@ -24,6 +24,9 @@ bench: $(VENV)/.core
 # PyTorch and ONNX Runtime join in if they are installed.
 score: $(VENV)/.core
 	$(BIN)/python -m benchmarks.score
+
+cost-model: $(VENV)/.core
+	$(BIN)/python -m benchmarks.cost_model $(POPLIBS_DATA)/cycles.csv
 
 # All 333 argument lists of poplibs' own tests.
 upstream: $(VENV)/.core

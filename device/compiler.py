@@ -14,6 +14,7 @@ from .passes import DEFAULT_PASSES, optimise
 from .placement import Parts, placeable_operands
 from .planner import DEFAULT_MEMORY_PROPORTION, Matmul, Plan, plan_matmul
 from .program import Program, Repeat, Step, StepKind
+from .schedule import Schedule
 from .targets import Target
 
 
@@ -84,20 +85,20 @@ class _Compiler:
             self.layouts[value] = self.layouts[sources[0]]
 
     def _schedule(self, graph: Graph, outermost: bool) -> list[Step | Repeat]:
-        steps: list[Step | Repeat] = []
+        schedule = Schedule(self.program)
         for node in graph.nodes:
             kind = kind_of(node)
             if kind is Kind.VIEW:
                 self._alias(node.output, node.inputs, node.op in KEEP_ELEMENT_ORDER)
                 if node.op == "transpose" and node.output in self.multiplied:
-                    steps += self._rearrange(node)
+                    schedule.add(node, self._rearrange(node))
             elif kind is Kind.MATMUL:
-                steps += self._matmul(node)
+                schedule.add(node, self._matmul(node))
             elif node.body:
-                steps += self._loop(node, node.body, outermost)
+                schedule.add(node, self._loop(node, node.body, outermost))
             elif kind is not Kind.EMIT:
-                steps += self._local(node)
-        return steps
+                schedule.add_local(node, self._local(node))
+        return schedule.steps
 
     def _exchange(self, name: str, busiest: int, total: int, tiles: int) -> list[Step]:
         if self.target.tiles == 1:
@@ -201,10 +202,13 @@ class _Compiler:
                 sharded = Sharded(history.size, time, self.options.shards, self.target.tiles)
             self._store(history, sharded)
         inner = self._schedule(body, outermost=False)
-        read = self._copy(f"{node.name}/read", body.inputs[count:], node.inputs[count:])
-        write = self._copy(f"{node.name}/write", body.outputs, node.outputs)
-        start = self._copy(f"{node.name}/start", finals, finals)
-        return [*start, Repeat(node.name, iterations, [*read, *inner, *write])]
+        # One exchange saves a step's results and fetches the next step's slices.
+        pieces, sequences = body.inputs[count:], node.inputs[count:]
+        start = self._copy(f"{node.name}/start", [*finals, *pieces], [*finals, *sequences])
+        advance = self._copy(
+            f"{node.name}/advance", [*body.outputs, *pieces], [*node.outputs, *sequences]
+        )
+        return [*start, Repeat(node.name, iterations, [*inner, *advance])]
 
     def _copy(self, name: str, moved: Sequence[Value], ends: Sequence[Value]) -> list[Step]:
         """One exchange that moves each of `moved` to or from its place within `ends`."""

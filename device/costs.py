@@ -16,11 +16,13 @@ WORKERS = 6  # threads that share a tile, taking turns
 VECTOR_BYTES = 8
 EXCHANGE_BYTES_PER_CYCLE = 4
 SYNC_CYCLES = 90
-COPY_CALL_CYCLES = 288
-RESERVED_BYTES = 300
-EXCHANGE_SETUP_CYCLES = 600
 GLOBAL_SYNC_CYCLES = 600
+COPY_CALL_CYCLES = 288
 LINK_BYTES_PER_SECOND = 4 * 0.85 * 128 * 2**30 / 8  # all of one chip's links together
+
+# The only two fitted constants. After changing the model, refit them: see docs/device.md.
+EXCHANGE_SETUP_CYCLES = 720  # whatever an exchange costs beyond its sync and its bytes
+RESERVED_BYTES = 300  # on every tile in use, for all that is not a tensor
 
 
 def ceil_div(a: Count, b: Count) -> Count:

@@ -1,7 +1,7 @@
 """Each tile's peak of live bytes."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -14,21 +14,16 @@ Fit = Literal["fits", "marginal", "does-not-fit"]
 MARGINAL_SHARE = 0.9
 
 
-class _Moment(NamedTuple):
-    """What is on the tiles while one node runs."""
-
-    node: Node | None
-    live: tuple[Value, ...]
-
-
 class Memory:
     def __init__(self, program: Program) -> None:
         self._program = program
         self.peaks = np.zeros(program.target.tiles, np.int64)
         self._in_use = np.zeros_like(self.peaks)
-        self._live: dict[Value, None] = {}
+        # A moment is the running of one node. A value is live from one moment until another.
+        self._moments: list[Node | None] = []
+        self._born: dict[Value, int] = {}
+        self._freed: dict[Value, int] = {}
         self._peak_moment = np.zeros_like(self.peaks)  # for each tile, an index into _moments
-        self._moments: list[_Moment] = []
         self._allocate(program.graph.inputs)  # inputs stay, so that the program can run again
         self._record(None)
         self._walk(program.graph)
@@ -47,8 +42,13 @@ class Memory:
 
     def contents(self, tile: int) -> list[tuple[str, int]]:
         """The names and bytes of what the tile holds at its peak, largest first."""
-        node, live = self._moments[self._peak_moment[tile]]
-        items = [(value.name, self._bytes(value)) for value in live]
+        moment = self._peak_moment[tile]
+        items = [
+            (value.name, self._bytes(value))
+            for value, born in self._born.items()
+            if born <= moment < self._freed.get(value, len(self._moments))
+        ]
+        node = self._moments[moment]
         if node and node in self._program.temporaries:
             items.append((f"temporaries of {node.name}", self._program.temporaries[node]))
         here = [(name, int(sizes[tile])) for name, sizes in items if tile < len(sizes)]
@@ -62,14 +62,14 @@ class Memory:
             if self._program.owns_memory(value):
                 sizes = self._bytes(value)
                 self._in_use[: len(sizes)] += sizes
-                self._live[value] = None
+                self._born[value] = len(self._moments)
 
     def _free(self, values: Iterable[Value]) -> None:
         for value in values:
-            if value in self._live:
+            if value in self._born and value not in self._freed:
                 sizes = self._bytes(value)
                 self._in_use[: len(sizes)] -= sizes
-                del self._live[value]
+                self._freed[value] = len(self._moments)
 
     def _record(self, node: Node | None) -> None:
         demand = self._in_use.copy()
@@ -78,7 +78,7 @@ class Memory:
             demand[: len(temporaries)] += temporaries
         self._peak_moment[demand > self.peaks] = len(self._moments)
         np.maximum(self.peaks, demand, out=self.peaks)
-        self._moments.append(_Moment(node, tuple(self._live)))
+        self._moments.append(node)
 
     def _walk(self, graph: Graph) -> None:
         """Play the graph's nodes, freeing each result after its last use. A body plays once."""

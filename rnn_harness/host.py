@@ -19,10 +19,9 @@ _BYTES_PER_SEQUENCE_ELEMENT = 220
 _BYTES_PER_PARAMETER = 160
 _BYTES_PER_STEP = 3000  # the bookkeeping of one step of one cell, however narrow
 _TILE_BY_TILE_FACTOR = 2
-# The compiled program: each loop has its own nodes, their mappings, and lists of what is live.
+# The compiled program: each loop has its own nodes and their mappings.
 _BYTES_PER_LOOP = 600_000
 _BYTES_PER_LOOP_AND_TILE = 200
-_BYTES_PER_PAIR_OF_LOOPS = 3000
 
 
 def memory_limit() -> int:
@@ -59,7 +58,7 @@ def _program_bytes(case: Case) -> int:
     elif layer.packed:
         loops *= max(1, len(set(layer.variable_time_steps)))
     for_tiles = _BYTES_PER_LOOP_AND_TILE * case.device.target.tiles
-    return loops * (_BYTES_PER_LOOP + for_tiles + _BYTES_PER_PAIR_OF_LOOPS * loops)
+    return loops * (_BYTES_PER_LOOP + for_tiles)
 
 
 def check_host_memory(case: Case) -> None:
