@@ -123,7 +123,7 @@ def ratio(row: Row) -> Cost:
 
 
 @contextmanager
-def _using(constants: Mapping[str, int]) -> Iterator[None]:
+def using(constants: Mapping[str, int]) -> Iterator[None]:
     plan_matmul.cache_clear()  # the best plan depends on the constants
     try:
         with mock.patch.multiple(costs, **constants):
@@ -141,7 +141,7 @@ def fit(rows: Sequence[Row]) -> dict[str, int]:
     for name, (quantity, values) in FITTED.items():
         errors = {}
         for value in values:
-            with _using({**best, name: value}):
+            with using({**best, name: value}):
                 errors[value] = fmean(abs(math.log(getattr(ratio(r), quantity))) for r in rows)
         best[name] = min(errors, key=errors.__getitem__)
     return best

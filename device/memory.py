@@ -52,7 +52,9 @@ class Memory:
         if node and node in self._program.temporaries:
             items.append((f"temporaries of {node.name}", self._program.temporaries[node]))
         here = [(name, int(sizes[tile])) for name, sizes in items if tile < len(sizes)]
-        return sorted((item for item in here if item[1]), key=lambda item: -item[1])
+        here = [item for item in here if item[1]]
+        here += [("reserved", costs.RESERVED_BYTES)] if here else []
+        return sorted(here, key=lambda item: -item[1])
 
     def _bytes(self, value: Value) -> Array:
         return self._program.mappings[value].counts * value.type.bytes
