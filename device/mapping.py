@@ -166,9 +166,9 @@ class OperandBlocks(NamedTuple):
         down, depth, across = self.splits
         shares = np.minimum(np.arange(down + 1) * self._run, self.block_inner)
         row_cuts = shares[:, None] + np.arange(depth) * self.block_inner
-        heights = np.diff(np.clip(row_cuts, rows.start, rows.stop), axis=0)
+        heights: Array = np.diff(np.clip(row_cuts, rows.start, rows.stop), axis=0)
         column_cuts = np.arange(across + 1) * self.block_columns
-        widths = np.diff(np.clip(column_cuts, columns.start, columns.stop))
+        widths: Array = np.diff(np.clip(column_cuts, columns.start, columns.stop))
         counts: Array = (heights[:, None, :] * widths[:, None]).ravel()
         return counts
 

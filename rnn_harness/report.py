@@ -35,7 +35,7 @@ class Failure(NamedTuple):
     step: int | None
     index: Index  # type: ignore[assignment]
     tile: int | None = None
-    other_tiles: tuple[int, ...] = ()  # fed that tile since the last matmul began
+    other_tiles: tuple[int, ...] = ()  # fed that tile since the first matmul of its step
 
 
 class DeviceSummary(NamedTuple):

@@ -9,7 +9,8 @@ from rnn_harness.device.faults import corrupt_tile, drop_exchange
 from rnn_harness.simulated import SimulatedDevice
 from rnn_harness.wording import describe_failure
 
-SIZES = "--sequence-size 3 --batch-size 2 --input-size 24 --output-size 32 --phase all"
+# Enough rows that no tile holds all of h, so that every tile needs an exchange.
+SIZES = "--sequence-size 3 --batch-size 4 --input-size 24 --output-size 32 --phase all"
 
 
 def report_with(fault, cell):
