@@ -3,6 +3,7 @@
 It exits with 1 if a target is missed. docs/speed.md explains the method.
 """
 
+import compileall
 import json
 import math
 import os
@@ -21,6 +22,7 @@ HARNESS = [str(Path(sys.executable).with_name("rnn-harness"))]
 SMALLEST = "--sequence-size 4 --phase all"
 NUMPY_SUITE = "suite --kernel examples/numpy_kernel.py:run"
 CHECKS = {"rnn": (128, 32, 256, 256), "lstm": (64, 32, 256, 256), "gru": (64, 32, 256, 256)}
+INCONCLUSIVE = 3  # a whole check all the same: long sums in half leave a wide budget
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -45,7 +47,7 @@ def cost(command: list[str]) -> Cost:
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        if process.returncode not in (0, INCONCLUSIVE):
             sys.exit(f"{' '.join(command)} exited with {process.returncode}")
         output.seek(0)
         return Cost(seconds, usage.ru_maxrss * RSS_UNIT, output.read())
@@ -146,6 +148,9 @@ PARTS = {part.__name__: part for part in (starting, checking, growing, suites)}
 def main(names: list[str]) -> int:
     if unknown := set(names) - PARTS.keys():
         sys.exit(f"no part is named {unknown.pop()}; choose from {', '.join(PARTS)}")
+    # As an install does. A checkout may have no bytecode, and numpy, click and rich have theirs.
+    for package in ("rnn_harness", "rnn_harness/device", "rnn_harness/reference"):
+        compileall.compile_dir(package, quiet=1)
     print("| Measure | Result | Target | From |\n|---|--:|--:|---|")
     missed = False
     for name in names or PARTS:

@@ -152,6 +152,9 @@ def _how_to_get_a_verdict(case: Case, report: Report, still_open: list[str]) -> 
         remedies.append("raise --batch-size or --output-size, or try another --seed")
     else:
         remedies.append("lower --sequence-size")
-    if "half" in (layer.partials_type, layer.accumulators_type) or layer.data_type != "float":
+    only_sums = all(name.startswith(("dw", "db")) for name in still_open)
+    if only_sums and layer.accumulators_type != "float":
+        remedies.append("sum them in float with --accumulators-type float")
+    elif "half" in (layer.partials_type, layer.accumulators_type) or layer.data_type != "float":
         remedies.append("use a wider type")
     return f"could not judge {', '.join(still_open)}. To get a verdict, {', or '.join(remedies)}"

@@ -1,7 +1,8 @@
 """Sentences about a case and its report, shared by every kind of output."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from . import __version__
 from .case import Case
@@ -9,7 +10,7 @@ from .layer import Layer
 from .report import DeviceSummary, Index, Report
 from .tensors import outputs_of
 
-_MOST_TILES_LISTED = 64
+_MOST_RUNS_LISTED = 16
 _COUNTED = {
     "pass": "passed",
     "fail": "failed",
@@ -65,6 +66,15 @@ def describe_counts(counts: Mapping[str, int], planned: int) -> str:
     return f"{planned} cases: {', '.join(parts + [f'{unfinished} not run'] * (unfinished > 0))}"
 
 
+def _list_tiles(tiles: Sequence[int]) -> str:
+    """Ascending tile numbers, with long runs shortened."""
+    parts = []
+    for _, pairs in groupby(enumerate(tiles), key=lambda pair: pair[1] - pair[0]):
+        run = [tile for _, tile in pairs]
+        parts += [f"tiles {run[0]} to {run[-1]}"] if len(run) > 3 else [f"tile {t}" for t in run]
+    return ", ".join(parts[:_MOST_RUNS_LISTED]) + " and more" * (len(parts) > _MOST_RUNS_LISTED)
+
+
 def describe_findings(report: Report) -> list[str]:
     """Why the report is not a pass."""
     lines = []
@@ -75,8 +85,7 @@ def describe_findings(report: Report) -> list[str]:
         if failure.tile is not None:
             line += f", computed on tile {failure.tile}"
         if others := failure.other_tiles:
-            listed = ", ".join(f"tile {tile}" for tile in others[:_MOST_TILES_LISTED])
-            line += f" with results from {listed}{' and more' * (len(others) > _MOST_TILES_LISTED)}"
+            line += f" with results from {_list_tiles(others)}"
         lines.append(line)
     if report.message:
         lines.append(f"{report.verdict.replace('-', ' ').capitalize()}: {report.message}")
