@@ -29,6 +29,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         "--dump same --json ./same",
         "--dump run.npz --compile-only",
         "--profile-dir file",
+        "--profile-dir . --json profile.json",
     ],
 )
 def test_an_unusable_path_is_refused_before_the_run(cli, tmp_path, monkeypatch, flags):

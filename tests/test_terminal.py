@@ -90,3 +90,19 @@ def test_a_report_sent_to_dev_stdout_does_not_replace_the_log_behind_it(tmp_path
         subprocess.run([*COMMAND, "--json", "/dev/stdout"], stdout=file, check=True, **SETTINGS)
     earlier, report = log.read_text().split("\n", 1)
     assert (earlier, json.loads(report)["verdict"]) == ("earlier", "pass")
+
+
+def test_a_closed_pipe_ends_the_run_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run(COMMAND, stdout=writer, stderr=subprocess.PIPE, **SETTINGS)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_behind_stdout_is_one_line():
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(COMMAND, stdout=full, stderr=subprocess.PIPE, **SETTINGS)
+    assert result.returncode == 2
+    assert result.stderr.startswith(b"error: ") and result.stderr.count(b"\n") == 1

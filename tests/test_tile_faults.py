@@ -1,5 +1,7 @@
 """The tile mapping matters: a fault in one tile fails the run, and the report names that tile."""
 
+import re
+
 import numpy as np
 import pytest
 from cases import case_of, device_outputs, tensors_that_differ
@@ -78,3 +80,8 @@ def test_half_saturates_tile_by_tile_and_overflows_when_vectorised():
     line = "rnn --sequence-size 30 --nonlinearity-type relu --tiles-per-ipu 2 --device-type"
     assert device_outputs(f"{line} Sim21", "poplibs")["h"].max() == 65504
     assert np.isinf(device_outputs(f"{line} IpuModel21", "poplibs")["h"]).any()
+
+
+def test_a_long_run_of_tiles_is_listed_as_a_range(cli):
+    line = "gru --sequence-size 1 --batch-size 8 --output-size 64 --inject-fault ignore-h0"
+    assert re.search(r"with results from .*tiles \d+ to \d+", cli(line).err)

@@ -160,3 +160,18 @@ def test_another_layer_than_the_one_claimed_fails(cell, claimed, actual, data):
     assert verdicts(case, run)["h"] != "fail"
     h = device_outputs(f"{cell} {SIZES} {actual}", data)["h"]
     assert verdicts(case, run._replace(outputs={"h": h}))["h"] == "fail"
+
+
+def test_bfloat16_cannot_hide_inside_the_budget_of_half():
+    case, run = correct_run(f"lstm {SIZES}")
+    coarse = to_data_type(run.outputs["h"], "bfloat16")
+    assert verdicts(case, run._replace(outputs={"h": coarse}))["h"] == "fail"
+
+
+def test_a_long_sum_in_half_is_settled_by_float_accumulators(cli):
+    line = "--sequence-size 1280 --batch-size 32 --input-size 8 --output-size 8 --phase all"
+    line += " --data-set scaled --tiles-per-ipu 16"
+    result = cli(line)
+    assert result.code == 3
+    assert "--accumulators-type float" in result.err
+    assert cli(f"{line} --accumulators-type float").code == 0
