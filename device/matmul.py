@@ -59,10 +59,8 @@ class MatmulArithmetic:
     def _store_partials(
         self, exact: Array, stage: str, elements: Array | None, first_split: int = 0
     ) -> Array:
-        if self.partials == FLOAT:
-            return exact.astype(
-                np.float32, copy=False
-            )  # the float accumulator always rounds to nearest
+        if self.partials == FLOAT:  # the float accumulator always rounds to nearest
+            return exact.astype(np.float32, copy=False)
         if elements is not None:
             splits = np.arange(first_split, first_split + len(exact))
             elements = np.add.outer(splits * self.node.output.size, elements)
