@@ -50,6 +50,7 @@ _NEEDS: dict[str, Callable[[Blueprint], bool]] = {
     "h0": lambda s: "h0" not in s.omit,
     "c0": lambda s: "c0" not in s.omit,
 }
+_SHARED_PRODUCT = "an --output-size large enough for several tiles"
 _BACKWARD, _UPDATE = "--phase bwd, wu or all", "--phase wu or all"
 _STEPS, _ROWS, _UNITS = (f"--{n}-size 2 or more" for n in ("sequence", "batch", "output"))
 
@@ -62,14 +63,16 @@ class Fault(NamedTuple):
     graph: GraphRewrite = lambda layer: layer.graph
     program: Callable[[Program], Program] = lambda program: program
 
-    def lacking(self, spec: Blueprint, target: Target) -> str:
+    def lacking(self, spec: Blueprint, target: Target, compiled: Callable[[], Program]) -> str:
         if self.kind == "tile" and target.tiles == 1:
             return "more than one tile"
+        if _SHARED_PRODUCT in self.needs:  # a lone tile may hold its operands already
+            return "" if _last_feedback_tile(compiled())[1] else _SHARED_PRODUCT
         return " and ".join(need for need in self.needs if not _NEEDS[need](spec))
 
 
 def drop_exchange(program: Program, node_name: str, tile: int) -> Program:
-    """The tile receives nothing in the exchange before the named operation."""
+    """The tile receives nothing in the exchanges of the named operation."""
     nodes = [node for node in program.exchanged if node.name == node_name]
     return replace(program, missed_exchanges=frozenset((node, tile) for node in nodes))
 
@@ -258,7 +261,8 @@ FAULTS: dict[str, Fault] = {
     "inexact-activation": Fault("precision", "has an activation that is 2% low",
                                 ("an activation other than identity",),
                                 graph=_nodes(_low_activation)),
-    "drop-exchange": Fault("tile", "one tile misses the exchange before the product with w_h",
+    "drop-exchange": Fault("tile", "one tile misses the exchanges of the product with w_h",
+                           (_SHARED_PRODUCT,),
                            program=lambda p: drop_exchange(p, *_last_feedback_tile(p))),
     "corrupt-tile": Fault("tile", "one tile gets a bit wrong in everything it computes",
                           program=lambda p: corrupt_tile(p, _last_feedback_tile(p)[1])),

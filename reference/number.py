@@ -89,6 +89,8 @@ class Number:
     def restarted(self, actual: Array) -> "Number":
         """Go on from the kernel's own value. It may hold a wider copy, so allow one rounding."""
         observed = self.observed(actual)
+        if not observed.budget.max() < np.inf:  # a NaN of the kernel's own must excuse nothing
+            observed = observed.where(np.isfinite(actual) | np.isnan(self.value), self)
         if self.variance is not None and not self.variance.max() < np.inf:
             return observed.unjudged(np.isposinf(self.variance))
         return observed

@@ -111,8 +111,9 @@ class Sweep:
             before = {f"{name}_before": self._before(name, state[name], span) for name in state}
             inputs = {name: number[span] for name, number in self.inputs.items()}
             now = self.cell.forward(inputs | before, checker)
-            if length > 1 and any(np.isposinf(now[name].budget).any() for name in state):
-                length = 1  # what follows an overflow is unjudged too, so go on step by step
+            states = (*before.values(), *(now[name] for name in state))
+            if length > 1 and not all(each.budget.max() < np.inf for each in states):
+                length = 1  # an overflow or a NaN bears on the steps after it, so take them singly
                 continue
             yield checker, now | before
             state = {name: now[name][-1:] for name in state}

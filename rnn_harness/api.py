@@ -11,7 +11,7 @@ from .errors import BadInput
 from .host import check_host_memory
 from .kernels.interface import Kernel, guarded_call, strided_names
 from .kernels.opening import open_kernel
-from .layer import Layer
+from .layer import DATA_TYPES, GATES, PHASES, Layer
 from .report import Report
 from .suite.builtin import builtin_cases
 from .suite.random_cases import random_cases
@@ -102,6 +102,9 @@ def suite_cases(
     Pass each case to `verify` or `assert_correct`. `str(case)` is its name; `case.layer` its layer.
     """
     filters = Filters(*map(_words, (cell, data_type, phase, name)))
+    for field, choices in (("cell", GATES), ("data_type", DATA_TYPES), ("phase", PHASES)):
+        if unknown := [word for word in getattr(filters, field) if word not in choices]:
+            raise BadInput(f"{field} must be one of {', '.join(choices)}, not {unknown[0]!r}")
     common = {} if seed is None else {"seed": seed}
     cases = [*builtin_cases(common), *random_cases(random, common, *filters[:3])]
     if chosen := list(filters.select(cases)):

@@ -80,6 +80,10 @@ class Case:
     def __post_init__(self) -> None:
         if self.user.kernel and self.user.kernel_command:
             raise BadInput("--kernel and --kernel-command exclude each other; drop one")
+        if not 0 <= self.data_seed < 2**32:
+            raise BadInput(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        if not self.user.timeout > 0:
+            raise BadInput(f"--timeout must be above 0, not {self.user.timeout}")
         for name in self.data_variant:
             if name not in VARIANTS:
                 raise BadInput(f"--data-variant must be one of {', '.join(VARIANTS)}, not {name!r}")

@@ -1,6 +1,7 @@
 """Saves one run's inputs, outputs and reference results."""
 
 import json
+import zlib
 from dataclasses import asdict
 from typing import Any
 
@@ -11,13 +12,18 @@ from .judge import Run, equations_of
 from .layer import Layer
 from .packing import pack, padded_inputs
 from .reference.network import free_running
-from .tensors import outputs_of
+from .tensors import Array, outputs_of
 
 DUMP_FORMAT = 1
 
 
 def layer_document(layer: Layer) -> dict[str, Any]:
     return {"format": DUMP_FORMAT, **asdict(layer)}
+
+
+def checksum(array: Array) -> int:
+    """Of the values alone, so it outlasts a change of type, byte order or layout."""
+    return zlib.crc32(np.ascontiguousarray(array, "<f8").data)
 
 
 def write_dump(path: str, layer: Layer, run: Run) -> None:
@@ -33,6 +39,7 @@ def write_dump(path: str, layer: Layer, run: Run) -> None:
         "format": DUMP_FORMAT,
         "layer": json.dumps(layer_document(layer)),
         "data_set": run.data,
+        "checksums": json.dumps({name: checksum(array) for name, array in run.outputs.items()}),
     }
     with whole_file(path) as file:
         np.savez(file, **arrays)

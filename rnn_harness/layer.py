@@ -1,7 +1,9 @@
 """The description of a recurrent layer that every kernel receives."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from numbers import Integral
+from operator import index
 
 from .errors import BadInput
 
@@ -67,15 +69,21 @@ class Layer:
 
     def __post_init__(self) -> None:
         _one_of("cell", self.cell, tuple(GATES))
-        filled = {
+        filled: dict[str, object] = {
             "activation": self.activation or ("sigmoid" if self.cell == "rnn" else "tanh"),
             "cell_order": tuple(self.cell_order) or GATES[self.cell],
             "accumulators_type": self.accumulators_type or self.data_type,
             # As in poplibs, only half data can have half partials.
             "partials_type": "float" if self._half_partials_unusable() else self.partials_type,
             "omit": tuple(sorted(set(self.omit))),
-            "variable_time_steps": tuple(self.variable_time_steps),
+            "variable_time_steps": tuple(map(index, self.variable_time_steps)),
         }
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type is bool and value not in (True, False):
+                raise BadInput(f"{field.name} must be True or False, not {value!r}")
+            if field.type is bool or (field.type is int and isinstance(value, Integral)):
+                filled[field.name] = field.type(value)  # numpy's scalars become Python's
         for name, value in filled.items():
             object.__setattr__(self, name, value)
         self._check_choices()
@@ -141,7 +149,9 @@ class Layer:
         for name, limit in {**dict.fromkeys(sizes, MAX_SIZE), "num_layers": MAX_LAYERS}.items():
             size = getattr(self, name)
             if not isinstance(size, int) or not 1 <= size <= limit:
-                raise BadInput(f"--{name.replace('_', '-')} must be from 1 to {limit}, not {size}")
+                raise BadInput(
+                    f"--{name.replace('_', '-')} must be from 1 to {limit}, not {size!r}"
+                )
         widest = max(self.input_size, self.gate_width)
         sequence, weight = (self.sequence_size, self.batch_size, widest), (widest, self.gate_width)
         if (largest := max(math.prod(sequence), math.prod(weight))) > MAX_ELEMENTS:

@@ -104,7 +104,11 @@ def fault_of(case: Case) -> "Fault | None":
     if name not in FAULTS:
         raise BadInput(f"--inject-fault must be one of {', '.join(FAULTS)}; not {name!r}")
     spec = blueprint(case, case.layer.lengths if case.layer.packed else None, emit_gates=False)
-    if lacking := FAULTS[name].lacking(spec, case.device.target):
+
+    def sound_program() -> Program:
+        return compile_graph(build_layer(spec).graph, case.device.target, compile_options(case))
+
+    if lacking := FAULTS[name].lacking(spec, case.device.target, sound_program):
         raise BadInput(f"--inject-fault {name} would change nothing here; it needs {lacking}")
     return FAULTS[name]
 
@@ -127,9 +131,12 @@ def memory_problem(program: Program, memory: Memory) -> str:
     """Why the fullest tile is too full, or nearly so, and what to change."""
     tile, target = memory.fullest_tile, program.target
     largest = ", ".join(f"{name} {size:,}" for name, size in memory.contents(tile)[:3])
-    more_tiles = "--tiles-per-ipu" if target.tiles_per_ipu < 1472 else "--ipus"
+    higher, lower = "--bytes-per-tile", "--sequence-size, --batch-size or --output-size"
+    if 2 * np.count_nonzero(memory.peaks) > target.tiles:  # else more tiles would only stand idle
+        higher = f"{'--tiles-per-ipu' if target.tiles_per_ipu < 1472 else '--ipus'} or {higher}"
+    if any(name.startswith("temporaries") for name, _ in memory.contents(tile)[:1]):
+        lower = f"--available-memory-proportion, {lower}"
     return (
         f"tile {tile} needs {memory.peaks[tile]:,} bytes and holds {target.bytes_per_tile:,}. "
-        f"Its largest tensors, in bytes: {largest}. Raise {more_tiles} or --bytes-per-tile, or "
-        "lower --sequence-size, --batch-size or --output-size"
+        f"Its largest tensors, in bytes: {largest}. Raise {higher}, or lower {lower}"
     )

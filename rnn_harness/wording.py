@@ -63,7 +63,8 @@ def percentage(share: float | None) -> str:
 def describe_counts(counts: Mapping[str, int], planned: int) -> str:
     parts = [f"{count} {_COUNTED.get(status, status)}" for status, count in counts.items()]
     unfinished = planned - sum(counts.values())
-    return f"{planned} cases: {', '.join(parts + [f'{unfinished} not run'] * (unfinished > 0))}"
+    parts += [f"{unfinished} not run"] * (unfinished > 0)
+    return f"{planned} case{'s' * (planned != 1)}: {', '.join(parts)}"
 
 
 def _list_tiles(tiles: Sequence[int]) -> str:

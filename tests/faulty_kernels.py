@@ -89,6 +89,21 @@ class DropsTheVectorTail(NumpyKernel):
         return super().matmul(a[:, :whole], b[:whole], start)
 
 
+def forgets_the_activation_when_bidirectional(layer, inputs):
+    return correct(replace(layer, activation="tanh") if layer.bidirectional else layer, inputs)
+
+
+def has_a_broken_path_for_eight_rows(layer, inputs):
+    return correct(layer, inputs | {"h0": inputs["h0"] * 0} if layer.batch_size == 8 else inputs)
+
+
+def has_a_tail_and_a_reverse_fault(layer, inputs):
+    outputs = correct(replace(layer, reverse=layer.reverse and "lengths" not in inputs), inputs)
+    if layer.output_size > 16 and layer.output_size % 8 == 1:
+        outputs["h"][..., -1] = 0
+    return outputs
+
+
 class SumsInHalf(NumpyKernel):
     def matmul(self, a, b, start=0):
         if self.layer.data_type != "half" or len(b) > 200:

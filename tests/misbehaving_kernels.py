@@ -85,3 +85,16 @@ def waits_on_nine_steps(layer, inputs):
         Path(os.environ["WAITING_FILE"]).write_text(str(os.getpid()))
         hangs(layer, inputs)
     return run(layer, inputs)
+
+
+def misnames_an_output(layer, inputs):
+    outputs = run(layer, inputs)
+    return {"h": outputs["h"], "h_n": outputs["h_last"]}
+
+
+def fails_only_once(layer, inputs):
+    marker, h = Path(os.environ["MARKER_FILE"]), run(layer, inputs)["h"]
+    if marker.exists():
+        return {"h": h}
+    marker.touch()
+    return {"h": -h}

@@ -60,3 +60,12 @@ def test_a_million_steps_compile_without_anything_per_step(cli, cell):
     assert peak < 8 * 10**6  # less than one pointer for each step
     assert million["cycles"] / thousand["cycles"] == pytest.approx(1000, rel=0.5)
     assert million["max_tile_bytes"] < 2 * million["total_bytes"] / 1472  # spread over the tiles
+
+
+def test_the_advice_names_only_flags_that_can_help(cli):
+    few_tiles = cli("--sequence-size 4 --phase all --bytes-per-tile 1000 --compile-only")
+    assert few_tiles.code == 4 and "--ipus" not in few_tiles.err
+    wide = "lstm --sequence-size 25 --batch-size 16 --input-size 4096 --output-size 4096"
+    wide += " --phase all --compile-only"
+    assert "lower --available-memory-proportion" in cli(wide).err
+    assert cli(f"{wide} --available-memory-proportion 0.1").code == 0

@@ -115,3 +115,8 @@ def test_noise_gets_no_diagnosis():
         changing_outputs("h", lambda h: h + noise(0, 0.1, h.shape)), Layer("lstm", 5, 4)
     )
     assert (report.verdict, report.diagnosis) == ("fail", [])
+
+
+def test_a_narrow_state_is_not_taken_for_a_factor_near_one(cli):
+    report = cli(f"lstm {LAYER} --tiles-per-ipu 8 --inject-fault bfloat16-state --json -").json
+    assert report["diagnosis"] == ["matches if h is kept in bfloat16 (--data-type bfloat16)"]

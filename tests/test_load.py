@@ -157,3 +157,42 @@ def test_a_truncated_or_absent_file_is_a_usage_error(cli, tmp_path, arrays):
     dump.write_bytes(dump.read_bytes()[:500])
     assert "not a whole .npz" in cli("--load", dump).err
     assert "No such file" in cli("--load", tmp_path / "absent.npz").err
+
+
+def replaced(cli, tmp_path, names, line=GRU):
+    """A dump in which other, correct results have taken the place of the named outputs."""
+    cli(f"{line} --dump", tmp_path / "dump.npz")
+    with np.load(tmp_path / "dump.npz") as saved:
+        return dict(saved) | {name: saved[f"ref_{name}"] for name in names}
+
+
+def test_the_dumps_own_traces_do_not_fail_another_kernels_results(cli, tmp_path):
+    arrays = replaced(cli, tmp_path, RESULTS, "lstm --sequence-size 8 --phase all")
+    result = load(cli, tmp_path, arrays, "lstm")
+    assert result.code == 0
+    assert "left out xw, gates, c, h_last, c_last, dz" in result.err
+
+
+def test_gradients_that_were_not_replaced_earn_no_pass(cli, tmp_path):
+    arrays = replaced(cli, tmp_path, ["h"])
+    result = load(cli, tmp_path, arrays)
+    assert result.code == 3
+    assert "but not dx, dw_x, dw_h, db" in result.json["message"]
+    assert load(cli, tmp_path, arrays, "gru --phase fwd").code == 0
+    arrays["h"][2, 1, 3] += 0.5
+    assert load(cli, tmp_path, arrays).json["first_failure"]["index"] == [2, 1, 3]
+
+
+def test_a_dump_saved_again_in_another_form_counts_as_untouched(cli, tmp_path):
+    arrays = replaced(cli, tmp_path, [])
+    arrays["h"] = np.asfortranarray(arrays["h"].astype(">f8"))
+    result = load(cli, tmp_path, arrays)
+    assert result.code == 0
+    assert "every output is still as --dump saved it" in result.err
+
+
+def test_another_modules_buffer_may_have_any_type(cli, tmp_path):
+    arrays = {f"rnn.weight_{side}_l0": np.eye(4) / 2 for side in ("ih", "hh")}
+    result = load(cli, tmp_path, arrays | {"emb.mask": np.ones(3, bool)}, "--sequence-size 2")
+    assert result.code == 0
+    assert "other modules' arrays: emb.mask" in result.err

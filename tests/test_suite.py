@@ -97,7 +97,8 @@ def test_random_cases_follow_the_seed_and_the_filters(cli):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--shard 3/2", "--name absent", "--jobs 0", "--list --json x", "a b"]
+    "flags",
+    ["--shard 3/2", "--name absent", "--jobs 0", "--list --json x", "a b", "--shard 9999/9999"],
 )
 def test_a_bad_suite_flag_is_a_usage_error(cli, flags):
     result = cli(f"suite {flags}")
@@ -201,3 +202,30 @@ def test_a_case_that_its_data_leave_open_is_settled_on_another_seed(cli):
     (case,) = cli(f"suite {flags} --json -").json["cases"]
     assert case["verdict"] == "pass"
     assert "--seed 4" in case["command"]
+
+
+def test_a_crash_shows_the_kernels_line_and_not_the_harness(suite):
+    result = suite([PASSES], "--kernel", misbehaving("segfaults"))
+    assert "in segfaults" in result.err and "guarded_call" not in result.err
+
+
+def test_a_failure_that_does_not_come_back_says_what_was_seen(suite, tmp_path, monkeypatch):
+    monkeypatch.setenv("MARKER_FILE", str(tmp_path / "marker"))
+    result = suite([PASSES], "--kernel", misbehaving("fails_only_once"))
+    assert result.code == 1
+    assert "First wrong: h at step 0" in result.err and "not deterministic" in result.err
+
+
+def test_the_warnings_of_passing_cases_are_shown_once(suite):
+    result = suite([PASSES, "--sequence-size 3"], "--kernel", misbehaving("misnames_an_output"))
+    assert (result.code, result.err.count("no output is named 'h_n'")) == (0, 1)
+
+
+def test_a_lines_missing_kernel_is_reported_before_anything_runs(suite):
+    result = suite([PASSES, f"{PASSES} --kernel absent.py:run"])
+    assert result.code == 2 and "line 2: --kernel: there is no file" in result.err
+
+
+def test_lines_that_a_filter_leaves_out_are_counted(suite):
+    result = suite([PASSES, f"lstm {PASSES}"], "--cell lstm --cell gru")
+    assert verdicts(result) == ["pass"] and "leave out 1 of the file's lines" in result.err

@@ -25,6 +25,8 @@ FAULTS = {
     "naive_sigmoid": ("lstm/float/fwd", ["--sequence-size 1", "--data-set extreme"]),
     "launch_fails_on_many_rows": ("rnn/half/fwd", ["--sequence-size 2 --batch-size 32769"]),
     "drops_the_vector_tail": ("gru/float/fwd", ["--sequence-size 1 --batch-size 1", "-size 17"]),
+    "forgets_the_activation_when_bidirectional": ("lstm/float/fwd", [UNIT, "--bidirectional"]),
+    "has_a_broken_path_for_eight_rows": ("rnn/half/fwd", ["--sequence-size 1 --batch-size 8"]),
     "sums_in_half": ("lstm/half/fwd", ["--sequence-size 1"]),
 }
 
@@ -66,3 +68,9 @@ def test_two_faults_give_two_causes(cli, tmp_path):
         "matches if h0 is ignored",
         "matches if the direction is ignored: time runs forwards",
     ]
+
+
+def test_a_fault_that_needs_only_a_size_does_not_absorb_another(cli):
+    kernel = f"{KERNELS}:has_a_tail_and_a_reverse_fault"
+    tail, reverse = cli("suite --name 'lstm/half/fwd/*' --json - --kernel", kernel).json["causes"]
+    assert "--output-size 17" in tail["command"] and "--reverse" in reverse["command"]

@@ -85,3 +85,14 @@ def test_half_saturates_tile_by_tile_and_overflows_when_vectorised():
 def test_a_long_run_of_tiles_is_listed_as_a_range(cli):
     line = "gru --sequence-size 1 --batch-size 8 --output-size 64 --inject-fault ignore-h0"
     assert re.search(r"with results from .*tiles \d+ to \d+", cli(line).err)
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("--output-size 8", 2),  # one tile holds everything
+        ("gru --output-size 128 --data-type float --tiles-per-ipu 2", 1),  # only sums travel
+    ],
+)
+def test_a_dropped_exchange_never_passes(cli, line, code):
+    assert cli(f"{line} --sequence-size 3 --inject-fault drop-exchange").code == code

@@ -195,6 +195,23 @@ def test_saturation_does_not_hide_an_overflow(cli):
     assert result.code == 3 and "pass" not in verdicts(result)
 
 
+def test_saturation_does_not_hide_an_overflowing_update(cli):
+    result = cli("train --sequence-size 4 --steps 1 --learning-rate 2e6 --device-type Sim2")
+    assert result.code == 3 and "The update overflows" in result.err
+
+
+def test_a_tiny_advised_scale_is_exact_and_kept_in_float(cli):
+    message = cli(f"{SMALL} --loss l1 --reduction sum --l1-weight 1e9 --json -").json["message"]
+    flag, scale, keep = message.split("; try ")[1].split()
+    assert (flag, keep) == ("--loss-scale", "--fp32-loss-scale")
+    assert np.log2(float(scale)).is_integer()
+
+
+def test_a_prefix_of_steps_is_not_read_as_steps_per_wu(cli):
+    result = cli(f"{SMALL} --cell lstm --step 10")
+    assert result.code == 2 and "did you mean --steps?" in result.err
+
+
 def test_the_largest_half_is_a_scale_that_fits(cli):
     assert cli(f"{ROWS_64} --loss-scale 65504 --steps 1").code == 0
 
@@ -274,6 +291,7 @@ def test_bad_input_is_one_line(cli, flags, says):
         ("--data-type float --fp32-loss-scale", "--fp32-loss-scale has no effect"),
         ("--compile-only --steps 2", "--steps has no effect"),
         ("--compile-only --check-passes", "compared no weights"),
+        ("--learning-rate 0 --check-passes", "--check-passes has no effect"),
         ("--learning-rate 1e-9", "w_h did not move"),
     ],
 )

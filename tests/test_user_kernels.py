@@ -216,3 +216,22 @@ def test_a_declared_difference_passes_only_when_declared(kernel, settings, decla
     settings = {"cell": "lstm", "batch_size": 3, "phase": "all", **settings}
     assert verify(kernel, Layer(**settings)).verdict == "fail"
     assert verify(kernel, Layer(**settings, **declaration)).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: Layer(reverse="false"),
+        lambda: verify(correct, Layer("lstm"), seed=-1),
+        lambda: verify("examples.lstm:correct", Layer("lstm"), timeout=0),
+        lambda: rnn_harness.suite_cases(cell=["lstm", "gur"]),
+    ],
+)
+def test_the_api_refuses_a_wrong_value(call):
+    with pytest.raises(rnn_harness.BadInput, match="must be"):
+        call()
+
+
+def test_a_layer_takes_numpys_scalars():
+    layer = Layer(sequence_size=np.int64(3), reverse=np.True_, variable_time_steps=np.array([2]))
+    assert repr(layer) == repr(Layer(sequence_size=3, reverse=True, variable_time_steps=(2,)))

@@ -175,3 +175,12 @@ def test_a_long_sum_in_half_is_settled_by_float_accumulators(cli):
     assert result.code == 3
     assert "--accumulators-type float" in result.err
     assert cli(f"{line} --accumulators-type float").code == 0
+
+
+def test_a_kernels_own_nan_excuses_nothing_after_it():
+    case, run = correct_run(RNN)
+    for name, array in run.outputs.items():
+        array[2 if name == "h" else 0 :] = np.nan
+    del run.outputs["xw"]
+    assert set(verdicts(case, run).values()) == {"fail"}
+    assert (judge(case, run).shares["h"] > 1).all(axis=(1, 2)).tolist() == [False] * 2 + [True] * 4

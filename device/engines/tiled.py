@@ -124,6 +124,8 @@ class TiledEngine(Engine):
             for tile in team:
                 if (elements := self._shares[node.output].get(tile)) is not None:
                     received = in_flight[:, start : start + elements.size]
+                    if self._misses_exchange(node, tile):
+                        received = np.where(np.array(team)[:, None] == tile, received, 0)
                     finished[tile] = arithmetic.reduce(received, elements)
                     start += elements.size
         return finished

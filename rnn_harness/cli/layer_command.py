@@ -122,7 +122,12 @@ def _check(
 ) -> tuple[Outcome, SimulatedDevice | None]:
     inputs = loaded.inputs if loaded else None
     if loaded and loaded.outputs:
-        return check_kernel(case, lambda layer, _: loaded.outputs, advance, inputs), None
+        outcome = check_kernel(case, lambda layer, _: loaded.outputs, advance, inputs)
+        if loaded.doubt and outcome.report.verdict == "pass":
+            outcome.report.verdict, outcome.report.message = "inconclusive", loaded.doubt
+        elif loaded.doubt:
+            outcome.report.warnings.append(loaded.doubt)
+        return outcome, None
     if case.user.name:
         from ..kernels.opening import open_kernel
 

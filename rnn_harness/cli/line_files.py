@@ -5,12 +5,14 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from ..case import Case
-from ..errors import BadInput
+from ..case import Case, KernelOptions
+from ..errors import BadInput, KernelFailure
 from ..flags import ALL, CASE_FLAGS
+from ..kernels.opening import open_kernel
 from ..simulated import fault_of
 from .cases import AFTER, build_case, read_arguments, split_words
 
@@ -46,6 +48,7 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
 def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
     """A line's own flags come before `common`. A case is named by its line's words."""
     cases, problems = [], []
+    found: set[KernelOptions] = set()
     for number, line in read_lines(path):
         try:
             words = split_words(line)
@@ -56,6 +59,9 @@ def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
                 shared = {k: v for k, v in common.items() if k not in ("kernel", "kernel_command")}
             case = build_case(own_cell, shared | given)
             fault_of(case)
+            if given.keys() & {"kernel", "kernel_command"} and case.user not in found:
+                _find(case.user)
+                found.add(case.user)
             cases.append(replace(case, name=" ".join(words)))
         except BadInput as problem:
             problems.append(f"line {number}: {problem}")
@@ -69,6 +75,12 @@ def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
     if not cases:
         raise BadInput(f"{path} has no cases; write one argument list on each line")
     return cases
+
+
+def _find(options: KernelOptions) -> None:
+    """Raises BadInput if there is no such kernel. One that crashes is for its case to report."""
+    with closing(open_kernel(options)) as kernel, suppress(KernelFailure):
+        kernel.start()
 
 
 def read_patterns(path: str) -> list[str]:

@@ -86,6 +86,9 @@ def command(name: str) -> FlagCommand:
 
 def _run(given: Mapping[str, Any]) -> int:
     terminal = Terminal(stdout_taken(given))
+    if given.get("inject_fault") == "list":
+        terminal.show_faults()
+        return 0
     cases, expected = _choose(given, terminal)
     if "list" in given:
         if idle := among((*_RUNNING, *REPORT_FLAGS), given):
@@ -131,6 +134,10 @@ def _choose(given: Mapping[str, Any], terminal: Terminal) -> tuple[list[Case], l
         cases = read_suite(
             given["file"], filters.cell[0] if len(filters.cell) == 1 else "rnn", common
         )
+        # Typed in the hope of setting a default, these flags would drop lines unnoticed.
+        if dropped := len(cases) - len(list(filters._replace(name=()).select(cases))):
+            warning = f"--cell, --data-type and --phase leave out {dropped} of the file's lines"
+            terminal.complain(f"warning: {warning}", "yellow")
     else:
         # The simulated device keeps nothing from call to call.
         cases = [
@@ -147,6 +154,8 @@ def _choose(given: Mapping[str, Any], terminal: Terminal) -> tuple[list[Case], l
     if "inject_fault" in given:
         cases = _with_a_fault_to_show(cases)
     share, shares = given.get("shard", (1, 1))
+    if share > len(cases):
+        raise BadInput(f"--shard {share}/{shares} is empty; use at most {len(cases)} shards")
     return cases[share - 1 :: shares], expected
 
 

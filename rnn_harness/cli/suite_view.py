@@ -1,5 +1,6 @@
 """Prints a suite's results: each cause once, and whatever else kept it from passing."""
 
+import re
 from collections import Counter, defaultdict
 
 from ..suite.results import Results
@@ -30,7 +31,10 @@ def show_results(terminal: Terminal, title: str, results: Results) -> None:
 
     others: defaultdict[str, list[str]] = defaultdict(list)
     skipped: Counter[str] = Counter()
+    warned: dict[str, str] = {}  # the first case with each kind of warning
     for case in results.cases():
+        for warning in case["warnings"] if case["status"] == "pass" else ():
+            warned.setdefault(re.sub(r"\d+", "", warning), f"{case['name']}: {warning}")
         if case["status"] == "skipped":
             skipped[case["message"]] += 1
         elif case["status"] in _NOTEWORTHY or (case["status"] == "fail" and not case["smallest"]):
@@ -40,6 +44,10 @@ def show_results(terminal: Terminal, title: str, results: Results) -> None:
             f"\n{status.replace('-', ' ').capitalize()}", STYLES.get(status, STYLES["fail"])
         )
         for line in _some(lines):
+            terminal.say(f"  {line}")
+    if warned:
+        terminal.say("\nWarnings, each with the first case that passed with it", "yellow")
+        for line in _some(list(warned.values())):
             terminal.say(f"  {line}")
     if skipped:
         terminal.say("\nSkipped", "bold")

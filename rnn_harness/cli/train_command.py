@@ -42,12 +42,18 @@ class _TrainCommand(FlagCommand):
         sections: dict[str, Sequence[Flag]] = {"Training": (_CELL, *TRAINING_FLAGS)}
         for title, flags in shared.items():
             sections[title] = [
-                flag._replace(help=_OWN_HELP.get(flag.name, flag.help))
+                _for_training(flag)
                 for flag in flags
                 if cell in flag.cells and not ("--help" in args and flag.field in REFUSED)
             ]
         self.sections = sections | {"Output": [_JSON]}
         return super().parse_args(ctx, args)
+
+
+def _for_training(flag: Flag) -> Flag:
+    if flag.name == "steps-per-wu":  # never cut short here, where --step would mean --steps
+        return flag._replace(upstream=())
+    return flag._replace(help=_OWN_HELP.get(flag.name, flag.help))
 
 
 def _cell_in(words: Sequence[str]) -> str:

@@ -20,6 +20,7 @@ from ..judge import (
 )
 from ..reference.cell import Numbers
 from ..reference.network import expectations
+from ..reference.precision import LIMITS
 from ..report import Failure
 from ..tensors import SEQUENCE_INPUTS, Array, Arrays, outputs_of
 from .backward import backward_mistakes
@@ -30,6 +31,7 @@ from .story import Mistake, Story
 # A wider budget excuses any small error. It explains one only if the worst error takes the
 # share of it that a correct kernel's would.
 _TYPICAL_SHARE = (0.03, 0.7)
+_LEAST_FACTOR_ROUNDINGS = 8  # a factor any closer to 1 only shuffles the last digits
 
 
 def diagnose(case: Case, runs: Sequence[Run], failure: Failure) -> list[str]:
@@ -143,7 +145,8 @@ class _Evidence:
             )
         with np.errstate(all="ignore"):
             factor = float(np.nansum(actual * expected) / np.nansum(expected * expected))
-        if np.isfinite(factor) and factor and expected.size > 1:
+        least_change = _LEAST_FACTOR_ROUNDINGS * LIMITS[story.layer.data_type].roundoff
+        if least_change < abs(factor - 1) < np.inf and factor and expected.size > 1:
             for digits in (1, 2, 3, 8):  # the round number, if that is close enough
                 rounded = float(f"{factor:.{digits}g}")
                 text = f"{tensor} is multiplied by a constant factor of {rounded:.4g}"

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +14,7 @@ from ..errors import BadInput
 from .interface import Kernel, describe_exception
 
 _ONNX_KERNELS = ("onnxruntime", "onnx.reference")
+_FORKABLE = ("torch", "onnx", "onnxruntime")
 _FORMS = "file.py:function, module:function, torch, torch:DEVICE, onnxruntime or onnx.reference"
 
 
@@ -22,6 +24,19 @@ def import_runtime(spec: str) -> None:
         _require_extra("torch", "torch")
     elif spec in _ONNX_KERNELS:
         _require_extra("onnxruntime", "onnx", spec)
+
+
+def loaded_runtimes() -> dict[str, str | None]:
+    """The files of this process's slow imports, among those that survive a fork."""
+    return {name: sys.modules[name].__file__ for name in _FORKABLE if name in sys.modules}
+
+
+def preload(runtimes: Mapping[str, str | None]) -> None:
+    """Import another process's `loaded_runtimes`, wherever we would find the very same file."""
+    for name, file in runtimes.items():
+        spec = None if name in sys.modules else importlib.util.find_spec(name)
+        if spec and spec.origin == file:
+            importlib.import_module(name)
 
 
 def find_kernel(spec: str) -> Kernel:

@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from ..errors import BadInput, KernelFailure
-from .finding import find_kernel
+from .finding import find_kernel, loaded_runtimes
 from .interface import guarded_call
 
 
@@ -27,12 +27,14 @@ def serve(spec: str) -> None:
         pickle.dump((kind, content), replies)
         replies.flush()
 
+    environment = dict(os.environ)
     try:
         kernel = find_kernel(spec)
     except BadInput as problem:
         reply("bad input", str(problem))
         return
-    reply("ready")
+    # A kernel that sets variables may need them in place before a runtime is imported.
+    reply("ready", loaded_runtimes() if environment.items() >= os.environ.items() else {})
     while requests.peek(1):
         try:
             reply("outputs", guarded_call(kernel, *pickle.load(requests)))

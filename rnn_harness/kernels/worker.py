@@ -14,7 +14,7 @@ from ..errors import BadInput, KernelFailure
 from ..layer import Layer
 from ..tensors import Array, Arrays
 from . import child
-from .finding import import_runtime
+from .finding import import_runtime, preload
 from .interface import strided_names
 from .serve import serve
 
@@ -51,7 +51,9 @@ class Worker:
             self._process = child.start(
                 arguments, self.log, stdin=subprocess.PIPE, stdout=subprocess.PIPE
             )
-        self._exchange(None, max(self.timeout, _LEAST_SECONDS_TO_LOAD))
+        runtimes = self._exchange(None, max(self.timeout, _LEAST_SECONDS_TO_LOAD))
+        if self.by_fork:  # so that the next fresh process starts at once
+            preload(runtimes)
 
     def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
         self.start()

@@ -6,17 +6,23 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ..dump import DUMP_FORMAT
+from ..dump import DUMP_FORMAT, checksum
 from ..errors import BadInput
 from ..host import memory_limit
 from ..tensors import Array, Arrays
 
 _EXPECTED = "give a .npz file or a folder of .npy files"
 _FROM_TORCH = "np.savez(path, **{k: v.float().numpy() for k, v in state_dict.items()})"
+
+
+class Archive(NamedTuple):
+    arrays: Arrays
+    settings: dict[str, Any]  # the layer's, if --dump or --kernel-command wrote them
+    untouched: set[str]  # outputs that are still as --dump saved them
 
 
 def read_npy(path: Path) -> Array:
@@ -47,8 +53,7 @@ def _read(name: str, opener: Callable[[], IO[bytes]]) -> Array:
         raise BadInput(f"{name} is not a whole .npy file ({problem}); save it again") from None
 
 
-def read_archive(location: str) -> tuple[Arrays, dict[str, Any]]:
-    """The arrays, and the layer's settings if --dump or --kernel-command wrote them."""
+def read_archive(location: str) -> Archive:
     path = Path(location)
     try:
         arrays = _read_folder(path) if path.is_dir() else _read_zip(path)
@@ -73,8 +78,18 @@ def read_archive(location: str) -> tuple[Arrays, dict[str, Any]]:
     ):
         if version != DUMP_FORMAT:
             raise BadInput(f"it has format {version}, not {DUMP_FORMAT}; upgrade rnn-harness")
-    own = [name for name in arrays if name == "data_set" or name.startswith("ref_")]
-    return {name: array for name, array in arrays.items() if name not in own}, settings
+    own = [name for name in arrays if name in ("data_set", "checksums") or name.startswith("ref_")]
+    tensors = {name: array for name, array in arrays.items() if name not in own}
+    return Archive(tensors, settings, _untouched(tensors, str(arrays.get("checksums", "{}"))))
+
+
+def _untouched(arrays: Arrays, checksums: str) -> set[str]:
+    try:
+        saved = dict(json.loads(checksums))
+    except (TypeError, ValueError):
+        raise BadInput("its checksums are not a JSON object; remove that entry") from None
+    numeric = (name for name in saved.keys() & arrays.keys() if arrays[name].dtype.kind in "fiu")
+    return {name for name in numeric if checksum(arrays[name]) == saved[name]}
 
 
 def _is_array(path: Path | PurePosixPath) -> bool:

@@ -24,7 +24,7 @@ from ..tensors import (
 )
 from .archive import read_archive
 from .settings import checked_settings, layer_for
-from .torch_names import TORCH_SETTINGS, from_torch_names, uses_torch_names
+from .torch_names import TORCH_SETTINGS, from_torch_names, other_modules, uses_torch_names
 
 _STATES = {f"{d}{state}{end}" for d in ("", "d") for state in "hc" for end in ("0", "_last")}
 
@@ -34,6 +34,7 @@ class Loaded(NamedTuple):
     inputs: Arrays
     outputs: Arrays  # empty if the file has none
     warnings: list[str]
+    doubt: str = ""  # why the outputs cannot earn a pass
 
 
 def load(
@@ -49,12 +50,15 @@ def load(
 def _load(
     path: str, cell: str, flags: Mapping[str, Any], seed: int | None, want_outputs: bool
 ) -> Loaded:
-    arrays, description = read_archive(path)
+    arrays, description, untouched = read_archive(path)
     saved, warnings = checked_settings(description), []
     if saved.get("cell", cell) != cell:
         if cell != "rnn" or saved["cell"] not in GATES:  # rnn is also what no command word means
             raise BadInput(f"it was saved for {saved['cell']}, not {cell}; use that command")
         cell = saved["cell"]
+    others = other_modules(arrays)
+    warnings += [f"--load left out other modules' arrays: {', '.join(others)}"] * bool(others)
+    arrays = {name: array for name, array in arrays.items() if name not in others}
     for name, array in arrays.items():
         if array.dtype.kind not in "fiu":
             raise BadInput(f"{name} has type {array.dtype}; expected numbers (bfloat16 as float32)")
@@ -62,8 +66,7 @@ def _load(
         saved = {**TORCH_SETTINGS[cell], **saved}
         chosen = {**saved, **flags}
         order = Layer(cell, cell_order=chosen.get("cell_order", ())).cell_order
-        arrays, others = from_torch_names(arrays, cell, order, chosen.get("reset_after", False))
-        warnings += [f"--load left out other modules' arrays: {', '.join(others)}"] * bool(others)
+        arrays = from_torch_names(arrays, cell, order, chosen.get("reset_after", False))
     layer = layer_for(cell, arrays, flags, saved)
     check_host_memory(Case(layer))
     _check_names(layer, arrays)
@@ -84,7 +87,25 @@ def _load(
     outputs = accept_outputs(layer, inputs, arrays)[0] if judged else {}
     if unused := [name for name in arrays if name not in {*inputs, *outputs}]:
         warnings.append(f"--load did not use {', '.join(unused)}")
-    return Loaded(layer, inputs, outputs, warnings)
+    return _without_leftovers(Loaded(layer, inputs, outputs, warnings), untouched)
+
+
+def _without_leftovers(loaded: Loaded, untouched: set[str]) -> Loaded:
+    """A dump in which only some outputs were replaced mixes the results of two kernels."""
+    layer, _, outputs, warnings, _ = loaded
+    leftovers = [name for name in outputs if name in untouched]
+    if not leftovers or len(leftovers) == len(outputs):
+        warnings += ["every output is still as --dump saved it"] * bool(leftovers)
+        return loaded
+    required = [name for name in leftovers if outputs_of(layer)[name].required]
+    if optional := [name for name in leftovers if name not in required]:
+        warnings.append(f"--load left out {', '.join(optional)}: not replaced since --dump")
+    doubt = (
+        f"some outputs were replaced since --dump, but not {', '.join(required)}. Replace those "
+        "too, or give an earlier --phase; if they really have the same bits, remove `checksums`"
+    )
+    kept = {name: array for name, array in outputs.items() if name not in optional}
+    return loaded._replace(outputs=kept, doubt=doubt if required else "")
 
 
 def _widest(layer: Layer) -> Layer:

@@ -24,18 +24,25 @@ def uses_torch_names(arrays: Arrays) -> bool:
     return any(_NAME.fullmatch(name) for name in arrays)
 
 
-def from_torch_names(
-    arrays: Arrays, cell: str, cell_order: Sequence[str], reset_after: bool
-) -> tuple[Arrays, list[str]]:
-    """The arrays under our names, and the names that belong to the model's other modules."""
-    matches = {name: match for name in arrays if (match := _NAME.fullmatch(name))}
-    if len(prefixes := {match[1] or "" for match in matches.values()}) > 1:
+def other_modules(arrays: Arrays) -> list[str]:
+    """The names that belong to a model's other modules, if this is a whole state_dict."""
+    prefixes = {match[1] or "" for name in arrays if (match := _NAME.fullmatch(name))}
+    if len(prefixes) > 1:
         raise BadInput(
             f"it has several recurrent modules ({', '.join(sorted(prefixes))}); save one"
         )
+    if not prefixes:
+        return []
     (prefix,) = prefixes
-    others = [name for name in arrays if "." in name and not (prefix and name.startswith(prefix))]
-    ours = {name: array for name, array in arrays.items() if name not in {*matches, *others}}
+    return [name for name in arrays if "." in name and not (prefix and name.startswith(prefix))]
+
+
+def from_torch_names(
+    arrays: Arrays, cell: str, cell_order: Sequence[str], reset_after: bool
+) -> Arrays:
+    """The arrays under our names."""
+    matches = {name: match for name in arrays if (match := _NAME.fullmatch(name))}
+    ours = {name: array for name, array in arrays.items() if name not in matches}
     gates = TORCH_GATES[cell]
     converted: Arrays = {}
     for name, match in matches.items():
@@ -53,7 +60,7 @@ def from_torch_names(
         if target in converted and converted[target].shape != array.shape:
             raise BadInput(f"{name} has shape {array.shape}; expected {converted[target].shape}")
         converted[target] = converted.get(target, 0) + array
-    return ours | converted, others
+    return ours | converted
 
 
 def _check_shape(name: str, shape: tuple[int, ...], kind: str, side: str, cell: str) -> None:

@@ -50,6 +50,7 @@ _OPTIONS: dict[str, Flags] = {
     "strided": {"data_variant": ("strided",)},
 }
 _EMPTY_ROW = _OPTIONS["lengths"] | {"variable_time_steps": (4, 1, 0, 3)}
+_PACKED: Flags = {"packed": True, "variable_time_steps": (2, 5, 0, 3)}
 
 
 def _merged(*parts: Flags) -> Flags:
@@ -71,8 +72,25 @@ def _sizes(data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
     yield "square", sized(4, 4, 8, 8)
     for inputs, outputs in ((1, 7), (8, 1), (9, 17), (17, 33), (33, 8), (64, 64), (129, 65)):
         yield f"widths-{inputs}x{outputs}", sized(2, 3, inputs, outputs) | twice
+    for rows, width in ((8, 16), (17, 9), (64, 32)):  # whole blocks of rows, and one left over
+        yield f"rows-{rows}", sized(2, rows, width, width)
     if phase == "fwd" or data_type == "float":  # a narrow sum of this many rows is too inexact
         yield "many-rows", sized(2, 32769, 2, 2)
+
+
+def _features(cell: str, phase: str) -> Iterator[tuple[str, Flags]]:
+    """What a kernel may get right in a plain layer, and forget in another direction or level."""
+    yield "projected-input", {"no_input_weights": True}
+    if cell == "lstm":
+        yield "no-c0", {"omit": ("c0",)}
+    if cell == "gru":
+        yield "attention", {"with_attention": True}
+        yield "swapped-update", {"origin_mode": False}
+    if cell != "rnn":
+        yield "cell-order", {"cell_order": (*GATES[cell][1:], GATES[cell][0])}
+    if phase != "fwd":
+        yield "final-gradients", {"final_state_gradients": True}
+        yield "no-input-gradient", {"ignore_input_gradient": True}
 
 
 def _structure(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
@@ -81,29 +99,34 @@ def _structure(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Fla
     yield "empty-row+reverse", _EMPTY_ROW | _OPTIONS["reverse"]
     yield "empty-row+bidirectional", _EMPTY_ROW | _OPTIONS["bidirectional"]
     yield "short-rows", {"variable_time_steps": (3,)}
-    yield "packed", {"packed": True, "variable_time_steps": (2, 5, 0, 3)}
+    yield "packed", _PACKED
     yield "packed+reverse", {"packed": True, "variable_time_steps": (2, 5, 1, 3), "reverse": True}
-    yield "projected-input", {"no_input_weights": True}
+    yield from _features(cell, phase)
     layers = 2 if (data_type, phase) == ("bfloat16", "all") else 3  # hidden layers widen the budget
     yield "deep+bidirectional", {"sequence_size": 2, "num_layers": layers, "bidirectional": True}
     if cell == "lstm":
-        yield "no-c0", {"omit": ("c0",)}
         yield "no-states", {"omit": ("h0", "c0")}
     if cell == "gru":
-        yield "attention", {"with_attention": True}
         yield "attention+lengths", {"with_attention": True} | _EMPTY_ROW
-        yield "swapped-update", {"origin_mode": False}
-    if cell != "rnn":
-        yield "cell-order", {"cell_order": (*GATES[cell][1:], GATES[cell][0])}
     if phase != "fwd":
-        yield "final-gradients", {"final_state_gradients": True}
         yield "final-gradients+lengths", {"final_state_gradients": True} | _EMPTY_ROW
-        yield "no-input-gradient", {"ignore_input_gradient": True}
+
+
+def _pairs(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
     # Control flow seldom depends on the type, so only the likeliest pairs run in every type.
     for first, second in combinations(_OPTIONS, 2):
         likely = first == "lengths" and second in ("reverse", "bidirectional")
         if (likely or data_type == "float") and (first, second) != ("reverse", "bidirectional"):
             yield f"{first}+{second}", _merged(_OPTIONS[first], _OPTIONS[second])
+    if data_type != "float":
+        return
+    features = dict(_features(cell, phase)) | {"activation-relu": {"activation": "relu"}}
+    if cell != "rnn":
+        features["gates-tanh"] = {"recurrent_activation": "tanh"}
+    for first, second in product(features, ("reverse", "bidirectional", "stacked")):
+        yield f"{first}+{second}", features[first] | _OPTIONS[second]
+    for second in ("bidirectional", "stacked"):
+        yield f"packed+{second}", _PACKED | _OPTIONS[second]
 
 
 def _numerics(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
@@ -133,6 +156,11 @@ def _with_earlier_calls(case: Case) -> Iterator[tuple[str, Case]]:
     larger = replace(other, layer=replace(case.layer, sequence_size=7, batch_size=6))
     yield "new-weights", replace(case, after=(other,))
     yield "same-again", replace(case, after=(same, other))
+    if case.layer.data_type == "float":
+        deep = replace(case.layer, sequence_size=2, num_layers=2, bidirectional=True)
+        yield "new-weights+deep", replace(case, layer=deep, after=(replace(other, layer=deep),))
+        seeds = ((case.data_seed + call) % 2**32 for call in range(1, 17))
+        yield "many-calls", replace(case, after=tuple(replace(same, seed=seed) for seed in seeds))
     ragged = replace(case.layer, variable_time_steps=(4, 1, 2, 3))
     yield "lengths-after-full", replace(case, layer=ragged, after=(larger, other))
     stateless = replace(case.layer, omit=tuple(f"{state}0" for state in case.layer.states))
@@ -160,6 +188,7 @@ def builtin_cases(common: Mapping[str, Any]) -> Iterator[Case]:
         scenarios = (
             *_sizes(data_type, phase),
             *_structure(cell, data_type, phase),
+            *_pairs(cell, data_type, phase),
             *_numerics(cell, data_type, phase),
         )
         for name, flags in scenarios:

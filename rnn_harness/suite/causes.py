@@ -11,12 +11,13 @@ from ..diagnosis.story import stem_of
 from ..errors import BadInput
 from ..layer import Layer
 from ..pages.figures import Figures, figures_of
-from ..report import Report
-from .shrink import OPTIONS, changed, plain_setting, shrink
+from ..report import Failure, Report
+from .shrink import OPTIONS, SIZES, changed, plain_setting, shrink
 from .trial import Bench
 
 _MOST_CAUSES_SHRUNK = 25
 _MOST_TIMEOUTS = 4  # while shrinking one hang: each costs the whole --timeout
+_COMES_AND_GOES = "it passed when repeated, so the kernel is not deterministic"
 _SAME_STAGE = {"xw": "h", "gates": "h", "c": "h", "c_last": "h_last", "dz": "dx"}
 
 
@@ -24,6 +25,7 @@ class Failed(NamedTuple):
     position: int
     case: Case
     symptom: str
+    first_failure: Failure | None
 
 
 class Cause(NamedTuple):
@@ -97,11 +99,19 @@ class _Inquiry:
         self.outcomes = {leader.case: self.first.report}
         self.timeouts = 0
         self.families: dict[tuple[str, bool, str], bool] = {_family(leader.case.layer): True}
+        self.same_mistake: dict[frozenset[str], bool] = {}  # by traits
 
     def smallest(self) -> Case:
-        if self.first.report.verdict != "fail":  # it comes and goes, so shrinking would mislead
-            return self.leader.case
-        return shrink(self.leader.case, self._fails_alike)
+        case, report = self.leader.case, self.first.report
+        if report.verdict == "fail":
+            smallest = shrink(case, self._fails_alike)
+            if self.timeouts or self.bench.run(smallest, fresh=True).report.verdict == "fail":
+                return smallest
+        # Shrinking would mislead, so say what was seen the first time.
+        report.first_failure = self.leader.first_failure
+        seen = "" if report.first_failure else f"{self.leader.symptom}; "
+        report.warnings.append(seen + _COMES_AND_GOES)
+        return case
 
     def _fails_alike(self, case: Case) -> bool:
         if self.timeouts >= _MOST_TIMEOUTS:
@@ -125,10 +135,23 @@ class _Inquiry:
         alike = hidden or other.symptom == self.leader.symptom
         if not alike or not _traits(smallest) <= _traits(other.case):
             return False
+        too_small = any(getattr(layer, size) < getattr(smallest.layer, size) for size in SIZES)
+        if too_small and not self._has_the_same_mistake(other.case):
+            return False
         family = _family(layer)
         if family not in self.families:
             self.families[family] = not self.first.report.first_failure or self._fails_in(layer)
         return self.families[family]
+
+    def _has_the_same_mistake(self, case: Case) -> bool:
+        """Sizes can stand in for each other, so a case that lacks one gets a closer look."""
+        traits = frozenset(_traits(case))
+        if traits not in self.same_mistake:
+            ours = _mistakes(self.first.report)
+            theirs = _mistakes(self.bench.run(case, fresh=True, diagnose=True).report)
+            no_new_suspect = not theirs and traits <= _traits(self.leader.case)
+            self.same_mistake[traits] = bool(ours & theirs) or no_new_suspect
+        return self.same_mistake[traits]
 
     def _fails_in(self, layer: Layer) -> bool:
         """Whether the same case fails alike for another cell or type."""

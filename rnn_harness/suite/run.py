@@ -32,7 +32,7 @@ def run_suite(
             expected = any(matches(case.name, pattern) for pattern in expected_failures)
             status = results.add(position, case.name, report, expected)
             if status == "fail":
-                failures.append(Failed(position, case, symptom_of(report)))
+                failures.append(Failed(position, case, symptom_of(report), report.first_failure))
             elif status == "pass":
                 closest = max(closest, (max(t.worst or 0 for t in report.tensors), position))
             on_case(case, status)

@@ -11,7 +11,7 @@ from ..errors import BadInput
 from ..layer import Layer
 
 # Smaller means: fewer earlier calls, data sets and options; then fewer steps, rows and units.
-_SIZES = ("num_layers", "sequence_size", "batch_size", "output_size", "input_size")
+SIZES = ("num_layers", "sequence_size", "batch_size", "output_size", "input_size")
 OPTIONS = (
     "packed",
     "variable_time_steps",
@@ -51,7 +51,7 @@ def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:
         before = case
         while any(accepts(candidate) for candidate in _simpler(case)):
             pass
-        for size in _SIZES:
+        for size in SIZES:
             _minimise(partial(accepts_size, size), getattr(case.layer, size))
         if case == before:
             return case

@@ -1,6 +1,7 @@
 """Runs cases on a kernel whose process can be swapped for a fresh one."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +14,8 @@ from ..report import Report
 from ..simulated import SimulatedDevice
 
 _OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
+# A crash lists the stack from the kernel outwards. From this frame on, it is all the harness.
+_OWN_FRAMES = re.compile(r'  File "[^\n]*", line \d+ in guarded_call\n.*', re.DOTALL)
 
 
 class Bench:
@@ -50,8 +53,9 @@ class Bench:
         return outcome
 
     def _printed(self) -> str:
-        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _OUTPUT_KEPT))
-        return self._log.read().decode(errors="replace").strip()
+        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - 10 * _OUTPUT_KEPT))
+        text = _OWN_FRAMES.sub("", self._log.read().decode(errors="replace"))
+        return text[-_OUTPUT_KEPT:].strip()
 
 
 def run_batch(cases: Sequence[tuple[int, Case]]) -> Iterator[tuple[int, Case, Report]]:

@@ -151,3 +151,5 @@ def _idle(case: Case, recipe: Recipe) -> Iterator[tuple[str, str]]:
     if case.runs_nothing:
         for flag in changed("steps", "learning-rate", "loss-scale"):
             yield flag, "nothing runs"
+    elif recipe.check_passes and not recipe.learning_rate:
+        yield "check-passes", "at --learning-rate 0 no weight moves, so their bits show nothing"

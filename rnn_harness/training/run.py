@@ -16,11 +16,11 @@ from .scaling import (
     common_scales,
     gradient_ranges,
     scale_advice,
-    scale_overflows,
+    scale_misfits,
     spell_scale,
 )
 from .step import Findings, judge_step
-from .trainer import Trainer, all_finite, new_weights
+from .trainer import Trainer, new_weights
 
 _WORST_LAST = ("pass", "inconclusive", "fail")
 
@@ -61,9 +61,8 @@ def _judge_steps(
         ranges = gradient_ranges(case, recipe, batch, inputs, outputs)
         weights = new_weights(case, outputs)
         # A few overflows leave a tensor's verdict standing, but they ruin a training step.
-        if not all_finite(weights) or any(each.overflow for each in ranges):
-            overflowing = [t.name for t in findings.tensors if t.note.startswith("overflow")]
-            findings.still_open = list(dict.fromkeys(overflowing + findings.still_open))
+        overflowing = [t.name for t in findings.tensors if t.note.startswith("overflow")]
+        findings.still_open = list(dict.fromkeys(overflowing + findings.still_open))
         verdict = "inconclusive" if findings.still_open else "pass"
         verdict = "fail" if findings.first_failure else verdict
         report.steps.append(StepVerdict(float(outputs["loss"][0]), verdict))
@@ -74,10 +73,7 @@ def _judge_steps(
                 tile, others = trainer.origin(failure.tensor, failure.index)
                 report.first_failure = failure._replace(tile=tile, other_tiles=others)
             else:
-                report.message = (
-                    f"could not judge {', '.join(findings.still_open)} in training step {number}. "
-                    + _why_open(case, recipe, findings, ranges, first_step=number == 1)
-                )
+                first_open = number, findings
         for tensor in findings.tensors:
             tensors[tensor.name] = max(tensors.get(tensor.name, tensor), tensor, key=_gravity)
         for each in ranges:
@@ -87,6 +83,12 @@ def _judge_steps(
         on_progress(1 / recipe.steps)
     report.tensors, report.gradients = list(tensors.values()), list(gradients.values())
     report.warnings += warnings.values()
+    if report.verdict == "inconclusive":  # the advice has to suit every step
+        number, findings = first_open
+        report.message = (
+            f"could not judge {', '.join(findings.still_open)} in training step {number}. "
+            + _why_open(case, recipe, findings, report.gradients, first_step=number == 1)
+        )
     if len(report.steps) < recipe.steps:
         report.warnings.append(
             f"training stopped after step {len(report.steps)}: the weights are no longer finite"
@@ -114,11 +116,13 @@ def _why_open(
         return f"The forward pass {'overflows' if overflow else 'cannot be judged'}; {remedy}"
     if first.name == "p" and overflow and recipe.softmax == "nonstable":
         return f"The softmax's exponentials overflow or underflow {type}; use --softmax stable"
-    if scale_overflows(case, recipe):
+    if scale_misfits(case, recipe) and recipe.loss_scale > 1:
         return (
             f"The loss scale {spell_scale(recipe.loss_scale)} overflows {type}, whose largest "
             f"number is {LIMITS[type].largest:g}; add --fp32-loss-scale, or lower --loss-scale"
         )
+    if "nll" in recipe.loss and case.layer.directions * case.layer.output_size == 1:
+        return "A softmax over one class has no gradient; raise --output-size"
     if first.name.startswith("new_") and overflow:
         return "The update overflows; lower --learning-rate"
     if first.name.startswith("d") and ranges:
@@ -129,4 +133,6 @@ def _why_open(
             return f"A gradient, or a partial sum of one, overflows; try {lower}"
         if advice and any(each.name == first.name and each.underflow > 0.1 for each in ranges):
             return f"The gradients underflow; try {advice}"
+    if scale_misfits(case, recipe):
+        return f"The loss scale itself underflows {type}; add --fp32-loss-scale, or raise it"
     return f"For {first.name}: {first.note}. To get a verdict, {remedy}"

@@ -90,7 +90,7 @@ def _range(name: str, sizes: Array, type: str, scale: float) -> GradientRange:
 
 
 def spell_scale(scale: float) -> str:
-    return f"{scale:.0f}" if 1 <= scale < 1e10 and scale.is_integer() else f"{scale:.6g}"
+    return f"{scale:.0f}" if 1 <= scale < 1e10 and scale.is_integer() else repr(scale)
 
 
 def scale_advice(case: Case, recipe: Recipe, scales: Scales) -> str:
@@ -100,11 +100,13 @@ def scale_advice(case: Case, recipe: Recipe, scales: Scales) -> str:
     if not scales.least <= scale <= scales.most and scale != scales.advised:
         scale = scales.advised
         flags.append(f"--loss-scale {spell_scale(scale)}")
-    if scale_overflows(case, recipe._replace(loss_scale=scale)):
+    if scale_misfits(case, recipe._replace(loss_scale=scale)):
         flags.append("--fp32-loss-scale")
     return " ".join(flags)
 
 
-def scale_overflows(case: Case, recipe: Recipe) -> bool:
-    """Whether the scale itself is too large for its type."""
-    return not recipe.fp32_loss_scale and recipe.loss_scale > LIMITS[case.layer.data_type].largest
+def scale_misfits(case: Case, recipe: Recipe) -> bool:
+    """Whether the scale itself lies outside the normal numbers of its type."""
+    limits = LIMITS[case.layer.data_type]
+    fits = limits.smallest_normal <= recipe.loss_scale <= limits.largest
+    return not (fits or recipe.fp32_loss_scale)
