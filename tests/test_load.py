@@ -170,7 +170,7 @@ def test_the_dumps_own_traces_do_not_fail_another_kernels_results(cli, tmp_path)
     arrays = replaced(cli, tmp_path, RESULTS, "lstm --sequence-size 8 --phase all")
     result = load(cli, tmp_path, arrays, "lstm")
     assert result.code == 0
-    assert "left out xw, gates, c, h_last, c_last, dz" in result.err
+    assert "left out gates, c, h_last, c_last, dz" in result.err
 
 
 def test_gradients_that_were_not_replaced_earn_no_pass(cli, tmp_path):

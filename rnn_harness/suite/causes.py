@@ -48,7 +48,8 @@ def _without_numbers(text: str) -> str:
 
 
 def _mistakes(report: Report) -> set[str]:
-    return {_without_numbers(line) for line in report.diagnosis if line.startswith("matches if")}
+    named = (line for line in report.diagnosis if line.startswith("matches if"))
+    return {_without_numbers(line.partition(":")[0]) for line in named}  # details follow a colon
 
 
 def _traits(case: Case) -> set[str]:
