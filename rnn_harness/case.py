@@ -59,7 +59,7 @@ class KernelOptions(NamedTuple):
         return self.kernel or self.kernel_command
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Case:
     layer: Layer
     device: DeviceOptions = DeviceOptions()  # noqa: RUF009

@@ -27,7 +27,7 @@ MAX_LAYERS = 64
 MAX_ELEMENTS = 2**44
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Layer:
     """Public API. Fields are named after the flags, and choices are the flags' words.
 
