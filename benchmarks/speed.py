@@ -128,10 +128,19 @@ def memory_ratio(what: str, size: int, baseline: int, limit: float) -> Figure:
     return Figure(what, size / baseline, limit, detail=detail)
 
 
+def suite_file(lines: bytes) -> Cost:
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(lines)
+        file.flush()
+        return cost([*harness(NUMPY_SUITE), file.name])
+
+
 def suites() -> Iterator[Figure]:
     builtin = cost(harness(NUMPY_SUITE))
     yield Figure("Built-in suite, numpy kernel", builtin.seconds, 60, " s")
-    few, many = (cost(harness(f"{NUMPY_SUITE} --name random --random {n}")) for n in (1000, 10000))
+    # The same cases again, since the peak is that of the largest case.
+    lines = cost(harness("suite --list --name random --data-type half --random 1000")).output
+    few, many = (suite_file(lines * repeats) for repeats in (1, 10))
     yield memory_ratio("Suite's memory, 10,000 / 1,000 cases", many.peak_bytes, few.peak_bytes, 1.2)
     commands = Path(os.environ.get("POPLIBS_DATA", "")) / "commands"
     if commands.is_dir():

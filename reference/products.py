@@ -5,13 +5,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from .number import Array, Number
+from .number import Array, Number, join
 from .precision import SIGMAS, Precision
 
 # A sum's running total can be far larger than its result, if runs of terms share a sign. To see
 # that, sums are taken in a few runs: one for each gate, or for each quarter of the time.
 _RUNS_OVER_TIME = 4
 _SHORTEST_RUN = 16
+# Rows are taken in bands that fit the processor's cache, but are tall enough for BLAS.
+_ELEMENTS_AT_ONCE, _LEAST_ROWS = 2**17, 256
 
 
 class Matrix:
@@ -46,7 +48,11 @@ class Matrix:
 
 def times(x: Number, weights: Matrix) -> Number:
     """x · weights, over the last axis of x."""
-    product = _product(Matrix(x), weights)
+    rows = Matrix(x).number
+    band = max(_LEAST_ROWS, _ELEMENTS_AT_ONCE // max(weights.value.shape))
+    bands = (rows[start : start + band] for start in range(0, len(rows.value), band))
+    product = join([_product(Matrix(each), weights) for each in bands], axis=0)
+    product.additions = len(weights.value)
     return product.map(lambda array: array.reshape(*x.value.shape[:-1], -1))
 
 

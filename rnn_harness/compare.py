@@ -1,6 +1,7 @@
 """Compares one tensor with what the reference expects of it."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from .reference.number import Number
 from .tensors import Array
 
 CHECKED_SHARE = 0.9
+_ELEMENTS_AT_ONCE = 2**16  # steps are compared in spans that fit the processor's cache
 _SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
 _COARSE_SAMPLES = 24  # distinct values; by chance, once in 8**24
 _BIAS_SAMPLES = 100
@@ -23,32 +25,72 @@ class Comparison(NamedTuple):
     bias: float | None = None  # the mean signed error, as a share of the budget, if it is real
 
 
+@dataclass
+class _Tally:
+    counted: int = 0
+    checked: int = 0
+    any_budget: bool = False
+    # Of the checked elements' errors, as shares of the budget and positive away from zero.
+    total: float = 0.0
+    total_square: float = 0.0
+
+    def bias(self) -> float | None:
+        if self.checked < _BIAS_SAMPLES:
+            return None
+        mean = self.total / self.checked
+        if not _BIAS_SHARE < abs(mean) < math.inf:
+            return None
+        variance_of_mean = (self.total_square / self.checked - mean * mean) / (self.checked - 1)
+        return mean if mean * mean > _BIAS_T_STATISTIC**2 * variance_of_mean else None
+
+
 def compare(
     expected: Number, actual: Array, per_step: bool, vanished: float, seek_bias: bool = False
 ) -> Comparison:
     """`vanished` is the size below which an element is held to zero rather than checked."""
+    share, overflow = np.empty(actual.shape, expected.budget.dtype), np.zeros(actual.shape, bool)
+    steps = max(1, _ELEMENTS_AT_ONCE // actual[0].size) if per_step else len(actual)
+    tally = _Tally()
+    for span in (slice(start, start + steps) for start in range(0, len(actual), steps)):
+        with np.errstate(all="ignore"):
+            share[span], overflow[span] = _compare_span(
+                expected[span], actual[span], per_step, vanished, seek_bias, tally
+            )
+    if not tally.counted:
+        return Comparison(share, None if tally.any_budget else 1.0)
+    checked = tally.checked / tally.counted
+    return Comparison(share, checked, overflow if overflow.any() else None, tally.bias())
+
+
+def _compare_span(
+    expected: Number, actual: Array, per_step: bool, vanished: float, seek_bias: bool, tally: _Tally
+) -> tuple[Array, Array | bool]:
+    """Each element's share of its budget, and which are unjudged. It adds to the tally."""
     value, threshold = expected.value, expected.threshold
-    with np.errstate(all="ignore"):
-        signed = expected.rough(actual - value)
-        signed /= threshold
-        share, size, overflow = np.abs(signed), expected.size(), None
-        if not (np.isfinite(share.max()) and np.isfinite(threshold.max())):
-            share[np.isnan(share)] = np.inf
-            share[actual == value] = 0  # also where the budget is zero
-            # A NaN in the input has to reach the output. Where it does, that is a full check.
-            nan = np.isnan(value)
-            share[nan] = np.where(np.isfinite(actual[nan]), np.inf, 0)
-            unjudged = ~np.isfinite(threshold) & ~nan
-            share[unjudged] = 0
-            overflow = unjudged if unjudged.any() else None
-            threshold = np.where(nan, 0, threshold)
-            size[nan] = 1
-        counted = ~(size + threshold < vanished)
-        checked = counted & (2 * threshold < np.maximum(size, _rms(size, threshold, per_step)))
-        bias = _bias(np.where(value < 0, -signed, signed)[checked]) if seek_bias else None
-    if total := int(np.count_nonzero(counted)):
-        return Comparison(share, int(np.count_nonzero(checked)) / total, overflow, bias)
-    return Comparison(share, None if threshold.any() else 1.0)
+    signed = expected.rough(actual - value)
+    signed /= threshold
+    share, size = np.abs(signed), expected.size()
+    unjudged: Array | bool = False
+    if not (np.isfinite(share.max()) and np.isfinite(threshold.max())):
+        share[np.isnan(share)] = np.inf
+        share[actual == value] = 0  # also where the budget is zero
+        # A NaN in the input has to reach the output. Where it does, that is a full check.
+        nan = np.isnan(value)
+        share[nan] = np.where(np.isfinite(actual[nan]), np.inf, 0)
+        unjudged = ~np.isfinite(threshold) & ~nan
+        share[unjudged] = 0
+        threshold = np.where(nan, 0, threshold)
+        size[nan] = 1
+    counted = ~(size + threshold < vanished)
+    checked = counted & (2 * threshold < np.maximum(size, _rms(size, threshold, per_step)))
+    tally.counted += int(np.count_nonzero(counted))
+    tally.checked += int(np.count_nonzero(checked))
+    tally.any_budget = tally.any_budget or bool(threshold.any())
+    if seek_bias:
+        outwards = (signed * np.copysign(1, expected.rough(value)))[checked]
+        tally.total += float(outwards.sum())
+        tally.total_square += float(np.square(outwards).sum())
+    return share, unjudged
 
 
 def too_coarse(expected: Number, actual: Array) -> Comparison | None:
@@ -59,7 +101,7 @@ def too_coarse(expected: Number, actual: Array) -> Comparison | None:
     """
     assert expected.precision
     with np.errstate(over="ignore"):
-        on_grid = actual.astype(np.float32).view(np.uint32) & 0xFFFF == 0
+        on_grid = actual.astype(np.float32, copy=False).view(np.uint32) & 0xFFFF == 0
     if 2 * np.count_nonzero(on_grid) < on_grid.size:
         return None
     size = np.abs(expected.value)
@@ -79,13 +121,3 @@ def _rms(size: Array, threshold: Array, per_step: bool) -> Array:
     present = np.count_nonzero(threshold.reshape(rows.shape), axis=1)
     rms: Array = np.sqrt(np.einsum("ij,ij->i", rows, rows) / np.maximum(present, 1))
     return rms.reshape(-1, *[1] * (size.ndim - 1))
-
-
-def _bias(errors: Array) -> float | None:
-    if errors.size < _BIAS_SAMPLES:
-        return None
-    mean = float(errors.mean())
-    if not _BIAS_SHARE < abs(mean) < math.inf:
-        return None
-    standard_error = float(errors.std(ddof=1)) / math.sqrt(errors.size)
-    return mean if abs(mean) > _BIAS_T_STATISTIC * standard_error else None

@@ -23,7 +23,10 @@ class Stream:
 
     def uniform(self, shape: Shape, low: float, high: float) -> Array:
         draws = self._generator.randint(0, 2**32, shape, dtype=np.uint32)
-        return draws / 2**32 * (high - low) + low
+        values: Array = draws / 2**32
+        values *= high - low
+        values += low
+        return values
 
     def within(self, shape: Shape, limit: float) -> Array:
         return self.uniform(shape, -limit, limit)

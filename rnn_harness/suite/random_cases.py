@@ -28,6 +28,8 @@ def random_cases(
             random.choice(phases or ("fwd", "all")),
         )
         flags = _flags(random, KINDS[kind][0], data_type) | {"data_type": data_type, "phase": phase}
+        if phase == "fwd":
+            del flags["final_state_gradients"]
         yield build(f"{kind}/{data_type}/{phase}/random-{number}", kind, flags, common)
 
 
