@@ -215,3 +215,18 @@ def join(parts: Sequence[Number], axis: int = -1) -> Number:
     return Number(
         np.concatenate([part.value for part in parts], axis), variance, parts[0].precision
     )
+
+
+class Assembly:
+    """A Number that is made a span of its first axis at a time, without a copy at the end."""
+
+    def __init__(self, length: int, like: Number) -> None:
+        self.whole = Number(np.empty((length, *like.value.shape[1:])), None, like.precision)
+
+    def __setitem__(self, span: slice, part: Number) -> None:
+        whole = self.whole
+        whole.value[span] = part.value
+        if part.variance is not None:
+            if whole.variance is None:
+                whole.variance = np.zeros(whole.value.shape, part.variance.dtype)
+            whole.variance[span] = part.variance

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .number import Array, Number, join
+from .number import Array, Assembly, Number
 from .precision import SIGMAS, Precision
 
 # A sum's running total can be far larger than its result, if runs of terms share a sign. To see
@@ -50,9 +50,14 @@ def times(x: Number, weights: Matrix) -> Number:
     """x · weights, over the last axis of x."""
     rows = Matrix(x).number
     band = max(_LEAST_ROWS, _ELEMENTS_AT_ONCE // max(weights.value.shape))
-    bands = (rows[start : start + band] for start in range(0, len(rows.value), band))
-    product = join([_product(Matrix(each), weights) for each in bands], axis=0)
-    product.additions = len(weights.value)
+    product = _product(Matrix(rows[:band]), weights)
+    if len(rows.value) > band:
+        bands = Assembly(len(rows.value), product)
+        bands[:band] = product
+        for start in range(band, len(rows.value), band):
+            bands[start : start + band] = _product(Matrix(rows[start : start + band]), weights)
+        product = bands.whole
+        product.additions = len(weights.value)
     return product.map(lambda array: array.reshape(*x.value.shape[:-1], -1))
 
 

@@ -5,14 +5,13 @@ the faulty one. Whatever the kernel did not return carries its budget on from st
 Each row's valid steps come first here; network.py reorders them for the reverse direction.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from .cell import Cell, Numbers
 from .drift import Drift
-from .number import Array, Number, join, total
+from .number import Array, Assembly, Number, join, total
 from .products import Matrix, sum_over_time, times
 
 _ELEMENTS_AT_ONCE = 2**15  # steps are judged in spans that fit the processor's cache
@@ -33,18 +32,21 @@ class _Checker:
         return expected.restarted(self.observed[name][self.span, :, columns or slice(None)])
 
 
-class _Timeline(defaultdict[str, list[Number]]):
+class _Timeline:
     """Collects spans of steps, by name."""
 
-    def __init__(self) -> None:
-        super().__init__(list)
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+        self.parts: dict[str, Assembly] = {}
 
-    def add(self, numbers: Numbers) -> None:
+    def add(self, span: slice, numbers: Numbers) -> None:
         for name, number in numbers.items():
-            self[name].append(number)
+            if name not in self.parts:
+                self.parts[name] = Assembly(self.steps, number)
+            self.parts[name][span] = number
 
-    def joined(self, order: int = 1) -> Numbers:
-        return {name: join(self.pop(name)[::order], axis=0) for name in list(self)}
+    def joined(self) -> Numbers:
+        return {name: self.parts.pop(name).whole for name in list(self.parts)}
 
 
 class Sweep:
@@ -82,14 +84,14 @@ class Sweep:
             self.inputs["attention"] = attention.where(self.alive)
 
         equations = self.cell.equations
-        expected, kept = _Timeline(), _Timeline()
+        expected, kept = _Timeline(steps), _Timeline(steps)
         self.spans: list[Numbers] = []  # what the backward pass needs
         for checker, now in self._forward_spans(initial):
-            expected.add(checker.expected)
+            expected.add(checker.span, checker.expected)
             if gates and equations.cell_order:
-                expected.add({"gates": self.cell.in_order(now)})
+                expected.add(checker.span, {"gates": self.cell.in_order(now)})
             if need_output:
-                kept.add({"h": now["h"]})
+                kept.add(checker.span, {"h": now["h"]})
             if equations.phase != "fwd":
                 self.spans.append(now)
             self.on_steps(len(now["h"].value))
@@ -135,7 +137,7 @@ class Sweep:
         """The gradient of x. `grads` holds those of the final states."""
         hidden = "dz" not in self.observed
         drift = Drift(self.cell) if hidden and self.x.precision else None
-        expected, results, operands = _Timeline(), _Timeline(), _Timeline()
+        expected, results, operands = (_Timeline(len(self.x.value)) for _ in range(3))
         for span, now in self._steps_backwards(operands):
             alive = None if self.alive is None else self.alive[span]
             entering = grads | {"h": total(grads["h"], dy and dy[span].where(alive))}
@@ -146,15 +148,15 @@ class Sweep:
             found = self.cell.backward(now, entering, checker)
             grads = {name: found.pop(name).where(alive, grads[name]) for name in grads}
             if not hidden:
-                expected.add(checker.expected)
-            results.add(found)
+                expected.add(span, checker.expected)
+            results.add(span, found)
             self.on_steps(1)
-        per_step = {name: number.where(self.alive) for name, number in results.joined(-1).items()}
+        per_step = {name: number.where(self.alive) for name, number in results.joined().items()}
         dz = per_step.pop("dz")
         self.expected |= per_step | {f"d{name}0": number for name, number in grads.items()}
-        self.expected["dz"] = dz if hidden else expected.joined(-1)["dz"].where(self.alive)
+        self.expected["dz"] = dz if hidden else expected.joined()["dz"].where(self.alive)
         if self.cell.equations.phase != "bwd":
-            steps = {name: each.where(self.alive) for name, each in operands.joined(-1).items()}
+            steps = {name: each.where(self.alive) for name, each in operands.joined().items()}
             gradients = self.weight_gradients(steps, dz, hidden)
             self.expected |= {f"d{name}": number for name, number in gradients.items()}
         return times(dz, self.w_x.T).where(self.alive) if self.w_x else dz
@@ -165,7 +167,8 @@ class Sweep:
         while self.spans:
             saved = self.spans.pop()
             if self.cell.equations.phase != "bwd":
-                operands.add({name: saved[name] for name in self.cell.operands})
+                span = slice(step - len(saved["h"].value), step)
+                operands.add(span, {name: saved[name] for name in self.cell.operands})
             for index in reversed(range(len(saved["h"].value))):
                 step -= 1
                 now = {name: number[index : index + 1] for name, number in saved.items()}
