@@ -9,8 +9,10 @@ export POPLIBS_DATA ?= ../shared/poplibs
 run: $(VENV)/.core
 	$(BIN)/rnn-harness --sequence-size 4 --phase all
 
+# Many tests start a process, which is far quicker with bytecode in place.
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m compileall -q rnn_harness device reference
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
