@@ -47,7 +47,8 @@ def cost(command: list[str]) -> Cost:
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode not in (0, INCONCLUSIVE):
+        excused = process.returncode == INCONCLUSIVE and "suite" not in command
+        if process.returncode and not excused:
             sys.exit(f"{' '.join(command)} exited with {process.returncode}")
         output.seek(0)
         return Cost(seconds, usage.ru_maxrss * RSS_UNIT, output.read())
