@@ -54,6 +54,11 @@ def copy_cycles(size_bytes: Count) -> Count:
     return COPY_CALL_CYCLES + ceil_div(size_bytes, VECTOR_BYTES)
 
 
+def reduction_fan_in(depth: Count, stages: Count) -> Count:
+    """How many partial sums a stage adds up, so that this many stages leave one."""
+    return np.ceil(depth ** (1 / stages) - 1e-9).astype(np.int64)
+
+
 def reduction_stages(depth: Count) -> Count:
     return 1 * (depth > 1) + (depth >= 16) + (depth >= 125)
 

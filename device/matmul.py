@@ -4,11 +4,9 @@ A tile sums its share of the inner dimension in float64, because float32 BLAS gi
 for other shapes. What makes the result a device's result is where those sums are rounded.
 """
 
-import math
-
 import numpy as np
 
-from .costs import reduction_stages
+from .costs import reduction_fan_in, reduction_stages
 from .formats import FLOAT, Array, Format, Rounder
 from .graph import Node
 from .planner import Plan
@@ -47,7 +45,7 @@ class MatmulArithmetic:
     def reduce(self, sums: Array, elements: Array | None) -> Array:
         """Add up all the splits' partial sums, in stages, and store the result."""
         for stages_left in range(reduction_stages(self.depth), 0, -1):
-            fan_in = math.ceil(len(sums) ** (1 / stages_left) - 1e-9)
+            fan_in = int(reduction_fan_in(len(sums), stages_left))
             totals = sums[::fan_in].copy()  # one float accumulator for each run of partial sums
             for turn in range(1, fan_in):
                 addends = sums[turn::fan_in]

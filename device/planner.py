@@ -123,7 +123,7 @@ class Plan(NamedTuple):
 def _reductions(sums: Count, depth: Count, partials: Format) -> Iterator[tuple[Count, Count]]:
     """Each of `depth` tiles starts with this many sums, and every stage leaves it fewer."""
     stages = costs.reduction_stages(depth)
-    fan_in = np.ceil(depth ** (1 / np.maximum(stages, 1)) - 1e-9).astype(np.int64)
+    fan_in = costs.reduction_fan_in(depth, np.maximum(stages, 1))
     for stage in range(np.max(stages)):
         share = costs.on_chip_exchange_cycles(sums * partials.bytes)
         sums = ceil_div(sums, fan_in)

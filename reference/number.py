@@ -220,11 +220,20 @@ def join(parts: Sequence[Number], axis: int = -1) -> Number:
 class Assembly:
     """A Number that is made a span of its first axis at a time, without a copy at the end."""
 
-    def __init__(self, length: int, like: Number) -> None:
-        self.whole = Number(np.empty((length, *like.value.shape[1:])), None, like.precision)
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self._whole: Number | None = None  # the first part gives it its shape
+
+    @property
+    def whole(self) -> Number:
+        assert self._whole
+        return self._whole
 
     def __setitem__(self, span: slice, part: Number) -> None:
-        whole = self.whole
+        if self._whole is None:
+            shape = (self.length, *part.value.shape[1:])
+            self._whole = Number(np.empty(shape), None, part.precision)
+        whole = self._whole
         whole.value[span] = part.value
         if part.variance is not None:
             if whole.variance is None:

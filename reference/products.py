@@ -48,14 +48,15 @@ class Matrix:
 
 def times(x: Number, weights: Matrix) -> Number:
     """x · weights, over the last axis of x."""
-    rows = Matrix(x).number
+    rows = Matrix(x)
     band = max(_LEAST_ROWS, _ELEMENTS_AT_ONCE // max(weights.value.shape))
-    product = _product(Matrix(rows[:band]), weights)
-    if len(rows.value) > band:
-        bands = Assembly(len(rows.value), product)
-        bands[:band] = product
-        for start in range(band, len(rows.value), band):
-            bands[start : start + band] = _product(Matrix(rows[start : start + band]), weights)
+    if len(rows.value) <= band:
+        product = _product(rows, weights)
+    else:
+        bands = Assembly(len(rows.value))
+        for start in range(0, len(rows.value), band):
+            span = slice(start, start + band)
+            bands[span] = _product(Matrix(rows.number[span]), weights)
         product = bands.whole
         product.additions = len(weights.value)
     return product.map(lambda array: array.reshape(*x.value.shape[:-1], -1))

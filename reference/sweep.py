@@ -5,6 +5,7 @@ the faulty one. Whatever the kernel did not return carries its budget on from st
 Each row's valid steps come first here; network.py reorders them for the reverse direction.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -32,21 +33,18 @@ class _Checker:
         return expected.restarted(self.observed[name][self.span, :, columns or slice(None)])
 
 
-class _Timeline:
+class _Timeline(defaultdict[str, Assembly]):
     """Collects spans of steps, by name."""
 
     def __init__(self, steps: int) -> None:
-        self.steps = steps
-        self.parts: dict[str, Assembly] = {}
+        super().__init__(lambda: Assembly(steps))
 
     def add(self, span: slice, numbers: Numbers) -> None:
         for name, number in numbers.items():
-            if name not in self.parts:
-                self.parts[name] = Assembly(self.steps, number)
-            self.parts[name][span] = number
+            self[name][span] = number
 
     def joined(self) -> Numbers:
-        return {name: self.parts.pop(name).whole for name in list(self.parts)}
+        return {name: self.pop(name).whole for name in list(self)}
 
 
 class Sweep:

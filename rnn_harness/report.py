@@ -8,7 +8,6 @@ from . import __version__
 
 REPORT_FORMAT = 1
 EXIT_CODES = {"pass": 0, "compiled": 0, "fail": 1, "inconclusive": 3, "does-not-fit": 4}
-EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 
 Index = tuple[int, ...]

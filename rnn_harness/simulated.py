@@ -130,11 +130,12 @@ def summarise(program: Program, memory: Memory) -> DeviceSummary:
 def memory_problem(program: Program, memory: Memory) -> str:
     """Why the fullest tile is too full, or nearly so, and what to change."""
     tile, target = memory.fullest_tile, program.target
-    largest = ", ".join(f"{name} {size:,}" for name, size in memory.contents(tile)[:3])
+    contents = memory.contents(tile)
+    largest = ", ".join(f"{name} {size:,}" for name, size in contents[:3])
     higher, lower = "--bytes-per-tile", "--sequence-size, --batch-size or --output-size"
     if 2 * np.count_nonzero(memory.peaks) > target.tiles:  # else more tiles would only stand idle
         higher = f"{'--tiles-per-ipu' if target.tiles_per_ipu < 1472 else '--ipus'} or {higher}"
-    if any(name.startswith("temporaries") for name, _ in memory.contents(tile)[:1]):
+    if contents[0][0].startswith("temporaries"):
         lower = f"--available-memory-proportion, {lower}"
     return (
         f"tile {tile} needs {memory.peaks[tile]:,} bytes and holds {target.bytes_per_tile:,}. "
