@@ -15,20 +15,20 @@ from typing import NamedTuple
 from unittest import mock
 
 from rnn_harness.cli.syntax import read_flags
-from rnn_harness.command import case_from
-from rnn_harness.device import costs
-from rnn_harness.device.builder import Builder
-from rnn_harness.device.compiler import CompileOptions, compile_graph
-from rnn_harness.device.formats import FORMATS
-from rnn_harness.device.gradients import gradients
-from rnn_harness.device.graph import Graph
-from rnn_harness.device.memory import Memory
+from rnn_harness.device.autodiff.gradients import gradients
+from rnn_harness.device.compiler import costs
+from rnn_harness.device.compiler.lowering import CompileOptions, compile_graph
+from rnn_harness.device.compiler.memory import Memory
+from rnn_harness.device.compiler.planner import plan_matmul
+from rnn_harness.device.compiler.targets import TARGETS
+from rnn_harness.device.ir.builder import Builder
+from rnn_harness.device.ir.formats import FORMATS
+from rnn_harness.device.ir.graph import Graph
+from rnn_harness.device.models.training import sgd
 from rnn_harness.device.passes import PASSES
-from rnn_harness.device.planner import plan_matmul
-from rnn_harness.device.targets import TARGETS
-from rnn_harness.device.training import sgd
-from rnn_harness.flags import CASE_FLAGS
-from rnn_harness.simulated import SimulatedDevice, summarise
+from rnn_harness.kernels.simulated import SimulatedDevice, summarise
+from rnn_harness.spec.command import case_from
+from rnn_harness.spec.flags import CASE_FLAGS
 
 MK2 = TARGETS["IpuModel2"]
 GEMM, FULLY_CONNECTED, LSTM = "general_matrix_multiply", "fully_connected_layer", "lstm_layer"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from examples.numpy_kernel import NumpyKernel
-from rnn_harness.datasets import to_data_type
+from rnn_harness.data.datasets import to_data_type
 
 
 class Narrow(NumpyKernel):

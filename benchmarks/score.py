@@ -19,17 +19,17 @@ import numpy as np
 from benchmarks.kernels import NUMPY_KERNELS, Narrow
 from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
-from rnn_harness.case import Case, DeviceOptions
-from rnn_harness.check import check_kernel, inputs_of
-from rnn_harness.command import command_line
-from rnn_harness.datasets import DATA_SETS, can_cancel
+from rnn_harness.data.datasets import DATA_SETS, can_cancel
 from rnn_harness.device.faults import FAULTS
-from rnn_harness.judge import Run, equations_of, judge
 from rnn_harness.kernels.finding import find_kernel
 from rnn_harness.kernels.interface import accept_outputs, guarded_call
+from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.reference.network import free_running
-from rnn_harness.simulated import SimulatedDevice
-from rnn_harness.tensors import outputs_of
+from rnn_harness.spec.case import Case, DeviceOptions
+from rnn_harness.spec.command import command_line
+from rnn_harness.spec.tensors import outputs_of
+from rnn_harness.verdict.check import check_kernel, inputs_of
+from rnn_harness.verdict.judge import Run, equations_of, judge
 
 OURS = "error budget"
 RULES = (OURS, *RIVALS)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnn_harness import Layer
-from rnn_harness.tensors import outputs_of, parameter_shapes
+from rnn_harness.spec.tensors import outputs_of, parameter_shapes
 
 HARNESS = [str(Path(sys.executable).with_name("rnn-harness"))]
 SMALLEST = "--sequence-size 4 --phase all"

@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .blueprint import Blueprint
-from .builder import Builder
-from .formats import BFLOAT16, FLOAT, HALF, Format
-from .graph import Graph, Node, Value
-from .layers import LayerGraph
-from .permutation import Permutation
-from .program import Program
-from .rewriting import Change, again, change_inputs, change_outputs, is_backward, replace_nodes
-from .targets import Target
+from .compiler.program import Program
+from .compiler.targets import Target
+from .ir.builder import Builder
+from .ir.formats import BFLOAT16, FLOAT, HALF, Format
+from .ir.graph import Graph, Node, Value
+from .ir.permutation import Permutation
+from .ir.rewriting import Change, again, change_inputs, change_outputs, is_backward, replace_nodes
+from .models.blueprint import Blueprint
+from .models.layers import LayerGraph
 
 GraphRewrite = Callable[[LayerGraph], Graph]
 

@@ -9,8 +9,8 @@ or unjudged. A function of one need only pass its variance on.
 
 import numpy as np
 
-from .number import Array, Number
-from .precision import SIGMAS, Precision
+from .budget.number import Array, Number
+from .budget.precision import SIGMAS, Precision
 
 EPSILON = 1e-7
 

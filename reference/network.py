@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from .cell import Cell, Equations, Numbers
-from .gru import Gru
-from .lstm import Lstm
-from .number import Array, Number, join, total
-from .precision import Precision
-from .rnn import Rnn
+from .budget.number import Array, Number, join, total
+from .budget.precision import Precision
+from .cells.cell import Cell, Equations, Numbers
+from .cells.gru import Gru
+from .cells.lstm import Lstm
+from .cells.rnn import Rnn
 from .sweep import Sweep
 
 CELLS: dict[str, type[Cell]] = {"rnn": Rnn, "lstm": Lstm, "gru": Gru}

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import assert_correct, suite_cases, verify
-    from .errors import BadInput
-    from .layer import Layer
-    from .report import Report
+    from .reports.report import Report
+    from .spec.errors import BadInput
+    from .spec.layer import Layer
 
 __version__ = "0.1.0"
 __all__ = ["BadInput", "Layer", "Report", "__version__", "assert_correct", "suite_cases", "verify"]
 
-_HOMES = {"BadInput": "errors", "Layer": "layer", "Report": "report"}
+_HOMES = {"BadInput": "spec.errors", "Layer": "spec.layer", "Report": "reports.report"}
 
 
 def __getattr__(name: str) -> Any:

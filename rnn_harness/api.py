@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 
-from .case import Case, KernelOptions
-from .check import check_kernel
-from .errors import BadInput
-from .host import check_host_memory
+from .data.host import check_host_memory
 from .kernels.interface import Kernel, guarded_call, strided_names
 from .kernels.opening import open_kernel
-from .layer import DATA_TYPES, GATES, PHASES, Layer
-from .report import Report
+from .reports.report import Report
+from .reports.wording import describe_failure
+from .spec.case import Case, KernelOptions
+from .spec.errors import BadInput
+from .spec.layer import DATA_TYPES, GATES, PHASES, Layer
 from .suite.builtin import builtin_cases
 from .suite.random_cases import random_cases
 from .suite.selection import Filters
-from .wording import describe_failure
+from .verdict.check import check_kernel
 
 
 def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Report:

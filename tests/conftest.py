@@ -11,11 +11,11 @@ import pytest
 from hypothesis import settings
 
 from rnn_harness.cli.main import run
+from tests.support.paths import ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
-ROOT = Path(__file__).resolve().parent.parent
 POPLIBS = Path(os.environ.get("POPLIBS_DATA", ROOT.parent / "shared" / "poplibs"))
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.support.paths import ROOT
+
 INSTALLED_AS = {
     "rnn_harness": "rnn_harness",
     "device": "rnn_harness/device",
@@ -62,4 +63,4 @@ def test_the_main_job_runs_from_the_wheel_outside_the_checkout(wheel, tmp_path):
     variables = os.environ | {"PYTHONPATH": str(tmp_path), "PYTHONVERBOSE": "1"}
     result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert result.stdout.endswith("PASS\n")
-    assert str(tmp_path / "rnn_harness" / "device" / "planner.py") in result.stderr
+    assert str(tmp_path / "rnn_harness" / "device" / "compiler" / "planner.py") in result.stderr

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from cases import widened
 
 from benchmarks.yardstick import YARDSTICKS
 from rnn_harness import Layer
-from rnn_harness.datasets import generate
-from rnn_harness.judge import equations_of
+from rnn_harness.data.datasets import generate
 from rnn_harness.reference.network import free_running
+from rnn_harness.verdict.judge import equations_of
+from tests.support.cases import widened
 
 
 @pytest.mark.parametrize("cell", YARDSTICKS)

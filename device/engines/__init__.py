@@ -1,7 +1,7 @@
 """Engines run a compiled program. They share all arithmetic, and differ in how data moves."""
 
-from ..formats import Rounder
-from ..program import Program
+from ..compiler.program import Program
+from ..ir.formats import Rounder
 from .interpreter import Engine
 from .tiled import TiledEngine
 from .vectorised import VectorisedEngine

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..formats import Array, Rounder
-from ..graph import Graph, Node, Value
-from ..ops import OPS, Kind
-from ..program import Program
+from ..compiler.program import Program
+from ..ir.formats import Array, Rounder
+from ..ir.graph import Graph, Node, Value
+from ..ir.ops import OPS, Kind
 
 
 class Results(NamedTuple):

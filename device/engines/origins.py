@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..formats import Array, Rounder
-from ..graph import Node, Value
-from ..ops import Kind, kind_of
-from ..program import Program
+from ..compiler.program import Program
+from ..ir.formats import Array, Rounder
+from ..ir.graph import Node, Value
+from ..ir.ops import Kind, kind_of
 from .interpreter import Engine
 
 

@@ -9,13 +9,13 @@ from itertools import product
 
 import numpy as np
 
-from ..formats import Array, Rounder
-from ..graph import Node, Value
-from ..matmul import MatmulArithmetic
-from ..ops import Kind, evaluate, kind_of
-from ..planner import Plan
-from ..program import Program
+from ..compiler.planner import Plan
+from ..compiler.program import Program
+from ..ir.formats import Array, Rounder
+from ..ir.graph import Node, Value
+from ..ir.ops import Kind, evaluate, kind_of
 from .interpreter import Engine
+from .matmul import MatmulArithmetic
 
 
 class TiledEngine(Engine):

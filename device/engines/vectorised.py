@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..formats import Array, Rounder
-from ..graph import Node, Value
-from ..matmul import MatmulArithmetic
-from ..ops import evaluate
-from ..planner import Plan
-from ..program import Program
+from ..compiler.planner import Plan
+from ..compiler.program import Program
+from ..ir.formats import Array, Rounder
+from ..ir.graph import Node, Value
+from ..ir.ops import evaluate
 from .interpreter import Engine
+from .matmul import MatmulArithmetic
 
 _PARTIALS_AT_ONCE = 2**17  # keeps a stack of partial sums within the processor's cache
 _LEAST_ROWS = 32  # BLAS is slow on fewer

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from importlib import import_module
 
-from ..graph import Graph, GraphError
-from ..verify import verify
+from ..ir.graph import Graph, GraphError
+from ..ir.verify import verify
 from .tidy import drop_dead, hoist_views
 
 # In the order in which they run. Each is a function in a module of the same name, which is

@@ -3,8 +3,8 @@
 A scale beyond 65504 does not fit in half, though the gradients that it multiplies may.
 """
 
-from ..formats import FLOAT
-from ..graph import Graph, GraphError, Node, Value
+from ..ir.formats import FLOAT
+from ..ir.graph import Graph, GraphError, Node, Value
 
 # These take a float scale as their last input, and still give the narrow type.
 _LOSS_GRADIENTS = ("nll_grad", "softmax_nll_grad", "l1_grad")

@@ -4,8 +4,8 @@ Apart, they divide by a probability only to multiply by it again, and the quotie
 Where it can, the fused operation also takes over the loss, as one more column of its result.
 """
 
-from ..formats import FLOAT
-from ..graph import Graph, Node, Value
+from ..ir.formats import FLOAT
+from ..ir.graph import Graph, Node, Value
 from .tidy import in_bodies
 
 

@@ -1,7 +1,7 @@
 """Lets a result overwrite an input that nothing will read again."""
 
-from ..graph import Graph
-from ..overwriting import overwritable
+from ..ir.graph import Graph
+from ..ir.overwriting import overwritable
 from .tidy import in_bodies
 
 

@@ -7,8 +7,8 @@ applies where the pieces line up: side by side on one axis, and level on all the
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..graph import Graph, Node, Shape, Value
-from ..overwriting import overwritten_later
+from ..ir.graph import Graph, Node, Shape, Value
+from ..ir.overwriting import overwritten_later
 from .tidy import in_bodies
 
 

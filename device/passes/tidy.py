@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ..graph import Graph, Node
-from ..ops import Kind, kind_of
+from ..ir.graph import Graph, Node
+from ..ir.ops import Kind, kind_of
 
 
 def in_bodies(graph: Graph, rewrite: Callable[[Graph], Graph]) -> list[Node]:

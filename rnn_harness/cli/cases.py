@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..case import Case
-from ..command import case_from
-from ..errors import BadInput
-from ..flag_types import text
-from ..flags import ALL, LAYER_FLAGS, VERDICT_FLAGS, Flag
-from ..host import check_host_memory
-from ..layer import Layer
+from ..data.host import check_host_memory
+from ..spec.case import Case
+from ..spec.command import case_from
+from ..spec.errors import BadInput
+from ..spec.flags import ALL, LAYER_FLAGS, VERDICT_FLAGS, Flag
+from ..spec.layer import Layer
+from ..spec.values import text
 from .syntax import read_flags
 
 AFTER = Flag(

@@ -7,24 +7,32 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..case import Case
-from ..check import Outcome, Progress, check_device, check_kernel
-from ..command import PROGRAM, among, overridden_flags, refuse_device_flags, spell_flag
-from ..errors import BadInput
-from ..files import write_json
-from ..flag_types import text
-from ..flags import ALL, CASE_FLAGS, DEVICE_FLAGS, KERNEL_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
-from ..report import EXIT_CODES, Report
-from ..simulated import SimulatedDevice
-from ..wording import describe_case
+from ..data.files import write_json
+from ..kernels.simulated import SimulatedDevice
+from ..reports.report import EXIT_CODES, Report
+from ..reports.terminal import Terminal
+from ..reports.wording import describe_case
+from ..spec.case import Case
+from ..spec.command import PROGRAM, among, overridden_flags, refuse_device_flags, spell_flag
+from ..spec.errors import BadInput
+from ..spec.flags import (
+    ALL,
+    CASE_FLAGS,
+    DEVICE_FLAGS,
+    KERNEL_FLAGS,
+    LAYER_FLAGS,
+    VERDICT_FLAGS,
+    Flag,
+)
+from ..spec.values import text
+from ..verdict.check import Outcome, Progress, check_device, check_kernel
 from .cases import AFTER, build_case
 from .outputs import PROFILE_FILES, REPORT_FLAGS, check_outputs, stdout_taken, write_chunks
 from .progress import progress_bar
 from .syntax import FlagCommand
-from .terminal import Terminal
 
 if TYPE_CHECKING:
-    from ..loading.load import Loaded
+    from ..data.load import Loaded
 
 LOAD = Flag(
     "load",
@@ -94,7 +102,7 @@ def _run(cell: str, given: Mapping[str, Any]) -> int:
 
 
 def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
-    from ..loading.load import load
+    from ..data.load import load
 
     for flag in ("data_set", "data_variant"):
         if flag in given:
@@ -146,8 +154,8 @@ def _write_profile(
 ) -> None:
     if not among(PROFILE_FLAGS, given):
         return
-    from ..device.profile import profile, trace
-    from .profile_view import show_profile
+    from ..device.compiler.profile import profile, trace
+    from ..reports.profile_view import show_profile
 
     _, program, memory = device.compiled
     document = profile(program, memory)
@@ -162,7 +170,7 @@ def _write_profile(
 
 def _write_outputs(case: Case, given: Mapping[str, Any], outcome: Outcome, title: str) -> None:
     if "dump" in given and outcome.run:
-        from ..dump import write_dump
+        from ..data.dump import write_dump
 
         write_dump(given["dump"], case.layer, outcome.run)
     elif "dump" in given:
@@ -171,12 +179,12 @@ def _write_outputs(case: Case, given: Mapping[str, Any], outcome: Outcome, title
     if "json" in given:
         write_json(given["json"], report.to_json())
     if "junit" in given:
-        from ..pages.junit import case_document, junit_chunks
+        from ..reports.junit import case_document, junit_chunks
 
         document = case_document(title, report, report.verdict, report.verdict)
         write_chunks(given["junit"], junit_chunks({report.verdict: 1}, [document]))
     if "html" in given:
-        from ..pages.figures import figures_of
-        from ..pages.page import run_page
+        from ..reports.page import run_page
+        from ..verdict.figures import figures_of
 
         write_chunks(given["html"], run_page(title, case.layer, report, figures_of(case, outcome)))

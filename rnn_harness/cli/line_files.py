@@ -9,11 +9,11 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from ..case import Case, KernelOptions
-from ..errors import BadInput, KernelFailure
-from ..flags import ALL, CASE_FLAGS
 from ..kernels.opening import open_kernel
-from ..simulated import fault_of
+from ..kernels.simulated import fault_of
+from ..spec.case import Case, KernelOptions
+from ..spec.errors import BadInput, KernelFailure
+from ..spec.flags import ALL, CASE_FLAGS
 from .cases import AFTER, build_case, read_arguments, split_words
 
 MAX_BYTES = 16 * 2**20

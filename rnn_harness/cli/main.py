@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from .. import __version__
-from ..errors import BadInput
+from ..spec.errors import BadInput
 
 # Each command's module, which has a function `command(name)`. Only the one in use is imported.
 COMMANDS = {

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..errors import BadInput
-from ..files import STDOUT, check_writable, make_folder, whole_file
-from ..flag_types import text
-from ..flags import Flag
+from ..data.files import STDOUT, check_writable, make_folder, whole_file
+from ..spec.errors import BadInput
+from ..spec.flags import Flag
+from ..spec.values import text
 
 REPORT_FLAGS = (
     Flag("json", text("FILE"), "Write the report as JSON; - is stdout."),

@@ -7,15 +7,17 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from ..case import Case, KernelOptions
-from ..command import among, arguments
-from ..errors import BadInput
-from ..flag_types import FlagType, choice, integer, text
-from ..flags import ALL, CASE_FLAGS, KERNEL_FLAGS, Flag
-from ..pages.junit import junit_chunks
-from ..pages.page import suite_page
-from ..report import EXIT_CODES, EXIT_INTERRUPTED
-from ..simulated import fault_of
+from ..kernels.simulated import fault_of
+from ..reports.junit import junit_chunks
+from ..reports.page import suite_page
+from ..reports.report import EXIT_CODES, EXIT_INTERRUPTED
+from ..reports.suite_view import show_results
+from ..reports.terminal import Terminal
+from ..spec.case import Case, KernelOptions
+from ..spec.command import among, arguments
+from ..spec.errors import BadInput
+from ..spec.flags import ALL, CASE_FLAGS, KERNEL_FLAGS, Flag
+from ..spec.values import FlagType, choice, integer, text
 from ..suite.builtin import builtin_cases
 from ..suite.pool import usable_cores
 from ..suite.random_cases import random_cases
@@ -25,9 +27,7 @@ from ..suite.selection import Filters, matches
 from .line_files import read_patterns, read_suite
 from .outputs import REPORT_FLAGS, check_outputs, stdout_taken, write_chunks
 from .progress import progress_bar
-from .suite_view import show_results
 from .syntax import FlagCommand
-from .terminal import Terminal
 
 _BY_NAME = {flag.name: flag for flag in CASE_FLAGS}
 

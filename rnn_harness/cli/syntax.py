@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from ..errors import BadInput
-from ..flags import Flag
+from ..spec.errors import BadInput
+from ..spec.flags import Flag
 
 Sections = Mapping[str, Sequence[Flag]]
 

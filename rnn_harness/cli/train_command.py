@@ -5,20 +5,20 @@ from typing import Any
 
 import click
 
-from ..command import overridden_flags
-from ..errors import BadInput
-from ..files import write_json
-from ..flag_types import choice, text
-from ..flags import ALL, DEVICE_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
-from ..host import check_host_memory
-from ..report import EXIT_CODES
+from ..data.files import write_json
+from ..data.host import check_host_memory
+from ..reports.report import EXIT_CODES
+from ..reports.terminal import Terminal
+from ..reports.train_view import TrainingTerminal
+from ..spec.command import overridden_flags
+from ..spec.errors import BadInput
+from ..spec.flags import ALL, DEVICE_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
+from ..spec.values import choice, text
 from ..training.recipe import REFUSED, TRAINING_FLAGS, training_from
 from ..training.run import train
 from .outputs import check_outputs, stdout_taken
 from .progress import progress_bar
 from .syntax import FlagCommand
-from .terminal import Terminal
-from .train_view import TrainingTerminal
 
 _CELL = Flag("cell", choice(ALL), "Default rnn. It decides which of the flags below exist.")
 _JSON = Flag("json", text("FILE"), "Write the report as JSON; - is stdout.")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, Any, Union
 
-from ..errors import KernelFailure
+from ..spec.errors import KernelFailure
 
 STDERR = 2  # a kernel's chatter goes here, so that stdout can hold a report
 

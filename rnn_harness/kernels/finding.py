@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import cast
 
-from ..errors import BadInput
+from ..spec.errors import BadInput
 from .interface import Kernel, describe_exception
 
 _ONNX_KERNELS = ("onnxruntime", "onnx.reference")
@@ -42,11 +42,11 @@ def preload(runtimes: Mapping[str, str | None]) -> None:
 def find_kernel(spec: str) -> Kernel:
     import_runtime(spec)
     if spec.partition(":")[0] == "torch":
-        from .pytorch import on_device
+        from .adapters.pytorch import on_device
 
         return on_device(spec.partition(":")[2] or "cpu")
     if spec in _ONNX_KERNELS:
-        from . import onnx_models
+        from .adapters import onnx_models
 
         return onnx_models.runtime if spec == "onnxruntime" else onnx_models.reference
     place, _, name = spec.rpartition(":")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import KernelFailure
-from ..layer import Layer
-from ..tensors import Array, Arrays, Shape, outputs_of
-from ..variants import strided
+from ..data.variants import strided
+from ..spec.errors import KernelFailure
+from ..spec.layer import Layer
+from ..spec.tensors import Array, Arrays, Shape, outputs_of
 
 Kernel = Callable[[Layer, dict[str, Any]], Mapping[str, Any]]
 

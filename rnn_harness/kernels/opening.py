@@ -2,7 +2,7 @@
 
 from typing import IO
 
-from ..case import KernelOptions
+from ..spec.case import KernelOptions
 from .program import Program
 from .worker import Worker
 

@@ -11,11 +11,11 @@ from typing import IO
 
 import numpy as np
 
-from ..dump import layer_document
-from ..errors import BadInput, KernelFailure
-from ..layer import Layer
-from ..loading.archive import read_npy
-from ..tensors import Array, Arrays
+from ..data.archive import read_npy
+from ..data.dump import layer_document
+from ..spec.errors import BadInput, KernelFailure
+from ..spec.layer import Layer
+from ..spec.tensors import Array, Arrays
 from . import child
 from .interface import require_unchanged
 

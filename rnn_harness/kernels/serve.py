@@ -9,7 +9,7 @@ import pickle
 import sys
 from typing import Any
 
-from ..errors import BadInput, KernelFailure
+from ..spec.errors import BadInput, KernelFailure
 from .finding import find_kernel, loaded_runtimes
 from .interface import guarded_call
 

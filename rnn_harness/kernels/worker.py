@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ..errors import BadInput, KernelFailure
-from ..layer import Layer
-from ..tensors import Array, Arrays
+from ..spec.errors import BadInput, KernelFailure
+from ..spec.layer import Layer
+from ..spec.tensors import Array, Arrays
 from . import child
 from .finding import import_runtime, preload
 from .interface import strided_names

@@ -9,10 +9,10 @@ from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
-from ..case import Case
-from ..command import case_from
-from ..datasets import DATA_SETS
-from ..layer import ACTIVATIONS, DATA_TYPES, GATES, RNN_ACTIVATIONS
+from ..data.datasets import DATA_SETS
+from ..spec.case import Case
+from ..spec.command import case_from
+from ..spec.layer import ACTIVATIONS, DATA_TYPES, GATES, RNN_ACTIVATIONS
 
 Flags = dict[str, Any]  # values of flags, by field name
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..case import Case
-from ..check import Outcome
-from ..diagnosis.story import stem_of
-from ..errors import BadInput
-from ..layer import Layer
-from ..pages.figures import Figures, figures_of
-from ..report import Failure, Report
+from ..reports.report import Failure, Report
+from ..spec.case import Case
+from ..spec.errors import BadInput
+from ..spec.layer import Layer
+from ..verdict.check import Outcome
+from ..verdict.diagnosis.story import stem_of
+from ..verdict.figures import Figures, figures_of
 from .shrink import OPTIONS, SIZES, changed, plain_setting, shrink
 from .trial import Bench
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from ..errors import BadInput
+from ..spec.errors import BadInput
 
 Task = Callable[[Any], Iterable[Any]]
 

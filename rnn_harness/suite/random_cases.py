@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import Any
 
-from ..case import Case
-from ..layer import DATA_TYPES, GATES
+from ..spec.case import Case
+from ..spec.layer import DATA_TYPES, GATES
 from .builtin import KINDS, build, sized
 
 _WIDTHS = (2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 100)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .. import __version__
-from ..pages.junit import case_document
-from ..report import REPORT_FORMAT, Report
+from ..reports.junit import case_document
+from ..reports.report import REPORT_FORMAT, Report
 from .causes import Cause
 
 

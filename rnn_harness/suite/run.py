@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
-from ..case import Case
-from ..pages.figures import Figures, figures_of
+from ..spec.case import Case
+from ..verdict.figures import Figures, figures_of
 from .causes import Failed, find_causes, symptom_of
 from .pool import Pool
 from .results import Results

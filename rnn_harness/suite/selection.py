@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ..case import Case
+from ..spec.case import Case
 
 
 def matches(name: str, pattern: str) -> bool:

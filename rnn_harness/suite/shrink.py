@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..case import Case
-from ..errors import BadInput
-from ..layer import Layer
+from ..spec.case import Case
+from ..spec.errors import BadInput
+from ..spec.layer import Layer
 
 # Smaller means: fewer earlier calls, data sets and options; then fewer steps, rows and units.
 SIZES = ("num_layers", "sequence_size", "batch_size", "output_size", "input_size")

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from ..case import Case, KernelOptions
-from ..check import Outcome, check_device, check_kernel
 from ..kernels.opening import open_kernel
-from ..report import Report
-from ..simulated import SimulatedDevice
+from ..kernels.simulated import SimulatedDevice
+from ..reports.report import Report
+from ..spec.case import Case, KernelOptions
+from ..verdict.check import Outcome, check_device, check_kernel
 
 _OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
 # A crash lists the stack from the kernel outwards. From this frame on, it is all the harness.

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..case import Case
-from ..datasets import DATA_SETS, Stream, generate
-from ..packing import pack, padded_inputs, valid_steps
-from ..tensors import Array, Arrays
+from ..data.datasets import DATA_SETS, Stream, generate
+from ..data.packing import pack, padded_inputs, valid_steps
+from ..spec.case import Case
+from ..spec.tensors import Array, Arrays
 
 IGNORED = -1
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..datasets import to_data_type
-from ..layer import Layer
+from ..data.datasets import to_data_type
 from ..reference import losses
-from ..reference.cell import Numbers
-from ..reference.number import Number, total
-from ..reference.precision import Precision, limits
-from ..tensors import Array, Arrays, state_shape
+from ..reference.budget.number import Number, total
+from ..reference.budget.precision import Precision, limits
+from ..reference.cells.cell import Numbers
+from ..spec.layer import Layer
+from ..spec.tensors import Array, Arrays, state_shape
 from .batch import IGNORED
 from .recipe import Recipe
 

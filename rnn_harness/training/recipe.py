@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..case import Case
-from ..command import PROGRAM, arguments, case_from, idle_flags, spell_flag
-from ..device.losses import REDUCTIONS
-from ..errors import BadInput
-from ..flag_types import FlagType, choice, integer, real
-from ..flags import Flag
-from ..layer import MAX_SIZE
+from ..device.models.losses import REDUCTIONS
+from ..spec.case import Case
+from ..spec.command import PROGRAM, arguments, case_from, idle_flags, spell_flag
+from ..spec.errors import BadInput
+from ..spec.flags import Flag
+from ..spec.layer import MAX_SIZE
+from ..spec.values import FlagType, choice, integer, real
 
 SWITCHABLE_PASSES = ("fuse-softmax-nll", "pad-sum", "inplace")  # all on by default
 LEAST_SCALE, MOST_SCALE = 1e-30, 1e30

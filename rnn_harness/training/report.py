@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..report import DeviceSummary, Report
+from ..reports.report import DeviceSummary, Report
 from .scaling import GradientRange, common_scales
 
 

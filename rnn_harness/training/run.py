@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from ..case import Case
-from ..reference.precision import LIMITS
-from ..report import TensorVerdict
-from ..simulated import memory_problem, summarise
-from ..tensors import Arrays, outputs_of
+from ..kernels.simulated import memory_problem, summarise
+from ..reference.budget.precision import LIMITS
+from ..reports.report import TensorVerdict
+from ..spec.case import Case
+from ..spec.tensors import Arrays, outputs_of
 from .batch import Batch, draw_batch
 from .recipe import Recipe, idle_settings, training_command
 from .report import StepVerdict, TrainingReport

@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from ..simulated import summarise
-from ..tensors import Array, Arrays
+from ..kernels.simulated import summarise
+from ..spec.tensors import Array, Arrays
 from .report import PassTrial, TrainingReport
 from .trainer import Trainer, new_weights
 

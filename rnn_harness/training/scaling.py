@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..case import Case
-from ..judge import equations_of
-from ..packing import padded_inputs, unpack
+from ..data.packing import padded_inputs, unpack
+from ..reference.budget.precision import LIMITS
 from ..reference.network import free_running
-from ..reference.precision import LIMITS
-from ..tensors import Array, Arrays, outputs_of, parameter_shapes
+from ..spec.case import Case
+from ..spec.tensors import Array, Arrays, outputs_of, parameter_shapes
+from ..verdict.judge import equations_of
 from .batch import Batch
 from .expected import LossHead, incoming, logits_of
 from .recipe import LEAST_SCALE, MOST_SCALE, Recipe

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .. import upstream
-from ..case import Case
-from ..compare import CHECKED_SHARE, compare
-from ..judge import VANISHED, Run, judge, overall, precision_of
+from ..poplibs import names as upstream
+from ..reference.budget.number import Number
 from ..reference.losses import sgd
-from ..reference.number import Number
-from ..report import Failure, TensorVerdict
-from ..tensors import Arrays, outputs_of, parameter_shapes
+from ..reports.report import Failure, TensorVerdict
+from ..spec.case import Case
+from ..spec.tensors import Arrays, outputs_of, parameter_shapes
+from ..verdict.compare import CHECKED_SHARE, compare
+from ..verdict.judge import VANISHED, Run, judge, overall, precision_of
 from .batch import Batch
 from .expected import LossHead, incoming, overflowed, restarted
 from .recipe import Recipe

@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from ..case import Case
-from ..device.compiler import compile_graph
+from ..device.compiler.lowering import compile_graph
+from ..device.compiler.memory import Memory
 from ..device.engines import engine_for
 from ..device.engines.origins import Origin, OriginEngine
-from ..device.memory import Memory
-from ..device.training import Objective, build_step
-from ..simulated import blueprint, compile_options, fault_of
-from ..tensors import Arrays, parameter_shapes
+from ..device.models.training import Objective, build_step
+from ..kernels.simulated import blueprint, compile_options, fault_of
+from ..spec.case import Case
+from ..spec.tensors import Arrays, parameter_shapes
 from .batch import IGNORED, Batch
 from .recipe import Recipe
 

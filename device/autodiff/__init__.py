@@ -1,0 +1,1 @@
+"""Adds a backward pass to a graph."""

@@ -1,0 +1,1 @@
+"""The graph: number formats, operations, and how to build, check and rewrite one."""

@@ -1,0 +1,1 @@
+"""Recurrent layers, losses and training steps, built as graphs."""

@@ -1,0 +1,128 @@
+"""One time step of each cell, built from graph operations. Gradients come from gradients.py."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from ..ir.builder import Builder
+from ..ir.graph import Value
+from .blueprint import Blueprint
+
+
+class Cell(ABC):
+    """One direction of one layer. `tag` marks what it emits for the host."""
+
+    states: tuple[str, ...] = ("h",)
+
+    def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
+        self.g, self.spec, self.weights, self.tag = g, spec, weights, tag
+
+    @abstractmethod
+    def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
+        """The next state, output first. `x` is one step of what `prepare` returned."""
+
+    def prepare(self, x: Value) -> Value:
+        """The work on the whole input that comes before the loop: one matmul for all steps."""
+        if "w_x" not in self.weights:
+            return x
+        spec = self.spec
+        rows = spec.sequence_size * spec.batch_size
+        xw = self.g.matmul(x, self.weights["w_x"], spec.partials_type, plan_rows=rows, name="xw")
+        self.g.emit(f"xw{self.tag}", xw)
+        return xw
+
+    def feedback(self, h: Value, weight: Value, name: str = "feedback") -> Value:
+        # Planned for the full batch, so that packed and padded input give the same bits.
+        spec = self.spec
+        return self.g.matmul(h, weight, spec.partials_type, plan_rows=spec.batch_size, name=name)
+
+    def biased(self, value: Value, bias: str = "b") -> Value:
+        if bias not in self.weights:
+            return value
+        return self.g.add(value, self.weights[bias], name=f"add_{bias}")
+
+    def watched(self, pre_activation: Value) -> Value:
+        return self.g.watch(f"dz{self.tag}", pre_activation)
+
+    def gates(self, value: Value) -> dict[str, Value]:
+        order = self.spec.cell_order
+        return dict(zip(order, self.g.split(value, len(order)), strict=True))
+
+    def gate(self, name: str, pre_activation: Value) -> Value:
+        activation = self.spec.activation if name == "cell" else self.spec.recurrent_activation
+        return self.g.activate(activation, pre_activation, name=f"{name}_gate")
+
+    def emit_gates(self, gates: Mapping[str, Value]) -> None:
+        if self.spec.emit_gates:
+            joined = self.g.concat([gates[name] for name in self.spec.cell_order], axis=1)
+            self.g.emit(f"gates{self.tag}", joined)
+
+
+class Rnn(Cell):
+    def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
+        z = self.biased(self.g.add(self.feedback(state[0], self.weights["w_h"]), x, name="add_x"))
+        return [self.g.activate(self.spec.activation, self.watched(z), name="h")]
+
+
+class Lstm(Cell):
+    states = ("h", "c")
+
+    def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
+        super().__init__(g, spec, weights, tag)
+        # Unless asked to weight the input first, each step does x and h in one product.
+        fuse = "w_x" in weights and not spec.pre_weight_input
+        self.fused = g.concat([weights["w_x"], weights["w_h"]], axis=0) if fuse else None
+
+    def prepare(self, x: Value) -> Value:
+        return x if self.fused else super().prepare(x)
+
+    def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
+        g, (h, c) = self.g, state
+        if self.fused:
+            z = self.feedback(g.concat([x, h], axis=1), self.fused)
+        else:
+            z = g.add(self.feedback(h, self.weights["w_h"]), x, name="add_x")
+        z = self.watched(self.biased(z))
+        gates = {name: self.gate(name, block) for name, block in self.gates(z).items()}
+        self.emit_gates(gates)
+        again = {"recompute": True} if self.spec.recompute_cell else {}
+        kept = g.multiply(gates["forget"], c, name="kept", **again)
+        written = g.multiply(gates["input"], gates["cell"], name="written", **again)
+        c = g.add(kept, written, name="c", **again)
+        g.emit(f"c{self.tag}", c)
+        squashed = g.activate(self.spec.activation, c, name="squashed", **again)
+        return [g.multiply(gates["output"], squashed, name="h"), c]
+
+
+class Gru(Cell):
+    def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
+        super().__init__(g, spec, weights, tag)
+        if not spec.reset_after:  # the candidate's product has to wait for the reset gate
+            blocks = self.gates(weights["w_h"])
+            self.gate_weights = g.concat([blocks["reset"], blocks["update"]], axis=1)
+            self.candidate_weights = blocks["cell"]
+
+    def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
+        g, (h,) = self.g, state
+        from_x = self.gates(self.biased(self.watched(x)))
+        if self.spec.reset_after:
+            from_h = self.gates(self.biased(self.feedback(h, self.weights["w_h"]), "b_h"))
+        else:
+            halves = g.split(self.feedback(h, self.gate_weights), 2)
+            from_h = dict(zip(("reset", "update"), halves, strict=True))
+        reset = self.gate("reset", g.add(from_x["reset"], from_h["reset"]))
+        update = self.gate("update", g.add(from_x["update"], from_h["update"]))
+        if self.spec.reset_after:
+            remembered = g.multiply(reset, from_h["cell"])
+        else:
+            remembered = self.feedback(g.multiply(reset, h), self.candidate_weights, "candidate")
+        candidate = self.gate("cell", g.add(from_x["cell"], remembered))
+        self.emit_gates({"reset": reset, "update": update, "cell": candidate})
+        if attention:
+            update = g.multiply(g.one_minus(attention), update)
+        keep, take = update, g.one_minus(update)
+        if not self.spec.origin_mode:
+            keep, take = take, keep
+        return [g.add(g.multiply(keep, h), g.multiply(take, candidate), name="h")]
+
+
+CELLS: dict[str, type[Cell]] = {"rnn": Rnn, "lstm": Lstm, "gru": Gru}

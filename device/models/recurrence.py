@@ -1,0 +1,90 @@
+"""Runs one cell over time."""
+
+from collections.abc import Mapping, Sequence
+
+from ..compiler.costs import ceil_div
+from ..ir.graph import Value
+from .cells import Cell
+from .timeline import Stretch
+
+_ROWS_PER_WEIGHT_UPDATE = 512  # enough inner elements to keep the matrix units busy
+
+
+class Recurrence:
+    """`sequences` holds `x` and, where the layer has them, `attention` and the mask `alive`."""
+
+    def __init__(self, cell: Cell, sequences: Mapping[str, Value], reverse: bool) -> None:
+        self.g, self.cell, self.reverse = cell.g, cell, reverse
+        self.sequences = {**sequences, "x": cell.prepare(sequences["x"])}
+        spec = cell.spec
+        self.group = spec.steps_per_wu if spec.phase in ("wu", "all") else 0
+        if self.group is None:
+            self.group = ceil_div(_ROWS_PER_WEIGHT_UPDATE, spec.batch_size)
+
+    def run(
+        self, stretches: Sequence[Stretch], state: list[Value], keep_output: bool
+    ) -> tuple[list[Value], Value | None]:
+        """The final state, and every step's output if it is to stay on the device."""
+        g = self.g
+        self.keep_output = keep_output
+        parts = [part for stretch in stretches for part in self._in_groups(stretch)]
+        outputs = {}
+        # A masked row keeps its state until its first valid step, so in reverse each row starts
+        # from its own end without any reordering.
+        for stretch, group in reversed(parts) if self.reverse else parts:
+            alive = [g.slice(value, 0, 0, stretch.rows) for value in state]
+            alive, histories = self._loop(stretch, group, alive)
+            if stretch.rows < state[0].shape[0]:
+                resting = [g.slice(value, 0, stretch.rows, value.shape[0]) for value in state]
+                alive = [g.concat(pair, axis=0) for pair in zip(alive, resting, strict=True)]
+            state = alive
+            outputs[stretch] = histories
+        rows = [g.rows(history) for stretch, _ in parts for history in outputs[stretch]]
+        return state, g.concat(rows, axis=0) if keep_output else None
+
+    def _in_groups(self, stretch: Stretch) -> list[tuple[Stretch, int]]:
+        """Whole groups of steps that share a weight-gradient matmul, and then the remainder."""
+        if not self.group or stretch.steps <= self.group:
+            return [(stretch, 0)]
+        spare = stretch.steps % self.group
+        whole = stretch.steps - spare
+        remainder = [(stretch.part(whole, spare), 0)] if spare else []
+        return [(stretch.part(0, whole), self.group), *remainder]
+
+    def _loop(
+        self, stretch: Stretch, group: int, state: list[Value]
+    ) -> tuple[list[Value], list[Value]]:
+        g, (first_step, steps, rows, first_row) = self.g, stretch
+        leading = (steps // group, group, rows) if group else (steps, rows)
+        sequences = [
+            g.reshape(
+                g.slice(whole, 0, first_row, first_row + steps * rows), (*leading, whole.shape[1])
+            )
+            for whole in self.sequences.values()
+        ]
+        if not group:
+            return g.loop(self._step, state, sequences, reverse=self.reverse, first=first_step)
+        # Differentiating a loop of loops interleaves weight updates with the backward pass.
+        return g.loop(
+            lambda carried, slices: g.loop(self._step, carried, slices, reverse=self.reverse),
+            state,
+            sequences,
+            reverse=self.reverse,
+            first=first_step,
+            stride=group,
+            batch_weights=False,
+        )
+
+    def _step(self, state: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        g, now = self.g, dict(zip(self.sequences, slices, strict=True))
+        alive = now.get("alive")
+        # A finished row computes on zeros. On its frozen state it could overflow, and the
+        # backward pass would multiply that infinity by its zero gradient.
+        entering = [g.select(alive, value, None) for value in state] if alive else state
+        updated = self.cell.step(now["x"], entering, now.get("attention"))
+        output = updated[0]
+        if alive:
+            output = g.select(alive, output, None)
+            updated = [g.select(alive, new, old) for new, old in zip(updated, state, strict=True)]
+        g.emit(f"h{self.cell.tag}", output)
+        return updated, [output] if self.keep_output else []

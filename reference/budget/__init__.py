@@ -1,0 +1,1 @@
+"""Numbers that carry the rounding which a correct kernel could have met."""

@@ -1,0 +1,45 @@
+"""Saves one run's inputs, outputs and reference results."""
+
+import json
+import zlib
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ..reference.network import free_running
+from ..spec.layer import Layer
+from ..spec.tensors import Array, outputs_of
+from ..verdict.judge import Run, equations_of
+from .files import whole_file
+from .packing import pack, padded_inputs
+
+DUMP_FORMAT = 1
+
+
+def layer_document(layer: Layer) -> dict[str, Any]:
+    return {"format": DUMP_FORMAT, **asdict(layer)}
+
+
+def checksum(array: Array) -> int:
+    """Of the values alone, so it outlasts a change of type, byte order or layout."""
+    return zlib.crc32(np.ascontiguousarray(array, "<f8").data)
+
+
+def write_dump(path: str, layer: Layer, run: Run) -> None:
+    inputs, kinds = padded_inputs(run.inputs, layer.sequence_size), outputs_of(layer)
+    exact = free_running(equations_of(layer), inputs)
+    exact = {name: exact[name] for name in kinds}
+    if layer.packed:
+        exact = pack(exact, [name for name in kinds if kinds[name].per_step], inputs["lengths"])
+    arrays: dict[str, Any] = {
+        **run.inputs,
+        **run.outputs,
+        **{f"ref_{name}": array for name, array in exact.items()},
+        "format": DUMP_FORMAT,
+        "layer": json.dumps(layer_document(layer)),
+        "data_set": run.data,
+        "checksums": json.dumps({name: checksum(array) for name, array in run.outputs.items()}),
+    }
+    with whole_file(path) as file:
+        np.savez(file, **arrays)

@@ -1,0 +1,143 @@
+"""The simulated device, behind the same interface as any other kernel."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..device.compiler.lowering import CompileOptions, compile_graph
+from ..device.compiler.memory import Memory
+from ..device.compiler.planner import DEFAULT_MEMORY_PROPORTION
+from ..device.compiler.program import Program
+from ..device.engines import engine_for
+from ..device.engines.interpreter import iterations
+from ..device.engines.origins import Origin, OriginEngine
+from ..device.ir.formats import FORMATS
+from ..device.models.blueprint import Blueprint
+from ..device.models.layers import LayerGraph, build_layer
+from ..reports.report import DeviceSummary
+from ..spec.case import Case
+from ..spec.errors import BadInput
+from ..spec.layer import Layer
+from ..spec.tensors import Array, Arrays
+
+if TYPE_CHECKING:
+    from ..device.faults import Fault
+
+
+class Compiled(NamedTuple):
+    layer_graph: LayerGraph
+    program: Program
+    memory: Memory
+
+
+class DoesNotFit(Exception):
+    pass
+
+
+class SimulatedDevice:
+    """`compiled` is the program that last ran, or else the one that the flags describe."""
+
+    def __init__(self, case: Case, emit_gates: bool = False) -> None:
+        self.case, self.emit_gates = case, emit_gates
+        self.on_progress: Callable[[float], None] = lambda share: None
+        self.lengths = case.layer.lengths if case.layer.packed else None
+        self.fault = fault_of(case)
+        self.compiled = self._compile()
+
+    def _compile(self) -> Compiled:
+        fault, spec = self.fault, blueprint(self.case, self.lengths, self.emit_gates)
+        layer_graph = build_layer(fault.blueprint(spec) if fault else spec)
+        graph = fault.graph(layer_graph) if fault else layer_graph.graph
+        program = compile_graph(graph, self.case.device.target, compile_options(self.case))
+        program = fault.program(program) if fault else program
+        return Compiled(layer_graph, program, Memory(program))
+
+    def prepare(self, inputs: Mapping[str, Array]) -> None:
+        """Packed input fixes the graph's shapes, so other lengths need another program."""
+        lengths = tuple(np.diff(inputs["offsets"]).tolist()) if "offsets" in inputs else None
+        if lengths != self.lengths:
+            self.lengths = lengths
+            self.compiled = self._compile()
+
+    def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
+        self.prepare(inputs)
+        layer_graph, program, memory = self.compiled
+        if memory.fit == "does-not-fit":
+            raise DoesNotFit
+        engine = engine_for(program, layer.rounding == "stochastic", self.case.data_seed)
+        share = 1 / (iterations(program.graph) * self.case.device.runs)
+        engine.on_iteration = lambda: self.on_progress(share)
+        engine.load(layer_graph.feed(inputs))
+        for _ in range(self.case.device.runs - 1):
+            engine.run()
+        return layer_graph.collect(engine.run())
+
+    def origin(self, tensor: str, index: tuple[int, ...]) -> Origin:
+        """The tiles that computed one element of an output."""
+        engine = OriginEngine(self.compiled.program)
+        return engine.trace(int(self.compiled.layer_graph.collect(engine.run())[tensor][index]))
+
+
+def blueprint(case: Case, packed_lengths: tuple[int, ...] | None, emit_gates: bool) -> Blueprint:
+    layer, device = case.layer, case.device
+    fields = {name: getattr(layer, name) for name in Blueprint._fields if hasattr(layer, name)}
+    fields |= {name: FORMATS[fields[name]] for name in fields if name.endswith("_type")}
+    return Blueprint(
+        **fields,
+        input_weights=not layer.no_input_weights,
+        masked=layer.has_lengths and not layer.packed,
+        packed_lengths=packed_lengths,
+        pre_weight_input=device.pre_weight_input,
+        steps_per_wu=device.wu_group,
+        recompute_cell=device.recomputation_mode == "cellAndTanh",
+        emit_gates=emit_gates,
+    )
+
+
+def fault_of(case: Case) -> "Fault | None":
+    name = case.device.inject_fault
+    if name is None:
+        return None
+    from ..device.faults import FAULTS
+
+    if name not in FAULTS:
+        raise BadInput(f"--inject-fault must be one of {', '.join(FAULTS)}; not {name!r}")
+    spec = blueprint(case, case.layer.lengths if case.layer.packed else None, emit_gates=False)
+
+    def sound_program() -> Program:
+        return compile_graph(build_layer(spec).graph, case.device.target, compile_options(case))
+
+    if lacking := FAULTS[name].lacking(spec, case.device.target, sound_program):
+        raise BadInput(f"--inject-fault {name} would change nothing here; it needs {lacking}")
+    return FAULTS[name]
+
+
+def compile_options(case: Case) -> CompileOptions:
+    proportion = case.device.available_memory_proportion
+    return CompileOptions(
+        memory_proportion=DEFAULT_MEMORY_PROPORTION if proportion is None else proportion,
+        shards=None if case.device.device_type == "Cpu" else case.device.shards,
+    )
+
+
+def summarise(program: Program, memory: Memory) -> DeviceSummary:
+    peaks = memory.peaks.tolist()
+    used = sum(peak > 0 for peak in peaks)
+    return DeviceSummary(program.cycles, used, max(peaks), sum(peaks), memory.fit)
+
+
+def memory_problem(program: Program, memory: Memory) -> str:
+    """Why the fullest tile is too full, or nearly so, and what to change."""
+    tile, target = memory.fullest_tile, program.target
+    contents = memory.contents(tile)
+    largest = ", ".join(f"{name} {size:,}" for name, size in contents[:3])
+    higher, lower = "--bytes-per-tile", "--sequence-size, --batch-size or --output-size"
+    if 2 * np.count_nonzero(memory.peaks) > target.tiles:  # else more tiles would only stand idle
+        higher = f"{'--tiles-per-ipu' if target.tiles_per_ipu < 1472 else '--ipus'} or {higher}"
+    if contents[0][0].startswith("temporaries"):
+        lower = f"--available-memory-proportion, {lower}"
+    return (
+        f"tile {tile} needs {memory.peaks[tile]:,} bytes and holds {target.bytes_per_tile:,}. "
+        f"Its largest tensors, in bytes: {largest}. Raise {higher}, or lower {lower}"
+    )

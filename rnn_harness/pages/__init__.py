@@ -1,1 +1,0 @@
-"""Reports for people and for CI servers: HTML and JUnit XML."""

@@ -1,0 +1,1 @@
+"""What we copy from poplibs' test tools, called upstream: their data, tolerance and names."""

@@ -1,0 +1,1 @@
+"""Puts findings into words, for the terminal, JSON, JUnit and HTML."""

@@ -1,0 +1,62 @@
+"""Prints a suite's results: each cause once, and whatever else kept it from passing."""
+
+import re
+from collections import Counter, defaultdict
+
+from ..suite.results import Results
+from .terminal import STYLES, Terminal
+from .wording import describe_counts, describe_findings
+
+_NAMES_SHOWN = 5
+_NOTEWORTHY = ("unexpected pass", "does-not-fit", "inconclusive")
+
+
+def _some(names: list[str]) -> list[str]:
+    more = len(names) - _NAMES_SHOWN
+    return [*names[:_NAMES_SHOWN], *[f"and {more} more"] * (more > 0)]
+
+
+def show_results(terminal: Terminal, title: str, results: Results) -> None:
+    terminal.say(title, "bold")
+    for number, cause in enumerate(results.causes, 1):
+        names = [results.name(position) for position in cause.positions]
+        terminal.say(
+            f"\nCause {number}: {len(names)} failing case{'s' * (len(names) > 1)}", STYLES["fail"]
+        )
+        for line in (*_some(names), *describe_findings(cause.first), *cause.first.warnings):
+            terminal.say(f"  {line}")
+        terminal.say(
+            f"  The smallest case that fails in the same way:\n    {cause.smallest.command}"
+        )
+
+    others: defaultdict[str, list[str]] = defaultdict(list)
+    skipped: Counter[str] = Counter()
+    warned: dict[str, str] = {}  # the first case with each kind of warning
+    for case in results.cases():
+        for warning in case["warnings"] if case["status"] == "pass" else ():
+            warned.setdefault(re.sub(r"\d+", "", warning), f"{case['name']}: {warning}")
+        if case["status"] == "skipped":
+            skipped[case["message"]] += 1
+        elif case["status"] in _NOTEWORTHY or (case["status"] == "fail" and not case["smallest"]):
+            others[case["status"]].append(f"{case['name']}: {case['message'] or case['command']}")
+    for status, lines in others.items():
+        terminal.say(
+            f"\n{status.replace('-', ' ').capitalize()}", STYLES.get(status, STYLES["fail"])
+        )
+        for line in _some(lines):
+            terminal.say(f"  {line}")
+    if warned:
+        terminal.say("\nWarnings, each with the first case that passed with it", "yellow")
+        for line in _some(list(warned.values())):
+            terminal.say(f"  {line}")
+    if skipped:
+        terminal.say("\nSkipped", "bold")
+        for line in _some([f"{count} x {reason}" for reason, count in skipped.most_common()]):
+            terminal.say(f"  {line}")
+
+    terminal.say(f"\n{describe_counts(results.counts, results.planned)}")
+    terminal.say(results.verdict.upper().replace("-", " "), STYLES[results.verdict])
+    if results.interrupted:
+        terminal.complain("interrupted; the reports hold the cases that had finished")
+    elif results.verdict == "fail":
+        terminal.complain("Validation failed", STYLES["fail"])

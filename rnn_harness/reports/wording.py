@@ -1,0 +1,102 @@
+"""Sentences about a case and its report, shared by every kind of output."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from .. import __version__
+from ..spec.case import Case
+from ..spec.layer import Layer
+from ..spec.tensors import outputs_of
+from .report import DeviceSummary, Index, Report
+
+_MOST_RUNS_LISTED = 16
+_COUNTED = {
+    "pass": "passed",
+    "fail": "failed",
+    "does-not-fit": "did not fit",
+    "expected failure": "failed as expected",
+    "unexpected pass": "passed against expectation",
+}
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, so that a kernel's message cannot drive a terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
+
+
+def describe_case(case: Case, subject: str = "") -> str:
+    layer = case.layer
+    sizes = (
+        f"S={layer.sequence_size} B={layer.batch_size} I={layer.input_size} O={layer.output_size}"
+    )
+    return (
+        f"{layer.cell} {sizes}, {layer.activation}, {layer.data_type}, phase {layer.phase}, "
+        f"on {subject or case.user.name or case.device.device_type}"
+    )
+
+
+def describe_device(device: DeviceSummary) -> str:
+    tiles = "tile" if device.tiles_used == 1 else "tiles"
+    return (
+        f"{device.fit.replace('-', ' ')}: {device.tiles_used:,} {tiles}, "
+        f"{device.max_tile_bytes:,} bytes on the fullest, {device.cycles:,} cycles"
+    )
+
+
+def place(layer: Layer, tensor: str, index: Index) -> str:
+    """An element's position, in words where it has a step."""
+    kind = outputs_of(layer).get(tensor)
+    if kind and kind.per_step and not layer.packed:
+        return ", ".join(f"{a} {i}" for a, i in zip(("step", "row", "unit"), index, strict=False))
+    return str(list(index))
+
+
+def percentage(share: float | None) -> str:
+    if share is None or not math.isfinite(share):
+        return "inf"
+    if share < 10:
+        return f"{share:.0%}"
+    return f"{share:,.0f}x" if share < 1e6 else f"{share:.1e}x"
+
+
+def describe_counts(counts: Mapping[str, int], planned: int) -> str:
+    parts = [f"{count} {_COUNTED.get(status, status)}" for status, count in counts.items()]
+    unfinished = planned - sum(counts.values())
+    parts += [f"{unfinished} not run"] * (unfinished > 0)
+    return f"{planned} case{'s' * (planned != 1)}: {', '.join(parts)}"
+
+
+def _list_tiles(tiles: Sequence[int]) -> str:
+    """Ascending tile numbers, with long runs shortened."""
+    parts = []
+    for _, pairs in groupby(enumerate(tiles), key=lambda pair: pair[1] - pair[0]):
+        run = [tile for _, tile in pairs]
+        parts += [f"tiles {run[0]} to {run[-1]}"] if len(run) > 3 else [f"tile {t}" for t in run]
+    return ", ".join(parts[:_MOST_RUNS_LISTED]) + " and more" * (len(parts) > _MOST_RUNS_LISTED)
+
+
+def describe_findings(report: Report) -> list[str]:
+    """Why the report is not a pass."""
+    lines = []
+    if failure := report.first_failure:
+        step = "" if failure.step is None else f" at step {failure.step},"
+        line = f"First wrong: {failure.tensor}{step} element {list(failure.index)}"
+        line += f", on {failure.data} data"
+        if failure.tile is not None:
+            line += f", computed on tile {failure.tile}"
+        if others := failure.other_tiles:
+            line += f" with results from {_list_tiles(others)}"
+        lines.append(line)
+    if report.message:
+        lines.append(f"{report.verdict.replace('-', ' ').capitalize()}: {report.message}")
+    lines += [f"Diagnosis: {finding}" for finding in report.diagnosis]
+    return lines
+
+
+def describe_failure(report: Report) -> list[str]:
+    """The findings, and how to see a failure again."""
+    lines = describe_findings(report)
+    if report.verdict == "fail":
+        lines += [f"To repeat it with rnn-harness {__version__}:", f"  {report.command}"]
+    return lines

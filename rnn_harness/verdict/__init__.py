@@ -1,0 +1,1 @@
+"""Runs one case, compares its outputs with the reference, and finds the mistake."""

@@ -1,0 +1,123 @@
+"""Compares one tensor with what the reference expects of it."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..reference.budget.number import Number
+from ..spec.tensors import Array
+
+CHECKED_SHARE = 0.9
+_ELEMENTS_AT_ONCE = 2**16  # steps are compared in spans that fit the processor's cache
+_SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
+_COARSE_SAMPLES = 24  # distinct values; by chance, once in 8**24
+_BIAS_SAMPLES = 100
+_BIAS_SHARE = 0.02
+_BIAS_T_STATISTIC = 6
+
+
+class Comparison(NamedTuple):
+    share: Array  # error / budget for each element: above 1 is wrong, and 0 where unjudged
+    checked: float | None = 1.0  # None if every element is held to zero, and some not exactly
+    overflow: Array | None = None  # the unjudged elements, if there are any
+    bias: float | None = None  # the mean signed error, as a share of the budget, if it is real
+
+
+@dataclass
+class _Tally:
+    counted: int = 0
+    checked: int = 0
+    any_budget: bool = False
+    # Of the checked elements' errors, as shares of the budget and positive away from zero.
+    total: float = 0.0
+    total_square: float = 0.0
+
+    def bias(self) -> float | None:
+        if self.checked < _BIAS_SAMPLES:
+            return None
+        mean = self.total / self.checked
+        if not _BIAS_SHARE < abs(mean) < math.inf:
+            return None
+        variance_of_mean = (self.total_square / self.checked - mean * mean) / (self.checked - 1)
+        return mean if mean * mean > _BIAS_T_STATISTIC**2 * variance_of_mean else None
+
+
+def compare(
+    expected: Number, actual: Array, per_step: bool, vanished: float, seek_bias: bool = False
+) -> Comparison:
+    """`vanished` is the size below which an element is held to zero rather than checked."""
+    share, overflow = np.empty(actual.shape, expected.budget.dtype), np.zeros(actual.shape, bool)
+    steps = max(1, _ELEMENTS_AT_ONCE // actual[0].size) if per_step else len(actual)
+    tally = _Tally()
+    for span in (slice(start, start + steps) for start in range(0, len(actual), steps)):
+        with np.errstate(all="ignore"):
+            share[span], overflow[span] = _compare_span(
+                expected[span], actual[span], per_step, vanished, seek_bias, tally
+            )
+    if not tally.counted:
+        return Comparison(share, None if tally.any_budget else 1.0)
+    checked = tally.checked / tally.counted
+    return Comparison(share, checked, overflow if overflow.any() else None, tally.bias())
+
+
+def _compare_span(
+    expected: Number, actual: Array, per_step: bool, vanished: float, seek_bias: bool, tally: _Tally
+) -> tuple[Array, Array | bool]:
+    """Each element's share of its budget, and which are unjudged. It adds to the tally."""
+    value, threshold = expected.value, expected.threshold
+    signed = expected.rough(actual - value)
+    signed /= threshold
+    share, size = np.abs(signed), expected.size()
+    unjudged: Array | bool = False
+    if not (np.isfinite(share.max()) and np.isfinite(threshold.max())):
+        share[np.isnan(share)] = np.inf
+        share[actual == value] = 0  # also where the budget is zero
+        # A NaN in the input has to reach the output. Where it does, that is a full check.
+        nan = np.isnan(value)
+        share[nan] = np.where(np.isfinite(actual[nan]), np.inf, 0)
+        unjudged = ~np.isfinite(threshold) & ~nan
+        share[unjudged] = 0
+        threshold = np.where(nan, 0, threshold)
+        size[nan] = 1
+    counted = ~(size + threshold < vanished)
+    checked = counted & (2 * threshold < np.maximum(size, _rms(size, threshold, per_step)))
+    tally.counted += int(np.count_nonzero(counted))
+    tally.checked += int(np.count_nonzero(checked))
+    tally.any_budget = tally.any_budget or bool(threshold.any())
+    if seek_bias:
+        outwards = (signed * np.copysign(1, expected.rough(value)))[checked]
+        tally.total += float(outwards.sum())
+        tally.total_square += float(np.square(outwards).sum())
+    return share, unjudged
+
+
+def too_coarse(expected: Number, actual: Array) -> Comparison | None:
+    """A failure if every value lies on bfloat16's grid, though the expected ones do not.
+
+    bfloat16's rounding hides inside half's budget element by element, but a correct kernel lands
+    on its grid only one time in eight. The budget is then a single rounding.
+    """
+    assert expected.precision
+    with np.errstate(over="ignore"):
+        on_grid = actual.astype(np.float32, copy=False).view(np.uint32) & 0xFFFF == 0
+    if 2 * np.count_nonzero(on_grid) < on_grid.size:
+        return None
+    size = np.abs(expected.value)
+    sharp = expected.threshold < _SHARP * size
+    if not on_grid[sharp].all() or len(np.unique(actual[sharp])) < _COARSE_SAMPLES:
+        return None
+    share = np.zeros(size.shape)
+    share[sharp] = (
+        np.abs(actual - expected.value)[sharp] / size[sharp] / expected.precision.data.roundoff
+    )
+    return Comparison(share) if share.max() > 1 else None
+
+
+def _rms(size: Array, threshold: Array, per_step: bool) -> Array:
+    """Of each step's values, padding apart."""
+    rows = size.reshape(len(size) if per_step else 1, -1)
+    present = np.count_nonzero(threshold.reshape(rows.shape), axis=1)
+    rms: Array = np.sqrt(np.einsum("ij,ij->i", rows, rows) / np.maximum(present, 1))
+    return rms.reshape(-1, *[1] * (size.ndim - 1))

@@ -1,0 +1,80 @@
+"""Every option's gradient: the reference against finite differences, the device against that."""
+
+import numpy as np
+import pytest
+
+from rnn_harness.data.datasets import generate
+from rnn_harness.reference.network import free_running
+from rnn_harness.spec.layer import ACTIVATIONS, RNN_ACTIVATIONS
+from rnn_harness.verdict.judge import equations_of
+from tests.support.cases import case_of, widened
+
+SIZES = "--sequence-size 4 --batch-size 3 --input-size 2 --output-size 3 --phase all"
+RAGGED = "--variable-time-steps {3,0,4}"
+GATED = ("lstm", "gru")
+FOR_EVERY_CELL = (
+    RAGGED,
+    f"{RAGGED} --reverse",
+    f"{RAGGED} --bidirectional --num-layers 2",
+    f"{RAGGED} --output-all-sequence false",
+    "--no-input-weights",
+    "--omit b --omit h0",
+)
+OPTIONS = [
+    *(f"rnn --nonlinearity-type {name}" for name in RNN_ACTIVATIONS),
+    *(f"{cell} {flags}" for cell in ("rnn", *GATED) for flags in FOR_EVERY_CELL),
+    *(f"{cell} --activation {name} {RAGGED}" for cell in GATED for name in ACTIVATIONS),
+    *(f"{cell} --recurrent-activation {name} {RAGGED}" for cell in GATED for name in ACTIVATIONS),
+    "lstm --cell-order {output,cell,input,forget}",
+    "lstm --omit c0",
+    "gru --cell-order {cell,update,reset}",
+    "gru --reset-after true",
+    "gru --reset-after true --omit b_h",
+    "gru --origin-mode false",
+    "gru --origin-mode false --with-attention true --reset-after true",
+    "gru --with-attention true --with-real-time-steps true --bidirectional --num-layers 2",
+]
+
+
+def assert_matches_finite_differences(layer, inputs):
+    equations, step = equations_of(layer), 1e-6
+    seeds = {"h": "dy", "h_last": "dh_last", "c_last": "dc_last"}
+
+    def loss(name, change):
+        results = free_running(
+            equations._replace(phase="fwd"), inputs | {name: inputs[name] + change}
+        )
+        return sum((results[n] * inputs[seed]).sum() for n, seed in seeds.items() if seed in inputs)
+
+    gradients, random = free_running(equations, inputs), np.random.default_rng(0)
+    for name in sorted(inputs.keys() - {"lengths", *seeds.values()}):
+        direction = random.normal(size=inputs[name].shape)
+        slope = (loss(name, step * direction) - loss(name, -step * direction)) / (2 * step)
+        claimed = (gradients[f"d{name}"] * direction).sum()
+        assert claimed == pytest.approx(slope, rel=1e-6, abs=1e-7), name
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_the_reference_matches_finite_differences(options):
+    layer = case_of(f"{options} {SIZES} --data-type float --final-state-gradients").layer
+    assert_matches_finite_differences(layer, widened(generate(layer, "scaled", 1)))
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_the_device_matches_the_reference(cli, options):
+    result = cli(f"{options} {SIZES} --data-type float --final-state-gradients --tiles-per-ipu 4")
+    assert result.code == 0, result.err
+
+
+def test_an_attention_score_of_one_has_its_true_gradient():
+    layer = case_of(f"gru {SIZES} --with-attention true").layer
+    inputs = widened(generate(layer, "scaled", 1))
+    inputs["attention"][1:3] = 1
+    assert_matches_finite_differences(layer, inputs)
+
+
+def test_a_saturated_hard_sigmoid_has_no_slope():
+    layer = case_of(f"lstm {SIZES} --recurrent-activation hard_sigmoid").layer
+    inputs = widened(generate(layer, "scaled", 1))
+    inputs["b"][:3] = 20  # the forget gate
+    assert not free_running(equations_of(layer), inputs)["db"][:3].any()

@@ -1,0 +1,64 @@
+"""Correct kernels on data whose rounding errors line up, or whose values overflow."""
+
+import pytest
+
+from benchmarks.kernels import Sequential
+from rnn_harness.kernels.simulated import SimulatedDevice
+from rnn_harness.spec.tensors import outputs_of
+from rnn_harness.verdict.check import check_kernel
+from tests.support.cases import case_of
+
+SCALED = "--phase all --data-set scaled --seed 2 --tiles-per-ipu 4"
+
+
+def failing(case, kernel):
+    """The tensors that fail when the kernel keeps its traces to itself."""
+
+    def without_traces(layer, inputs):
+        kinds, outputs = outputs_of(layer), kernel(layer, inputs)
+        return {name: a for name, a in outputs.items() if name in kinds and not kinds[name].trace}
+
+    report = check_kernel(case, without_traces).report
+    assert report.tensors, report.message
+    return [tensor.name for tensor in report.tensors if tensor.verdict == "fail"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "gru --sequence-size 500 --batch-size 2 --input-size 8 --output-size 16 "
+        "--data-variant long-memory --steps-per-wu 1",
+        "lstm --sequence-size 60 --batch-size 4 --input-size 16 --data-variant last-dy",
+        "lstm --sequence-size 150 --batch-size 4 --input-size 16 --data-variant last-dy "
+        "--data-type float",
+    ],
+)
+def test_long_chains(line):
+    case = case_of(f"{line} {SCALED}")
+    assert not failing(case, SimulatedDevice(case))
+
+
+def test_sequential_sums_of_constant_data():
+    sizes = "--sequence-size 30 --batch-size 3 --input-size 64 --output-size 48"
+    case = case_of(f"gru {sizes} {SCALED} --data-type float --data-variant constant")
+    assert not failing(case, Sequential())
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--sequence-size 50 --input-size 1 --seed 424 --recurrent-activation tanh "
+        "--final-state-gradients",
+        "--sequence-size 20 --input-size 70 --seed 101 --activation gelu_erf --bidirectional "
+        "--omit h0 --origin-mode false --data-set extreme",
+    ],
+)
+def test_a_gru_that_overflows_on_the_way(cli, flags):
+    line = f"gru --batch-size 9 --output-size 33 --phase all --tiles-per-ipu 16 {flags}"
+    assert cli(line).code in (0, 3)
+
+
+def test_a_training_step_that_overflows_on_the_way(cli):
+    sizes = "--sequence-size 5 --batch-size 2 --input-size 20 --output-size 3 --seed 441"
+    result = cli(f"train --cell gru {sizes} --activation relu --reduction sum --loss-scale 65504")
+    assert result.code == 3
