@@ -14,7 +14,6 @@ from .cells.rnn import Rnn
 from .sweep import Sweep
 
 CELLS: dict[str, type[Cell]] = {"rnn": Rnn, "lstm": Lstm, "gru": Gru}
-_PARAMETERS = ("w_x", "w_h", "b", "b_h")
 _PER_STEP = ("xw", "gates", "c", "h", "dz")
 
 
@@ -61,14 +60,14 @@ class _Network:
         self.on_steps, self.sweep_type = on_steps, sweep_type
         self.lengths = inputs.get("lengths")
         self.inputs = {name: Number.given(array, precision) for name, array in inputs.items()}
-        self.directions = ("", "_reverse") if equations.bidirectional else ("",)
+        self.directions = range(len(equations.suffixes[0]))  # the second runs backwards
         self.steps, self.rows = inputs["x"].shape[:2]
         self.width = len(inputs["w_h"])
         self.states = CELLS[equations.cell].states
-        self.sweeps: dict[tuple[int, str], Sweep] = {}
+        self.sweeps: dict[tuple[int, int], Sweep] = {}
 
     def run(self) -> Numbers:
-        levels, x = range(self.equations.num_layers), self.inputs["x"]
+        levels, x = range(len(self.equations.suffixes)), self.inputs["x"]
         for level in levels:
             outputs = [self._forward(level, direction, x) for direction in self.directions]
             x = join(list(filter(None, outputs)) or [x])
@@ -86,30 +85,29 @@ class _Network:
             return sequence
         return sequence.where((np.arange(self.steps)[:, None] < self.lengths)[..., None])
 
-    def _ordering(self, direction: str) -> Callable[[Array], Array]:
+    def _ordering(self, direction: int) -> Callable[[Array], Array]:
         """From time order to the direction's order, and back."""
         if direction or self.equations.reverse:
             return lambda sequence: turn_round(sequence, self.lengths)
         return lambda sequence: sequence
 
-    def _state(self, name: str, level: int, direction: str) -> Number:
+    def _state(self, name: str, level: int, direction: int) -> Number:
         if name not in self.inputs:
             return Number(np.zeros((1, self.rows, self.width)), None, self.precision)
-        index = level * len(self.directions) + self.directions.index(direction)
+        index = level * len(self.directions) + direction
         stack = self.inputs[name].map(lambda array: array.reshape(-1, self.rows, self.width))
         return stack[index : index + 1]
 
-    def _trace_name(self, name: str, level: int) -> str:
-        return name if level == self.equations.num_layers - 1 else f"{name}_l{level}"
-
-    def _forward(self, level: int, direction: str, x: Number) -> Number | None:
-        order, side = self._ordering(direction), self.directions.index(direction)
-        suffix = _suffix(level, direction)
-        weights = {n: self.inputs[n + suffix] for n in _PARAMETERS if n + suffix in self.inputs}
+    def _forward(self, level: int, direction: int, x: Number) -> Number | None:
+        order = self._ordering(direction)
+        names = {
+            n: n + self.equations.suffixes[level][direction] for n in self.equations.parameters
+        }
+        weights = {stem: self.inputs[name] for stem, name in names.items() if name in self.inputs}
         observed = {
-            name: order(np.split(output, len(self.directions), axis=-1)[side])
+            name: order(np.split(output, len(self.directions), axis=-1)[direction])
             for name in _PER_STEP
-            if (output := self.outputs.get(self._trace_name(name, level))) is not None
+            if (output := self.outputs.get(name + self.equations.trace_suffixes[level])) is not None
         }
         make_cell = partial(CELLS[self.equations.cell], self.equations)
         sweep = self.sweep_type(make_cell, weights, self.lengths, observed, self.on_steps)
@@ -119,13 +117,13 @@ class _Network:
             self.inputs["attention"].map(order)[..., None] if "attention" in self.inputs else None
         )
         gates = "gates" in observed or not self.precision
-        feeds_a_layer = level + 1 < self.equations.num_layers
+        feeds_a_layer = level + 1 < len(self.equations.suffixes)
         h = sweep.forward(x.map(order), initial, attention, gates, feeds_a_layer)
         return h and h.map(order)
 
-    def _backward(self, level: int, direction: str, dy: Number | None) -> Number:
-        order, side = self._ordering(direction), self.directions.index(direction)
-        own_dy = dy and dy.split(len(self.directions))[side].map(order)
+    def _backward(self, level: int, direction: int, dy: Number | None) -> Number:
+        order = self._ordering(direction)
+        own_dy = dy and dy.split(len(self.directions))[direction].map(order)
         grads = {name: self._state(f"d{name}_last", level, direction) for name in self.states}
         return self.sweeps[level, direction].backward(own_dy, grads).map(order)
 
@@ -137,20 +135,16 @@ class _Network:
                 if name in _PER_STEP or name == "dattention":
                     number = number.map(self._ordering(direction))
                 if name in _PER_STEP:
-                    name = self._trace_name(name, level)
-                elif name[1:] in _PARAMETERS:
-                    name += _suffix(level, direction)
+                    name += self.equations.trace_suffixes[level]
+                elif name in (f"d{parameter}" for parameter in sweep.weights):
+                    name += self.equations.suffixes[level][direction]
                 parts.setdefault(name, []).append(number)
         results = {}
         for name, numbers in parts.items():
             if name == "dattention":
                 results[name] = self._padded(total(*numbers))[..., 0]
-            elif name.endswith("_last") or name in ("dh0", "dc0"):
+            elif any(name in (f"{state}_last", f"d{state}0") for state in self.states):
                 results[name] = join(numbers, axis=0) if len(numbers) > 1 else numbers[0][0]
             else:
                 results[name] = join(numbers)
         return results
-
-
-def _suffix(level: int, direction: str) -> str:
-    return (f"_l{level}" if level else "") + direction

@@ -12,18 +12,19 @@ Numbers = dict[str, Number]
 
 
 class Equations(NamedTuple):
-    """The options that decide a layer's maths."""
+    """How a layer's tensors are named, and the options that decide its maths."""
 
     cell: str
     phase: str
-    activation: str
-    recurrent_activation: str
-    cell_order: tuple[str, ...]
+    parameters: tuple[str, ...]  # every one that the cell can have
+    suffixes: tuple[tuple[str, ...], ...]  # of their names, for each level and direction
+    trace_suffixes: tuple[str, ...]  # for each level
+    activation: str = "tanh"
+    recurrent_activation: str = "sigmoid"
+    cell_order: tuple[str, ...] = ()
     reset_after: bool = False
     origin_mode: bool = True
     reverse: bool = False
-    bidirectional: bool = False
-    num_layers: int = 1
 
 
 class Check(Protocol):

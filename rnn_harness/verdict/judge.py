@@ -16,7 +16,7 @@ from ..reference.network import expectations, free_running
 from ..reports.report import Failure, Index, TensorVerdict
 from ..spec.case import Case
 from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays, Output, outputs_of
+from ..spec.tensors import Array, Arrays, Output, outputs_of, suffixes
 from .compare import CHECKED_SHARE, Comparison, compare, too_coarse
 
 LOADED = "loaded"  # what reports call the data from --load
@@ -41,7 +41,13 @@ class Judgement:
 
 
 def equations_of(layer: Layer) -> Equations:
-    return Equations(*(getattr(layer, name) for name in Equations._fields))
+    flat, count = suffixes(layer), layer.directions
+    by_level = tuple(tuple(flat[at : at + count]) for at in range(0, len(flat), count))
+    traces = (*(f"_l{level}" for level in range(layer.num_layers - 1)), "")
+    options = (getattr(layer, name) for name in Equations._field_defaults)
+    return Equations(
+        layer.cell, layer.phase, ("w_x", "w_h", "b", "b_h"), by_level, traces, *options
+    )
 
 
 def precision_of(case: Case) -> Precision:
