@@ -27,8 +27,8 @@ from rnn_harness.device.ir.graph import Graph
 from rnn_harness.device.models.training import sgd
 from rnn_harness.device.passes import PASSES
 from rnn_harness.kernels.simulated import SimulatedDevice, summarise
-from rnn_harness.spec.command import case_from
-from rnn_harness.spec.flags import CASE_FLAGS
+from rnn_harness.poplibs.tools import upstream_flags
+from rnn_harness.spec.command import case_flags, case_from
 
 MK2 = TARGETS["IpuModel2"]
 GEMM, FULLY_CONNECTED, LSTM = "general_matrix_multiply", "fully_connected_layer", "lstm_layer"
@@ -104,7 +104,9 @@ def matmul_graph(row: Row) -> Graph:
 
 def predict(row: Row) -> Cost:
     if row.tool == LSTM:
-        case = case_from("lstm", read_flags(row.args.split(), CASE_FLAGS, "lstm"))
+        case = case_from(
+            "lstm", read_flags(row.args.split(), case_flags("lstm"), upstream_flags("lstm"))
+        )
         _, program, memory = SimulatedDevice(case).compiled
     else:
         # The device has no grouped matmul. Groups share nothing, so each gets its own tiles.

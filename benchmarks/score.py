@@ -19,17 +19,21 @@ import numpy as np
 from benchmarks.kernels import NUMPY_KERNELS, Narrow
 from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
-from rnn_harness.data.datasets import DATA_SETS, can_cancel
+from rnn_harness.data.datasets import data_of
+from rnn_harness.data.outputs import accept_outputs
+from rnn_harness.data.packing import Run
 from rnn_harness.device.faults import FAULTS
-from rnn_harness.kernels.finding import find_kernel
-from rnn_harness.kernels.interface import accept_outputs, guarded_call
+from rnn_harness.kernels.interface import guarded_call
+from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.reference.network import free_running
-from rnn_harness.spec.case import Case, DeviceOptions
+from rnn_harness.reports.report import report_of
+from rnn_harness.spec.case import DATA_SETS, Case, DeviceOptions, can_cancel
 from rnn_harness.spec.command import command_line
 from rnn_harness.spec.tensors import outputs_of
-from rnn_harness.verdict.check import check_kernel, inputs_of
-from rnn_harness.verdict.judge import Run, equations_of, judge
+from rnn_harness.verdict.check import check_kernel
+from rnn_harness.verdict.expected import equations_of
+from rnn_harness.verdict.judge import judge
 
 OURS = "error budget"
 RULES = (OURS, *RIVALS)
@@ -169,7 +173,7 @@ def score_correct(case):
     """One record for each kernel and data set."""
     records, yardsticks = [], {}
     for name, own, kernel in correct_kernels(case):
-        for data, inputs in inputs_of(own):
+        for data, inputs in data_of(own):
             try:
                 outputs, _ = accept_outputs(
                     own.layer, inputs, guarded_call(kernel, own.layer, inputs, ())
@@ -212,7 +216,7 @@ def score_faulty(layer):
             rejecting |= rivals_rejecting(layer, inputs, outputs, yardsticks)
             return outputs
 
-        report = check_kernel(case, kernel).report
+        report = report_of(check_kernel(case, kernel).findings)
         named = [line for line in report.diagnosis if line.startswith("matches if")]
         right = [line for line in named if any(words in line for words in DIAGNOSES.get(fault, ()))]
         records.append({

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnn_harness import Layer
-from rnn_harness.spec.tensors import outputs_of, parameter_shapes
+from rnn_harness.spec.tensors import Role, having, outputs_of
 
 HARNESS = [str(Path(sys.executable).with_name("rnn-harness"))]
 SMALLEST = "--sequence-size 4 --phase all"
@@ -104,8 +104,8 @@ def whole_check(layer: Layer) -> list[str]:
 
 def judged_bytes(layer: Layer, run: Cost) -> int:
     names = [t["name"] for t in json.loads(run.output)["tensors"] if t["verdict"] != "unchecked"]
-    shapes = [*(outputs_of(layer)[name].shape for name in names), *parameter_shapes(layer).values()]
-    return 8 * sum(map(math.prod, shapes))
+    tensors = [*map(outputs_of(layer).get, names), *having(layer, Role.PARAMETER).values()]
+    return 8 * sum(math.prod(tensor.shape) for tensor in tensors)
 
 
 def growing() -> Iterator[Figure]:

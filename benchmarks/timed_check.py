@@ -23,7 +23,7 @@ def main(cell: str, *sizes: int) -> None:
     tensors = {n: array.astype(np.float64) for n, array in generate(layer, "scaled", 0).items()}
     yardstick = min(repeat(lambda: YARDSTICKS[cell](tensors), number=1, repeat=5))
     start = time.perf_counter()
-    report = check_device(case, SimulatedDevice(case)).report
+    report = check_device(case, SimulatedDevice(case)).findings
     assert report.verdict == "pass", report
     print(time.perf_counter() - start, yardstick)
 

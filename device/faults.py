@@ -17,7 +17,7 @@ from .ir.builder import Builder
 from .ir.formats import BFLOAT16, FLOAT, HALF, Format
 from .ir.graph import Graph, Node, Value
 from .ir.permutation import Permutation
-from .ir.rewriting import Change, again, change_inputs, change_outputs, is_backward, replace_nodes
+from .ir.rewriting import Change, again, change_inputs, change_outputs, replace_nodes
 from .models.blueprint import Blueprint
 from .models.layers import LayerGraph
 
@@ -27,7 +27,7 @@ GraphRewrite = Callable[[LayerGraph], Graph]
 _NEEDS: dict[str, Callable[[Blueprint], bool]] = {
     "lstm": lambda s: s.cell == "lstm",
     "gru": lambda s: s.cell == "gru",
-    "lstm or gru": lambda s: s.cell != "rnn",
+    "lstm or gru": lambda s: bool(s.cell_order),
     "--reset-after false": lambda s: not s.reset_after,
     "--recurrent-activation sigmoid": lambda s: s.recurrent_activation == "sigmoid",
     "--phase bwd, wu or all": lambda s: s.phase != "fwd",
@@ -87,17 +87,19 @@ def _last_feedback_tile(program: Program) -> tuple[str, int]:
     return node.name, program.plans[node].tiles - 1
 
 
-def _is(stems: str, name: str) -> bool:
-    return bool(re.fullmatch(rf"({stems})(_l\d+)?(_reverse)?", name))
+def _names(layer: LayerGraph, stems: str) -> set[str]:
+    """In every level and direction."""
+    suffixes = [suffix for level in layer.forward.spec.suffixes for suffix in level]
+    return {stem + suffix for stem in stems.split() for suffix in suffixes}
 
 
 def _inputs(stems: str, change: Change, backward_only: bool = False) -> GraphRewrite:
-    return lambda layer: change_inputs(layer.graph, lambda n: _is(stems, n), change, backward_only)
+    return lambda layer: change_inputs(layer.graph, _names(layer, stems), change, backward_only)
 
 
 def _outputs(stems: str, change: Change) -> GraphRewrite:
     return lambda layer: change_outputs(
-        layer.graph, lambda i: _is(stems, layer.output_names[i]), change
+        layer.graph, lambda i: layer.output_names[i] in _names(layer, stems), change
     )
 
 
@@ -176,11 +178,12 @@ def _summing(keep: Callable[[int], Change]) -> GraphRewrite:
 
 
 def _mean_over_batch(layer: LayerGraph) -> Graph:
-    return _outputs("dw_x|dw_h|db|db_h", _times(1 / layer.forward.spec.batch_size))(layer)
+    gradients = " ".join(f"d{stem}" for stem, _ in layer.forward.spec.parameters)
+    return _outputs(gradients, _times(1 / layer.forward.spec.batch_size))(layer)
 
 
 def _narrow_state(g: Builder, node: Node, spec: Blueprint) -> Value | None:
-    is_state = re.search(r"/h(\.\d+)?$", node.name) and not is_backward(node)
+    is_state = re.search(r"/h(\.\d+)?$", node.name) and not node.backward
     return _through(BFLOAT16)(g, again(g, node)) if is_state else None
 
 
@@ -211,7 +214,7 @@ FAULTS: dict[str, Fault] = {
                         blueprint=lambda s: s._replace(recurrent_activation="hard_sigmoid")),
     "reset-after": Fault("forward", "applies the reset gate after the product",
                          ("gru", "--reset-after false", _UNITS),
-                         blueprint=lambda s: s._replace(reset_after=True, omit=(*s.omit, "b_h"))),
+                         blueprint=lambda s: s._replace(reset_after=True)),
     "invert-update": Fault("forward", "keeps what it should replace", ("gru",),
                            blueprint=lambda s: s._replace(origin_mode=not s.origin_mode)),
     "ignore-lengths": Fault("forward", "runs every row to the end",
@@ -257,7 +260,7 @@ FAULTS: dict[str, Fault] = {
                             graph=_nodes(_narrow_state)),
     "bfloat16-weights": Fault("precision", "keeps the weights in bfloat16",
                               ("--data-type half or float",),
-                              graph=_inputs("w_x|w_h", _through(BFLOAT16))),
+                              graph=_inputs("w_x w_h", _through(BFLOAT16))),
     "inexact-activation": Fault("precision", "has an activation that is 2% low",
                                 ("an activation other than identity",),
                                 graph=_nodes(_low_activation)),

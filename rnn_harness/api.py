@@ -8,30 +8,48 @@ from dataclasses import replace
 from .data.host import check_host_memory
 from .kernels.interface import Kernel, guarded_call, strided_names
 from .kernels.opening import open_kernel
-from .reports.report import Report
-from .reports.wording import describe_failure
+from .reports.report import Report, report_of
+from .reports.wording import details_of
 from .spec.case import Case, KernelOptions
 from .spec.errors import BadInput
-from .spec.layer import DATA_TYPES, GATES, PHASES, Layer
+from .spec.findings import Findings
+from .spec.layer import Layer
 from .suite.builtin import builtin_cases
 from .suite.random_cases import random_cases
 from .suite.selection import Filters
 from .verdict.check import check_kernel
 
 
-def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Report:
+def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Findings:
     check_host_memory(case)
     if isinstance(kernel, str):
         options = KernelOptions(kernel) if timeout is None else KernelOptions(kernel, None, timeout)
         with closing(open_kernel(options)) as worker:
-            return check_kernel(replace(case, user=options), worker).report
+            return check_kernel(replace(case, user=options), worker).findings
     if timeout is not None:
         raise BadInput("a timeout needs a separate process; name the kernel as 'file.py:function'")
     function = kernel
     return check_kernel(
         replace(case, user=KernelOptions(_spec_of(function))),
         lambda layer, inputs: guarded_call(function, layer, inputs, strided_names(inputs)),
-    ).report
+    ).findings
+
+
+def _judge(
+    kernel: Kernel | str,
+    layer: Layer | Case,
+    data_sets: Iterable[str],
+    seed: int | None,
+    timeout: float | None,
+) -> Findings:
+    case = layer if isinstance(layer, Case) else Case(layer)
+    names = _words(data_sets)
+    case = replace(case, data_set=names or case.data_set, seed=case.seed if seed is None else seed)
+    for attempt in case.attempts:
+        found = _check_case(kernel, attempt, timeout)
+        if found.verdict != "inconclusive" or found.unsupported:
+            break
+    return found
 
 
 def _spec_of(kernel: Kernel) -> str:
@@ -55,14 +73,7 @@ def verify(
     A function is called in this process. A string is read as for --kernel, and runs in a process
     of its own, where a crash, or a call longer than `timeout` seconds, is only a failure.
     """
-    case = layer if isinstance(layer, Case) else Case(layer)
-    names = _words(data_sets)
-    case = replace(case, data_set=names or case.data_set, seed=case.seed if seed is None else seed)
-    for attempt in case.attempts:
-        report = _check_case(kernel, attempt, timeout)
-        if report.verdict != "inconclusive" or report.unsupported:
-            break
-    return report
+    return report_of(_judge(kernel, layer, data_sets, seed, timeout))
 
 
 def assert_correct(
@@ -78,13 +89,14 @@ def assert_correct(
     If the kernel raises NotImplementedError, this raises unittest.SkipTest, which pytest honours.
     """
     __tracebackhide__ = True
-    report = verify(kernel, layer, data_sets=data_sets, seed=seed, timeout=timeout)
+    found = _judge(kernel, layer, data_sets, seed, timeout)
+    report = report_of(found)
     if report.unsupported:
         from unittest import SkipTest
 
         raise SkipTest(report.message)
     if report.verdict != "pass":
-        raise AssertionError("\n".join([*describe_failure(report), *report.mismatches[:5]]))
+        raise AssertionError("\n".join(details_of(found)))
     return report
 
 
@@ -102,9 +114,7 @@ def suite_cases(
     Pass each case to `verify` or `assert_correct`. `str(case)` is its name; `case.layer` its layer.
     """
     filters = Filters(*map(_words, (cell, data_type, phase, name)))
-    for field, choices in (("cell", GATES), ("data_type", DATA_TYPES), ("phase", PHASES)):
-        if unknown := [word for word in getattr(filters, field) if word not in choices]:
-            raise BadInput(f"{field} must be one of {', '.join(choices)}, not {unknown[0]!r}")
+    filters.check()
     common = {} if seed is None else {"seed": seed}
     cases = [*builtin_cases(common), *random_cases(random, common, *filters[:3])]
     if chosen := list(filters.select(cases)):

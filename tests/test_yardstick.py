@@ -7,7 +7,7 @@ from benchmarks.yardstick import YARDSTICKS
 from rnn_harness import Layer
 from rnn_harness.data.datasets import generate
 from rnn_harness.reference.network import free_running
-from rnn_harness.verdict.judge import equations_of
+from rnn_harness.verdict.expected import equations_of
 from tests.support.cases import widened
 
 

@@ -22,7 +22,7 @@ def gradients(
     `seeds` maps results to their incoming gradients. Weight and bias gradients are summed in
     the type `accumulators`; by default, in their own.
     """
-    pending = _Pending(g, accumulators)
+    pending, g.backward = _Pending(g, accumulators), True
     for result, seed in seeds.items():
         pending.add(result, seed)
     _propagate(pending, g.nodes, set(wrt))

@@ -22,6 +22,7 @@ class Builder:
     def __init__(self) -> None:
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []  # of the innermost open scope
+        self.backward = False  # true once differentiation has begun
         self._prefix = ""
         self._names: Counter[str] = Counter()
 
@@ -62,7 +63,7 @@ class Builder:
         """Add any single-result operation. The result has the last input's type by default."""
         shape = OPS[op].shape([value.shape for value in inputs], attrs)
         output = self.value(name or op, shape, type or inputs[-1].type)
-        node = Node(output.name, op, inputs, [output], attrs)
+        node = Node(output.name, op, inputs, [output], attrs, backward=self.backward)
         check_node(node)
         self.nodes.append(node)
         return output
@@ -186,7 +187,7 @@ class Builder:
         carried = attrs["carried"]
         outputs = [self.value("state", value.shape, value.type) for value in body.outputs[:carried]]
         outputs += [self.history(value, attrs["steps"]) for value in body.outputs[carried:]]
-        node = Node(self.name("loop"), "loop", inputs, outputs, attrs, body)
+        node = Node(self.name("loop"), "loop", inputs, outputs, attrs, body, self.backward)
         check_node(node)
         self.nodes.append(node)
         return outputs
@@ -196,7 +197,8 @@ class Builder:
 
     def emit(self, label: str, value: Value) -> None:
         """Stream the rows of `value` to the host, which joins them in the order of time."""
-        self.nodes.append(Node(self.name("emit"), "emit", [value], [], {"label": label}))
+        node = Node(self.name("emit"), "emit", [value], [], {"label": label}, None, self.backward)
+        self.nodes.append(node)
 
     def watch(self, label: str, value: Value) -> Value:
         """`value` itself; its gradient will be emitted under `label`."""

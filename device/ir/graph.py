@@ -43,7 +43,7 @@ class Value:
 class Node:
     """One operation. Its name seeds stochastic rounding, so copies of a node round alike."""
 
-    __slots__ = ("attrs", "body", "inputs", "name", "op", "outputs")
+    __slots__ = ("attrs", "backward", "body", "inputs", "name", "op", "outputs")
 
     def __init__(
         self,
@@ -53,6 +53,7 @@ class Node:
         outputs: Iterable[Value],
         attrs: Mapping[str, Any],
         body: "Graph | None" = None,
+        backward: bool = False,
     ) -> None:
         self.name = name
         self.op = op
@@ -60,6 +61,7 @@ class Node:
         self.outputs = tuple(outputs)
         self.attrs = attrs
         self.body = body
+        self.backward = backward  # it belongs to the backward pass, or comes after it
 
     @property
     def output(self) -> Value:

@@ -1,16 +1,12 @@
 """Ways to splice new operations into a finished graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from .builder import Builder
 from .graph import Graph, Node, Value
 from .ops import Kind, kind_of
 
 Change = Callable[[Builder, Value], Value]
-
-
-def is_backward(node: Node) -> bool:
-    return node.name.startswith("backward/")
 
 
 def replace_nodes(graph: Graph, replacement: Callable[[Builder, Node], Value | None]) -> Graph:
@@ -37,13 +33,13 @@ def again(g: Builder, node: Node, *inputs: Value, **attrs: object) -> Value:
 
 
 def change_inputs(
-    graph: Graph, chosen: Callable[[str], bool], change: Change, backward_only: bool = False
+    graph: Graph, names: Collection[str], change: Change, backward_only: bool = False
 ) -> Graph:
     """The operations see changed inputs: all of them, or only those of the backward pass."""
     g = Builder()
     with g.named("changed"):
-        swaps = {value: change(g, value) for value in graph.inputs if chosen(value.name)}
-        kept = [node for node in graph.nodes if backward_only and not is_backward(node)]
+        swaps = {value: change(g, value) for value in graph.inputs if value.name in names}
+        kept = [node for node in graph.nodes if backward_only and not node.backward]
         for node in kept:  # the backward pass may reach an input through the forward one's views
             if kind_of(node) is Kind.VIEW and not swaps.keys().isdisjoint(node.inputs):
                 swaps[node.output] = again(g, node, *(swaps.get(v, v) for v in node.inputs))

@@ -1,8 +1,10 @@
 """Everything that decides a recurrent layer's graph."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..ir.formats import Format
+from ..ir.graph import Shape
 
 
 class Blueprint(NamedTuple):
@@ -21,11 +23,11 @@ class Blueprint(NamedTuple):
     reset_after: bool
     origin_mode: bool
     with_attention: bool
-    input_weights: bool
-    omit: tuple[str, ...]  # biases that the layer lacks
+    omit: tuple[str, ...]
     reverse: bool
-    bidirectional: bool
-    num_layers: int
+    parameters: Mapping[tuple[str, str], Shape]  # by stem and suffix
+    suffixes: tuple[tuple[str, ...], ...]  # for each level and direction
+    trace_suffixes: tuple[str, ...]  # for each level
     output_all_sequence: bool
     ignore_input_gradient: bool
     masked: bool  # rows have lengths, which arrive with the data

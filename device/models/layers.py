@@ -26,8 +26,7 @@ class Forward:
             if spec.packed_lengths
             else Padded(spec.sequence_size, spec.batch_size)
         )
-        self.directions = ("", "_reverse") if spec.bidirectional else ("",)
-        self.gate_width = max(1, len(spec.cell_order)) * spec.output_size
+        self.levels, self.directions = len(spec.suffixes), len(spec.suffixes[0])
         self.parameters: dict[str, Value] = {}
         self.sequences: dict[str, Value] = {}
         self.initial: dict[str, Value] = {}
@@ -36,10 +35,10 @@ class Forward:
         sequences = self._sequence_inputs()
         starts = {name: self._initial_states(name) for name in CELLS[spec.cell].states}
         finals: list[list[Value]] = []
-        for level in range(spec.num_layers):
-            keep_output = spec.output_all_sequence or level < spec.num_layers - 1
+        for level in range(self.levels):
+            keep_output = spec.output_all_sequence or level < self.levels - 1
             outputs = []
-            for direction in self.directions:
+            for direction in range(self.directions):
                 state = [each[len(finals)] for each in starts.values()]
                 state, output = self._direction(level, direction, sequences, state, keep_output)
                 finals.append(state)
@@ -54,7 +53,7 @@ class Forward:
 
     def _sequence_inputs(self) -> dict[str, Value]:
         g, spec = self.g, self.spec
-        widths = {"x": spec.input_size if spec.input_weights else self.gate_width}
+        widths = {"x": spec.input_size}
         if spec.with_attention:
             widths["attention"] = 1
         for name, width in widths.items():
@@ -72,7 +71,7 @@ class Forward:
 
     def _initial_states(self, name: str) -> list[Value]:
         g, spec = self.g, self.spec
-        count = spec.num_layers * len(self.directions)
+        count = self.levels * self.directions
         shape = (*([count] if count > 1 else []), spec.batch_size, spec.output_size)
         whole = self.initial[f"{name}0"] = g.input(f"{name}0", shape, spec.data_type)
         return [self.timeline.enter_state(g, part) for part in g.split(g.rows(whole), count, 0)]
@@ -80,23 +79,15 @@ class Forward:
     def _direction(
         self,
         level: int,
-        direction: str,
+        direction: int,
         sequences: Mapping[str, Value],
         state: list[Value],
         keep_output: bool,
     ) -> tuple[list[Value], Value | None]:
         g, spec = self.g, self.spec
-        suffix = (f"_l{level}" if level else "") + direction
-        shapes: dict[str, tuple[int, ...]] = {}
-        if level or spec.input_weights:
-            shapes["w_x"] = (sequences["x"].shape[1], self.gate_width)
-        shapes["w_h"] = (spec.output_size, self.gate_width)
-        for bias in ("b", "b_h") if spec.reset_after else ("b",):
-            if bias not in spec.omit:
-                shapes[bias] = (self.gate_width,)
-        weights = {
-            name: g.input(name + suffix, shape, spec.data_type) for name, shape in shapes.items()
-        }
+        suffix = spec.suffixes[level][direction]
+        shapes = {stem: shape for (stem, own), shape in spec.parameters.items() if own == suffix}
+        weights = {n: g.input(n + suffix, shape, spec.data_type) for n, shape in shapes.items()}
         self.parameters |= {value.name: value for value in weights.values()}
         with g.named(f"forward{suffix}"):
             cell = CELLS[spec.cell](g, spec, weights, f"/{level}/{direction}")
@@ -104,12 +95,11 @@ class Forward:
             return recurrence.run(self.timeline.stretches, state, keep_output)
 
     def collect(self, emitted: Mapping[str, Array]) -> dict[str, Array]:
-        """Name what the cells emitted: directions side by side, and `_l0`... below the top."""
+        """Name what the cells emitted, with the directions side by side."""
         tensors: dict[str, list[Array]] = {}
         for label in sorted(emitted):
             name, level, _ = label.split("/")
-            if int(level) < self.spec.num_layers - 1:
-                name += f"_l{level}"
+            name += self.spec.trace_suffixes[int(level)]
             tensors.setdefault(name, []).append(self.timeline.leave_emitted(emitted[label]))
         return {name: np.concatenate(parts, axis=-1) for name, parts in tensors.items()}
 

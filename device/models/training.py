@@ -88,7 +88,7 @@ def build_step(spec: Blueprint, objective: Objective, keep_all: bool = False) ->
         seed = {loss: loss_scale(g, objective.loss_scale, spec.data_type)}
         found = gradients(g, seed, [sources[name] for name in names], spec.accumulators_type)
         stream({f"d{name}": gradient for name, gradient in zip(names, found, strict=True)})
-    with g.named("backward/update"):  # rewriting.py expects no other name after the backward pass
+    with g.named("backward/update"):
         weights = list(forward.parameters.values())
         of_weights = found[-len(weights) :]
         new = sgd(g, weights, of_weights, objective.learning_rate, objective.loss_scale)
@@ -101,6 +101,6 @@ def _logits(g: Builder, forward: Forward) -> Value:
     """`h`; or, with last-only output, the top layer's final states side by side."""
     if "h" in forward.results:
         return forward.results["h"]
-    count = forward.spec.num_layers * len(forward.directions)
+    count = forward.levels * forward.directions
     states = g.split(g.rows(forward.results["h_last"]), count, axis=0)
-    return g.concat(states[-len(forward.directions) :], axis=1)
+    return g.concat(states[-forward.directions :], axis=1)

@@ -1,23 +1,25 @@
 """From an argument list to a case, for the layer commands, --after and suite files."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..data.host import check_host_memory
+from ..poplibs.tools import upstream_flags
 from ..spec.case import Case
-from ..spec.command import case_from
+from ..spec.cells import CELLS
+from ..spec.command import DATA_FLAGS, case_from, layer_flags
 from ..spec.errors import BadInput
-from ..spec.flags import ALL, LAYER_FLAGS, VERDICT_FLAGS, Flag
 from ..spec.layer import Layer
+from ..spec.options import Option
 from ..spec.values import text
 from .syntax import read_flags
 
-AFTER = Flag(
+AFTER = Option(
     "after",
     text("ARGS"),
-    "First call the kernel on the case that these quoted arguments describe. Repeatable.",
+    "First call the kernel on the case that these quoted arguments describe.",
     repeatable=True,
 )
 
@@ -30,12 +32,12 @@ def split_words(line: str) -> list[str]:
 
 
 def read_arguments(
-    words: Sequence[str], cell: str, flags: Sequence[Flag]
+    words: Sequence[str], cell: str, flags_of: Callable[[str], Sequence[Option]]
 ) -> tuple[str, dict[str, Any]]:
     """The cell, which a first word may name, and the flags that follow."""
-    if words and words[0] in ALL:
+    if words and words[0] in CELLS:
         cell, words = words[0], words[1:]
-    return cell, read_flags(words, [flag for flag in flags if cell in flag.cells], cell)
+    return cell, read_flags(words, flags_of(cell), upstream_flags(cell))
 
 
 def build_case(cell: str, given: Mapping[str, Any], layer: Layer | None = None) -> Case:
@@ -52,6 +54,7 @@ def build_case(cell: str, given: Mapping[str, Any], layer: Layer | None = None) 
 
 def _earlier_call(cell: str, line: str) -> Case:
     try:
-        return build_case(*read_arguments(split_words(line), cell, LAYER_FLAGS + VERDICT_FLAGS))
+        words = split_words(line)
+        return build_case(*read_arguments(words, cell, lambda c: layer_flags(c) + DATA_FLAGS))
     except BadInput as problem:
         raise BadInput(f"--after {line!r}: {problem}") from None

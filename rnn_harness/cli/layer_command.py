@@ -1,4 +1,4 @@
-"""The commands rnn, lstm and gru."""
+"""Each cell's command: one layer on one kernel."""
 
 import os
 import shlex
@@ -9,73 +9,82 @@ from typing import TYPE_CHECKING, Any
 
 from ..data.files import write_json
 from ..kernels.simulated import SimulatedDevice
-from ..reports.report import EXIT_CODES, Report
+from ..reports.report import report_of
+from ..reports.sentences import word
 from ..reports.terminal import Terminal
 from ..reports.wording import describe_case
 from ..spec.case import Case
-from ..spec.command import PROGRAM, among, overridden_flags, refuse_device_flags, spell_flag
-from ..spec.errors import BadInput
-from ..spec.flags import (
-    ALL,
-    CASE_FLAGS,
-    DEVICE_FLAGS,
+from ..spec.cells import CELLS, DEFAULT_CELL
+from ..spec.command import (
+    APPLY,
+    DATA_FLAGS,
     KERNEL_FLAGS,
-    LAYER_FLAGS,
-    VERDICT_FLAGS,
-    Flag,
+    PROGRAM,
+    case_flags,
+    device_flags,
+    layer_flags,
+    overridden_flags,
+    refuse_device_flags,
 )
-from ..spec.values import text
-from ..verdict.check import Outcome, Progress, check_device, check_kernel
+from ..spec.errors import BadInput
+from ..spec.findings import Finding, Findings, KernelFailure
+from ..spec.options import Option, among, flag_of
+from ..spec.values import SWITCH, text
+from ..verdict.check import Outcome, check_device, check_kernel
+from ..verdict.judge import Progress
 from .cases import AFTER, build_case
-from .outputs import PROFILE_FILES, REPORT_FLAGS, check_outputs, stdout_taken, write_chunks
+from .outputs import (
+    EXIT_CODES,
+    PROFILE_FILES,
+    REPORT_FLAGS,
+    check_outputs,
+    stdout_taken,
+    write_chunks,
+)
 from .progress import progress_bar
 from .syntax import FlagCommand
 
 if TYPE_CHECKING:
     from ..data.load import Loaded
 
-LOAD = Flag(
+LOAD = Option(
     "load",
     text("PATH"),
     "Take the inputs from a .npz file or a folder of .npy files. If outputs are there too, and no "
     "kernel is named, judge those.",
 )
 PROFILE_FLAGS = (
-    Flag("profile", None, "Print the device's memory, cycles and steps.", upstream=ALL),
-    Flag("profile-dir", text("DIR"), "Write the profile as JSON, and a trace.", upstream=ALL),
+    Option("profile", SWITCH, "Print the device's memory, cycles and steps."),
+    Option("profile-dir", text("DIR"), "Write the profile as JSON, and a trace."),
 )
-_SECTIONS = {
-    "Layer": LAYER_FLAGS,
-    "Data and verdict": (*VERDICT_FLAGS, LOAD),
-    "Your own kernel": (*KERNEL_FLAGS, AFTER),
-    "Simulated device": (*DEVICE_FLAGS, *PROFILE_FLAGS),
-    "Output": (
-        *REPORT_FLAGS,
-        Flag("dump", text("FILE"), "Save inputs, outputs and reference results as .npz."),
-        Flag("version", None, "Print the version and exit."),
-    ),
-}
-_SUMMARIES = {
-    "rnn": "Check a vanilla RNN against a float64 reference.\n\n"
-    "Other commands, each with its own --help: lstm, gru, suite, train.",
-    "lstm": "Check an LSTM against a float64 reference.",
-    "gru": "Check a GRU against a float64 reference.",
-}
+_OUTPUT_FLAGS = (
+    *REPORT_FLAGS,
+    Option("dump", text("FILE"), "Save inputs, outputs and reference results as .npz."),
+    Option("version", SWITCH, "Print the version and exit."),
+)
+_RUNS_ANEW = {"kernel", "kernel_command", "inject_fault", "compile_only", "ignore_data"}
 _EXIT_CODES = "Exit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 does not fit."
 
 
 def command(cell: str) -> FlagCommand:
-    own = {title: [f for f in flags if cell in f.cells] for title, flags in _SECTIONS.items()}
+    sections = {
+        "Layer": layer_flags(cell),
+        "Data and verdict": (*DATA_FLAGS, LOAD),
+        "Your own kernel": (*KERNEL_FLAGS, AFTER),
+        "Simulated device": (*device_flags(cell), *PROFILE_FLAGS),
+        "Output": _OUTPUT_FLAGS,
+    }
+    summary = f"Check {CELLS[cell].title} against a float64 reference."
+    if cell == DEFAULT_CELL:
+        others = ", ".join(name for name in CELLS if name != cell)
+        summary += f"\n\nOther commands, each with its own --help: {others}, suite, train."
     return FlagCommand(
-        cell, own, callback=partial(_run, cell), help=_SUMMARIES[cell], epilog=_EXIT_CODES
+        cell, sections, callback=partial(_run, cell), help=summary, epilog=_EXIT_CODES
     )
 
 
 def _run(cell: str, given: Mapping[str, Any]) -> int:
     terminal = Terminal(stdout_taken(given))
-    if given.get("inject_fault") == "list":
-        terminal.show_faults()
-        return 0
     loaded = _load(cell, given) if "load" in given else None
     case = build_case(cell, given, loaded.layer if loaded else None)
     if case.user.name:
@@ -86,19 +95,19 @@ def _run(cell: str, given: Mapping[str, Any]) -> int:
 
     with progress_bar("checking") as advance:
         outcome, device = _check(case, given, loaded, advance)
-    report = outcome.report
-    report.warnings[:0] = overridden_flags(case, given) + (loaded.warnings if loaded else [])
+    found = outcome.findings
+    found.warnings[:0] = overridden_flags(case, given) + (loaded.warnings if loaded else [])
     if loaded:  # the file decides the rest, so repeat only what was typed
-        typed = [f for f in (*CASE_FLAGS, LOAD, AFTER) if f.field in given and cell in f.cells]
-        words = [word for flag in typed for word in spell_flag(flag, given[flag.field])]
-        report.command = shlex.join([PROGRAM, cell, *words])
+        typed = [f for f in (*case_flags(cell), LOAD, AFTER) if f.field in given]
+        words = [each for flag in typed for each in flag.words(given[flag.field])]
+        found.command = shlex.join([PROGRAM, cell, *words])
 
     if device:
-        _write_profile(case, device, given, report, terminal)
+        _write_profile(case, device, given, found, terminal)
     subject = given["load"] if loaded and loaded.outputs else ""
     _write_outputs(case, given, outcome, describe_case(case, subject))
-    terminal.show(case, report, subject)
-    return EXIT_CODES[report.verdict]
+    terminal.show(found, subject)
+    return EXIT_CODES[found.verdict]
 
 
 def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
@@ -106,22 +115,19 @@ def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
 
     for flag in ("data_set", "data_variant"):
         if flag in given:
-            raise BadInput(f"--load and --{flag.replace('_', '-')} exclude each other; drop one")
-    flags = among(LAYER_FLAGS, given)
-    if flags.pop("apply_feedforward_weights", False):
+            raise BadInput(f"--load and {flag_of(flag)} exclude each other; drop one")
+    flags = among(layer_flags(cell), given)
+    if flags.pop(APPLY.field, False):
         flags["no_input_weights"] = False
-    runs_anew = given.keys() & {
-        "kernel",
-        "kernel_command",
-        "inject_fault",
-        "compile_only",
-        "ignore_data",
-    }
-    loaded = load(given["load"], cell, flags, given.get("seed"), want_outputs=not runs_anew)
+    try:
+        loaded = load(given["load"], cell, flags, given.get("seed"), not given.keys() & _RUNS_ANEW)
+    except (BadInput, KernelFailure) as problem:
+        cause = word(problem.finding) if isinstance(problem, KernelFailure) else problem
+        raise BadInput(f"--load {given['load']}: {cause}") from None
     if loaded.outputs:
-        idle = among((*DEVICE_FLAGS, *PROFILE_FLAGS), given)
-        reason = "has no effect: the file has outputs, so nothing runs"
-        loaded.warnings.extend(f"--{field.replace('_', '-')} {reason}" for field in idle)
+        idle = (flag for flag in (*device_flags(cell), *PROFILE_FLAGS) if flag.field in given)
+        reason = "the file has outputs, so nothing runs"
+        loaded.warnings.extend(Finding("idle", flag.name, reason=reason) for flag in idle)
     return loaded
 
 
@@ -131,17 +137,17 @@ def _check(
     inputs = loaded.inputs if loaded else None
     if loaded and loaded.outputs:
         outcome = check_kernel(case, lambda layer, _: loaded.outputs, advance, inputs)
-        if loaded.doubt and outcome.report.verdict == "pass":
-            outcome.report.verdict, outcome.report.message = "inconclusive", loaded.doubt
+        if loaded.doubt and outcome.findings.verdict == "pass":
+            outcome.findings.verdict, outcome.findings.reason = "inconclusive", loaded.doubt
         elif loaded.doubt:
-            outcome.report.warnings.append(loaded.doubt)
+            outcome.findings.warnings.append(loaded.doubt)
         return outcome, None
     if case.user.name:
         from ..kernels.opening import open_kernel
 
         with closing(open_kernel(case.user)) as kernel:
             return check_kernel(case, kernel, advance, inputs), None
-    device = SimulatedDevice(case, emit_gates="dump" in given and case.layer.cell != "rnn")
+    device = SimulatedDevice(case, emit_gates="dump" in given and bool(case.layer.cell_order))
     return check_device(case, device, advance, inputs), device
 
 
@@ -149,7 +155,7 @@ def _write_profile(
     case: Case,
     device: SimulatedDevice,
     given: Mapping[str, Any],
-    report: Report,
+    found: Findings,
     terminal: Terminal,
 ) -> None:
     if not among(PROFILE_FLAGS, given):
@@ -163,28 +169,31 @@ def _write_profile(
         for name, content in zip(PROFILE_FILES, (document, trace(program)), strict=True):
             write_json(os.path.join(folder, name), content)
     if "profile" in given and case.device.device_type == "Cpu":
-        report.warnings.append("--profile has no effect: as upstream, Cpu prints none")
+        found.warnings.append(Finding("idle", "profile", reason="as upstream, Cpu prints none"))
     elif "profile" in given:
         show_profile(terminal.out, document)
 
 
 def _write_outputs(case: Case, given: Mapping[str, Any], outcome: Outcome, title: str) -> None:
+    found = outcome.findings
     if "dump" in given and outcome.run:
         from ..data.dump import write_dump
+        from ..verdict.expected import exact_results
 
-        write_dump(given["dump"], case.layer, outcome.run)
+        exact = exact_results(case.layer, outcome.run.inputs)
+        write_dump(given["dump"], case.layer, outcome.run, exact)
     elif "dump" in given:
-        outcome.report.warnings.append("--dump saved nothing, because nothing ran")
-    report = outcome.report
+        found.warnings.append(Finding("nothing-dumped"))
     if "json" in given:
-        write_json(given["json"], report.to_json())
+        write_json(given["json"], report_of(found).to_json())
     if "junit" in given:
-        from ..reports.junit import case_document, junit_chunks
+        from ..reports.junit import junit_chunks
+        from ..suite.results import Result
 
-        document = case_document(title, report, report.verdict, report.verdict)
-        write_chunks(given["junit"], junit_chunks({report.verdict: 1}, [document]))
+        result = Result(title, found.verdict, found)
+        write_chunks(given["junit"], junit_chunks({found.verdict: 1}, [result]))
     if "html" in given:
         from ..reports.page import run_page
         from ..verdict.figures import figures_of
 
-        write_chunks(given["html"], run_page(title, case.layer, report, figures_of(case, outcome)))
+        write_chunks(given["html"], run_page(title, found, figures_of(outcome)))

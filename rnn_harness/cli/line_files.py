@@ -1,8 +1,7 @@
 """Text files with one item a line: suites, and lists of expected failures."""
 
-import codecs
+import json
 import re
-import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
@@ -12,9 +11,12 @@ from typing import Any
 from ..kernels.opening import open_kernel
 from ..kernels.simulated import fault_of
 from ..spec.case import Case, KernelOptions
-from ..spec.errors import BadInput, KernelFailure
-from ..spec.flags import ALL, CASE_FLAGS
+from ..spec.cells import DEFAULT_CELL
+from ..spec.command import case_flags
+from ..spec.errors import BadInput
+from ..spec.findings import KernelFailure
 from .cases import AFTER, build_case, read_arguments, split_words
+from .syntax import UnknownFlag
 
 MAX_BYTES = 16 * 2**20
 _BAD_LINES_SHOWN = 5
@@ -30,11 +32,14 @@ def _text(path: str) -> str:
         raise BadInput(f"cannot read {path}: {problem.strerror}; check the path") from None
     if len(data) > MAX_BYTES:
         raise BadInput(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB; split it")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell writes
-    if not wide and b"\0" in data:
+    # UTF-8, or UTF-16 as PowerShell writes it. Flags are ASCII, so another encoding can differ
+    # only in comments and in file names.
+    try:
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
         raise BadInput(f"{path} is not a text file; save it as UTF-8")
-    # Flags are ASCII, so another encoding can differ only in comments and in file names.
-    text = data.decode("utf-16", "replace") if wide else data.decode("utf-8", "surrogateescape")
     return text.replace("\ufeff", "").replace("\xa0", " ").rstrip("\x1a")
 
 
@@ -47,13 +52,13 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
 
 def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
     """A line's own flags come before `common`. A case is named by its line's words."""
-    cases, problems = [], []
+    cases, problems, unknown_flag = [], [], False
     found: set[KernelOptions] = set()
     for number, line in read_lines(path):
         try:
             words = split_words(line)
             words = words[1:] if words[0] == "rnn-harness" else words
-            own_cell, given = read_arguments(words, cell, (*CASE_FLAGS, AFTER))
+            own_cell, given = read_arguments(words, cell, lambda c: (*case_flags(c), AFTER))
             shared = dict(common)
             if given.keys() & {"kernel", "kernel_command"}:
                 shared = {k: v for k, v in common.items() if k not in ("kernel", "kernel_command")}
@@ -65,12 +70,11 @@ def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
             cases.append(replace(case, name=" ".join(words)))
         except BadInput as problem:
             problems.append(f"line {number}: {problem}")
+            unknown_flag |= isinstance(problem, UnknownFlag)
     if problems:
         more = len(problems) - _BAD_LINES_SHOWN
         shown = " | ".join(problems[:_BAD_LINES_SHOWN]) + f" | and {more} more lines" * (more > 0)
-        hint = " (for lstm or gru lines, give --cell)" * (
-            cell == ALL[0] and "unrecognised" in shown
-        )
+        hint = " (for lstm or gru lines, give --cell)" * (cell == DEFAULT_CELL and unknown_flag)
         raise BadInput(f"{path}: {shown}{hint}")
     if not cases:
         raise BadInput(f"{path} has no cases; write one argument list on each line")
@@ -88,9 +92,7 @@ def read_patterns(path: str) -> list[str]:
     patterns = []
     for number, line in read_lines(path):
         try:
-            patterns.append(" ".join(shlex.split(line)))
-        except ValueError as problem:
-            raise BadInput(
-                f"{path}: line {number}: {str(problem).lower()}; check the quotes"
-            ) from None
+            patterns.append(" ".join(split_words(line)))
+        except BadInput as problem:
+            raise BadInput(f"{path}: line {number}: {problem}") from None
     return patterns

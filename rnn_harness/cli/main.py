@@ -10,14 +10,9 @@ from typing import NoReturn
 from .. import __version__
 from ..spec.errors import BadInput
 
-# Each command's module, which has a function `command(name)`. Only the one in use is imported.
-COMMANDS = {
-    "rnn": "layer_command",
-    "lstm": "layer_command",
-    "gru": "layer_command",
-    "suite": "suite_command",
-    "train": "train_command",
-}
+# Each has a module with a function `command(name)`, as the cells share one. Only the one in use
+# is imported.
+_OTHER_COMMANDS = ("suite", "train")
 
 
 def run(words: Sequence[str]) -> int:
@@ -43,14 +38,18 @@ def _dispatch(words: list[str]) -> int:
     if "--version" in words:
         print(f"rnn-harness {__version__}")
         return 0
-    name = words.pop(0) if words and words[0] in COMMANDS else None
-    if name is None and words and words[0].isalpha():
-        raise BadInput(f"unexpected word {words[0]!r}: the commands are {', '.join(COMMANDS)}")
     # Imported here, so that Ctrl-C during start-up is handled too.
     import click
 
-    command = import_module(f".{COMMANDS[name or 'rnn']}", __package__).command(name or "rnn")
-    usage_name = f"rnn-harness {name or '[rnn]'}"
+    from ..spec.cells import CELLS, DEFAULT_CELL
+
+    commands = (*CELLS, *_OTHER_COMMANDS)
+    name = words.pop(0) if words and words[0] in commands else None
+    if name is None and words and words[0].isalpha():
+        raise BadInput(f"unexpected word {words[0]!r}: the commands are {', '.join(commands)}")
+    module = import_module(f".{name if name in _OTHER_COMMANDS else 'layer'}_command", __package__)
+    command = module.command(name or DEFAULT_CELL)
+    usage_name = f"rnn-harness {name or f'[{DEFAULT_CELL}]'}"
     try:
         with command.make_context(usage_name, words, max_content_width=100) as context:
             return int(command.invoke(context))

@@ -1,4 +1,4 @@
-"""The files that a command can write."""
+"""What a command leaves behind: its files, and its exit code."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,14 +6,16 @@ from typing import Any
 
 from ..data.files import STDOUT, check_writable, make_folder, whole_file
 from ..spec.errors import BadInput
-from ..spec.flags import Flag
+from ..spec.options import Option
 from ..spec.values import text
 
 REPORT_FLAGS = (
-    Flag("json", text("FILE"), "Write the report as JSON; - is stdout."),
-    Flag("junit", text("FILE"), "Write the report as JUnit XML; - is stdout."),
-    Flag("html", text("FILE"), "Write the report as one self-contained page; - is stdout."),
+    Option("json", text("FILE"), "Write the report as JSON; - is stdout."),
+    Option("junit", text("FILE"), "Write the report as JUnit XML; - is stdout."),
+    Option("html", text("FILE"), "Write the report as one self-contained page; - is stdout."),
 )
+EXIT_CODES = {"pass": 0, "compiled": 0, "fail": 1, "inconclusive": 3, "does-not-fit": 4}
+EXIT_INTERRUPTED = 130
 PROFILE_FILES = ("profile.json", "trace.json")
 _INPUTS = ("load", "file", "expected_failures")
 

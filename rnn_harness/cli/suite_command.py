@@ -1,6 +1,5 @@
 """The command suite."""
 
-import re
 import shlex
 from collections.abc import Mapping
 from contextlib import closing
@@ -10,14 +9,15 @@ from typing import Any
 from ..kernels.simulated import fault_of
 from ..reports.junit import junit_chunks
 from ..reports.page import suite_page
-from ..reports.report import EXIT_CODES, EXIT_INTERRUPTED
+from ..reports.suite_json import suite_json
 from ..reports.suite_view import show_results
 from ..reports.terminal import Terminal
 from ..spec.case import Case, KernelOptions
-from ..spec.command import among, arguments
+from ..spec.cells import CELL, DEFAULT_CELL
+from ..spec.command import KERNEL_FLAGS, arguments, case_flags
 from ..spec.errors import BadInput
-from ..spec.flags import ALL, CASE_FLAGS, KERNEL_FLAGS, Flag
-from ..spec.values import FlagType, choice, integer, text
+from ..spec.options import Effect, Option, among, flag_of
+from ..spec.values import SWITCH, ValueType, integer, text
 from ..suite.builtin import builtin_cases
 from ..suite.pool import usable_cores
 from ..suite.random_cases import random_cases
@@ -25,44 +25,47 @@ from ..suite.results import Results
 from ..suite.run import run_suite
 from ..suite.selection import Filters, matches
 from .line_files import read_patterns, read_suite
-from .outputs import REPORT_FLAGS, check_outputs, stdout_taken, write_chunks
+from .outputs import (
+    EXIT_CODES,
+    EXIT_INTERRUPTED,
+    REPORT_FLAGS,
+    check_outputs,
+    stdout_taken,
+    write_chunks,
+)
 from .progress import progress_bar
 from .syntax import FlagCommand
 
-_BY_NAME = {flag.name: flag for flag in CASE_FLAGS}
-
-
-def _shard(word: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", word)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise ValueError("K/N with K from 1 to N, such as 2/4")
-    return int(match[1]), int(match[2])
-
+_BY_NAME = {flag.name: flag for flag in case_flags(DEFAULT_CELL)}
+_SHARD = ValueType(
+    "K/N",
+    "K/N with K from 1 to N, such as 2/4",
+    lambda word: tuple(map(int, word.split("/"))),
+    lambda shard: len(shard) == 2 and 1 <= shard[0] <= shard[1],
+)
 
 # fmt: off
 _SELECTION = (
-    Flag("cell", choice(ALL), "Only this cell. It is also the cell of a file's lines that name "
-         "none. Repeatable.", repeatable=True),
-    Flag("data-type", _BY_NAME["data-type"].type, "Only this type. Repeatable.", repeatable=True),
-    Flag("phase", _BY_NAME["phase"].type, "Only this phase. Repeatable.", repeatable=True),
-    Flag("name", text("PATTERN"), "Only names that contain this text or match this glob. "
-         "Repeatable.", repeatable=True),
-    Flag("random", integer(0, 100_000), "Add this many seeded random cases."),
-    Flag("shard", FlagType("K/N", _shard), "Only the K-th of N equal shares."),
-    Flag("list", None, "Print the chosen cases, as a suite file, and run nothing."),
+    CELL._replace(repeatable=True,
+        help="Only this cell. It is also the cell of a file's lines that name none."),
+    Option("data-type", _BY_NAME["data-type"].type, "Only this type.", repeatable=True),
+    Option("phase", _BY_NAME["phase"].type, "Only this phase.", repeatable=True),
+    Option("name", text("PATTERN"), "Only names that contain this text or match this glob.",
+        repeatable=True),
+    Option("random", integer(0, 100_000), "Add this many seeded random cases."),
+    Option("shard", _SHARD, "Only the K-th of N equal shares."),
+    Option("list", SWITCH, "Print the chosen cases, as a suite file, and run nothing."),
 )
 _RUNNING = (
-    Flag("jobs", integer(1, 1024), "Processes. Default: one for each core."),
-    Flag("expected-failures", text("FILE"), "Names or globs of cases that must fail, one a line."),
+    Option("jobs", integer(1, 1024), "Processes. Default: one for each core."),
+    Option("expected-failures", text("FILE"), "Names or globs of cases that must fail, one a line."),
 )
 # fmt: on
+_DEVICE = ("device-type", "ipus", "tiles-per-ipu", "bytes-per-tile", "inject-fault")
 _FOR_EVERY_CASE = KERNEL_FLAGS + tuple(
-    _BY_NAME[name]
-    for name in (
-        *("seed", "partials-type", "accumulators-type", "rounding"),
-        *("flush-subnormals", "operand-type", "activation-error"),
-        *("device-type", "ipus", "tiles-per-ipu", "bytes-per-tile", "inject-fault"),
-    )
+    flag
+    for name, flag in _BY_NAME.items()
+    if flag.effect is Effect.PRECISION or name in ("seed", *_DEVICE)
 )
 
 
@@ -86,15 +89,10 @@ def command(name: str) -> FlagCommand:
 
 def _run(given: Mapping[str, Any]) -> int:
     terminal = Terminal(stdout_taken(given))
-    if given.get("inject_fault") == "list":
-        terminal.show_faults()
-        return 0
     cases, expected = _choose(given, terminal)
     if "list" in given:
         if idle := among((*_RUNNING, *REPORT_FLAGS), given):
-            raise BadInput(
-                f"--list runs nothing; drop it or --{next(iter(idle)).replace('_', '-')}"
-            )
+            raise BadInput(f"--list runs nothing; drop it or {flag_of(next(iter(idle)))}")
         for case in cases:
             words = shlex.join(arguments(replace(case, user=KernelOptions())))
             terminal.say(words if "file" in given else f"{words}  # {case.name}")
@@ -117,8 +115,8 @@ def _run(given: Mapping[str, Any]) -> int:
             results.interrupted = True
         subject = KernelOptions(**among(KERNEL_FLAGS, given)).name or "the simulated device"
         title = f"{given.get('file', 'the built-in suite')} on {subject}"
-        write_chunks(given.get("json"), results.json_chunks())
-        write_chunks(given.get("junit"), junit_chunks(results.counts, results.cases()))
+        write_chunks(given.get("json"), suite_json(results))
+        write_chunks(given.get("junit"), junit_chunks(results.counts, results))
         write_chunks(given.get("html"), suite_page(title, results, closest))
         show_results(terminal, title, results)
         return EXIT_INTERRUPTED if results.interrupted else EXIT_CODES[results.verdict]
@@ -132,7 +130,7 @@ def _choose(given: Mapping[str, Any], terminal: Terminal) -> tuple[list[Case], l
         terminal.complain("warning: --timeout has no effect without a kernel of your own", "yellow")
     if "file" in given:
         cases = read_suite(
-            given["file"], filters.cell[0] if len(filters.cell) == 1 else "rnn", common
+            given["file"], filters.cell[0] if len(filters.cell) == 1 else DEFAULT_CELL, common
         )
         # Typed in the hope of setting a default, these flags would drop lines unnoticed.
         if dropped := len(cases) - len(list(filters._replace(name=()).select(cases))):

@@ -1,26 +1,33 @@
 """Upstream's flag syntax, on top of click."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
+from ..poplibs.tools import upstream_flags
+from ..reports.terminal import Terminal
 from ..spec.errors import BadInput
-from ..spec.flags import Flag
+from ..spec.options import Option
+from ..spec.values import SWITCH
 
-Sections = Mapping[str, Sequence[Flag]]
+Sections = Mapping[str, Sequence[Option]]
 
 _FLAG = re.compile(r"--[^\s=]*(=|$)")  # a quoted list of flags, as --after takes, is a value
 
-HELP = Flag("help", None, "Show this message and exit.", upstream=("rnn", "lstm", "gru"))
+HELP = Option("help", SWITCH, "Show this message and exit.")
 
 
-def _resolve(name: str, flags: Mapping[str, Flag], cell: str | None) -> Flag:
-    """An exact name wins. Only upstream's flags may be cut short, so ours can never clash."""
+class UnknownFlag(BadInput):
+    pass
+
+
+def _resolve(name: str, flags: Mapping[str, Option], short: Collection[str]) -> Option:
+    """An exact name wins. Only upstream's, `short`, may be cut short, so ours can never clash."""
     if name in flags:
         return flags[name]
-    matches = [f for f in flags.values() if cell in f.upstream and f.name.startswith(name)]
+    matches = [f for f in flags.values() if f.name in short and f.name.startswith(name)]
     if len(matches) == 1 and name:
         return matches[0]
     if matches and name:
@@ -30,12 +37,12 @@ def _resolve(name: str, flags: Mapping[str, Flag], cell: str | None) -> Flag:
 
     close = [f for f in flags if name and f.startswith(name)] or get_close_matches(name, flags, 1)
     hint = f"did you mean --{close[0]}?" if close else "see --help"
-    raise BadInput(f"unrecognised option '--{name}'; {hint}")
+    raise UnknownFlag(f"unrecognised option '--{name}'; {hint}")
 
 
 def _pairs(
-    words: Sequence[str], flags: Mapping[str, Flag], cell: str | None
-) -> Iterator[tuple[Flag | None, str]]:
+    words: Sequence[str], flags: Mapping[str, Option], short: Collection[str]
+) -> Iterator[tuple[Option | None, str]]:
     """Each flag with its value, and each positional word with None."""
     remaining = list(words)
     while remaining:
@@ -44,8 +51,8 @@ def _pairs(
             yield None, word
             continue
         name, equals, value = word[2:].partition("=")
-        flag = _resolve(name, flags, cell)
-        if flag.type is None:
+        flag = _resolve(name, flags, short)
+        if not flag.type.metavar:
             if equals:
                 raise BadInput(f"option '--{flag.name}' does not take a value")
         elif not equals and remaining and not _FLAG.match(remaining[0]):
@@ -56,11 +63,14 @@ def _pairs(
 
 
 def read_flags(
-    words: Sequence[str], flags: Sequence[Flag], cell: str | None, positional: str | None = None
+    words: Sequence[str],
+    flags: Sequence[Option],
+    short: Collection[str],
+    positional: str | None = None,
 ) -> dict[str, Any]:
     """The values of the flags that were typed, by field name."""
     given: dict[str, Any] = {}
-    pairs = list(_pairs(words, {flag.name: flag for flag in flags}, cell))
+    pairs = list(_pairs(words, {flag.name: flag for flag in flags}, short))
     if any(flag is HELP for flag, _ in pairs):
         return {"help": True}
     braces = "; if you typed a {list}, quote it"
@@ -71,15 +81,15 @@ def read_flags(
             given[positional] = text
             continue
         try:
-            value = flag.type.read(text) if flag.type else True
+            value = flag.type.read(text)
         except BadInput:
             raise
-        except ValueError as expected:
-            raise BadInput(f"--{flag.name} must be {expected}, not {text!r}") from None
+        except ValueError:
+            raise flag.refusal(text) from None
         if flag.repeatable:
             value = tuple(dict.fromkeys((*given.get(flag.field, ()), value)))
         elif flag.field in given:
-            hint = braces if flag.type and flag.type.metavar == "LIST" else ""
+            hint = braces if flag.type.metavar == "LIST" else ""
             raise BadInput(f"option '--{flag.name}' cannot be specified more than once{hint}")
         given[flag.field] = value
     return given
@@ -92,13 +102,16 @@ class FlagCommand(click.Command):
         self, name: str, sections: Sections, positional: str | None = None, **settings: Any
     ) -> None:
         super().__init__(name, add_help_option=False, **settings)
-        self.sections, self.positional = sections, positional
+        self.sections, self.positional, self.short = sections, positional, upstream_flags(name)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         flags = [HELP, *(flag for section in self.sections.values() for flag in section)]
-        given = read_flags(args, flags, self.name, self.positional)
+        given = read_flags(args, flags, self.short, self.positional)
         if "help" in given:
             click.echo(ctx.get_help())
+            ctx.exit()
+        if given.get("inject_fault") == "list":
+            Terminal().show_faults()
             ctx.exit()
         ctx.params["given"] = given
         return []
@@ -106,5 +119,5 @@ class FlagCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, flags in self.sections.items():
             with formatter.section(title):
-                rows = [(f"--{f.name} {f.type.metavar if f.type else ''}", f.help) for f in flags]
+                rows = [(f"--{f.name} {f.type.metavar}", f.described) for f in flags]
                 formatter.write_dl([(usage.strip(), text) for usage, text in rows], col_max=32)

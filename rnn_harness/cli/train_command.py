@@ -7,21 +7,18 @@ import click
 
 from ..data.files import write_json
 from ..data.host import check_host_memory
-from ..reports.report import EXIT_CODES
-from ..reports.terminal import Terminal
-from ..reports.train_view import TrainingTerminal
-from ..spec.command import overridden_flags
-from ..spec.errors import BadInput
-from ..spec.flags import ALL, DEVICE_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
-from ..spec.values import choice, text
+from ..poplibs.tools import upstream_flags
+from ..reports.train_view import TrainingTerminal, training_json
+from ..spec.cells import CELL, DEFAULT_CELL, cell_named
+from ..spec.command import DATA_FLAGS, device_flags, layer_flags, overridden_flags
+from ..spec.options import Option
 from ..training.recipe import REFUSED, TRAINING_FLAGS, training_from
 from ..training.run import train
-from .outputs import check_outputs, stdout_taken
+from .outputs import EXIT_CODES, REPORT_FLAGS, check_outputs, stdout_taken
 from .progress import progress_bar
 from .syntax import FlagCommand
 
-_CELL = Flag("cell", choice(ALL), "Default rnn. It decides which of the flags below exist.")
-_JSON = Flag("json", text("FILE"), "Write the report as JSON; - is stdout.")
+_CELL = CELL._replace(help="It decides which of the flags below exist.", default=DEFAULT_CELL)
 _SUMMARY = (
     "Train a layer on the simulated device, and judge each step's loss, gradients and new "
     "weights against a float64 reference."
@@ -34,37 +31,36 @@ _OWN_HELP = {
 
 
 class _TrainCommand(FlagCommand):
-    """Takes on the name of the cell, which decides the flags and how they may be cut short."""
+    """The cell decides the flags and how they may be cut short."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        cell = self.name = _cell_in(args)
-        shared = {"Layer": LAYER_FLAGS, "Data": VERDICT_FLAGS, "Simulated device": DEVICE_FLAGS}
-        sections: dict[str, Sequence[Flag]] = {"Training": (_CELL, *TRAINING_FLAGS)}
+        cell = _cell_in(args)
+        # Here --step would mean --steps.
+        self.short = [name for name in upstream_flags(cell) if name != "steps-per-wu"]
+        shared = {
+            "Layer": layer_flags(cell),
+            "Data": DATA_FLAGS,
+            "Simulated device": device_flags(cell),
+        }
+        sections: dict[str, Sequence[Option]] = {"Training": (_CELL, *TRAINING_FLAGS)}
         for title, flags in shared.items():
             sections[title] = [
-                _for_training(flag)
+                flag._replace(help=_OWN_HELP[flag.name], default=None)
+                if flag.name in _OWN_HELP
+                else flag
                 for flag in flags
-                if cell in flag.cells and not ("--help" in args and flag.field in REFUSED)
+                if not ("--help" in args and flag.field in REFUSED)
             ]
-        self.sections = sections | {"Output": [_JSON]}
+        self.sections = sections | {"Output": REPORT_FLAGS[:1]}
         return super().parse_args(ctx, args)
-
-
-def _for_training(flag: Flag) -> Flag:
-    if flag.name == "steps-per-wu":  # never cut short here, where --step would mean --steps
-        return flag._replace(upstream=())
-    return flag._replace(help=_OWN_HELP.get(flag.name, flag.help))
 
 
 def _cell_in(words: Sequence[str]) -> str:
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, equals, value = word.partition("=")
         if name == "--cell":
-            cell = value if equals else following
-            if cell not in ALL:
-                raise BadInput(f"--cell must be one of {', '.join(ALL)}, not {cell!r}")
-            return cell
-    return "rnn"
+            return cell_named(value if equals else following).name
+    return DEFAULT_CELL
 
 
 def command(name: str) -> FlagCommand:
@@ -72,17 +68,14 @@ def command(name: str) -> FlagCommand:
 
 
 def _run(given: Mapping[str, Any]) -> int:
-    if given.get("inject_fault") == "list":
-        Terminal().show_faults()
-        return 0
-    case, recipe = training_from(given.get("cell", "rnn"), given)
+    case, recipe = training_from(given.get("cell", DEFAULT_CELL), given)
     if not case.runs_nothing:
         check_host_memory(case)
     check_outputs(given)
     with progress_bar("training") as advance:
-        report = train(case, recipe, advance)
-    report.warnings[:0] = overridden_flags(case, given)
+        found = train(case, recipe, advance)
+    found.warnings[:0] = overridden_flags(case, given)
     if "json" in given:
-        write_json(given["json"], report.to_json())
-    TrainingTerminal(case, recipe, stdout_taken(given)).show(case, report)
-    return EXIT_CODES[report.verdict]
+        write_json(given["json"], training_json(found))
+    TrainingTerminal(stdout_taken(given)).show(found)
+    return EXIT_CODES[found.verdict]

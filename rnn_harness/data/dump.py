@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..reference.network import free_running
 from ..spec.layer import Layer
-from ..spec.tensors import Array, outputs_of
-from ..verdict.judge import Run, equations_of
+from ..spec.tensors import Array, Arrays
 from .files import whole_file
-from .packing import pack, padded_inputs
+from .packing import Run
 
 DUMP_FORMAT = 1
 
@@ -26,12 +24,7 @@ def checksum(array: Array) -> int:
     return zlib.crc32(np.ascontiguousarray(array, "<f8").data)
 
 
-def write_dump(path: str, layer: Layer, run: Run) -> None:
-    inputs, kinds = padded_inputs(run.inputs, layer.sequence_size), outputs_of(layer)
-    exact = free_running(equations_of(layer), inputs)
-    exact = {name: exact[name] for name in kinds}
-    if layer.packed:
-        exact = pack(exact, [name for name in kinds if kinds[name].per_step], inputs["lengths"])
+def write_dump(path: str, layer: Layer, run: Run, exact: Arrays) -> None:
     arrays: dict[str, Any] = {
         **run.inputs,
         **run.outputs,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..spec.case import Case
 from ..spec.errors import BadInput
-from ..spec.tensors import parameter_shapes
+from ..spec.tensors import Role, having
 
 USABLE_SHARE = 0.8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -43,7 +43,9 @@ def memory_needed(case: Case) -> int:
     cells = layer.num_layers * layer.directions
     width = layer.input_size + cells * (layer.gate_width + layer.output_size)
     data = _BYTES_PER_SEQUENCE_ELEMENT * layer.sequence_size * layer.batch_size * width
-    data += _BYTES_PER_PARAMETER * sum(map(math.prod, parameter_shapes(layer).values()))
+    data += _BYTES_PER_PARAMETER * sum(
+        math.prod(t.shape) for t in having(layer, Role.PARAMETER).values()
+    )
     if case.device.target.tile_by_tile:
         data *= _TILE_BY_TILE_FACTOR
     steps = layer.sequence_size * cells * max(1, len(layer.cell_order))

@@ -7,57 +7,41 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.interface import accept_outputs, form_of
 from ..spec.case import Case
-from ..spec.errors import BadInput, KernelFailure
-from ..spec.layer import GATES, Layer
-from ..spec.tensors import (
-    SEQUENCE_INPUTS,
-    Array,
-    Arrays,
-    input_shapes,
-    outputs_of,
-    parameter_shapes,
-    state_shape,
-)
+from ..spec.cells import CELLS, DEFAULT_CELL
+from ..spec.errors import BadInput
+from ..spec.findings import Finding
+from ..spec.layer import Layer, cell_of
+from ..spec.tensors import Array, Arrays, Role, having, inputs_of, outputs_of, tensors_of
 from .archive import read_archive
-from .datasets import default_seed, generate, to_data_type
+from .datasets import generate, to_data_type
 from .host import check_host_memory
+from .outputs import accept_outputs
+from .packing import form_of
 from .settings import checked_settings, layer_for
 from .torch_names import TORCH_SETTINGS, from_torch_names, other_modules, uses_torch_names
-
-_STATES = {f"{d}{state}{end}" for d in ("", "d") for state in "hc" for end in ("0", "_last")}
 
 
 class Loaded(NamedTuple):
     layer: Layer
     inputs: Arrays
     outputs: Arrays  # empty if the file has none
-    warnings: list[str]
-    doubt: str = ""  # why the outputs cannot earn a pass
+    warnings: list[Finding]
+    doubt: Finding | None = None  # why the outputs cannot earn a pass
 
 
 def load(
     path: str, cell: str, flags: Mapping[str, Any], seed: int | None, want_outputs: bool
 ) -> Loaded:
     """`flags` holds the layer's flags that were typed."""
-    try:
-        return _load(path, cell, flags, seed, want_outputs)
-    except (BadInput, KernelFailure) as problem:
-        raise BadInput(f"--load {path}: {problem}") from None
-
-
-def _load(
-    path: str, cell: str, flags: Mapping[str, Any], seed: int | None, want_outputs: bool
-) -> Loaded:
     arrays, description, untouched = read_archive(path)
     saved, warnings = checked_settings(description), []
     if saved.get("cell", cell) != cell:
-        if cell != "rnn" or saved["cell"] not in GATES:  # rnn is also what no command word means
+        if cell != DEFAULT_CELL or saved["cell"] not in CELLS:  # which no command word means too
             raise BadInput(f"it was saved for {saved['cell']}, not {cell}; use that command")
         cell = saved["cell"]
     others = other_modules(arrays)
-    warnings += [f"--load left out other modules' arrays: {', '.join(others)}"] * bool(others)
+    warnings += [Finding("other-modules", names=others)] * bool(others)
     arrays = {name: array for name, array in arrays.items() if name not in others}
     for name, array in arrays.items():
         if array.dtype.kind not in "fiu":
@@ -70,9 +54,10 @@ def _load(
     layer = layer_for(cell, arrays, flags, saved)
     check_host_memory(Case(layer))
     _check_names(layer, arrays)
-    for name in arrays.keys() & _STATES:  # PyTorch gives even a single layer's a leading axis
-        if arrays[name].shape == (1, *state_shape(layer)):
-            arrays[name] = arrays[name][0]
+    for name, tensor in tensors_of(_widest(layer)).items():
+        is_state = tensor.role in (Role.INITIAL, Role.FINAL)
+        if is_state and name in arrays and arrays[name].shape == (1, *tensor.shape):
+            arrays[name] = arrays[name][0]  # PyTorch gives even a single layer's a leading axis
 
     has_outputs = any(name in arrays for name in outputs_of(_widest(layer)))
     judged = has_outputs and want_outputs
@@ -80,13 +65,14 @@ def _load(
     if missing := _to_draw(layer, inputs):
         if judged:
             raise BadInput(f"it has outputs but no {missing[0]}, so they cannot be judged; add it")
-        drawn = generate(layer, "scaled", default_seed(layer) if seed is None else seed)
-        missing = [name for name in drawn if name not in inputs] if "x" in missing else missing
+        drawn = generate(layer, "scaled", cell_of(layer).seed if seed is None else seed)
+        if not inputs_of(layer)[missing[0]].backward:
+            missing = [name for name in drawn if name not in inputs]
         inputs |= {name: drawn[name] for name in missing}
-        warnings.append(f"--load drew {', '.join(missing)} from the scaled data set")
+        warnings.append(Finding("drawn", names=missing))
     outputs = accept_outputs(layer, inputs, arrays)[0] if judged else {}
     if unused := [name for name in arrays if name not in {*inputs, *outputs}]:
-        warnings.append(f"--load did not use {', '.join(unused)}")
+        warnings.append(Finding("unused", names=unused))
     return _without_leftovers(Loaded(layer, inputs, outputs, warnings), untouched)
 
 
@@ -95,17 +81,15 @@ def _without_leftovers(loaded: Loaded, untouched: set[str]) -> Loaded:
     layer, _, outputs, warnings, _ = loaded
     leftovers = [name for name in outputs if name in untouched]
     if not leftovers or len(leftovers) == len(outputs):
-        warnings += ["every output is still as --dump saved it"] * bool(leftovers)
+        warnings += [Finding("untouched")] * bool(leftovers)
         return loaded
     required = [name for name in leftovers if outputs_of(layer)[name].required]
     if optional := [name for name in leftovers if name not in required]:
-        warnings.append(f"--load left out {', '.join(optional)}: not replaced since --dump")
-    doubt = (
-        f"some outputs were replaced since --dump, but not {', '.join(required)}. Replace those "
-        "too, or give an earlier --phase; if they really have the same bits, remove `checksums`"
-    )
+        warnings.append(Finding("leftovers", names=optional))
     kept = {name: array for name, array in outputs.items() if name not in optional}
-    return loaded._replace(outputs=kept, doubt=doubt if required else "")
+    return loaded._replace(
+        outputs=kept, doubt=Finding("partly-replaced", tensors=required) if required else None
+    )
 
 
 def _widest(layer: Layer) -> Layer:
@@ -116,7 +100,7 @@ def _widest(layer: Layer) -> Layer:
 
 
 def _check_names(layer: Layer, arrays: Arrays) -> None:
-    inputs = [*input_shapes(_widest(layer)), "offsets" if layer.packed else "lengths"]
+    inputs = [*inputs_of(_widest(layer)), "offsets" if layer.packed else "lengths"]
     known = [*inputs, *outputs_of(_widest(layer))]
     for name in arrays:
         if name not in known:
@@ -126,11 +110,13 @@ def _check_names(layer: Layer, arrays: Arrays) -> None:
                 f"expected the inputs {', '.join(inputs)} "
                 f"and the outputs {', '.join(known[len(inputs) :])}"
             )
-    if missing := [name for name in parameter_shapes(layer) if name not in arrays]:
-        raise BadInput(f"it has no {missing[0]}; expected {', '.join(parameter_shapes(layer))}")
+    if missing := [name for name in having(layer, Role.PARAMETER) if name not in arrays]:
+        raise BadInput(
+            f"it has no {missing[0]}; expected {', '.join(having(layer, Role.PARAMETER))}"
+        )
 
 
-def _inputs(layer: Layer, arrays: Arrays, warnings: list[str]) -> Arrays:
+def _inputs(layer: Layer, arrays: Arrays, warnings: list[Finding]) -> Arrays:
     inputs: Arrays = {}
     if "offsets" in arrays:
         inputs["offsets"] = arrays["offsets"].astype(np.int64)
@@ -141,18 +127,16 @@ def _inputs(layer: Layer, arrays: Arrays, warnings: list[str]) -> Arrays:
     elif layer.variable_time_steps and not layer.packed:
         inputs["lengths"] = np.array(layer.lengths)
     changed = []
-    for name, padded_shape in input_shapes(layer).items():
+    for name, tensor in inputs_of(layer).items():
         if name in arrays:
-            shape = form_of(padded_shape, name in SEQUENCE_INPUTS, inputs)
+            shape = form_of(tensor, inputs)
             if arrays[name].shape != shape:
                 raise BadInput(f"{name} has shape {arrays[name].shape}; expected {shape}")
             inputs[name] = _rounded(name, arrays[name], layer.data_type)
             if not np.array_equal(inputs[name], arrays[name], equal_nan=True):
                 changed.append(name)
     if changed:
-        warnings.append(
-            f"--load rounded {', '.join(changed)} to {layer.data_type}, the --data-type"
-        )
+        warnings.append(Finding("rounded", layer.data_type, names=changed))
     return inputs
 
 
@@ -165,8 +149,8 @@ def _rounded(name: str, array: Array, data_type: str) -> Array:
 
 def _to_draw(layer: Layer, inputs: Arrays) -> list[str]:
     """Inputs without which the run would test nothing."""
-    if "x" not in inputs:
-        return ["x"]
-    if layer.phase != "fwd" and not inputs.keys() & {"dy", "dh_last", "dc_last"}:
-        return ["dy" if layer.output_all_sequence else "dh_last"]
-    return []
+    first, *others = inputs_of(layer).values()
+    if first.name not in inputs:
+        return [first.name]
+    incoming = [tensor.name for tensor in others if tensor.backward]
+    return [] if inputs.keys() & incoming else incoming[:1]

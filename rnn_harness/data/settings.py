@@ -1,18 +1,18 @@
 """Works out the layer that a set of arrays belongs to."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
+from ..spec.cells import cell_named
+from ..spec.cells.declaration import INPUTS, UNITS, Cell
 from ..spec.errors import BadInput
-from ..spec.layer import GATES, Layer
-from ..spec.tensors import Array, Arrays
+from ..spec.layer import Layer
+from ..spec.options import flag_of
+from ..spec.tensors import Array, Arrays, Name, Role
 from ..spec.values import spell
-
-_GRADIENTS_IN = ("dy", "dh_last", "dc_last")
 
 
 def checked_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,21 +42,29 @@ def layer_for(
     settings = {**saved, **flags, "cell": cell}
     if "data_type" in flags and saved.get("accumulators_type") == saved.get("data_type"):
         settings["accumulators_type"] = flags.get("accumulators_type", "")
-    facts = _from_weights(cell, arrays, settings)
-    if "x" in arrays:
-        facts |= _from_sequences(cell, arrays, settings, flags)
+    declared = cell_named(cell)
+    first, facts = declared.sequences[0].stem, _from_weights(declared, arrays)
+    if first in arrays:
+        facts |= _from_sequences(declared, arrays, settings, flags)
     elif "sequence_size" not in settings:
-        raise BadInput("it has weights but no x; give --sequence-size, and inputs will be drawn")
+        raise BadInput(
+            f"it has weights but no {first}; give --sequence-size, and inputs will be drawn"
+        )
     for name, fact in facts.items():
-        if name != "omit" and flags.get(name, fact) != fact:
+        if flags.get(name, fact) != fact:
             raise BadInput(
-                f"--{name.replace('_', '-')} is {spell(flags[name])}, but the arrays give "
-                f"{spell(fact)}; drop the flag"
+                f"{flag_of(name)} is {spell(flags[name])}, but the arrays give {spell(fact)}; "
+                "drop the flag"
             )
-    facts["omit"] = (*facts["omit"], *flags.get("omit", ()))
-    settings.setdefault("phase", _phase(arrays))
-    settings.setdefault("output_all_sequence", "h" in arrays or "h_last" not in arrays)
-    return Layer(**settings | facts)
+    output, final = declared.output.stem, Role.FINAL.stem(declared.states[0])
+    settings.setdefault("phase", _phase(declared, arrays, output in arrays or final in arrays))
+    settings.setdefault("output_all_sequence", output in arrays or final not in arrays)
+    settings["omit"] = ()
+    layer = Layer(**settings | facts)
+    absent = [s.stem for s in declared.parameters if s.optional and s.when(layer)]
+    if first in arrays:
+        absent += [Role.INITIAL.stem(slot) for slot in declared.states if slot.optional]
+    return replace(layer, omit=(*set(absent) - arrays.keys(), *flags.get("omit", ())))
 
 
 def _axes(arrays: Arrays, name: str, axes: str) -> tuple[int, ...]:
@@ -70,45 +78,40 @@ def _axes(arrays: Arrays, name: str, axes: str) -> tuple[int, ...]:
     return arrays[name].shape
 
 
-def _from_weights(cell: str, arrays: Arrays, settings: Mapping[str, Any]) -> dict[str, Any]:
-    width, blocks = _axes(arrays, "w_h", "O, G*O")
-    gates = len(GATES[cell]) or 1
-    if blocks != gates * width:
+def _from_weights(cell: Cell, arrays: Arrays) -> dict[str, Any]:
+    (recurrent, *_), (entering, *_) = cell.weights_from(UNITS), cell.weights_from(INPUTS)
+    width, blocks = _axes(arrays, recurrent, "O, G*O")
+    if blocks != (expected := max(1, len(cell.gates)) * width):
         raise BadInput(
-            f"w_h has shape {(width, blocks)}; expected {(width, gates * width)} for the {cell} "
-            "command (rnn has 1 gate block, gru 3 and lstm 4)"
+            f"{recurrent} has shape {(width, blocks)}; expected {(width, expected)} for the "
+            f"{cell.name} command (rnn has 1 gate block, gru 3 and lstm 4)"
         )
-    levels = [int(match[1]) for name in arrays if (match := re.fullmatch(r"w_h_l(\d+)", name))]
+    places = [name for name in map(Name.parse, arrays) if name.stem == recurrent]
     facts: dict[str, Any] = {
         "output_size": width,
-        "num_layers": 1 + max(levels, default=0),
-        "bidirectional": "w_h_reverse" in arrays,
-        "no_input_weights": "w_x" not in arrays,
+        "num_layers": 1 + max(name.level or 0 for name in places if not name.reverse),
+        "bidirectional": Name(recurrent, None, True) in places,
+        "no_input_weights": entering not in arrays,
     }
-    if "w_x" in arrays:
-        facts["input_size"] = _axes(arrays, "w_x", "I, G*O")[0]
-    if cell == "gru" and "b_h" in arrays:
-        facts["reset_after"] = True
-    optional = ["b", *(["b_h"] if settings.get("reset_after") else [])]
-    if "x" in arrays:
-        optional += ["h0", "c0"] if cell == "lstm" else ["h0"]
-    return facts | {"omit": [name for name in optional if name not in arrays]}
+    if entering in arrays:
+        facts["input_size"] = _axes(arrays, entering, "I, G*O")[0]
+    return facts | {s.switch: True for s in cell.parameters if s.switch and s.stem in arrays}
 
 
 def _from_sequences(
-    cell: str, arrays: Arrays, settings: Mapping[str, Any], flags: Mapping[str, Any]
+    cell: Cell, arrays: Arrays, settings: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> dict[str, Any]:
+    first = cell.sequences[0].stem
     facts: dict[str, Any] = {"packed": "offsets" in arrays, "with_real_time_steps": False}
-    if cell == "gru":
-        facts["with_attention"] = "attention" in arrays
+    facts |= {slot.switch: slot.stem in arrays for slot in cell.sequences if slot.switch}
     if "offsets" in arrays:
-        offsets, rows = _whole_numbers(arrays, "offsets", "B+1"), _axes(arrays, "x", "rows, I")[0]
+        offsets, rows = _whole_numbers(arrays, "offsets", "B+1"), _axes(arrays, first, "rows, I")[0]
         lengths = np.diff(offsets)
         if not lengths.size or offsets[0] != 0 or offsets[-1] != rows or lengths.min() < 0:
-            raise BadInput(f"offsets must rise from 0 to {rows}, the number of rows of x")
+            raise BadInput(f"offsets must rise from 0 to {rows}, the number of rows of {first}")
         steps, batch = max(int(lengths.max()), settings.get("sequence_size", 1)), len(lengths)
     else:
-        steps, batch, _ = _axes(arrays, "x", "S, B, I")
+        steps, batch, _ = _axes(arrays, first, "S, B, I")
         lengths = (
             _whole_numbers(arrays, "lengths", "B") if "lengths" in arrays else np.zeros(0, int)
         )
@@ -137,11 +140,12 @@ def _whole_numbers(arrays: Arrays, name: str, axes: str) -> Array:
     return np.asarray(np.minimum(array.astype(np.float64), 2**32), np.int64)
 
 
-def _phase(arrays: Arrays) -> str:
+def _phase(cell: Cell, arrays: Arrays, has_results: bool) -> str:
     """Gradients that are in the file should not go unjudged for want of a flag."""
-    if "dw_h" in arrays:
+    if any(f"d{stem}" in arrays for stem in cell.weights_from(UNITS)):
         return "all"
-    if "dx" in arrays or "dh0" in arrays:
+    sent_back = Role.SEQUENCE.stem(cell.sequences[0], True), Role.INITIAL.stem(cell.states[0], True)
+    if arrays.keys() & sent_back:
         return "bwd"
-    only_inputs = "h" not in arrays and "h_last" not in arrays
-    return "all" if only_inputs and any(name in arrays for name in _GRADIENTS_IN) else "fwd"
+    incoming = Role.OUTPUT.stem(cell.output, True), *(Role.FINAL.stem(s, True) for s in cell.states)
+    return "all" if arrays.keys() & incoming and not has_results else "fwd"

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..kernels.adapters.layouts import TORCH_GATES, reorder
 from ..spec.errors import BadInput
-from ..spec.tensors import Arrays
+from ..spec.tensors import Arrays, Name
+from .conventions import TORCH_GATES, TORCH_PARAMETERS, reorder
 
-_NAME = re.compile(r"(.*\.)?(weight|bias)_(ih|hh)(?:_l(\d+))?(_reverse)?")
-_OURS = {"weight_ih": "w_x", "weight_hh": "w_h", "bias_ih": "b", "bias_hh": "b_h"}
+_NAME = re.compile(r"(.*\.)?((weight|bias)_(ih|hh)(?:_l\d{1,9})?(?:_reverse)?)")
+_OURS = {theirs: ours for ours, theirs in TORCH_PARAMETERS.items()}
 
 # What PyTorch's modules do, unless a flag says otherwise.
 TORCH_SETTINGS: dict[str, dict[str, object]] = {
@@ -46,12 +46,13 @@ def from_torch_names(
     gates = TORCH_GATES[cell]
     converted: Arrays = {}
     for name, match in matches.items():
-        array, (_, kind, side, level, direction) = arrays[name], match.groups("")
+        array, (_, own, kind, side) = arrays[name], match.groups("")
         _check_shape(name, array.shape, kind, side, cell)
-        stem = _OURS[f"{kind}_{side}"]
+        theirs, level, reverse = Name.parse(own)
+        stem = _OURS[theirs]
         if stem == "b_h" and not reset_after:
             stem = "b"  # the two biases only ever appear as their sum
-        target = stem + (f"_l{level}" if int(level or 0) else "") + direction
+        target = str(Name(stem, level or None, reverse))
         if target in ours:
             raise BadInput(
                 f"it has both {name} and {target}, which are the same parameter; keep one"

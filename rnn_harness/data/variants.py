@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays
+from ..spec.cells.declaration import UNITS
+from ..spec.layer import Layer, cell_of
+from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of
 from .packing import valid_steps
 
 _JUNK = 100
@@ -18,78 +19,70 @@ def strided(array: Array) -> Array:
     return spaced[..., 0].T
 
 
+def _present(layer: Layer, drawn: Arrays) -> list[tuple[Tensor, Array]]:
+    return [(tensor, drawn[name]) for name, tensor in inputs_of(layer).items() if name in drawn]
+
+
 def _junk_padding(layer: Layer, drawn: Arrays) -> None:
-    if "lengths" in drawn:
-        padding = ~valid_steps(drawn["lengths"], layer.sequence_size)
-        for name in drawn.keys() & {"x", "dy"}:
-            drawn[name][padding] = np.copysign(_JUNK, drawn[name][padding])
+    for tensor, array in _present(layer, drawn):
+        if "lengths" in drawn and tensor.per_step and not tensor.slot.span:
+            padding = ~valid_steps(drawn["lengths"], layer.sequence_size)
+            array[padding] = np.copysign(_JUNK, array[padding])
 
 
 def _nan(layer: Layer, drawn: Arrays) -> None:
     """One NaN, halfway along the longest row."""
     lengths = drawn.get("lengths", np.array([layer.sequence_size]))
-    drawn["x"][lengths.max() // 2, lengths.argmax(), 0] = np.nan
+    drawn[cell_of(layer).sequences[0].stem][lengths.max() // 2, lengths.argmax(), 0] = np.nan
 
 
 def _long_memory(layer: Layer, drawn: Arrays) -> None:
     """A state that is nearly all kept: the gate that keeps it is almost fully open."""
-    if layer.cell == "rnn":
+    if not (memory := cell_of(layer).memory):
         _identity(layer, drawn)
         return
-    block = layer.cell_order.index("forget" if layer.cell == "lstm" else "update")
-    for name, bias in drawn.items():
-        if name.split("_")[0] == "b" and not name.startswith("b_h"):
-            bias.reshape(-1, layer.output_size)[block] += 6 if layer.origin_mode else -6
+    block = layer.cell_order.index(memory.gate)
+    for tensor, array in _present(layer, drawn):
+        if tensor.stem == memory.bias:
+            array.reshape(-1, layer.output_size)[block] += 6 * memory.sign(layer)
 
 
 def _identity(layer: Layer, drawn: Arrays) -> None:
-    for name in drawn:
-        if name.startswith("w_h"):
-            drawn[name] = np.tile(np.eye(layer.output_size), max(1, len(layer.cell_order)))
+    for tensor, array in _present(layer, drawn):
+        if tensor.slot.fan_in is UNITS:
+            array[:] = np.tile(np.eye(len(array)), array.shape[1] // len(array))
 
 
 def _positive(layer: Layer, drawn: Arrays) -> None:
-    for name in drawn.keys() - {"lengths"}:
+    for tensor, array in _present(layer, drawn):
         # Terms of one sign add up linearly, so the weights shrink to keep the sums in range.
-        drawn[name] = np.abs(drawn[name]) / (len(drawn[name]) ** 0.5 if name[0] == "w" else 1)
+        array[:] = np.abs(array) / (tensor.fan_in or 1) ** 0.5
 
 
 def _constant(layer: Layer, drawn: Arrays) -> None:
     _positive(layer, drawn)
-    for name in drawn.keys() - {"lengths"}:
-        drawn[name] = np.full_like(drawn[name], drawn[name].mean())
+    for _, array in _present(layer, drawn):
+        array[:] = array.mean()
 
 
-def _constant_dy(layer: Layer, drawn: Arrays) -> None:
-    if "dy" in drawn:
-        drawn["dy"][:] = 0.1
+def _filled_dy(steps: slice, value: float) -> Callable[[Layer, Arrays], None]:
+    def twist(layer: Layer, drawn: Arrays) -> None:
+        for tensor, array in _present(layer, drawn):
+            if tensor.role is Role.OUTPUT:
+                array[steps] = value
+
+    return twist
 
 
-def _last_dy(layer: Layer, drawn: Arrays) -> None:
-    if "dy" in drawn:
-        drawn["dy"][:-1] = 0
-
-
-# In the order in which they apply. `strided` changes the memory layout, after rounding.
-VARIANTS: dict[str, Callable[[Layer, Arrays], None]] = {
+# One for each of the VARIANTS. `strided` changes the memory layout, after rounding.
+TWISTS: dict[str, Callable[[Layer, Arrays], None]] = {
     "positive": _positive,
     "constant": _constant,
     "identity": _identity,
     "long-memory": _long_memory,
-    "constant-dy": _constant_dy,
-    "last-dy": _last_dy,
+    "constant-dy": _filled_dy(np.s_[:], 0.1),
+    "last-dy": _filled_dy(np.s_[:-1], 0),
     "junk-padding": _junk_padding,
     "nan": _nan,
     "strided": lambda layer, drawn: None,
 }
-
-
-def why_idle(layer: Layer, variant: str) -> str:
-    """Why the variant would change nothing for this layer, if it would not."""
-    if variant.endswith("-dy") and (layer.phase == "fwd" or not layer.output_all_sequence):
-        return f"{variant} needs a dy"
-    if variant == "junk-padding" and (layer.packed or not layer.has_lengths):
-        return f"{variant} needs padding"
-    if variant == "long-memory" and layer.cell != "rnn" and "b" in layer.omit:
-        return f"{variant} needs a bias"
-    return ""

@@ -1,6 +1,5 @@
 """The rules of a call: what a kernel receives, and what it must give back."""
 
-import re
 import traceback
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -8,16 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..data.variants import strided
-from ..spec.errors import KernelFailure
+from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays, Shape, outputs_of
+from ..spec.tensors import Array, Arrays
 
 Kernel = Callable[[Layer, dict[str, Any]], Mapping[str, Any]]
-
-# Names that are outputs of some layer. A kernel may return these whatever it was asked for.
-_ANY_OUTPUT = re.compile(
-    r"(xw|gates|[hc]|dz)(_l\d+)?|[hc]_last|d(x|attention|[hc]0)|d(w_[xh]|b|b_h)(_l\d+)?(_reverse)?"
-)
 
 
 def strided_names(inputs: Mapping[str, Array]) -> list[str]:
@@ -34,28 +28,31 @@ def guarded_call(
     except NotImplementedError:
         raise
     except (Exception, SystemExit) as problem:
-        raise KernelFailure(f"the kernel raised {describe_exception(problem)}") from problem
+        raised = type(problem).__name__ + _origin(problem)
+        finding = Finding("raised", raised, exception=describe_exception(problem))
+        raise KernelFailure(finding) from problem
     require_unchanged(inputs, copies)
     if not isinstance(returned, Mapping):
-        kind = type(returned).__name__
-        raise KernelFailure(f"the kernel returned {kind}; return a dict such as {{'h': array}}")
+        raise KernelFailure(Finding("not-a-dict", type(returned).__name__))
     return {str(n): _as_array(n, value) for n, value in returned.items() if value is not None}
 
 
 def describe_exception(problem: BaseException) -> str:
-    """Its type and message, and the innermost line that raised it."""
-    text = f"{type(problem).__name__}: {problem}"
+    return f"{type(problem).__name__}: {problem}{_origin(problem)}"
+
+
+def _origin(problem: BaseException) -> str:
+    """The innermost line that raised it."""
     frames = traceback.extract_tb(problem.__traceback__)[1:]
-    if frames and not isinstance(problem, SyntaxError):
-        text += f" (at {frames[-1].filename}, line {frames[-1].lineno})"
-    return text
+    known = frames and not isinstance(problem, SyntaxError)
+    return f" (at {frames[-1].filename}, line {frames[-1].lineno})" if known else ""
 
 
 def require_unchanged(before: Mapping[str, Array], after: Mapping[str, Array]) -> None:
     for name, array in before.items():
         now = after[name]
         if (array.shape, array.dtype, array.tobytes()) != (now.shape, now.dtype, now.tobytes()):
-            raise KernelFailure(f"the kernel changed its input {name}; work on a copy")
+            raise KernelFailure(Finding("changed-input", name))
 
 
 def _as_array(name: str, value: Any) -> Array:
@@ -64,33 +61,7 @@ def _as_array(name: str, value: Any) -> Array:
         # Extension types such as ml_dtypes' bfloat16 are opaque to numpy, but can be widened.
         array = array.astype(np.float32) if array.dtype.kind == "V" else array
     except Exception as problem:
-        raise KernelFailure(f"the kernel's {name} is not a numpy array: {problem}") from None
+        raise KernelFailure(Finding("not-an-array", name, problem=str(problem))) from None
     if array.dtype.kind == "O":
-        raise KernelFailure(f"the kernel's {name} is a {type(value).__name__}, not a numpy array")
+        raise KernelFailure(Finding("not-an-array", name, problem=type(value).__name__))
     return array
-
-
-def form_of(shape: Shape, per_step: bool, inputs: Mapping[str, Array]) -> Shape:
-    """A padded shape, as it is in this call: packed if the inputs are."""
-    return (int(inputs["offsets"][-1]), *shape[2:]) if per_step and "offsets" in inputs else shape
-
-
-def accept_outputs(
-    layer: Layer, inputs: Mapping[str, Array], returned: Mapping[str, Array]
-) -> tuple[Arrays, list[str]]:
-    """The outputs to judge, and the names that mean nothing."""
-    kinds, outputs = outputs_of(layer), {}
-    if missing := [name for name, kind in kinds.items() if kind.required and name not in returned]:
-        raise KernelFailure(
-            f"--phase {layer.phase} requires the outputs {', '.join(missing)}, which are missing; "
-            f"there are only: {', '.join(returned) or 'none'}"
-        )
-    for name in (name for name in kinds if name in returned):
-        array, shape = returned[name], form_of(kinds[name].shape, kinds[name].per_step, inputs)
-        if array.shape != shape:
-            raise KernelFailure(f"the output {name} has shape {array.shape}; expected {shape}")
-        if array.dtype.kind != "f":
-            raise KernelFailure(f"the output {name} has type {array.dtype}; expected a float type")
-        with np.errstate(over="ignore"):
-            outputs[name] = array.astype(f"=f{min(8, array.itemsize)}", copy=False)
-    return outputs, [name for name in returned if not _ANY_OUTPUT.fullmatch(name)]

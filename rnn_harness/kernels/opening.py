@@ -8,10 +8,10 @@ from .worker import Worker
 
 
 def open_kernel(
-    options: KernelOptions, log: IO[bytes] | None = None, by_fork: bool = False
+    options: KernelOptions, log: IO[bytes] | None = None, forking: bool = False
 ) -> Worker | Program:
     """The caller closes it. What the kernel prints goes to `log`, or else to stderr."""
     if options.kernel_command:
         return Program(options.kernel_command, options.timeout, log)
     assert options.kernel
-    return Worker(options.kernel, options.timeout, log, by_fork)
+    return Worker(options.kernel, options.timeout, log, forking)

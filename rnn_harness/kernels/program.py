@@ -13,7 +13,8 @@ import numpy as np
 
 from ..data.archive import read_npy
 from ..data.dump import layer_document
-from ..spec.errors import BadInput, KernelFailure
+from ..spec.errors import BadInput
+from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays
 from . import child
@@ -40,6 +41,8 @@ class Program:
     def close(self) -> None:
         """Every call has a process of its own, so nothing is left running."""
 
+    refresh = close
+
     def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
         self.start()
         with tempfile.TemporaryDirectory(prefix="rnn-harness-") as name:
@@ -51,7 +54,7 @@ class Program:
             try:
                 found = {path.stem: read_npy(path) for path in sorted(folder.glob("*.npy"))}
             except BadInput as problem:
-                raise KernelFailure(f"the kernel's output is unusable: {problem}") from None
+                raise KernelFailure(Finding("bad-file", problem=str(problem))) from None
         require_unchanged({n: array for n, array in inputs.items() if n in found}, found)
         return {tensor: array for tensor, array in found.items() if tensor not in inputs}
 
@@ -65,7 +68,7 @@ class Program:
         try:
             code = process.wait(self.timeout)
         except subprocess.TimeoutExpired:
-            raise child.Timeout(self.timeout) from None
+            raise child.timed_out(self.timeout) from None
         finally:
             child.stop(process)
         if code == EXIT_NOT_IMPLEMENTED:

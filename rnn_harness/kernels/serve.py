@@ -1,44 +1,62 @@
-"""The worker's side: loads a Python kernel, and answers calls until its input closes.
+"""The worker's side: loads a Python kernel, and answers requests until its input closes.
 
-Each message is one pickle. Replies are (kind, content), and hold only text and plain arrays.
+Each message is one pickle. A request is the arguments of a call, or None to ask for a fresh start.
+A reply is the outputs, or an exception of ours to raise.
 """
 
 import faulthandler
 import os
 import pickle
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from ..spec.errors import BadInput, KernelFailure
-from .finding import find_kernel, loaded_runtimes
-from .interface import guarded_call
+from ..spec.errors import BadInput
+from ..spec.findings import KernelFailure
+from .interface import Kernel, guarded_call
+from .lookup import find_kernel
 
 
-def serve(spec: str) -> None:
+def serve(spec: str, forking: bool, timeout: float) -> None:
+    """The first reply says whether the kernel runs in forks, so that a fresh start is cheap."""
     # The pipes move to private descriptors, out of reach of whatever the kernel reads or prints.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable(all_threads=False)  # a crash then shows the kernel's line
 
-    def reply(kind: str, content: Any = None) -> None:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        pickle.dump((kind, content), replies)
+    def reply(content: Any) -> None:
+        pickle.dump(content, replies)
         replies.flush()
 
-    environment = dict(os.environ)
+    if forking:
+        from .forks import Forks, open_files
+
+        before = open_files()
     try:
-        kernel = find_kernel(spec)
+        answer: Callable[[Any], Any] = partial(_answer, find_kernel(spec))
     except BadInput as problem:
-        reply("bad input", str(problem))
+        reply(problem)
         return
-    # A kernel that sets variables may need them in place before a runtime is imported.
-    reply("ready", loaded_runtimes() if environment.items() >= os.environ.items() else {})
+    if forking := forking and before is not None and open_files() == before:
+        answer = Forks(answer, timeout)
+    reply(forking)
     while requests.peek(1):
-        try:
-            reply("outputs", guarded_call(kernel, *pickle.load(requests)))
-        except NotImplementedError as problem:
-            reply("not implemented", str(problem))
-        except KernelFailure as problem:
-            reply("failure", str(problem))
+        reply(answer(pickle.load(requests)))
+    if forking:
+        answer(None)
+
+
+def _answer(kernel: Kernel, request: Any) -> Any:
+    try:
+        return guarded_call(kernel, *request)
+    except NotImplementedError as problem:
+        return NotImplementedError(str(problem))  # a subclass of the kernel's might not unpickle
+    except KernelFailure as problem:
+        return problem
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()

@@ -14,15 +14,29 @@ from ..device.engines.interpreter import iterations
 from ..device.engines.origins import Origin, OriginEngine
 from ..device.ir.formats import FORMATS
 from ..device.models.blueprint import Blueprint
+from ..device.models.cells import CELLS
 from ..device.models.layers import LayerGraph, build_layer
-from ..reports.report import DeviceSummary
 from ..spec.case import Case
 from ..spec.errors import BadInput
+from ..spec.findings import DeviceSummary, Finding, Findings
 from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays
+from ..spec.tensors import Array, Arrays, Role, having, suffixes, trace_suffixes
+from .support import Support
 
 if TYPE_CHECKING:
     from ..device.faults import Fault
+
+# An option reaches the device as a field of its Blueprint, or through `blueprint` below.
+_TRANSLATED = ("variable_time_steps", "with_real_time_steps", "packed")
+_IMPLIED = (
+    "no_input_weights",
+    "bidirectional",
+    "num_layers",
+    "final_state_gradients",
+)  # by the tensors
+SUPPORT = Support(
+    "the simulated device", Blueprint._fields + _TRANSLATED + _IMPLIED, {cell: {} for cell in CELLS}
+)
 
 
 class Compiled(NamedTuple):
@@ -81,11 +95,17 @@ class SimulatedDevice:
 
 def blueprint(case: Case, packed_lengths: tuple[int, ...] | None, emit_gates: bool) -> Blueprint:
     layer, device = case.layer, case.device
+    try:
+        SUPPORT.require(layer)
+    except NotImplementedError as problem:
+        raise BadInput(f"{problem}; test a kernel of your own with --kernel") from None
     fields = {name: getattr(layer, name) for name in Blueprint._fields if hasattr(layer, name)}
     fields |= {name: FORMATS[fields[name]] for name in fields if name.endswith("_type")}
     return Blueprint(
         **fields,
-        input_weights=not layer.no_input_weights,
+        parameters={(t.stem, t.suffix): t.shape for t in having(layer, Role.PARAMETER).values()},
+        suffixes=suffixes(layer),
+        trace_suffixes=trace_suffixes(layer),
         masked=layer.has_lengths and not layer.packed,
         packed_lengths=packed_lengths,
         pre_weight_input=device.pre_weight_input,
@@ -127,17 +147,22 @@ def summarise(program: Program, memory: Memory) -> DeviceSummary:
     return DeviceSummary(program.cycles, used, max(peaks), sum(peaks), memory.fit)
 
 
-def memory_problem(program: Program, memory: Memory) -> str:
-    """Why the fullest tile is too full, or nearly so, and what to change."""
+def note_fit(findings: Findings, program: Program, memory: Memory) -> None:
+    """Add the device's figures; and if the fullest tile is too full, or nearly, what to change."""
+    findings.device = summarise(program, memory)
+    if memory.fit == "fits":
+        return
     tile, target = memory.fullest_tile, program.target
     contents = memory.contents(tile)
-    largest = ", ".join(f"{name} {size:,}" for name, size in contents[:3])
-    higher, lower = "--bytes-per-tile", "--sequence-size, --batch-size or --output-size"
+    higher, lower = ["--bytes-per-tile"], ["--sequence-size", "--batch-size"]
     if 2 * np.count_nonzero(memory.peaks) > target.tiles:  # else more tiles would only stand idle
-        higher = f"{'--tiles-per-ipu' if target.tiles_per_ipu < 1472 else '--ipus'} or {higher}"
+        higher.insert(0, "--tiles-per-ipu" if target.tiles_per_ipu < 1472 else "--ipus")
     if contents[0][0].startswith("temporaries"):
-        lower = f"--available-memory-proportion, {lower}"
-    return (
-        f"tile {tile} needs {memory.peaks[tile]:,} bytes and holds {target.bytes_per_tile:,}. "
-        f"Its largest tensors, in bytes: {largest}. Raise {higher}, or lower {lower}"
-    )
+        lower.insert(0, "--available-memory-proportion")
+    sizes = {"needs": int(memory.peaks[tile]), "holds": target.bytes_per_tile}
+    largest = [f"{name} {size:,}" for name, size in contents[:3]]
+    problem = Finding("too-full", tile=tile, largest=largest, higher=higher, lower=lower, **sizes)
+    if memory.fit == "marginal":
+        findings.warnings.append(Finding("marginal", problem=problem))
+    else:
+        findings.verdict, findings.reason = "does-not-fit", problem

@@ -1,5 +1,6 @@
 """Runs a Python kernel in a process of its own, so that a crash or a hang is only a failure."""
 
+import math
 import pickle
 import subprocess
 import sys
@@ -10,22 +11,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ..spec.errors import BadInput, KernelFailure
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays
 from . import child
-from .finding import import_runtime, preload
 from .interface import strided_names
-from .serve import serve
 
 _LEAST_SECONDS_TO_LOAD = 60  # importing a framework can take longer than any call
 _SECONDS_TO_EXIT = 2
-_RAISED = {"bad input": BadInput, "failure": KernelFailure, "not implemented": NotImplementedError}
 
+# multiprocessing would import the caller's main script again, which may be the API's user's.
 # The worker must run this very copy of the package, wherever it is, and see the same modules.
 _BOOT = (
-    "import sys; spec, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from rnn_harness.kernels.serve import serve; serve(spec)"
+    "import sys; spec, forking, timeout, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
+    "from rnn_harness.kernels.serve import serve; serve(spec, forking == 'True', float(timeout))"
 )
 
 
@@ -33,32 +31,32 @@ class Worker:
     """The process starts on the first call, and again on the call after it is lost."""
 
     def __init__(
-        self, spec: str, timeout: float, log: IO[bytes] | None = None, by_fork: bool = False
+        self, spec: str, timeout: float, log: IO[bytes] | None = None, forking: bool = False
     ) -> None:
-        self.spec, self.timeout, self.log = spec, timeout, log
-        self.by_fork = by_fork and sys.platform == "linux"  # elsewhere system libraries break
-        self._process: child.Process | None = None
+        self.timeout, self.log = timeout, log
+        path = [*sys.path, str(Path(__file__).parents[2])]
+        self._command = [sys.executable, "-u", "-c", _BOOT, spec, str(forking), str(timeout), *path]
+        self._process: subprocess.Popen[bytes] | None = None
+        self.forks = False
 
     def start(self) -> None:
-        if self._process:
-            return
-        if self.by_fork:
-            import_runtime(self.spec)
-            self._process = child.Forked(lambda: serve(self.spec), self.log)
-        else:
-            path = [*sys.path, str(Path(__file__).parents[2])]
-            arguments = [sys.executable, "-u", "-c", _BOOT, self.spec, *path]
-            self._process = child.start(
-                arguments, self.log, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-            )
-        runtimes = self._exchange(None, max(self.timeout, _LEAST_SECONDS_TO_LOAD))
-        if self.by_fork:  # so that the next fresh process starts at once
-            preload(runtimes)
+        if not self._process:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self._process = child.start(self._command, self.log, **pipes)
+            self.forks = self._exchange(timeout=max(self.timeout, _LEAST_SECONDS_TO_LOAD))
 
     def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
         self.start()
-        outputs: Arrays = self._exchange((layer, inputs, strided_names(inputs)), self.timeout)
+        timeout = math.inf if self.forks else self.timeout  # it times its own forks
+        outputs: Arrays = self._exchange((layer, inputs, strided_names(inputs)), timeout=timeout)
         return outputs
+
+    def refresh(self) -> None:
+        """The next call finds the kernel as it was just after its import."""
+        if self._process and self.forks:
+            self._exchange(None, timeout=math.inf)
+        else:
+            self.close()
 
     def close(self, patience: float = _SECONDS_TO_EXIT) -> None:
         """Let it exit by itself, so that it can flush its files, then make sure."""
@@ -77,17 +75,15 @@ class Worker:
             process.stdin.close()
         process.stdout.close()
 
-    def _exchange(self, request: Any, timeout: float) -> Any:
-        process = self._process
+    def _exchange(self, *requests: Any, timeout: float) -> Any:
+        process, replies = self._process, []
         assert process
-        replies: list[tuple[str, Any]] = []
 
-        def talk() -> None:
+        def talk() -> None:  # in a thread, since reading and writing a pipe have no timeout
             assert process.stdin and process.stdout
             with suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):
-                if request is not None:
-                    pickle.dump(request, process.stdin)
-                    process.stdin.flush()
+                process.stdin.writelines(map(pickle.dumps, requests))
+                process.stdin.flush()
                 replies.append(pickle.load(process.stdout))
 
         talker = threading.Thread(target=talk, daemon=True)
@@ -103,9 +99,8 @@ class Worker:
             if not replies:
                 self.close(patience=0)
         if not replies:
-            raise child.Timeout(timeout) if code is None else child.crashed(code)
+            raise child.timed_out(timeout) if code is None else child.crashed(code)
         talker.join()
-        kind, content = replies[0]
-        if kind in _RAISED:
-            raise _RAISED[kind](content)
-        return content
+        if isinstance(replies[0], Exception):
+            raise replies[0]
+        return replies[0]

@@ -1,19 +1,23 @@
 """One self-contained HTML page, for a run or a suite. It has no scripts, and loads nothing."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
 
 from .. import __version__
-from ..spec.layer import Layer
+from ..spec.findings import Findings
+from ..suite.results import Result, Results
 from ..verdict.figures import Figures
 from .charts import charts
 from .markup import Html, badge, row, tag
-from .report import Report
-from .wording import describe_counts, describe_device, describe_findings, percentage, place
-
-if TYPE_CHECKING:
-    from ..suite.results import Results
+from .sentences import word
+from .wording import (
+    describe_counts,
+    describe_device,
+    describe_findings,
+    details_of,
+    percentage,
+    place,
+)
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
@@ -39,17 +43,17 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[
     yield "</table></div>\n"
 
 
-def _findings(report: Report) -> Iterator[Html]:
-    yield from (tag("p", line) for line in describe_findings(report))
-    yield from (tag("p", f"Warning: {warning}") for warning in report.warnings)
+def _findings(found: Findings) -> Iterator[Html]:
+    yield from (tag("p", line) for line in describe_findings(found))
+    yield from (tag("p", f"Warning: {word(warning)}") for warning in found.warnings)
 
 
-def run_page(title: str, layer: Layer, report: Report, figures: Figures) -> Iterator[str]:
+def run_page(title: str, found: Findings, figures: Figures) -> Iterator[str]:
     def body() -> Iterator[str]:
-        yield from _findings(report)
-        yield tag("pre", report.command)
-        if report.device:
-            yield tag("p", f"Device: {describe_device(report.device)}")
+        yield from _findings(found)
+        yield tag("pre", found.command)
+        if found.device:
+            yield tag("p", f"Device: {describe_device(found.device)}")
         yield charts(figures)
         rows = [
             (
@@ -57,35 +61,35 @@ def run_page(title: str, layer: Layer, report: Report, figures: Figures) -> Iter
                 t.data,
                 badge(t.verdict),
                 "" if t.worst is None else percentage(t.worst),
-                place(layer, t.name, t.index) if t.index else "",
+                place(found.case.layer, t.name, t.index) if t.index else "",
                 "" if t.checked is None else f"{int(100 * t.checked)}%",
-                t.note,
+                word(t.note),
             )
-            for t in report.tensors
+            for t in found.tensors
         ]
         if rows:
             yield tag("h2", "Tensors")
             yield from _table(
                 ("tensor", "data", "verdict", "worst error", "where", "checked", ""), rows
             )
-        if report.mismatches:
+        if found.mismatches:
             yield tag(
-                "details", tag("summary", "Mismatches"), tag("pre", "\n".join(report.mismatches))
+                "details",
+                tag("summary", "Mismatches"),
+                tag("pre", "\n".join(map(word, found.mismatches))),
             )
 
-    return _page(title, report.verdict, body())
+    return _page(title, found.verdict, body())
 
 
-def _case_row(case: Mapping[str, Any]) -> tuple[Html, str]:
-    details = tag("pre", "\n".join(case["details"] or [case["command"]]))
-    shares = [tensor["worst"] for tensor in case["tensors"] if tensor["verdict"] != "unchecked"]
-    worst = percentage(None if None in shares else max(shares)) if shares else ""
-    return tag("details", tag("summary", case["name"]), details), worst
+def _case_row(case: Result) -> tuple[Html, str]:
+    details = tag("pre", "\n".join(details_of(case.findings) or [case.findings.command]))
+    shares = [tensor.worst for tensor in case.findings.tensors if tensor.worst is not None]
+    worst = percentage(max(shares)) if shares else ""
+    return tag("details", tag("summary", case.name), details), worst
 
 
-def suite_page(
-    title: str, results: "Results", closest: tuple[str, Figures] | None
-) -> Iterator[str]:
+def suite_page(title: str, results: Results, closest: tuple[str, Figures] | None) -> Iterator[str]:
     def body() -> Iterator[str]:
         yield tag("p", describe_counts(results.counts, results.planned))
         for number, cause in enumerate(results.causes, 1):
@@ -101,7 +105,7 @@ def suite_page(
         yield tag("h2", "Cases")
         for status, count in results.counts.items():
             yield f"<details{' open' * (count <= 20)}>{tag('summary', badge(status), f' {count}')}"
-            rows = (_case_row(case) for case in results.cases() if case["status"] == status)
+            rows = (_case_row(case) for case in results if case.status == status)
             yield from _table(("case", "worst error"), rows)
             yield "</details>\n"
 

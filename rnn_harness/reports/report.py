@@ -1,48 +1,15 @@
-"""The outcome of a run, and its JSON form."""
+"""Findings in words, as the Python API and the JSON reports give them."""
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import __version__
+from ..spec.findings import DeviceSummary, Failure, Findings, TensorVerdict
+from .sentences import word
+from .wording import diagnosis_of
 
 REPORT_FORMAT = 1
-EXIT_CODES = {"pass": 0, "compiled": 0, "fail": 1, "inconclusive": 3, "does-not-fit": 4}
-EXIT_INTERRUPTED = 130
-
-Index = tuple[int, ...]
-
-
-class TensorVerdict(NamedTuple):
-    """Public API. One tensor on one data set."""
-
-    name: str
-    data: str
-    verdict: str  # pass, fail, inconclusive, or unchecked if the kernel did not return it
-    worst: float | None = None  # error / budget
-    index: Index | None = None  # type: ignore[assignment]  # of the worst element
-    checked: float | None = None  # the share whose budget is tight enough to mean something
-    wrong: int = 0
-    note: str = ""
-
-
-class Failure(NamedTuple):
-    """Public API. The earliest wrong element, in the order of computation."""
-
-    tensor: str
-    data: str
-    step: int | None
-    index: Index  # type: ignore[assignment]
-    tile: int | None = None
-    other_tiles: tuple[int, ...] = ()  # fed that tile since the first matmul of its step
-
-
-class DeviceSummary(NamedTuple):
-    cycles: int
-    tiles_used: int
-    max_tile_bytes: int
-    total_bytes: int
-    fit: str
 
 
 @dataclass
@@ -51,7 +18,7 @@ class Report:
 
     verdict: str
     command: str
-    tensors: list[TensorVerdict] = field(default_factory=list)
+    tensors: list[TensorVerdict[str]] = field(default_factory=list)
     first_failure: Failure | None = None
     diagnosis: list[str] = field(default_factory=list)
     device: DeviceSummary | None = None
@@ -77,3 +44,18 @@ class Report:
             "message": self.message,
             "warnings": self.warnings,
         }
+
+
+def report_of(found: Findings) -> Report:
+    return Report(
+        found.verdict,
+        found.command,
+        [TensorVerdict(*tensor[:-1], word(tensor.note)) for tensor in found.tensors],
+        found.first_failure,
+        diagnosis_of(found),
+        found.device,
+        word(found.reason),
+        list(map(word, found.warnings)),
+        list(map(word, found.mismatches)),
+        found.unsupported,
+    )

@@ -1,9 +1,9 @@
 """Prints a suite's results: each cause once, and whatever else kept it from passing."""
 
-import re
 from collections import Counter, defaultdict
 
 from ..suite.results import Results
+from .sentences import word
 from .terminal import STYLES, Terminal
 from .wording import describe_counts, describe_findings
 
@@ -23,7 +23,11 @@ def show_results(terminal: Terminal, title: str, results: Results) -> None:
         terminal.say(
             f"\nCause {number}: {len(names)} failing case{'s' * (len(names) > 1)}", STYLES["fail"]
         )
-        for line in (*_some(names), *describe_findings(cause.first), *cause.first.warnings):
+        for line in (
+            *_some(names),
+            *describe_findings(cause.first),
+            *map(word, cause.first.warnings),
+        ):
             terminal.say(f"  {line}")
         terminal.say(
             f"  The smallest case that fails in the same way:\n    {cause.smallest.command}"
@@ -31,14 +35,14 @@ def show_results(terminal: Terminal, title: str, results: Results) -> None:
 
     others: defaultdict[str, list[str]] = defaultdict(list)
     skipped: Counter[str] = Counter()
-    warned: dict[str, str] = {}  # the first case with each kind of warning
-    for case in results.cases():
-        for warning in case["warnings"] if case["status"] == "pass" else ():
-            warned.setdefault(re.sub(r"\d+", "", warning), f"{case['name']}: {warning}")
-        if case["status"] == "skipped":
-            skipped[case["message"]] += 1
-        elif case["status"] in _NOTEWORTHY or (case["status"] == "fail" and not case["smallest"]):
-            others[case["status"]].append(f"{case['name']}: {case['message'] or case['command']}")
+    warned: dict[tuple[str, str], str] = {}  # the first case with each kind of warning
+    for name, status, found, smallest in results:
+        for warning in found.warnings if status == "pass" else ():
+            warned.setdefault(warning.key, f"{name}: {word(warning)}")
+        if status == "skipped":
+            skipped[word(found.reason)] += 1
+        elif status in _NOTEWORTHY or (status == "fail" and not smallest):
+            others[status].append(f"{name}: {word(found.reason) or found.command}")
     for status, lines in others.items():
         terminal.say(
             f"\n{status.replace('-', ' ').capitalize()}", STYLES.get(status, STYLES["fail"])

@@ -1,4 +1,4 @@
-"""Prints a report. Everything goes through Text, so no name or message is read as markup."""
+"""Prints findings. Everything goes through Text, so no name or message is read as markup."""
 
 import math
 import sys
@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ..spec.case import Case
-from .report import Report, TensorVerdict
+from ..spec.findings import OVERFLOWS, Findings, Judged, doubts
+from .sentences import word
 from .wording import describe_case, describe_device, describe_failure, percentage, place, printable
 
 STYLES = {
@@ -54,23 +55,21 @@ class Terminal:
     def complain(self, text: str, style: str = "") -> None:
         self.err.print(Text(printable(text), style), soft_wrap=True)
 
-    def show(self, case: Case, report: Report, subject: str = "") -> None:
-        self.say(describe_case(case, subject), "bold")
-        if report.tensors:
-            self._show_tensors(case, report.tensors)
-        if report.device:
-            self.say(describe_device(report.device))
-        self.conclude(report)
+    def show(self, found: Findings, subject: str = "") -> None:
+        self.say(describe_case(found.case, subject), "bold")
+        if found.tensors:
+            self._show_tensors(found.case, found.tensors)
+        if found.device:
+            self.say(describe_device(found.device))
+        self.conclude(found)
 
-    def conclude(self, report: Report) -> None:
-        for warning in report.warnings:
-            self.complain(f"warning: {warning}", "yellow")
-        self.say(report.verdict.upper().replace("-", " "), STYLES[report.verdict])
-        for line in report.mismatches:
+    def conclude(self, found: Findings) -> None:
+        for warning in found.warnings:
+            self.complain(f"warning: {word(warning)}", "yellow")
+        self.say(found.verdict.upper().replace("-", " "), STYLES[found.verdict])
+        for line in (*map(word, found.mismatches), *describe_failure(found)):
             self.complain(line)
-        for line in describe_failure(report):
-            self.complain(line)
-        if report.verdict == "fail":
+        if found.verdict == "fail":
             self.complain("Validation failed", STYLES["fail"])
 
     def show_faults(self) -> None:
@@ -81,10 +80,10 @@ class Terminal:
             table.add_row(name, fault.kind, fault.summary, "; ".join(fault.needs))
         self.out.print(table)
 
-    def _show_tensors(self, case: Case, tensors: list[TensorVerdict]) -> None:
+    def _show_tensors(self, case: Case, tensors: list[Judged]) -> None:
         measure = "tolerance" if case.by_tolerance else "budget"
         table = plain_table("tensor", "verdict", f">of {measure}", "where", "data", ">checked")
-        by_name: dict[str, list[TensorVerdict]] = {}
+        by_name: dict[str, list[Judged]] = {}
         for tensor in tensors:
             if tensor.verdict != "unchecked":
                 by_name.setdefault(tensor.name, []).append(tensor)
@@ -93,9 +92,9 @@ class Terminal:
                 results, key=lambda t: (_MOST_TELLING_FIRST.index(t.verdict), -(t.worst or 0))
             )
             notes = [
-                f"{t.data}: {t.note}"
+                f"{t.data}: {word(t.note)}"
                 for t in results
-                if t.note and (shown.verdict == "inconclusive" or t.note.startswith("overflow"))
+                if t.note and (shown.verdict == "inconclusive" or doubts(t, *OVERFLOWS))
             ]
             table.add_row(
                 name,

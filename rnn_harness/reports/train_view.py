@@ -1,33 +1,41 @@
-"""Prints what a training report adds to a layer's."""
+"""What a training run adds to a layer's report, on the terminal and in JSON."""
 
 import math
+from typing import Any
 
 from rich.text import Text
 
-from ..spec.case import Case
-from ..training.recipe import Recipe
-from ..training.report import PassTrial, StepVerdict, TrainingReport
-from ..training.scaling import ALIVE_SHARE, GradientRange, common_scales, scale_advice
-from .report import Report
+from ..spec.findings import Findings
+from ..training.findings import PassTrial, StepVerdict, TrainingFindings
+from ..training.scaling import ALIVE_SHARE, common_scales, scale_advice
+from .report import report_of
 from .terminal import STYLES, Terminal, plain_table
 
 _MOST_STEPS_SHOWN = 20
 
 
-class TrainingTerminal(Terminal):
-    def __init__(self, case: Case, recipe: Recipe, stdout_taken: bool) -> None:
-        super().__init__(stdout_taken)
-        self.case, self.recipe = case, recipe
+def training_json(found: TrainingFindings) -> dict[str, Any]:
+    return report_of(found).to_json() | {
+        "steps": [
+            {"loss": loss if math.isfinite(loss) else None, "verdict": verdict}
+            for loss, verdict in found.steps
+        ],
+        "gradients": [g._asdict() | {"scales": g.scales._asdict()} for g in found.gradients],
+        "loss_scales": common_scales(found.gradients)._asdict() if found.gradients else None,
+        "passes": [t._asdict() | {"device": t.device._asdict()} for t in found.passes],
+    }
 
-    def conclude(self, report: Report) -> None:
-        assert isinstance(report, TrainingReport)
-        if report.gradients:
-            self._show_gradients(report.gradients)
-        if report.passes:
-            self._show_passes(report.passes)
-        if report.steps:
-            self._show_steps(report.steps)
-        super().conclude(report)
+
+class TrainingTerminal(Terminal):
+    def conclude(self, found: Findings) -> None:
+        assert isinstance(found, TrainingFindings)
+        if found.gradients:
+            self._show_gradients(found)
+        if found.passes:
+            self._show_passes(found.passes)
+        if found.steps:
+            self._show_steps(found.steps)
+        super().conclude(found)
 
     def _show_steps(self, steps: list[StepVerdict]) -> None:
         """A long run shows evenly spaced steps, the last, and the first with each verdict."""
@@ -39,16 +47,16 @@ class TrainingTerminal(Terminal):
             table.add_row(str(index + 1), f"{loss:.6g}", Text(verdict.upper(), STYLES[verdict]))
         self.out.print("", table, sep="\n")
 
-    def _show_gradients(self, gradients: list[GradientRange]) -> None:
+    def _show_gradients(self, found: TrainingFindings) -> None:
         table = plain_table("gradient", ">underflow", ">overflow", "alive at loss scales")
-        for name, underflow, overflow, scales in gradients:
+        for name, underflow, overflow, scales in found.gradients:
             table.add_row(name, _share(underflow), _share(overflow), _span(*scales) or "none")
         self.out.print("", table, sep="\n")
-        scales = common_scales(gradients)
+        scales = common_scales(found.gradients)
         span = _span(*scales)
         line = f"loss scales {span} keep" if span else "no loss scale keeps"
         line += f" {ALIVE_SHARE:.0%} of every gradient normal, with no overflow"
-        advice = scale_advice(self.case, self.recipe, scales)
+        advice = scale_advice(found.case, found.recipe, scales)
         self.say(f"{line}; try {advice}" if advice else line)
 
     def _show_passes(self, trials: list[PassTrial]) -> None:

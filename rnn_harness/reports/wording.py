@@ -1,4 +1,4 @@
-"""Sentences about a case and its report, shared by every kind of output."""
+"""Lines about a case and its findings, shared by every kind of output."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,10 @@ from itertools import groupby
 
 from .. import __version__
 from ..spec.case import Case
+from ..spec.findings import DeviceSummary, Findings, Index
 from ..spec.layer import Layer
 from ..spec.tensors import outputs_of
-from .report import DeviceSummary, Index, Report
+from .sentences import word
 
 _MOST_RUNS_LISTED = 16
 _COUNTED = {
@@ -76,10 +77,14 @@ def _list_tiles(tiles: Sequence[int]) -> str:
     return ", ".join(parts[:_MOST_RUNS_LISTED]) + " and more" * (len(parts) > _MOST_RUNS_LISTED)
 
 
-def describe_findings(report: Report) -> list[str]:
-    """Why the report is not a pass."""
+def diagnosis_of(found: Findings) -> list[str]:
+    return [word(each) for each in (*found.mistakes, found.pattern) if each]
+
+
+def describe_findings(found: Findings) -> list[str]:
+    """Why the run is not a pass."""
     lines = []
-    if failure := report.first_failure:
+    if failure := found.first_failure:
         step = "" if failure.step is None else f" at step {failure.step},"
         line = f"First wrong: {failure.tensor}{step} element {list(failure.index)}"
         line += f", on {failure.data} data"
@@ -88,15 +93,20 @@ def describe_findings(report: Report) -> list[str]:
         if others := failure.other_tiles:
             line += f" with results from {_list_tiles(others)}"
         lines.append(line)
-    if report.message:
-        lines.append(f"{report.verdict.replace('-', ' ').capitalize()}: {report.message}")
-    lines += [f"Diagnosis: {finding}" for finding in report.diagnosis]
+    if found.reason:
+        lines.append(f"{found.verdict.replace('-', ' ').capitalize()}: {word(found.reason)}")
+    lines += [f"Diagnosis: {finding}" for finding in diagnosis_of(found)]
     return lines
 
 
-def describe_failure(report: Report) -> list[str]:
+def describe_failure(found: Findings) -> list[str]:
     """The findings, and how to see a failure again."""
-    lines = describe_findings(report)
-    if report.verdict == "fail":
-        lines += [f"To repeat it with rnn-harness {__version__}:", f"  {report.command}"]
+    lines = describe_findings(found)
+    if found.verdict == "fail":
+        lines += [f"To repeat it with rnn-harness {__version__}:", f"  {found.command}"]
     return lines
+
+
+def details_of(found: Findings) -> list[str]:
+    """For a test's message: all of that, and the first few wrong elements."""
+    return [*describe_failure(found), *map(word, found.mismatches[:5])]

@@ -1,34 +1,107 @@
 """Everything that decides one run's verdict: the layer, the data, the rule and the kernel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
-from ..data.datasets import check_data_set, default_seed
-from ..data.variants import VARIANTS
 from ..device.compiler.targets import TARGETS, Target
 from .errors import BadInput
-from .layer import Layer
+from .layer import MAX_SIZE, Layer, cell_of
+from .options import FORWARD_ONLY, NO_DATA, NO_WEIGHT_UPDATE, option, options_of, when
+from .values import BOOLEAN, SWITCH, choice, integer, real, text
+
+DATA_SETS = ("poplibs", "scaled", "cancelling", "extreme")
 
 
-class DeviceOptions(NamedTuple):
+def _needs_dy(layer: Layer) -> str:
+    return "a dy" * (layer.phase == "fwd" or not layer.output_all_sequence)
+
+
+def _needs_bias(layer: Layer) -> str:
+    memory = cell_of(layer).memory
+    return "a bias" if memory and memory.bias in layer.omit else ""
+
+
+# In the order in which they apply, each with what a layer lacks for it to change anything.
+VARIANTS: dict[str, Callable[[Layer], str]] = {
+    "positive": lambda layer: "",
+    "constant": lambda layer: "",
+    "identity": lambda layer: "",
+    "long-memory": _needs_bias,
+    "constant-dy": _needs_dy,
+    "last-dy": _needs_dy,
+    "junk-padding": lambda layer: "padding" * (layer.packed or not layer.has_lengths),
+    "nan": lambda layer: "",
+    "strided": lambda layer: "",
+}
+
+
+def can_cancel(layer: Layer) -> bool:
+    return not layer.no_input_weights and layer.input_size >= 2
+
+
+def _variant_idle(case: "Case") -> str:
+    lacks = {variant: VARIANTS[variant](case.layer) for variant in case.data_variant}
+    reasons = [f"{variant} needs {lack}" for variant, lack in lacks.items() if lack]
+    if "strided" in case.data_variant and case.user.kernel_command:
+        reasons.append("a .npy file has no strides")
+    return NO_DATA(case) or "; ".join(reasons)
+
+
+def _steps_per_wu_idle(case: "Case") -> str:
+    if case.device.disable_wu_partial_interleaving:
+        return "--disable-wu-partial-interleaving overrides it"
+    return NO_WEIGHT_UPDATE(case)
+
+
+_TARGET = choice(tuple(TARGETS), complaint="Unsupported device type")
+
+
+def _device_type(word: str) -> str:
+    if word == "Hw":
+        raise BadInput("--device-type Hw: there is no hardware here; test yours with --kernel")
+    return str(_TARGET.parse(word))
+
+
+_ON_CPU = when(lambda case: case.device.device_type == "Cpu", "Cpu is one unlimited tile")
+_NO_INPUT_WEIGHTS = when(
+    lambda case: case.layer.no_input_weights and case.layer.num_layers == 1,
+    "there are no input weights",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceOptions:
     """Settings that only the simulated device has."""
 
-    device_type: str = "IpuModel2"
-    ipus: int = 1
-    tiles_per_ipu: int | None = None
-    bytes_per_tile: int | None = None
-    compile_only: bool = False
-    ignore_data: bool = False
-    runs: int = 1
-    shards: int | None = None
-    available_memory_proportion: float | None = None
-    pre_weight_input: bool = False
-    recomputation_mode: str = "none"
-    steps_per_wu: int | None = None
-    disable_wu_partial_interleaving: bool = False
-    code_reuse: bool | None = None
-    wu_memory_proportion: float | None = None
-    inject_fault: str | None = None
+    # fmt: off
+    device_type: str = option("IpuModel2", _TARGET._replace(parse=_device_type),
+        f"{', '.join(TARGETS)}.")
+    ipus: int = option(1, integer(1, 64), "Chips.", idle=_ON_CPU)
+    tiles_per_ipu: int | None = option(None, integer(1, 4096), "Default 1472.", idle=_ON_CPU)
+    bytes_per_tile: int | None = option(None, integer(1, 2**40), "Default 638976.", idle=_ON_CPU)
+    compile_only: bool = option(False, SWITCH, "Say whether the layer fits, and run nothing.")
+    ignore_data: bool = option(False, SWITCH, "The same as --compile-only.")
+    runs: int = option(1, integer(1, 10**6), "Repeat the program on the same device memory, and "
+        "judge the last run.", idle=NO_DATA)
+    shards: int | None = option(None, integer(1, MAX_SIZE),
+        "Spread the time steps over this many groups of tiles.", idle=_ON_CPU)
+    available_memory_proportion: float | None = option(None, real(),
+        "The share of a tile that a matmul's temporaries may take. Default 0.6.", idle=_ON_CPU)
+    pre_weight_input: bool = option(False, BOOLEAN, "Multiply all of x by its weights first, "
+        "rather than fused with h at each step.", of="lstm", idle=_NO_INPUT_WEIGHTS)
+    recomputation_mode: str = option("none", choice(("none", "cellAndTanh")),
+        "cellAndTanh rebuilds c and f(c) in the backward pass.", of="lstm", idle=FORWARD_ONLY)
+    steps_per_wu: int | None = option(None, integer(0, 2**32 - 1), "Steps that share a "
+        "weight-gradient matmul; 0 for one matmul afterwards.", idle=_steps_per_wu_idle)
+    disable_wu_partial_interleaving: bool = option(False, BOOLEAN,
+        "One weight-gradient matmul at every step.", idle=NO_WEIGHT_UPDATE)
+    code_reuse: bool | None = option(None, BOOLEAN,
+        "Accepted, and has no effect: code size is not modelled.", of="gated")
+    wu_memory_proportion: float | None = option(None, real(), "Accepted, and has no effect.",
+        of="lstm")
+    inject_fault: str | None = option(None, text("NAME"), "Plant a fault in the device, to see "
+        "the verdict catch it. `list` prints the names.", idle=NO_DATA)
+    # fmt: on
 
     @property
     def target(self) -> Target:
@@ -47,12 +120,18 @@ class DeviceOptions(NamedTuple):
         return 1 if self.disable_wu_partial_interleaving else self.steps_per_wu
 
 
-class KernelOptions(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class KernelOptions:
     """Which kernel runs in place of the simulated device, if any."""
 
-    kernel: str | None = None
-    kernel_command: str | None = None
-    timeout: float = 60.0
+    # fmt: off
+    kernel: str | None = option(None, text("SPEC"), "Judge file.py:function, module:function, "
+        "torch, torch:DEVICE, onnxruntime or onnx.reference in place of the simulated device.")
+    kernel_command: str | None = option(None, text("CMD"), "Judge a program, run without a shell. "
+        "Its last argument is a folder of .npy files, to which it adds its outputs.")
+    timeout: float = option(60.0, real(0.001, 10**6), "Seconds for each call of the kernel.",
+        idle=when(lambda case: not case.user.name, "it is for --kernel and --kernel-command"))
+    # fmt: on
 
     @property
     def name(self) -> str | None:
@@ -61,34 +140,39 @@ class KernelOptions(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    # fmt: off
     layer: Layer
-    device: DeviceOptions = DeviceOptions()  # noqa: RUF009
-    data_set: tuple[str, ...] = ()
-    seed: int | None = None
-    verdict: str | None = None
-    rel_tolerance: float | None = None
-    abs_tolerance: float | None = None
-    data_variant: tuple[str, ...] = ()
-    user: KernelOptions = KernelOptions()  # noqa: RUF009
+    device: DeviceOptions = DeviceOptions()
+    data_set: tuple[str, ...] = option((), choice(DATA_SETS), "Default: poplibs and scaled.",
+        repeatable=True, idle=NO_DATA)
+    data_variant: tuple[str, ...] = option((), choice(tuple(VARIANTS)),
+        f"Twist every data set: {', '.join(VARIANTS)}.", repeatable=True, idle=_variant_idle)
+    seed: int | None = option(None, integer(0, 2**32 - 1),
+        "Default: upstream's, 5489 (1002 for the GRU).", idle=NO_DATA)
+    verdict: str | None = option(None, choice(("budget", "tolerance")),
+        "tolerance is upstream's test: its data and its rule. Default budget.", idle=NO_DATA)
+    rel_tolerance: float | None = option(None, real(),
+        "Implies --verdict tolerance. Default 0.1 for float, else 0.3.", idle=NO_DATA)
+    abs_tolerance: float | None = option(None, real(),
+        "Implies --verdict tolerance. Default 1e-5 for float, else 0.07.", idle=NO_DATA)
+    user: KernelOptions = KernelOptions()
     after: "tuple[Case, ...]" = ()  # calls to make first, in the same process, and not to judge
     name: str = field(default="", compare=False)  # within a suite
     spare_seeds: int = field(default=0, compare=False)  # see `attempts`
+    # fmt: on
 
     def __str__(self) -> str:
         return self.name or repr(self)
 
     def __post_init__(self) -> None:
+        for each in options_of(Case):
+            each.check(getattr(self, each.field))
         if self.user.kernel and self.user.kernel_command:
             raise BadInput("--kernel and --kernel-command exclude each other; drop one")
-        if not 0 <= self.data_seed < 2**32:
-            raise BadInput(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}")
         if not self.user.timeout > 0:
             raise BadInput(f"--timeout must be above 0, not {self.user.timeout}")
-        for name in self.data_variant:
-            if name not in VARIANTS:
-                raise BadInput(f"--data-variant must be one of {', '.join(VARIANTS)}, not {name!r}")
-        for name in self.data_set:
-            check_data_set(self.layer, name)
+        if "cancelling" in self.data_set and not can_cancel(self.layer):
+            raise BadInput("--data-set cancelling needs input weights and --input-size 2 or more")
         if self.verdict == "budget" and self.by_tolerance:
             raise BadInput("--verdict budget uses no tolerance; drop it or the tolerance flags")
         most_shards = min(self.layer.sequence_size, self.device.target.tiles)
@@ -108,7 +192,7 @@ class Case:
 
     @property
     def data_seed(self) -> int:
-        return default_seed(self.layer) if self.seed is None else self.seed
+        return cell_of(self.layer).seed if self.seed is None else self.seed
 
     @property
     def attempts(self) -> "list[Case]":

@@ -2,107 +2,108 @@
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from .case import Case, DeviceOptions, KernelOptions
+from .cells import cell_named
 from .errors import BadInput
-from .flags import CASE_FLAGS, DEVICE_FLAGS, KERNEL_FLAGS, LAYER_FLAGS, VERDICT_FLAGS, Flag
-from .layer import Layer
-from .values import spell
+from .findings import Finding
+from .layer import Layer, cell_of, layer_options
+from .options import Effect, Option, among, flag_of, options_of
+from .values import SWITCH
 
 PROGRAM = "rnn-harness"
-_ALWAYS_SPELT = ("sequence-size", "batch-size", "input-size", "output-size", "data-type", "seed")
+DATA_FLAGS, KERNEL_FLAGS = options_of(Case), options_of(KernelOptions)
+APPLY = Option(
+    "apply-feedforward-weights",
+    SWITCH,
+    "Multiply the input by the input weights. Every phase but fwd does so anyway.",
+)
 
 
-def among(flags: Iterable[Flag], given: Mapping[str, Any]) -> dict[str, Any]:
-    return {flag.field: given[flag.field] for flag in flags if flag.field in given}
+@cache
+def layer_flags(cell: str) -> tuple[Option, ...]:
+    steps, *others = layer_options(cell).values()
+    required = steps._replace(help=f"{steps.help} Required.", default=None)
+    return (required, *others, *[APPLY] * cell_named(cell).weights_on_request)
+
+
+def device_flags(cell: str) -> tuple[Option, ...]:
+    return tuple(o for o in options_of(DeviceOptions) if cell_named(cell).belongs_to(o.of))
+
+
+def case_flags(cell: str) -> tuple[Option, ...]:
+    return layer_flags(cell) + DATA_FLAGS + KERNEL_FLAGS + device_flags(cell)
 
 
 def case_from(cell: str, given: Mapping[str, Any], layer: Layer | None = None) -> Case:
     """`given` holds the flags that were typed, by field name. `layer` replaces the layer's."""
-    if layer is None:
-        if "sequence_size" not in given:
-            raise BadInput("the option '--sequence-size' is required but missing")
-        fields = among(LAYER_FLAGS, given)
-        layer = Layer(cell, **(_rnn_defaults(fields) if cell == "rnn" else fields))
-    user, device = KernelOptions(**among(KERNEL_FLAGS, given)), among(DEVICE_FLAGS, given)
+    user = KernelOptions(**among(KERNEL_FLAGS, given))
+    layer, device = layer or _layer_from(cell, given), among(device_flags(cell), given)
     if user.name:
         refuse_device_flags(device)
-    return Case(layer, DeviceOptions(**device), user=user, **among(VERDICT_FLAGS, given))
+    return Case(layer, DeviceOptions(**device), user=user, **among(DATA_FLAGS, given))
+
+
+def _layer_from(cell: str, given: Mapping[str, Any]) -> Layer:
+    if "sequence_size" not in given:
+        raise BadInput("the option '--sequence-size' is required but missing")
+    fields = {name: given.get(name, each.default) for name, each in layer_options(cell).items()}
+    if APPLY.field in given:
+        if "no_input_weights" in given:
+            raise BadInput(f"--{APPLY.name} and --no-input-weights exclude each other; drop one")
+        if "input_size" not in given:
+            raise BadInput(f"--input-size must be set if --{APPLY.name} is set")
+    elif cell_named(cell).weights_on_request and fields["phase"] == "fwd":
+        fields["no_input_weights"] = True
+    return Layer(cell, **fields)
 
 
 def refuse_device_flags(fields: Iterable[str]) -> None:
-    for field in fields:
-        raise BadInput(
-            f"--{field.replace('_', '-')} is for the simulated device, not your own kernel; drop it"
-        )
+    for flag in map(flag_of, fields):
+        raise BadInput(f"{flag} is for the simulated device, not your own kernel; drop it")
 
 
-def _rnn_defaults(fields: dict[str, Any]) -> dict[str, Any]:
-    """Upstream's RNN has input weights only on request, or when it has a backward pass."""
-    if fields.pop("apply_feedforward_weights", False):
-        if "no_input_weights" in fields:
-            raise BadInput(
-                "--apply-feedforward-weights and --no-input-weights exclude each other; drop one"
-            )
-        if "input_size" not in fields:
-            raise BadInput("--input-size must be set if --apply-feedforward-weights is set")
-    elif fields.get("phase", "fwd") == "fwd":
-        fields["no_input_weights"] = True
-    return {"input_size": 1, **fields}
-
-
-def overridden_flags(case: Case, given: Mapping[str, Any]) -> list[str]:
+def overridden_flags(case: Case, given: Mapping[str, Any]) -> list[Finding]:
     """Warnings for flags whose value the layer had to replace."""
-    layer, warnings = case.layer, []
+    layer, found = case.layer, []
     if given.get("partials_type", layer.partials_type) != layer.partials_type:
-        warnings.append(f"--partials-type has no effect: {layer.data_type} has float partials")
+        found.append(Finding("float-partials", layer.data_type))
     if given.get("input_size", layer.input_size) != layer.input_size:
-        remedy = "" if "no_input_weights" in given else " without --apply-feedforward-weights"
-        warnings.append(f"--input-size has no effect{remedy}: x has width {layer.input_size}")
-    return warnings
+        asked = "no_input_weights" in given
+        found.append(Finding("projected" if asked else "unweighted", width=layer.input_size))
+    return found
 
 
-def _settings(case: Case) -> Iterator[tuple[Flag, Any, bool]]:
+def _settings(case: Case) -> Iterator[tuple[Option, Any, bool]]:
     """Each flag of the cell, its value, and whether that differs from the default."""
     layer = case.layer
-    plain = Case(Layer(layer.cell, data_type=layer.data_type))
-    by_request = layer.cell == "rnn" and layer.phase == "fwd"
-    for flag in CASE_FLAGS:
-        if layer.cell not in flag.cells:
-            continue
-        if flag.name == "apply-feedforward-weights":
-            yield flag, True, by_request and not layer.no_input_weights
-        elif flag.name == "no-input-weights":
-            yield flag, True, layer.no_input_weights and not by_request
-        elif not (flag.name == "input-size" and layer.no_input_weights):
-            value, default = (getattr(_owner(each, flag), flag.field) for each in (case, plain))
-            yield flag, value, value != default
-
-
-def _owner(case: Case, flag: Flag) -> Any:
-    return next(
-        part for part in (case.layer, case.device, case.user, case) if hasattr(part, flag.field)
-    )
+    on_request = cell_of(layer).weights_on_request and layer.phase == "fwd"
+    for each in layer_options(layer.cell).values():
+        value = getattr(layer, each.field)
+        if each.field == "no_input_weights" and on_request:
+            yield APPLY, True, not value
+        elif each.field == "accumulators_type":
+            yield each, value, value != layer.data_type
+        elif not (each.field == "input_size" and layer.no_input_weights):
+            yield each, value, value != each.default
+    parts = (case, DATA_FLAGS), (case.user, KERNEL_FLAGS), (case.device, device_flags(layer.cell))
+    for part, options in parts:
+        yield from (
+            (o, getattr(part, o.field), getattr(part, o.field) != o.default) for o in options
+        )
 
 
 def arguments(case: Case) -> list[str]:
     words = [case.layer.cell]
-    for flag, value, changed in _settings(case):
-        if flag.name == "seed" and not case.runs_nothing:
-            value = case.data_seed
-        if not changed and (flag.name not in _ALWAYS_SPELT or value is None):
-            continue
-        words += spell_flag(flag, value)
+    for each, value, changed in _settings(case):
+        if each.field == "seed" and not case.runs_nothing:
+            value, changed = case.data_seed, True
+        if changed or each.effect is Effect.SIZE or each.field == "data_type":
+            words += each.words(value)
     for earlier in case.after:
         words += ["--after", shlex.join(arguments(earlier))]
-    return words
-
-
-def spell_flag(flag: Flag, value: Any) -> list[str]:
-    words = []
-    for item in value if flag.repeatable else [value]:
-        words += [f"--{flag.name}", *([spell(item)] if flag.type else [])]
     return words
 
 
@@ -110,10 +111,10 @@ def command_line(case: Case) -> str:
     return shlex.join([PROGRAM, *arguments(case)])
 
 
-def idle_flags(case: Case) -> list[str]:
+def idle_flags(case: Case) -> list[Finding]:
     """Warnings for flags that change nothing in this case."""
     return [
-        f"--{flag.name} has no effect: {reason}"
-        for flag, _, changed in _settings(case)
-        if changed and (reason := flag.idle(case))
+        Finding("idle", each.name, reason=reason)
+        for each, _, changed in _settings(case)
+        if changed and (reason := each.idle(case))
     ]

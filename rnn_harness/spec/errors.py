@@ -3,7 +3,3 @@
 
 class BadInput(ValueError):
     """A flag, file or size that cannot be used. The message names the cause and the next step."""
-
-
-class KernelFailure(Exception):
-    """The kernel raised, crashed, hung, or broke the interface."""

@@ -1,30 +1,34 @@
-"""The description of a recurrent layer that every kernel receives."""
+"""The description of a recurrent layer that every kernel receives. Each field is an option."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cache
+from itertools import permutations
 from numbers import Integral
 from operator import index
 
+from .cells import DEFAULT_CELL, cell_named
+from .cells.classic import RNN_ACTIVATIONS
+from .cells.declaration import Cell
 from .errors import BadInput
+from .options import FORWARD_ONLY, NO_BUDGET, NO_WEIGHT_UPDATE, Effect, Option, option, options_of
+from .values import BOOLEAN, SWITCH, choice, integer, list_of, real, text
 
-GATES: dict[str, tuple[str, ...]] = {
-    "rnn": (),
-    "lstm": ("forget", "input", "cell", "output"),
-    "gru": ("reset", "update", "cell"),
-}
 DATA_TYPES = ("half", "float", "bfloat16")
 PHASES = ("fwd", "bwd", "wu", "all")
-RNN_ACTIVATIONS = ("relu", "sigmoid", "tanh", "gelu_erf")
-ACTIVATIONS = (
-    *RNN_ACTIVATIONS,
-    *("hard_sigmoid", "gelu", "swish", "softmax", "softmax_stable", "softmax_scaled", "identity"),
-)
-OMITTABLE = ("b", "b_h", "h0", "c0")
-OPERAND_TYPES = ("tf32", "bfloat16")
+_DISTINCT = (*RNN_ACTIVATIONS, "hard_sigmoid", "gelu", "swish", "softmax", "identity")
+ACTIVATIONS = (*_DISTINCT, "softmax_stable", "softmax_scaled")  # the same maths as softmax
 
 MAX_SIZE = 2**24
-MAX_LAYERS = 64
 MAX_ELEMENTS = 2**44
+
+SIZE, EQUATIONS, TENSORS, PRECISION, DATA = Effect
+_COUNT = integer(1, MAX_SIZE)
+_ALIASES = {"float16": "half", "float32": "float"}
+_TYPE = choice(DATA_TYPES, _ALIASES)
+_ACTIVATION = choice(ACTIVATIONS, complaint="Unsupported nonlinearity")
+_FRACTION = real()._replace(expected="from 0 up to 1", allows=lambda x: 0 <= x < 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,58 +39,80 @@ class Layer:
     the data type. Without input weights, `input_size` becomes the width of `x`.
     """
 
-    cell: str = "rnn"
-    sequence_size: int = 4
-    batch_size: int = 1
-    input_size: int = 32
-    output_size: int = 32
-    data_type: str = "half"
-    partials_type: str = "float"
-    accumulators_type: str = ""
-    rounding: str = "nearest"
-    phase: str = "fwd"
-    activation: str = ""
-    recurrent_activation: str = "sigmoid"
-    cell_order: tuple[str, ...] = ()
-    reset_after: bool = False
-    origin_mode: bool = True
-    with_attention: bool = False
-    no_input_weights: bool = False
-    omit: tuple[str, ...] = ()
-    variable_time_steps: tuple[int, ...] = ()
-    with_real_time_steps: bool = False
-    packed: bool = False
-    reverse: bool = False
-    bidirectional: bool = False
-    num_layers: int = 1
-    output_all_sequence: bool = True
-    ignore_input_gradient: bool = False
-    final_state_gradients: bool = False
-    legacy_bwd_api: bool = False
-    flush_subnormals: bool = False
-    operand_type: str | None = None
-    activation_error: float = 0.0
+    # The order is promised, so a new field goes last.
+    # fmt: off
+    cell: str = DEFAULT_CELL
+    sequence_size: int = option(4, _COUNT, "Time steps, S.", SIZE)
+    batch_size: int = option(1, _COUNT, "Rows, B.", SIZE)
+    input_size: int = option(32, _COUNT, "Inputs, I.", SIZE, "stacking")
+    output_size: int = option(32, _COUNT, "Outputs, O.", SIZE, "stacking")
+    data_type: str = option("half", _TYPE, "float16 and float32 are accepted too.", TENSORS)
+    partials_type: str = option("float", choice(("half", "float"), _ALIASES),
+        "The type of a matmul's partial sums.", PRECISION)
+    accumulators_type: str = option("", _TYPE, "The type in which weight gradients are summed "
+        "over time. Default: the data type.", PRECISION, idle=NO_WEIGHT_UPDATE)
+    rounding: str = option("nearest", choice(("nearest", "stochastic")),
+        "What the device does, and what the budget allows.", PRECISION)
+    phase: str = option("fwd", choice(PHASES), "bwd adds the input gradient to fwd; wu and all "
+        "add the weight gradients too.", TENSORS)
+    activation: str = option("", _ACTIVATION, "For the candidate and the cell state: "
+        f"{', '.join(ACTIVATIONS)}.", EQUATIONS, "projecting", rivals=_DISTINCT)
+    recurrent_activation: str = option("sigmoid", _ACTIVATION, "For the gates.", EQUATIONS, "gated",
+        rivals=_DISTINCT, lenient=True)
+    cell_order: tuple[str, ...] = option((), list_of(text("gate")),
+        "The order of the gate blocks.", EQUATIONS, "gated")
+    reset_after: bool = option(False, BOOLEAN,
+        "Apply the reset gate after the matmul, which gets its own bias.", EQUATIONS, "gru")
+    origin_mode: bool = option(True, BOOLEAN,
+        "True: h = u*h + (1-u)*n. False swaps h and n.", EQUATIONS, "gru")
+    with_attention: bool = option(False, BOOLEAN,
+        "Scale the update gate by 1 - score.", TENSORS, "gru")
+    no_input_weights: bool = option(False, SWITCH,
+        "x arrives already projected.", TENSORS, "projecting")
+    omit: tuple[str, ...] = option((), text("NAME"),
+        "Leave out a bias or an initial state.", TENSORS, repeatable=True)
+    variable_time_steps: tuple[int, ...] = option((), list_of(integer(0)),
+        "One length for all rows, or one for each.", TENSORS)
+    with_real_time_steps: bool = option(False, BOOLEAN,
+        "Draw each row's length at random.", TENSORS, "gru", lenient=True)
+    packed: bool = option(False, SWITCH,
+        "Sequences come concatenated, with offsets in place of lengths.", TENSORS)
+    reverse: bool = option(False, SWITCH,
+        "Run each row's valid steps backwards.", EQUATIONS, "stacking")
+    bidirectional: bool = option(False, SWITCH,
+        "Run both directions, and join their outputs.", TENSORS, "stacking")
+    num_layers: int = option(1, integer(1, 64), "Stacked layers.", TENSORS, "stacking")
+    output_all_sequence: bool = option(True, BOOLEAN,
+        "False: only the last output.", TENSORS, "stacking")
+    ignore_input_gradient: bool = option(False, SWITCH,
+        "Compute no gradient for x.", TENSORS, "stacking", idle=FORWARD_ONLY)
+    final_state_gradients: bool = option(False, SWITCH,
+        "Also send gradients in at the final states.", TENSORS, idle=FORWARD_ONLY)
+    legacy_bwd_api: bool = option(False, BOOLEAN, "In poplibs data, drop the gradient of the "
+        "final h.", DATA, "lstm", idle=FORWARD_ONLY, lenient=True)
+    flush_subnormals: bool = option(False, SWITCH,
+        "Declare that the kernel flushes subnormal numbers to zero.", PRECISION, idle=NO_BUDGET)
+    operand_type: str | None = option(None, choice(("tf32", "bfloat16")),
+        "Declare that the kernel narrows its matmul operands.", PRECISION, idle=NO_BUDGET)
+    activation_error: float = option(0.0, _FRACTION, "Declare the largest absolute error of the "
+        "kernel's activations.", PRECISION, idle=NO_BUDGET)
+    # fmt: on
 
     def __post_init__(self) -> None:
-        _one_of("cell", self.cell, tuple(GATES))
-        filled: dict[str, object] = {
-            "activation": self.activation or ("sigmoid" if self.cell == "rnn" else "tanh"),
-            "cell_order": tuple(self.cell_order) or GATES[self.cell],
-            "accumulators_type": self.accumulators_type or self.data_type,
-            # As in poplibs, only half data can have half partials.
-            "partials_type": "float" if self._half_partials_unusable() else self.partials_type,
-            "omit": tuple(sorted(set(self.omit))),
-            "variable_time_steps": tuple(map(index, self.variable_time_steps)),
-        }
+        own = layer_options(self.cell)
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.type is bool and value not in (True, False):
-                raise BadInput(f"{field.name} must be True or False, not {value!r}")
-            if field.type is bool or (field.type is int and isinstance(value, Integral)):
-                filled[field.name] = field.type(value)  # numpy's scalars become Python's
-        for name, value in filled.items():
-            object.__setattr__(self, name, value)
-        self._check_choices()
+            if field.type is int and isinstance(value, Integral):
+                value = int(value)  # numpy's scalars become Python's
+            elif field.type is bool and value in (True, False):
+                value = bool(value)
+            elif field.default == ():
+                value = tuple(value)
+            if field.default in ("", ()) and not value:
+                value = own[field.name].default if field.name in own else field.default
+            object.__setattr__(self, field.name, value)
+        self._fill_in()
+        self._check_values(own)
         self._check_sizes()
         self._check_combinations()
         if self.no_input_weights:
@@ -95,7 +121,7 @@ class Layer:
     @property
     def gate_width(self) -> int:
         """G·O: the width of all gate blocks side by side."""
-        return max(1, len(GATES[self.cell])) * self.output_size
+        return max(1, len(self.cell_order)) * self.output_size
 
     @property
     def directions(self) -> int:
@@ -103,7 +129,7 @@ class Layer:
 
     @property
     def states(self) -> tuple[str, ...]:
-        return ("h", "c") if self.cell == "lstm" else ("h",)
+        return tuple(slot.stem for slot in cell_of(self).states)
 
     @property
     def has_lengths(self) -> bool:
@@ -116,42 +142,29 @@ class Layer:
         lengths = tuple(min(length, self.sequence_size) for length in given)
         return lengths * self.batch_size if len(lengths) == 1 else lengths
 
-    def _half_partials_unusable(self) -> bool:
-        return self.partials_type == "half" and self.data_type != "half"
+    def _fill_in(self) -> None:
+        filled = {
+            "accumulators_type": self.accumulators_type or self.data_type,
+            "omit": tuple(sorted(set(self.omit))),
+            "variable_time_steps": tuple(map(index, self.variable_time_steps)),
+        }
+        if self.partials_type == "half" and self.data_type != "half":  # as in poplibs
+            filled["partials_type"] = "float"
+        for name, value in filled.items():
+            object.__setattr__(self, name, value)
 
-    def _check_choices(self) -> None:
-        _one_of("data-type", self.data_type, DATA_TYPES)
-        _one_of("partials-type", self.partials_type, ("half", "float"))
-        _one_of("accumulators-type", self.accumulators_type, DATA_TYPES)
-        _one_of("rounding", self.rounding, ("nearest", "stochastic"))
-        _one_of("phase", self.phase, PHASES)
-        _one_of(
-            "activation", self.activation, RNN_ACTIVATIONS if self.cell == "rnn" else ACTIVATIONS
-        )
-        _one_of("recurrent-activation", self.recurrent_activation, ACTIVATIONS)
-        if self.operand_type is not None:
-            _one_of("operand-type", self.operand_type, OPERAND_TYPES)
-        absent = {"c0": self.cell != "lstm", "b_h": not self.reset_after}
-        for name in self.omit:
-            _one_of("omit", name, tuple(each for each in OMITTABLE if not absent.get(each)))
-        if sorted(self.cell_order) != sorted(GATES[self.cell]):
-            raise BadInput(
-                f"--cell-order {{{','.join(self.cell_order)}}} must name each gate of the "
-                f"{self.cell} once: {', '.join(GATES[self.cell]) or 'it has none'}"
-            )
-        if not 0 <= self.activation_error < 1:
-            raise BadInput(
-                f"--activation-error must be from 0 up to 1, not {self.activation_error}"
-            )
+    def _check_values(self, own: Mapping[str, Option]) -> None:
+        for each in options_of(Layer):
+            value = getattr(self, each.field)
+            if each.field in own or each.lenient:
+                own.get(each.field, each).check(value)
+            elif value != each.default:
+                raise BadInput(f"--{each.name} is not an option of the {self.cell}; drop it")
+        absent = {slot.stem for slot in cell_of(self).parameters if not slot.when(self)}
+        for name in absent.intersection(self.omit):
+            raise BadInput(f"--omit must be a tensor of this layer, and it has no {name}")
 
     def _check_sizes(self) -> None:
-        sizes = ("sequence_size", "batch_size", "input_size", "output_size")
-        for name, limit in {**dict.fromkeys(sizes, MAX_SIZE), "num_layers": MAX_LAYERS}.items():
-            size = getattr(self, name)
-            if not isinstance(size, int) or not 1 <= size <= limit:
-                raise BadInput(
-                    f"--{name.replace('_', '-')} must be from 1 to {limit}, not {size!r}"
-                )
         widest = max(self.input_size, self.gate_width)
         sequence, weight = (self.sequence_size, self.batch_size, widest), (widest, self.gate_width)
         if (largest := max(math.prod(sequence), math.prod(weight))) > MAX_ELEMENTS:
@@ -164,15 +177,9 @@ class Layer:
                 f"--variable-time-steps has {len(self.variable_time_steps)} lengths; give one, "
                 f"or one for each of the {self.batch_size} rows of --batch-size"
             )
-        if min(self.variable_time_steps, default=0) < 0:
-            raise BadInput("--variable-time-steps cannot be negative")
 
     def _check_combinations(self) -> None:
-        gru_options = self.reset_after or self.with_attention or not self.origin_mode
         conflicts = {
-            "--reset-after, --origin-mode and --with-attention are for the GRU only": (
-                gru_options and self.cell != "gru"
-            ),
             "--reverse and --bidirectional exclude each other; drop one": (
                 self.reverse and self.bidirectional
             ),
@@ -191,6 +198,32 @@ class Layer:
                 raise BadInput(message)
 
 
-def _one_of(flag: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise BadInput(f"--{flag} must be one of {', '.join(choices)}, not {value!r}")
+def cell_of(layer: Layer) -> Cell:
+    return cell_named(layer.cell)
+
+
+@cache
+def layer_options(cell_name: str, *effects: Effect) -> Mapping[str, Option]:
+    """The cell's own record of its options, by field: all, or those with one of these effects."""
+    cell = cell_named(cell_name)
+    omittable = [slot.stem for slot in cell.parameters if slot.optional]
+    omittable += [f"{slot.stem}0" for slot in cell.states if slot.optional]
+    orders = tuple(permutations(cell.gates))
+    order = list_of(text("gate"))._replace(
+        expected=f"a list that names each gate once: {', '.join(cell.gates)}",
+        allows=lambda gates: not gates or gates in orders,
+        values=orders,
+    )
+    derived: Mapping[str, Mapping[str, object]] = {
+        "omit": {"type": choice(omittable)},
+        "cell_order": {"type": order, "default": cell.gates},
+        "activation": {"default": "tanh"},
+    }
+    sizes_first = sorted(
+        options_of(Layer), key=lambda o: o.effect is not SIZE and o.name != "phase"
+    )
+    return {
+        each.field: each._replace(**{**derived.get(each.field, {}), **cell.own.get(each.field, {})})
+        for each in sizes_first
+        if cell.belongs_to(each.of) and (not effects or each.effect in effects)
+    }

@@ -1,112 +1,198 @@
-"""The names and shapes of a layer's inputs and outputs. Sequences are described in padded form."""
+"""Every tensor of a layer, derived from its cell. Names are spelt and parsed here alone."""
 
-from collections.abc import Mapping
+import enum
+import re
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from .layer import Layer
+from .cells import CELLS
+from .cells.declaration import Slot
+from .layer import Layer, cell_of
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 Shape = tuple[int, ...]
 
-SEQUENCE_INPUTS = ("x", "attention", "dy")
+
+class Role(enum.Enum):
+    """Each value spells the stem of such a tensor, from its slot's."""
+
+    SEQUENCE = "{}", "an input at each step"
+    PARAMETER = "{}", "a weight or a bias"
+    INITIAL = "{}0", "a state before the first step"
+    FINAL = "{}_last", "a state after the last step"
+    OUTPUT = "{}", "the result at each step"
+    TRACE = "{}", "an optional look inside the layer, whose padding means nothing"
+
+    def stem(self, slot: Slot, gradient: bool = False) -> str:
+        if gradient and self is Role.OUTPUT:
+            return "dy"
+        return "d" * (gradient and self is not Role.TRACE) + self.value[0].format(slot.stem)
 
 
-class Output(NamedTuple):
-    shape: Shape
-    stage: int  # in the order of computation; tensors of one stage advance step by step together
-    required: bool = False
-    per_step: bool = False
-    backward: bool = False
-    trace: bool = False  # an optional look inside the layer, whose padding means nothing
+class Tensor(NamedTuple):
+    slot: Slot
+    role: Role
+    shape: Shape  # of a sequence, in padded form
+    level: int = 0  # in the stack
+    reverse: bool = False  # it is the second direction's
+    suffix: str = ""  # which spells those two
+    backward: bool = False  # it is the gradient of that role
+    required: bool = False  # of a kernel
+    stage: int = 0  # in the order of computation; those of one stage advance step by step together
+
+    @property
+    def stem(self) -> str:
+        return self.role.stem(self.slot, self.backward)
+
+    @property
+    def name(self) -> str:
+        return self.stem + self.suffix
+
+    @property
+    def per_step(self) -> bool:
+        return self.role in (Role.SEQUENCE, Role.OUTPUT, Role.TRACE)
+
+    @property
+    def trace(self) -> bool:
+        return self.role is Role.TRACE
+
+    @property
+    def fan_in(self) -> int | None:
+        return self.shape[self.slot.axes.index(self.slot.fan_in)] if self.slot.fan_in else None
 
 
-def suffixes(layer: Layer) -> list[str]:
-    """What each layer and direction adds to its parameters' names."""
-    return [
-        (f"_l{level}" if level else "") + direction
-        for level in range(layer.num_layers)
-        for direction in ("", "_reverse")[: layer.directions]
-    ]
+class Name(NamedTuple):
+    stem: str
+    level: int | None = None  # None if the name does not say
+    reverse: bool = False
+
+    @classmethod
+    def parse(cls, name: str) -> "Name":
+        match = re.fullmatch(r"(.*?)(?:_l([0-9]{1,9}))?(_reverse)?", name, re.DOTALL)
+        assert match
+        return cls(match[1], int(match[2]) if match[2] else None, bool(match[3]))
+
+    def __str__(self) -> str:
+        return self.stem + f"_l{self.level}" * (self.level is not None) + "_reverse" * self.reverse
 
 
-def state_shape(layer: Layer) -> Shape:
-    count = layer.num_layers * layer.directions
-    return (*([count] if count > 1 else []), layer.batch_size, layer.output_size)
+def suffixes(layer: Layer) -> tuple[tuple[str, ...], ...]:
+    """What each level and direction adds to its parameters' names."""
+    sides = (False, True)[: layer.directions]
+    levels = range(layer.num_layers)
+    return tuple(tuple(str(Name("", level or None, side)) for side in sides) for level in levels)
 
 
-def parameter_shapes(layer: Layer) -> dict[str, Shape]:
-    shapes: dict[str, Shape] = {}
-    for suffix in suffixes(layer):
-        if suffix.startswith("_l"):
-            shapes[f"w_x{suffix}"] = (layer.directions * layer.output_size, layer.gate_width)
-        elif not layer.no_input_weights:
-            shapes[f"w_x{suffix}"] = (layer.input_size, layer.gate_width)
-        shapes[f"w_h{suffix}"] = (layer.output_size, layer.gate_width)
-        for bias in ("b", "b_h") if layer.reset_after else ("b",):
-            if bias not in layer.omit:
-                shapes[bias + suffix] = (layer.gate_width,)
-    return shapes
+def trace_suffixes(layer: Layer) -> tuple[str, ...]:
+    """For each level. The top one's traces have none."""
+    return (*(str(Name("", level)) for level in range(layer.num_layers - 1)), "")
 
 
-def input_shapes(layer: Layer) -> dict[str, Shape]:
-    """Every floating-point input that the layer can take."""
-    steps = (layer.sequence_size, layer.batch_size)
-    shapes = {"x": (*steps, layer.input_size), **parameter_shapes(layer)}
-    shapes |= {f"{s}0": state_shape(layer) for s in layer.states if f"{s}0" not in layer.omit}
-    if layer.with_attention:
-        shapes["attention"] = steps
+def slot_shape(layer: Layer, slot: Slot, level: int = 0) -> Shape:
+    return tuple(axis.size(layer, level) for axis in slot.axes)
+
+
+def _tensor(layer: Layer, slot: Slot, role: Role, level: int = 0, **traits: Any) -> Tensor:
+    shape = slot_shape(layer, slot, level)
+    if role in (Role.INITIAL, Role.FINAL):
+        count = layer.num_layers * layer.directions
+        shape = (*[count] * (count > 1), layer.batch_size, *shape)
+    elif role is not Role.PARAMETER:
+        if role is not Role.SEQUENCE:  # the directions lie side by side
+            shape = (*shape[:-1], layer.directions * shape[-1])
+        shape = (layer.sequence_size, layer.batch_size, *shape)
+    return Tensor(slot, role, shape, level, **traits)
+
+
+def _parameters(layer: Layer, **traits: Any) -> Iterator[Tensor]:
+    for level, sides in enumerate(suffixes(layer)):
+        for side, suffix in enumerate(sides):
+            traits |= {"suffix": suffix, "reverse": side > 0}
+            for slot in cell_of(layer).parameters:
+                if slot.when(layer, level) and slot.stem not in layer.omit:
+                    yield _tensor(layer, slot, Role.PARAMETER, level, **traits)
+
+
+def _inputs(layer: Layer) -> Iterator[Tensor]:
+    cell = cell_of(layer)
+    first, *others = (_tensor(layer, s, Role.SEQUENCE) for s in cell.sequences if s.when(layer))
+    initial = (_tensor(layer, slot, Role.INITIAL) for slot in cell.states)
+    yield from (first, *_parameters(layer), *(t for t in initial if t.name not in layer.omit))
+    yield from others
     if layer.phase != "fwd":
         if layer.output_all_sequence:
-            shapes["dy"] = (*steps, layer.directions * layer.output_size)
-        shapes |= {f"d{state}_last": state_shape(layer) for state in layer.states}
-    return shapes
+            yield _tensor(layer, cell.output, Role.OUTPUT, backward=True)
+        yield from (_tensor(layer, slot, Role.FINAL, backward=True) for slot in cell.states)
+
+
+def _stages(layer: Layer) -> Iterator[list[Tensor]]:
+    cell, levels = cell_of(layer), list(enumerate(trace_suffixes(layer)))
+
+    def traces(slots: tuple[Slot, ...], level: int, suffix: str, **traits: bool) -> list[Tensor]:
+        present = (slot for slot in slots if slot.when(layer, level))
+        return [_tensor(layer, s, Role.TRACE, level, suffix=suffix, **traits) for s in present]
+
+    for level, suffix in levels:
+        yield traces(cell.traces_ahead, level, suffix)
+        step = traces((*cell.traces, cell.output), level, suffix)
+        if layer.output_all_sequence and not suffix:
+            step[-1] = step[-1]._replace(role=Role.OUTPUT, required=True)
+        yield step
+    for slot in cell.states:
+        only_result = slot is cell.states[0] and not layer.output_all_sequence
+        yield [_tensor(layer, slot, Role.FINAL, required=only_result)]
+    if layer.phase == "fwd":
+        return
+    for level, suffix in reversed(levels):
+        yield traces(cell.backward_traces, level, suffix, backward=True)
+    for slot in reversed(cell.sequences):
+        first = slot is cell.sequences[0]
+        if slot.when(layer) and not (first and layer.ignore_input_gradient):
+            yield [_tensor(layer, slot, Role.SEQUENCE, backward=True, required=first)]
+    for slot in cell.states:
+        in_place_of_dx = slot is cell.states[0] and layer.ignore_input_gradient
+        yield [_tensor(layer, slot, Role.INITIAL, backward=True, required=in_place_of_dx)]
+    if layer.phase != "bwd":
+        yield from ([each] for each in _parameters(layer, backward=True, required=True))
 
 
 @lru_cache(maxsize=16)
-def outputs_of(layer: Layer) -> Mapping[str, Output]:
+def inputs_of(layer: Layer) -> Mapping[str, Tensor]:
+    """Every floating-point input that the layer can take, in the order in which they are drawn."""
+    return {tensor.name: tensor for tensor in _inputs(layer)}
+
+
+@lru_cache(maxsize=16)
+def outputs_of(layer: Layer) -> Mapping[str, Tensor]:
     """Every output that can be judged, in the order of computation."""
-    steps = (layer.sequence_size, layer.batch_size)
-    units = (*steps, layer.directions * layer.output_size)
-    blocks = (*steps, layer.directions * layer.gate_width)
-    tags = [*(f"_l{level}" for level in range(layer.num_layers - 1)), ""]
-    outputs: dict[str, Output] = {}
+    stages = enumerate(_stages(layer))
+    return {t.name: t._replace(stage=stage) for stage, tensors in stages for t in tensors}
 
-    def trace(name: str, shape: Shape, stage: int, backward: bool = False) -> None:
-        outputs[name] = Output(shape, stage, per_step=True, backward=backward, trace=True)
 
-    def result(name: str, shape: Shape, **traits: bool) -> None:
-        outputs[name] = Output(shape, len(outputs), **traits)
+def tensors_of(layer: Layer) -> Mapping[str, Tensor]:
+    return {**inputs_of(layer), **outputs_of(layer)}
 
-    for level, tag in enumerate(tags):
-        if level or not layer.no_input_weights:
-            trace(f"xw{tag}", blocks, len(outputs))
-        stage = len(outputs)
-        if layer.cell != "rnn":
-            trace(f"gates{tag}", blocks, stage)
-        for state in reversed(layer.states):
-            trace(state + tag, units, stage)
-    if layer.output_all_sequence:
-        outputs["h"] = outputs["h"]._replace(required=True, trace=False)
-    for state in layer.states:
-        only_result = state == "h" and not layer.output_all_sequence
-        result(f"{state}_last", state_shape(layer), required=only_result)
-    if layer.phase == "fwd":
-        return outputs
 
-    for tag in reversed(tags):
-        trace(f"dz{tag}", blocks, len(outputs), backward=True)
-    if layer.with_attention:
-        result("dattention", steps, per_step=True, backward=True)
-    if not layer.ignore_input_gradient:
-        result("dx", (*steps, layer.input_size), required=True, per_step=True, backward=True)
-    for state in layer.states:
-        in_place_of_dx = state == "h" and layer.ignore_input_gradient
-        result(f"d{state}0", state_shape(layer), required=in_place_of_dx, backward=True)
-    if layer.phase != "bwd":
-        for name, shape in parameter_shapes(layer).items():
-            result(f"d{name}", shape, required=True, backward=True)
-    return outputs
+def having(layer: Layer, role: Role, backward: bool = False) -> dict[str, Tensor]:
+    """The tensors in one role, or their gradients."""
+    return {n: t for n, t in tensors_of(layer).items() if (t.role, t.backward) == (role, backward)}
+
+
+def could_be_output(layer: Layer, name: str) -> bool:
+    """Whether some layer has it. A kernel may return such a tensor whatever it was asked for."""
+    stem, level, reverse = Name.parse(name)
+    for cell in (cell_of(layer), *CELLS.values()):
+        traces = (*cell.traces_ahead, *cell.traces, cell.output, *cell.backward_traces)
+        stems = [Role.PARAMETER.stem(slot, True) for slot in cell.parameters]
+        stems += [slot.stem for slot in traces if not reverse]
+        if level is None and not reverse:
+            stems += [Role.SEQUENCE.stem(slot, True) for slot in cell.sequences]
+            stems += [Role.FINAL.stem(slot) for slot in cell.states]
+            stems += [Role.INITIAL.stem(slot, True) for slot in cell.states]
+        if stem in stems:
+            return True
+    return False

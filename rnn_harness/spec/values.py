@@ -1,89 +1,82 @@
-"""How the values of flags are read. The syntax is upstream's."""
+"""The types of options: how a value is typed, and which values are allowed. The syntax is
+upstream's."""
 
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from .errors import BadInput
 
 
-class FlagType(NamedTuple):
-    metavar: str
-    read: Callable[[str], Any]  # raises ValueError with what it expected, or BadInput
+class ValueType(NamedTuple):
+    metavar: str  # empty for a switch, which takes no value
+    expected: str  # completes "must be ..."
+    parse: Callable[[str], Any] = str  # may raise ValueError
+    allows: Callable[[Any], bool] = lambda value: True
+    values: tuple[Any, ...] = ()  # all of them, if they are few
+
+    def read(self, text: str) -> Any:
+        if not self.allows(value := self.parse(text)):
+            raise ValueError(text)
+        return value
 
 
-def integer(least: int, most: int) -> FlagType:
-    def read(text: str) -> int:
-        if not re.fullmatch(r"[+-]?[0-9]{1,30}", text) or not least <= int(text) <= most:
-            raise ValueError(f"a whole number from {least} to {most}")
-        return int(text)
+def integer(least: int, most: float = math.inf) -> ValueType:
+    def parse(text: str) -> int | None:
+        return int(text) if re.fullmatch(r"[+-]?[0-9]{1,30}", text) else None
 
-    return FlagType("N", read)
+    expected = f"a whole number from {least} {f'to {most}' if most < math.inf else 'up'}"
+    return ValueType(
+        "N", expected, parse, lambda n: isinstance(n, Integral) and least <= int(n) <= most
+    )
 
 
-def real(least: float = 0, most: float = math.inf) -> FlagType:
-    def read(text: str) -> float:
-        try:
-            number = float(text)
-        except ValueError:
-            number = math.nan
-        if not (math.isfinite(number) and least <= number <= most):
-            raise ValueError(
-                f"a number from {least:g} {f'to {most:g}' if most < math.inf else 'up'}"
-            )
-        return number
-
-    return FlagType("X", read)
+def real(least: float = 0, most: float = math.inf) -> ValueType:
+    expected = f"a number from {least:g} {f'to {most:g}' if most < math.inf else 'up'}"
+    return ValueType("X", expected, float, lambda x: math.isfinite(x) and least <= x <= most)
 
 
 def choice(
     words: Sequence[str], aliases: Mapping[str, str] | None = None, complaint: str = ""
-) -> FlagType:
+) -> ValueType:
     """`complaint` is upstream's own message for another word."""
 
-    def read(text: str) -> str:
-        word = (aliases or {}).get(text, text)
-        if word in words:
-            return word
-        if complaint:
+    def parse(text: str) -> str:
+        if complaint and text not in words:
             raise BadInput(f"{complaint} <{text}>; choose from {', '.join(words)}")
-        raise ValueError(f"one of {', '.join(words)}")
+        return (aliases or {}).get(text, text)
 
-    return FlagType("|".join(words) if len(words) <= 4 else "NAME", read)
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() in ("", "true", "yes", "on", "1"):
-        return True
-    if text.lower() in ("false", "no", "off", "0"):
-        return False
-    raise ValueError("true or false (or yes/no, on/off, 1/0)")
+    metavar = "|".join(words) if len(words) <= 4 else "NAME"
+    return ValueType(metavar, f"one of {', '.join(words)}", parse, words.__contains__, tuple(words))
 
 
-def list_of(item: FlagType) -> FlagType:
-    def read(text: str) -> tuple[Any, ...]:
+def list_of(item: ValueType) -> ValueType:
+    def parse(text: str) -> tuple[Any, ...]:
         text = text.strip()
         if text.startswith("{") and text.endswith("}"):
             text = text[1:-1].strip()
-        try:
-            return tuple(item.read(part.strip()) for part in text.split(",")) if text else ()
-        except ValueError as expected:
-            raise ValueError(f"a list such as {{a,b,c}}, each item {expected}") from None
+        return tuple(item.parse(part.strip()) for part in text.split(",")) if text else ()
 
-    return FlagType("LIST", read)
+    expected = f"a list such as {{a,b,c}}, each item {item.expected}"
+    return ValueType("LIST", expected, parse, lambda items: all(map(item.allows, items)))
 
 
-def text(metavar: str) -> FlagType:
-    def read(value: str) -> str:
-        if not value or "\0" in value:
-            raise ValueError(f"a {metavar}")
-        return value
-
-    return FlagType(metavar, read)
+def text(metavar: str) -> ValueType:
+    return ValueType(metavar, f"a {metavar}", str, lambda value: bool(value) and "\0" not in value)
 
 
-BOOLEAN = FlagType("BOOL", _boolean)
+_TRUTH = dict.fromkeys(("", "true", "yes", "on", "1"), True)
+_TRUTH |= dict.fromkeys(("false", "no", "off", "0"), False)
+BOOLEAN = ValueType(
+    "BOOL",
+    "true or false (or yes/no, on/off, 1/0)",
+    lambda text: _TRUTH.get(text.lower()),
+    lambda value: value in (True, False),
+    (False, True),
+)
+SWITCH = BOOLEAN._replace(metavar="", expected="true or false")
 
 
 def spell(value: Any) -> str:

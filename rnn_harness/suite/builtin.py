@@ -9,19 +9,19 @@ from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
-from ..data.datasets import DATA_SETS
-from ..spec.case import Case
-from ..spec.command import case_from
-from ..spec.layer import ACTIVATIONS, DATA_TYPES, GATES, RNN_ACTIVATIONS
+from ..spec.case import DATA_SETS, Case
+from ..spec.cells import CELLS
+from ..spec.cells.declaration import Cell
+from ..spec.command import APPLY, case_from
+from ..spec.layer import DATA_TYPES, layer_options
 
 Flags = dict[str, Any]  # values of flags, by field name
 
-# Runtimes tend to offer one form of the GRU, so each form has all the scenarios.
-KINDS: dict[str, tuple[str, Flags]] = {
-    "rnn": ("rnn", {"activation": "tanh", "apply_feedforward_weights": True}),
-    "lstm": ("lstm", {}),
-    "gru": ("gru", {}),
-    "gru-reset-after": ("gru", {"reset_after": True}),
+# Each cell, and each further form of one, has all the scenarios.
+KINDS: dict[str, tuple[Cell, Mapping[str, Any]]] = {
+    "-".join(filter(None, (cell.name, form))): (cell, settings)
+    for cell in CELLS.values()
+    for form, settings in {"": {}, **cell.forms}.items()
 }
 
 
@@ -78,22 +78,22 @@ def _sizes(data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
         yield "many-rows", sized(2, 32769, 2, 2)
 
 
-def _features(cell: str, phase: str) -> Iterator[tuple[str, Flags]]:
+def _features(cell: Cell, phase: str) -> Iterator[tuple[str, Flags]]:
     """What a kernel may get right in a plain layer, and forget in another direction or level."""
     yield "projected-input", {"no_input_weights": True}
-    if cell == "lstm":
+    if len(cell.states) > 1:
         yield "no-c0", {"omit": ("c0",)}
-    if cell == "gru":
+    if "with_attention" in layer_options(cell.name):
         yield "attention", {"with_attention": True}
         yield "swapped-update", {"origin_mode": False}
-    if cell != "rnn":
-        yield "cell-order", {"cell_order": (*GATES[cell][1:], GATES[cell][0])}
+    if cell.gates:
+        yield "cell-order", {"cell_order": (*cell.gates[1:], cell.gates[0])}
     if phase != "fwd":
         yield "final-gradients", {"final_state_gradients": True}
         yield "no-input-gradient", {"ignore_input_gradient": True}
 
 
-def _structure(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+def _structure(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
     yield from _OPTIONS.items()
     yield "empty-row", _EMPTY_ROW
     yield "empty-row+reverse", _EMPTY_ROW | _OPTIONS["reverse"]
@@ -104,15 +104,15 @@ def _structure(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Fla
     yield from _features(cell, phase)
     layers = 2 if (data_type, phase) == ("bfloat16", "all") else 3  # hidden layers widen the budget
     yield "deep+bidirectional", {"sequence_size": 2, "num_layers": layers, "bidirectional": True}
-    if cell == "lstm":
+    if len(cell.states) > 1:
         yield "no-states", {"omit": ("h0", "c0")}
-    if cell == "gru":
+    if "with_attention" in layer_options(cell.name):
         yield "attention+lengths", {"with_attention": True} | _EMPTY_ROW
     if phase != "fwd":
         yield "final-gradients+lengths", {"final_state_gradients": True} | _EMPTY_ROW
 
 
-def _pairs(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+def _pairs(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
     # Control flow seldom depends on the type, so only the likeliest pairs run in every type.
     for first, second in combinations(_OPTIONS, 2):
         likely = first == "lengths" and second in ("reverse", "bidirectional")
@@ -121,7 +121,7 @@ def _pairs(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]
     if data_type != "float":
         return
     features = dict(_features(cell, phase)) | {"activation-relu": {"activation": "relu"}}
-    if cell != "rnn":
+    if cell.gates:
         features["gates-tanh"] = {"recurrent_activation": "tanh"}
     for first, second in product(features, ("reverse", "bidirectional", "stacked")):
         yield f"{first}+{second}", features[first] | _OPTIONS[second]
@@ -129,20 +129,21 @@ def _pairs(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]
         yield f"packed+{second}", _PACKED | _OPTIONS[second]
 
 
-def _numerics(cell: str, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+def _numerics(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
     yield "all-data", {"input_size": 40, "data_set": DATA_SETS}
     short = {"sequence_size": 2}  # unbounded activations soon overflow
-    names = [name for name in ACTIVATIONS if not name.startswith("softmax_")]
+    activation = layer_options(cell.name)["activation"]
+    names = list(activation.rivals or activation.type.values)
     if (data_type, phase) == ("bfloat16", "all"):  # too many values lie within rounding of a corner
         names = [name for name in names if name not in ("relu", "hard_sigmoid")]
-    for name in (name for name in names if cell != "rnn" or name in RNN_ACTIVATIONS):
+    for name in names:
         if name != "tanh":
             yield f"activation-{name}", short | {"activation": name}
-        if name != "sigmoid" and cell != "rnn":
+        if name != "sigmoid" and cell.gates:
             yield f"gates-{name}", short | {"recurrent_activation": name}
     steps = {"float": 300, "half": 40, "bfloat16": 6}[data_type]
     # A GRU's gradients then scale with 1 - u, which has hardly a digit left in a narrow type.
-    if phase == "fwd" or cell != "gru" or data_type == "float":
+    if phase == "fwd" or "update" not in cell.gates or data_type == "float":
         yield "long-memory", sized(steps, 2, 7, 9) | {"data_variant": ("long-memory",)}
     if phase == "fwd":
         yield "long", sized(300, 2, 7, 9)
@@ -168,13 +169,14 @@ def _with_earlier_calls(case: Case) -> Iterator[tuple[str, Case]]:
 
 
 def build(name: str, kind: str, flags: Flags, common: Mapping[str, Any]) -> Case:
-    cell, own = KINDS[kind]
-    given = {**common, **own, **flags}
-    if given.get("no_input_weights"):
-        given.pop("apply_feedforward_weights", None)
-    if given.get("reset_after") and "b" in given.get("omit", ()):
-        given["omit"] += ("b_h",)
-    return replace(case_from(cell, given), name=name, spare_seeds=_SPARE_SEEDS)
+    cell, form = KINDS[kind]
+    plain = {field: o.plain for field, o in layer_options(cell.name).items() if o.plain}
+    given = {**common, **plain, **form, **flags}
+    if cell.weights_on_request and not given.get("no_input_weights"):
+        given[APPLY.field] = True
+    if "b" in given.get("omit", ()):  # no bias at all
+        given["omit"] += tuple(s.stem for s in cell.parameters if given.get(s.switch))
+    return replace(case_from(cell.name, given), name=name, spare_seeds=_SPARE_SEEDS)
 
 
 def builtin_cases(common: Mapping[str, Any]) -> Iterator[Case]:

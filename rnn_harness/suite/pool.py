@@ -9,8 +9,9 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from ..spec.errors import BadInput
+from .trial import Bench
 
-Task = Callable[[Any], Iterable[Any]]
+Task = Callable[[Bench, Any], Iterable[Any]]
 
 
 def usable_cores() -> int:
@@ -21,11 +22,11 @@ def _serve(connection: Connection) -> None:
     # Ctrl-C is the parent's to handle. It then sends SIGTERM, and we unwind and stop our kernel.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt, EOFError, OSError):
+    with suppress(KeyboardInterrupt, EOFError, OSError), Bench() as bench:
         while True:
             task, argument = connection.recv()
             try:
-                for result in task(argument):
+                for result in task(bench, argument):
                     connection.send(("result", result))
                 connection.send(("done", None))
             except BadInput as problem:

@@ -5,7 +5,8 @@ from random import Random
 from typing import Any
 
 from ..spec.case import Case
-from ..spec.layer import DATA_TYPES, GATES
+from ..spec.cells.declaration import Cell
+from ..spec.layer import DATA_TYPES
 from .builtin import KINDS, build, sized
 
 _WIDTHS = (2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 100)
@@ -19,7 +20,7 @@ def random_cases(
     phases: Sequence[str],
 ) -> Iterator[Case]:
     """An empty sequence allows every choice. A larger count only adds cases."""
-    kinds = [kind for kind, (cell, _) in KINDS.items() if not cells or cell in cells]
+    kinds = [kind for kind, (cell, _) in KINDS.items() if not cells or cell.name in cells]
     for number in range(1, count + 1):
         random = Random(f"{common.get('seed', 0)}/{number}")
         kind = random.choice(kinds)
@@ -33,7 +34,7 @@ def random_cases(
         yield build(f"{kind}/{data_type}/{phase}/random-{number}", kind, flags, common)
 
 
-def _flags(random: Random, cell: str, data_type: str) -> dict[str, Any]:
+def _flags(random: Random, cell: Cell, data_type: str) -> dict[str, Any]:
     def sometimes(share: float = 0.25) -> bool:
         return random.random() < share
 
@@ -42,8 +43,10 @@ def _flags(random: Random, cell: str, data_type: str) -> dict[str, Any]:
     rows = random.randint(1, 9)
     flags = sized(steps, rows, random.choice(_WIDTHS), random.choice(_WIDTHS))
     flags |= {"data_set": ("poplibs", "scaled"), "seed": random.getrandbits(32)}
-    flags["omit"] = tuple(name for name in ("b", "h0", *["c0"] * (cell == "lstm")) if sometimes())
-    flags["cell_order"] = tuple(random.sample(GATES[cell], len(GATES[cell])))
+    flags["omit"] = tuple(
+        name for name in ("b", *(f"{s.stem}0" for s in cell.states)) if sometimes()
+    )
+    flags["cell_order"] = tuple(random.sample(cell.gates, len(cell.gates)))
     flags["num_layers"] = 1 if data_type == "bfloat16" else random.choice((1, 1, 2))
     flags["output_all_sequence"] = data_type != "float" or not sometimes()
     flags["final_state_gradients"] = sometimes()

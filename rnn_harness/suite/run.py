@@ -28,13 +28,16 @@ def run_suite(
     batches = (list(enumerate(cases[i : i + size], i)) for i in range(0, len(cases), size))
     failures, closest = [], (-1.0, 0)
     with closing(Pool(jobs)) as pool:
-        for position, case, report in pool.stream(run_batch, batches):
+        for position, found in pool.stream(run_batch, batches):
+            case = found.case
             expected = any(matches(case.name, pattern) for pattern in expected_failures)
-            status = results.add(position, case.name, report, expected)
+            status = results.add(position, found, expected)
             if status == "fail":
-                failures.append(Failed(position, case, symptom_of(report), report.first_failure))
+                failures.append(
+                    Failed(position, case, symptom_of(found), found.first_failure, found.reason)
+                )
             elif status == "pass":
-                closest = max(closest, (max(t.worst or 0 for t in report.tensors), position))
+                closest = max(closest, (max(t.worst or 0 for t in found.tensors), position))
             on_case(case, status)
         for cause in pool.stream(find_causes, [failures] if failures else []):
             results.add_cause(cause)
@@ -44,6 +47,5 @@ def run_suite(
     return None
 
 
-def _illustrate(case: Case) -> Iterator[Figures]:
-    with Bench() as bench:
-        yield figures_of(case, bench.run(case))
+def _illustrate(bench: Bench, case: Case) -> Iterator[Figures]:
+    yield figures_of(bench.run(case, fresh=True))

@@ -5,6 +5,9 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ..spec.case import Case
+from ..spec.cells import CELL
+from ..spec.layer import Layer
+from ..spec.options import options_of
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -18,6 +21,11 @@ class Filters(NamedTuple):
     data_type: Sequence[str] = ()
     phase: Sequence[str] = ()
     name: Sequence[str] = ()  # glob patterns; one without wildcards may be any part of the name
+
+    def check(self) -> None:
+        for option in (CELL, *options_of(Layer)):
+            for word in getattr(self, option.field, ()):
+                option.check(word)
 
     def select(self, cases: Iterable[Case]) -> Iterator[Case]:
         for case in cases:

@@ -8,26 +8,11 @@ from typing import Any
 
 from ..spec.case import Case
 from ..spec.errors import BadInput
-from ..spec.layer import Layer
+from ..spec.layer import Layer, cell_of, layer_options
+from ..spec.options import Effect
 
 # Smaller means: fewer earlier calls, data sets and options; then fewer steps, rows and units.
 SIZES = ("num_layers", "sequence_size", "batch_size", "output_size", "input_size")
-OPTIONS = (
-    "packed",
-    "variable_time_steps",
-    "with_real_time_steps",
-    "bidirectional",
-    "reverse",
-    "with_attention",
-    "origin_mode",
-    "output_all_sequence",
-    "ignore_input_gradient",
-    "final_state_gradients",
-    "no_input_weights",
-    "cell_order",
-    "recurrent_activation",
-    "activation",
-)
 _SMALL_SIZES = 9  # every size up to this is tried, since a vector tail comes and goes with size
 
 
@@ -93,9 +78,18 @@ def resized(case: Case, size: str, value: int) -> Case | None:
     return changed(case, **{size: value}, variable_time_steps=lengths)
 
 
-def plain_setting(case: Case, option: str) -> Any:
-    """What the option is in the simplest layer."""
-    return "tanh" if option == "activation" else getattr(Layer(case.layer.cell), option)
+def unusual_settings(layer: Layer) -> dict[str, Any]:
+    """Where it differs from the simplest layer of its form, and what that one has there."""
+    options = layer_options(layer.cell, Effect.EQUATIONS, Effect.TENSORS, Effect.DATA)
+    apart = {"data_type", "phase", "omit", *SIZES, *form_fields(layer)}
+    plain = {
+        name: o.plain or o.default for name, o in reversed([*options.items()]) if name not in apart
+    }
+    return {name: value for name, value in plain.items() if getattr(layer, name) != value}
+
+
+def form_fields(layer: Layer) -> list[str]:
+    return [field for settings in cell_of(layer).forms.values() for field in settings]
 
 
 def _without(items: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
@@ -115,9 +109,7 @@ def _simpler(case: Case) -> Iterator[Case | None]:
         yield changed(case, phase="fwd")
     if layer.phase in ("wu", "all"):
         yield changed(case, phase="bwd")
-    for option in OPTIONS:
-        if getattr(layer, option) != plain_setting(case, option):
-            yield changed(case, **{option: plain_setting(case, option)})
+    yield from (changed(case, **{name: plain}) for name, plain in unusual_settings(layer).items())
     if layer.bidirectional:
         yield changed(case, bidirectional=False, reverse=True)
     yield from (changed(case, omit=omit) for omit in _without(layer.omit))

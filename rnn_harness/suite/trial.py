@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from ..kernels.opening import open_kernel
 from ..kernels.simulated import SimulatedDevice
-from ..reports.report import Report
 from ..spec.case import Case, KernelOptions
+from ..spec.findings import Finding, Findings
 from ..verdict.check import Outcome, check_device, check_kernel
 
 _OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
@@ -29,27 +29,31 @@ class Bench:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.refresh()
+        if self._kernel:
+            self._kernel.close()
         self._log.close()
 
     def refresh(self) -> None:
-        if self._kernel:
-            self._kernel.close()
-        self._kernel, self.history = None, []
+        if self.history:
+            self._kernel.refresh()
+        self.history = []
 
     def run(self, case: Case, fresh: bool = False, diagnose: bool = False) -> Outcome:
         if not case.user.name:
             return check_device(case, SimulatedDevice(case), diagnose=diagnose)
-        if fresh or case.user != self._options:
+        if case.user != self._options:
+            if self._kernel:
+                self._kernel.close()
+            self._kernel = open_kernel(case.user, self._log, forking=True)
+            self._options, self.history = case.user, []
+        if fresh:
             self.refresh()
-        self._options = case.user
-        self._kernel = self._kernel or open_kernel(case.user, self._log, by_fork=True)
         self._log.truncate(0)
         outcome = check_kernel(case, self._kernel, diagnose=diagnose)
         if case.user.kernel:  # a program starts afresh for every call
             self.history += [*case.after, replace(case, after=(), user=KernelOptions())]
-        if outcome.report.verdict == "fail" and (printed := self._printed()):
-            outcome.report.warnings.append(f"the kernel printed: {printed}")
+        if outcome.findings.verdict == "fail" and (printed := self._printed()):
+            outcome.findings.warnings.append(Finding("printed", text=printed))
         return outcome
 
     def _printed(self) -> str:
@@ -58,29 +62,29 @@ class Bench:
         return text[-_OUTPUT_KEPT:].strip()
 
 
-def run_batch(cases: Sequence[tuple[int, Case]]) -> Iterator[tuple[int, Case, Report]]:
-    """Each case's position, the case as it has to be repeated, and its report."""
-    with Bench() as bench:
-        for position, case in cases:
-            for attempt in case.attempts:
-                repeatable, report = _confirmed(bench, attempt)
-                if report.verdict != "inconclusive" or report.unsupported:
-                    break
-            yield position, repeatable, report
+def run_batch(bench: Bench, cases: Sequence[tuple[int, Case]]) -> Iterator[tuple[int, Findings]]:
+    """Each case's position, and its findings, which hold the case as it has to be repeated."""
+    bench.refresh()
+    for position, case in cases:
+        for attempt in case.attempts:
+            found = _confirmed(bench, attempt)
+            if found.verdict != "inconclusive" or found.unsupported:
+                break
+        yield position, found
 
 
-def _confirmed(bench: Bench, case: Case) -> tuple[Case, Report]:
+def _confirmed(bench: Bench, case: Case) -> Findings:
     """A failure in a used process counts only with the calls that bring it about."""
     history = tuple(bench.history)
-    report = bench.run(case).report
-    if report.verdict == "fail" and history:
+    found = bench.run(case).findings
+    if found.verdict == "fail" and history:
         for attempt in (case, replace(case, after=history + case.after)):
-            again = bench.run(attempt, fresh=True).report
+            again = bench.run(attempt, fresh=True).findings
             if again.verdict == "fail":
-                case, report = attempt, again
+                found = again
                 break
         else:
-            report.warnings.append("it did not fail again, so the kernel is not deterministic")
-    if report.verdict == "fail":
+            found.warnings.append(Finding("not-again"))
+    if found.verdict == "fail":
         bench.refresh()
-    return case, report
+    return found

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.datasets import DATA_SETS, Stream, generate
-from ..data.packing import pack, padded_inputs, valid_steps
-from ..spec.case import Case
-from ..spec.tensors import Array, Arrays
+from ..data.datasets import generate
+from ..data.packing import padded_inputs, valid_rows, valid_steps
+from ..poplibs.stream import Stream
+from ..spec.case import DATA_SETS, Case
+from ..spec.tensors import Array, Arrays, inputs_of
 
 IGNORED = -1
 
@@ -21,15 +22,16 @@ class Batch(NamedTuple):
 def draw_batch(case: Case) -> Batch:
     layer, (data,) = case.layer, case.data_sets
     drawn = generate(layer, data, case.data_seed, case.data_variant)
-    inputs = {n: array for n, array in drawn.items() if n not in ("dy", "dh_last", "dc_last")}
+    incoming = [name for name, tensor in inputs_of(layer).items() if tensor.backward]
+    inputs = {name: array for name, array in drawn.items() if name not in incoming}
     stream = Stream([case.data_seed, len(DATA_SETS)])  # apart from every data set's stream
     shape, classes = (layer.sequence_size, layer.batch_size), layer.directions * layer.output_size
     labels = stream.uniform(shape, 0, classes).astype(np.int64)
-    lengths = padded_inputs(inputs, layer.sequence_size).get("lengths")
+    lengths = padded_inputs(layer, inputs).get("lengths")
     if not layer.output_all_sequence:
         labels = labels[-1]
     elif lengths is not None and layer.packed:
-        labels = pack({"labels": labels}, ["labels"], lengths)["labels"]
+        labels = valid_rows(labels, lengths)
     elif lengths is not None:
         labels = np.where(valid_steps(lengths, layer.sequence_size), labels, IGNORED)
     return Batch(data, inputs, labels)

@@ -8,7 +8,7 @@ from ..reference.budget.number import Number, total
 from ..reference.budget.precision import Precision, limits
 from ..reference.cells.cell import Numbers
 from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays, state_shape
+from ..spec.tensors import Array, Arrays, inputs_of
 from .batch import IGNORED
 from .recipe import Recipe
 
@@ -24,9 +24,9 @@ def incoming(layer: Layer, dy: Array) -> Arrays:
     """The gradient at the logits, as an input of the layer."""
     if layer.output_all_sequence:
         return {"dy": dy}
-    states = np.zeros(state_shape(layer)).reshape(-1, layer.batch_size, layer.output_size)
-    states[-layer.directions :] = np.split(dy, layer.directions, axis=-1)
-    return {"dh_last": states.reshape(state_shape(layer))}
+    states = np.zeros(inputs_of(layer)["dh_last"].shape)
+    states.reshape(-1, *states.shape[-2:])[-layer.directions :] = np.split(dy, layer.directions, -1)
+    return {"dh_last": states}
 
 
 def overflowed(array: Array) -> Array:

@@ -6,14 +6,15 @@ from itertools import product
 import numpy as np
 
 from ..kernels.simulated import summarise
+from ..spec.findings import Finding
 from ..spec.tensors import Array, Arrays
-from .report import PassTrial, TrainingReport
+from .findings import PassTrial, TrainingFindings
 from .trainer import Trainer, new_weights
 
 NEUTRAL_PASSES = ("inplace", "pad-sum")
 
 
-def check_passes(report: TrainingReport, judged: Trainer, weights: Arrays | None) -> None:
+def check_passes(found: TrainingFindings, judged: Trainer, weights: Arrays | None) -> None:
     """`weights` are the judged run's final ones, if it ran.
 
     A combination runs even if it would not fit, since only its bits are wanted.
@@ -34,15 +35,15 @@ def check_passes(report: TrainingReport, judged: Trainer, weights: Arrays | None
             changed = [name for name in weights if not _same_bits(weights[name], final[name])]
             same = not changed
             if changed:
-                flags = (f"--pass {name}={'on' if on else 'off'}" for name, on in states.items())
-                differing.append(f"{', '.join(changed)} with {' '.join(flags)}")
+                flags = [f"--pass {name}={'on' if on else 'off'}" for name, on in states.items()]
+                differing.append(Finding("changed-with", tensors=changed, flags=flags))
         device = summarise(trainer.program, trainer.memory)
-        report.passes.append(PassTrial(inplace, pad_sum, device, same))
+        found.passes.append(PassTrial(inplace, pad_sum, device, same))
     if differing:
-        report.verdict = "fail"
-        report.message = f"a pass changed the final weights: {'; '.join(differing)}"
+        found.verdict = "fail"
+        found.reason = Finding("pass-changed-bits", changes=differing)
     elif not weights:
-        report.warnings.append("--check-passes compared no weights, because nothing ran")
+        found.warnings.append(Finding("no-bits-compared"))
 
 
 def _same_bits(a: Array, b: Array) -> bool:

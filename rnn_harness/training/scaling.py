@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..data.packing import padded_inputs, unpack
 from ..reference.budget.precision import LIMITS
-from ..reference.network import free_running
 from ..spec.case import Case
-from ..spec.tensors import Array, Arrays, outputs_of, parameter_shapes
-from ..verdict.judge import equations_of
+from ..spec.tensors import Array, Arrays, Role, having, outputs_of
+from ..verdict.expected import exact_results
 from .batch import Batch
 from .expected import LossHead, incoming, logits_of
 from .recipe import LEAST_SCALE, MOST_SCALE, Recipe
@@ -60,13 +59,9 @@ def gradient_ranges(
     with np.errstate(all="ignore"):
         found = LossHead(layer, recipe, outputs, batch.labels, None).gradients()
     exact = {name: number.value for name, number in found.items()}
-    padded = padded_inputs(inputs, layer.sequence_size)
-    seeds = incoming(layer, exact["dy"])
-    if layer.packed:
-        seeds = unpack(seeds, ["dy"], padded["lengths"], layer.sequence_size)
-    results = free_running(equations_of(layer), padded | seeds)
+    results = exact_results(layer, inputs | incoming(layer, exact["dy"]))
     exact |= {name: results[name] for name, kind in outputs_of(layer).items() if kind.backward}
-    accumulated = {f"d{name}" for name in parameter_shapes(layer)}
+    accumulated = having(layer, Role.PARAMETER, backward=True)
     ranges = []
     for name, gradient in exact.items():
         sizes = np.abs(gradient[np.isfinite(gradient) & (gradient != 0)])
@@ -100,7 +95,7 @@ def scale_advice(case: Case, recipe: Recipe, scales: Scales) -> str:
     if not scales.least <= scale <= scales.most and scale != scales.advised:
         scale = scales.advised
         flags.append(f"--loss-scale {spell_scale(scale)}")
-    if scale_misfits(case, recipe._replace(loss_scale=scale)):
+    if scale_misfits(case, replace(recipe, loss_scale=scale)):
         flags.append("--fp32-loss-scale")
     return " ".join(flags)
 

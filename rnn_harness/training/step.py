@@ -4,31 +4,30 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..poplibs import names as upstream
+from ..data.packing import Run
 from ..reference.budget.number import Number
 from ..reference.losses import sgd
-from ..reports.report import Failure, TensorVerdict
 from ..spec.case import Case
-from ..spec.tensors import Arrays, outputs_of, parameter_shapes
-from ..verdict.compare import CHECKED_SHARE, compare
-from ..verdict.judge import VANISHED, Run, judge, overall, precision_of
+from ..spec.findings import Failure, Finding, Judged, doubts
+from ..spec.tensors import Arrays, Role, having, outputs_of
+from ..verdict.assess import assess
+from ..verdict.compare import compare
+from ..verdict.expected import precision_of
+from ..verdict.judge import Judgement, judge, overall
 from .batch import Batch
 from .expected import LossHead, incoming, overflowed, restarted
 from .recipe import Recipe
 
 
 @dataclass
-class Findings:
-    tensors: list[TensorVerdict] = field(default_factory=list)  # in the order of computation
-    first_failure: Failure | None = None
-    mismatches: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+class StepJudgement(Judgement):
     still_open: list[str] = field(default_factory=list)  # needed, and neither right nor wrong
+    updated: list[str] = field(default_factory=list)  # the names of the new weights
 
 
 def judge_step(
     case: Case, recipe: Recipe, batch: Batch, inputs: Arrays, outputs: Arrays
-) -> Findings:
+) -> StepJudgement:
     with np.errstate(all="ignore"):
         return _Step(case, recipe, batch, inputs, outputs).judge()
 
@@ -41,10 +40,10 @@ class _Step:
         self.inputs, self.outputs = inputs, outputs
         self.layer, self.kinds = case.layer, outputs_of(case.layer)
         self.precision = precision_of(case)
-        self.findings = Findings()
-        self.failures: dict[str, tuple[Failure, list[str]]] = {}
+        self.findings = StepJudgement()
+        self.failures: dict[str, tuple[Failure, list[Finding]]] = {}
 
-    def judge(self) -> Findings:
+    def judge(self) -> StepJudgement:
         findings = self.findings
         of_loss, dy = self._loss()
         of_layer = self._layer(dy)
@@ -60,7 +59,7 @@ class _Step:
                 findings.still_open.append(tensor.name)
         return findings
 
-    def _loss(self) -> tuple[list[TensorVerdict], Number]:
+    def _loss(self) -> tuple[list[Judged], Number]:
         head = LossHead(self.layer, self.recipe, self.outputs, self.batch.labels, self.precision)
         vanished = self.precision.vanished
         verdicts = [self._compare("p", head.softmax, vanished)] if head.softmax else []
@@ -69,7 +68,7 @@ class _Step:
         dy = head.gradients()["dy"]
         return [*verdicts, self._compare("dy", dy, vanished)], dy
 
-    def _layer(self, dy: Number) -> list[TensorVerdict]:
+    def _layer(self, dy: Number) -> list[Judged]:
         own_dy = restarted(dy, self.outputs["dy"])
         returned = {name: array for name, array in self.outputs.items() if name in self.kinds}
         run = Run(self.batch.data, self.inputs | incoming(self.layer, own_dy), returned)
@@ -84,50 +83,30 @@ class _Step:
         return [
             tensor._replace(verdict="pass", checked=1.0, note="")
             if self.kinds[tensor.name].backward
-            and tensor.note == VANISHED
+            and doubts(tensor, "vanished")
             and not returned[tensor.name].any()
             else tensor
             for tensor in tensors
         ]
 
-    def _update(self) -> list[TensorVerdict]:
+    def _update(self) -> list[Judged]:
         rate = self.recipe.learning_rate / self.recipe.loss_scale
         verdicts = []
-        for name in parameter_shapes(self.layer):
+        for name in having(self.layer, Role.PARAMETER):
             weight = Number.given(self.inputs[name], self.precision)
             gradient = Number.given(overflowed(self.outputs[f"d{name}"]), self.precision)
             new = sgd(weight, gradient, rate)
             verdicts.append(self._compare(f"new_{name}", new, self.precision.vanished))
             unmoved = np.array_equal(self.outputs[f"new_{name}"], weight.value)
             if unmoved and rate and gradient.value.any():
-                self.findings.warnings.append(
-                    f"{name} did not move: every update is lost in rounding to "
-                    f"{self.layer.data_type}; raise --learning-rate or use --rounding stochastic"
-                )
+                self.findings.warnings.append(Finding("unmoved", name, type=self.layer.data_type))
+        self.findings.updated = [verdict.name for verdict in verdicts]
         return verdicts
 
-    def _compare(self, name: str, expected: Number, vanished: float) -> TensorVerdict:
-        actual, data = self.outputs[name], self.batch.data
-        share, checked, overflow, _ = compare(expected, actual, False, vanished)
-        wrong = np.argwhere(share > 1)
-        verdict, note = "pass", "" if overflow is None else "overflow"
-        if len(wrong):
-            verdict = "fail"
-            shown = [tuple(index) for index in wrong[: upstream.MISMATCHES_SHOWN].tolist()]
-            lines = [
-                upstream.mismatch_line(
-                    self.layer, name, index, float(expected.value[index]), float(actual[index])
-                )
-                for index in shown
-            ]
-            if len(wrong) >= upstream.MISMATCHES_SHOWN:
-                lines.append(upstream.suppressed_line(len(wrong)))
-            self.failures[name] = Failure(name, data, None, shown[0]), lines
-        elif checked is None:
-            verdict, note = "inconclusive", VANISHED
-        elif checked < CHECKED_SHARE:
-            verdict, note = "inconclusive", note or "the budget is too wide"
-        worst = tuple(int(axis) for axis in np.unravel_index(share.argmax(), share.shape))
-        return TensorVerdict(
-            name, data, verdict, float(share[worst]), worst, checked, len(wrong), note
-        )
+    def _compare(self, name: str, expected: Number, vanished: float) -> Judged:
+        actual = self.outputs[name]
+        comparison = compare(expected, actual, False, vanished)
+        found = assess(self.layer, name, self.batch.data, expected.value, actual, comparison)
+        if found.failure:
+            self.failures[name] = found.failure, found.mismatches
+        return found.tensor

@@ -11,7 +11,7 @@ from ..device.engines.origins import Origin, OriginEngine
 from ..device.models.training import Objective, build_step
 from ..kernels.simulated import blueprint, compile_options, fault_of
 from ..spec.case import Case
-from ..spec.tensors import Arrays, parameter_shapes
+from ..spec.tensors import Arrays, Role, having
 from .batch import IGNORED, Batch
 from .recipe import Recipe
 
@@ -73,7 +73,7 @@ class Trainer:
 
 
 def new_weights(case: Case, outputs: Arrays) -> Arrays:
-    return {name: outputs[f"new_{name}"] for name in parameter_shapes(case.layer)}
+    return {name: outputs[f"new_{name}"] for name in having(case.layer, Role.PARAMETER)}
 
 
 def all_finite(tensors: Arrays) -> bool:

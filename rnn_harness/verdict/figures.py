@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..device.compiler.profile import profile
-from ..spec.case import Case
+from ..spec.layer import cell_of
 from ..spec.tensors import Array, outputs_of
 from .check import Outcome
 
@@ -34,25 +34,16 @@ def reduced(values: Array, axis: int = 0) -> Array:
     return np.maximum.reduceat(values, starts, axis=axis)
 
 
-def figures_of(case: Case, outcome: Outcome) -> Figures:
-    kinds, maps = outputs_of(case.layer), []
-    if outcome.judgement and outcome.run:
-        failure = outcome.report.first_failure
-        for name, share in outcome.judgement.shares.items():
-            first = failure is not None and failure.tensor == name
-            if kinds[name].per_step and (
-                first or not kinds[name].trace or name in ("h", "c", "dz")
-            ):
-                worst = share.reshape(*share.shape[:2], -1).max(axis=1)
-                maps.append(
-                    HeatMap(
-                        name,
-                        outcome.run.data,
-                        len(worst),
-                        worst.shape[1],
-                        reduced(reduced(worst), 1),
-                    )
-                )
+def figures_of(outcome: Outcome) -> Figures:
+    layer, failure, maps = outcome.findings.case.layer, outcome.findings.first_failure, []
+    cell = cell_of(layer)
+    for name, share in outcome.judgement.shares.items() if outcome.judgement else ():
+        kind, first = outputs_of(layer)[name], failure is not None and failure.tensor == name
+        telling = not kind.trace or kind.backward or kind.slot in (*cell.states, cell.output)
+        if outcome.run and kind.per_step and (first or (telling and not kind.suffix)):
+            worst = share.reshape(*share.shape[:2], -1).max(axis=1)
+            steps, units = worst.shape
+            maps.append(HeatMap(name, outcome.run.data, steps, units, reduced(reduced(worst), 1)))
     if not outcome.compiled:
         return Figures(maps, [], [], None)
     _, program, memory = outcome.compiled

@@ -3,7 +3,7 @@
 import pytest
 
 from rnn_harness import __version__
-from rnn_harness.spec.flags import CASE_FLAGS
+from rnn_harness.spec.command import case_flags
 from tests.support.cases import case_of
 
 
@@ -108,8 +108,9 @@ def test_help_lists_the_cells_own_flags(cli, cell):
     result = cli(f"{cell} --help")
     listed = {line.split()[0] for line in result.out.splitlines() if line.startswith("  --")}
     assert result.code == 0
-    for flag in CASE_FLAGS:
-        assert (f"--{flag.name}" in listed) == (cell in flag.cells)
+    own = {flag.name for flag in case_flags(cell)}
+    for flag in (flag.name for other in ("rnn", "lstm", "gru") for flag in case_flags(other)):
+        assert (f"--{flag}" in listed) == (flag in own)
 
 
 def test_help_admits_the_flags_that_do_nothing(cli):

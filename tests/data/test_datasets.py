@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from rnn_harness.data.datasets import DATA_SETS, generate
+from rnn_harness.data.datasets import generate
+from rnn_harness.spec.case import DATA_SETS
 from tests.support.cases import case_of
 
 LSTM = "lstm --sequence-size 6 --batch-size 4 --input-size 12 --output-size 27 --phase all"

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from rnn_harness.data.datasets import generate
+from rnn_harness.data.packing import Run
 from rnn_harness.kernels.simulated import SimulatedDevice
-from rnn_harness.verdict.judge import Run, judge
+from rnn_harness.verdict.judge import judge
 from tests.support.cases import case_of, device_outputs, tensors_that_differ
 
 LSTM = (

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnn_harness.data.datasets import DATA_SETS, can_cancel
 from rnn_harness.kernels.simulated import SimulatedDevice
-from rnn_harness.spec.layer import RNN_ACTIVATIONS
+from rnn_harness.spec.case import DATA_SETS, can_cancel
+from rnn_harness.spec.cells.classic import RNN_ACTIVATIONS
 from rnn_harness.spec.values import spell
 from rnn_harness.verdict.check import check_device
 from tests.support.cases import case_of, device_outputs, tensors_that_differ
@@ -79,5 +79,5 @@ def test_the_two_engines_agree_bit_for_bit(line):
 def test_a_correct_run_never_fails(line):
     usable = [name for name in DATA_SETS if name != "cancelling" or can_cancel(case_of(line).layer)]
     case = case_of(" --data-set ".join([line, *usable]))
-    report = check_device(case, SimulatedDevice(case)).report
+    report = check_device(case, SimulatedDevice(case)).findings
     assert report.verdict in ("pass", "inconclusive"), report.first_failure

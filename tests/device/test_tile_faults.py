@@ -19,7 +19,7 @@ def report_with(fault, cell):
     case = case_of(f"{cell} {SIZES} --tiles-per-ipu 4 --device-type Sim2 --data-set scaled")
     device = SimulatedDevice(case)
     device.compiled = device.compiled._replace(program=fault(device.compiled.program))
-    return check_device(case, device).report
+    return check_device(case, device).findings
 
 
 def assert_names(report, tile):

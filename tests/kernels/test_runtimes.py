@@ -3,7 +3,7 @@
 import pytest
 
 from rnn_harness import Layer, verify
-from rnn_harness.kernels.finding import find_kernel
+from rnn_harness.kernels.lookup import find_kernel
 
 
 def runtime(name):
@@ -56,15 +56,3 @@ def test_the_suite_finds_that_onnx_reference_ignores_lengths(cli):
     flags = "--cell lstm --data-type float --phase fwd --name lengths"
     report = cli(f"suite --kernel onnx.reference {flags} --json -").json
     assert "matches if the lengths are ignored" in report["causes"][0]["diagnosis"]
-
-
-@pytest.mark.parametrize(("setup", "preloaded"), [("", True), ("os.environ['A'] = '1'", False)])
-def test_a_fresh_process_has_the_runtime_loaded_already(cli, tmp_path, setup, preloaded):
-    pytest.importorskip("onnx")
-    (tmp_path / "kernel.py").write_text(
-        f"import os, sys\n{setup}\nloaded = 'onnx' in sys.modules\nimport onnx\n"
-        "def run(layer, inputs): raise ValueError(f'loaded: {loaded}')\n"
-    )
-    flags = "--name rnn/half/fwd/plain --json - --kernel"
-    (cause,) = cli(f"suite {flags}", f"{tmp_path / 'kernel.py'}:run").json["causes"]
-    assert f"loaded: {preloaded}" in cause["message"]

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from rnn_harness.poplibs.names import default_tolerances, mismatch_line, share_of_tolerance
+from rnn_harness.poplibs.mismatches import mismatch
+from rnn_harness.poplibs.tolerance import default_tolerances, share_of_tolerance
+from rnn_harness.reports.sentences import word
 from rnn_harness.spec.layer import Layer
 
 
@@ -51,7 +53,9 @@ def test_either_tolerance_alone_can_accept(cli):
     ],
 )
 def test_mismatch_lines_have_upstreams_names_and_axes(cell, tensor, index, name):
-    assert mismatch_line(Layer(cell), tensor, index, 0.5, 0.1) == (
+    extras = {"reset_after": True, "with_attention": True} if cell == "gru" else {}
+    layer = Layer(cell, phase="all", num_layers=2, bidirectional=True, **extras)
+    assert word(mismatch(layer, tensor, index, 0.5, 0.1)) == (
         f"mismatch on element {name}: expected=0.5 actual=0.1 (abs=-0.4, rel=-80%)"
     )
 

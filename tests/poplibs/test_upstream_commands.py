@@ -3,8 +3,8 @@
 import pytest
 
 from rnn_harness.cli.syntax import read_flags
-from rnn_harness.spec.command import case_from
-from rnn_harness.spec.flags import CASE_FLAGS
+from rnn_harness.poplibs.tools import upstream_flags
+from rnn_harness.spec.command import case_flags, case_from
 
 SAMPLE_STRIDE = 23
 
@@ -16,7 +16,7 @@ def lines_of(poplibs, cell):
 
 def test_all_333_lines_are_understood(poplibs):
     cases = [
-        case_from(cell, read_flags(words, [f for f in CASE_FLAGS if cell in f.cells], cell))
+        case_from(cell, read_flags(words, case_flags(cell), upstream_flags(cell)))
         for cell in ("rnn", "lstm", "gru")
         for words in lines_of(poplibs, cell)
     ]

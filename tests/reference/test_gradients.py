@@ -5,8 +5,9 @@ import pytest
 
 from rnn_harness.data.datasets import generate
 from rnn_harness.reference.network import free_running
-from rnn_harness.spec.layer import ACTIVATIONS, RNN_ACTIVATIONS
-from rnn_harness.verdict.judge import equations_of
+from rnn_harness.spec.cells.classic import RNN_ACTIVATIONS
+from rnn_harness.spec.layer import ACTIVATIONS
+from rnn_harness.verdict.expected import equations_of
 from tests.support.cases import case_of, widened
 
 SIZES = "--sequence-size 4 --batch-size 3 --input-size 2 --output-size 3 --phase all"

@@ -7,14 +7,14 @@ import numpy as np
 from rnn_harness.cli.syntax import read_flags
 from rnn_harness.data.datasets import generate
 from rnn_harness.kernels.simulated import SimulatedDevice
-from rnn_harness.spec.command import case_from
-from rnn_harness.spec.flags import CASE_FLAGS
+from rnn_harness.poplibs.tools import upstream_flags
+from rnn_harness.spec.command import case_flags, case_from
 
 
 def case_of(line):
     """The line starts with the cell's name."""
     cell, *words = shlex.split(line)
-    return case_from(cell, read_flags(words, CASE_FLAGS, cell))
+    return case_from(cell, read_flags(words, case_flags(cell), upstream_flags(cell)))
 
 
 def device_outputs(line, data="scaled"):

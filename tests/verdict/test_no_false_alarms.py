@@ -18,8 +18,8 @@ def failing(case, kernel):
         kinds, outputs = outputs_of(layer), kernel(layer, inputs)
         return {name: a for name, a in outputs.items() if name in kinds and not kinds[name].trace}
 
-    report = check_kernel(case, without_traces).report
-    assert report.tensors, report.message
+    report = check_kernel(case, without_traces).findings
+    assert report.tensors, report.reason
     return [tensor.name for tensor in report.tensors if tensor.verdict == "fail"]
 
 

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from rnn_harness.data.datasets import generate, to_data_type
+from rnn_harness.data.packing import Run
 from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.reference.network import free_running
-from rnn_harness.reports.report import TensorVerdict
-from rnn_harness.verdict.judge import Run, equations_of, judge, overall
+from rnn_harness.spec.findings import TensorVerdict
+from rnn_harness.verdict.expected import equations_of
+from rnn_harness.verdict.judge import judge, overall
 from tests.support.cases import case_of, device_outputs, widened
 
 SIZES = "--sequence-size 6 --batch-size 3 --input-size 20 --output-size 16 --tiles-per-ipu 4"
@@ -140,7 +142,7 @@ def test_a_small_bias_is_a_warning():
     exact = free_running(equations_of(case.layer), widened(run.inputs))["h"]
     judgement = judge(case, run._replace(outputs={"h": to_data_type(exact * 0.999, "half")}))
     assert judgement.first_failure is None
-    assert "biased towards zero" in judgement.warnings[0]
+    assert judgement.warnings[0].kind == "biased-inwards"
 
 
 @pytest.mark.parametrize(

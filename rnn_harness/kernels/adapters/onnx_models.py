@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from ...data.conventions import ONNX_GATES, reorder
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, state_shape, suffixes
-from .layouts import ONNX_GATES, refuse, reorder, run_plain
+from ...spec.tensors import Array, Arrays, Role, having, suffixes
+from ..support import Support
+from .plain import USUAL_OPTIONS, run_plain
 
 Evaluate = Callable[[Any, Arrays], list[Array]]  # (model, inputs) -> outputs
 
@@ -22,6 +24,14 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "identity": ("Affine", (1.0, 0.0)),
 }
 _OPSET, _IR_VERSION = 14, 7
+
+_TYPES: dict[str, tuple[str, ...]] = {"data_type": ("half", "float")}
+_GATED = _TYPES | dict.fromkeys(("activation", "recurrent_activation"), tuple(_ACTIVATIONS))
+SUPPORT = Support(
+    "ONNX",
+    (*USUAL_OPTIONS, "reset_after"),
+    {"rnn": _TYPES | {"activation": ("relu", "tanh", "sigmoid")}, "lstm": _GATED, "gru": _GATED},
+)
 
 
 def _with_runtime(model: Any, feeds: Arrays) -> list[Array]:
@@ -43,16 +53,6 @@ def _with_reference(model: Any, feeds: Arrays) -> list[Array]:
 
 
 def _run(evaluate: Evaluate, layer: Layer, inputs: Arrays) -> Arrays:
-    known = ", ".join(_ACTIVATIONS)
-    refuse("ONNX", {
-        "--phase fwd": layer.phase != "fwd",
-        "--data-type half or float": layer.data_type == "bfloat16",
-        "--nonlinearity-type relu, tanh or sigmoid" if layer.cell == "rnn" else
-        f"an --activation among {known}": layer.activation not in _ACTIVATIONS,
-        f"a --recurrent-activation among {known}": layer.recurrent_activation not in _ACTIVATIONS,
-        "--origin-mode true": not layer.origin_mode,
-        "--with-attention false": layer.with_attention,
-    })  # fmt: skip
     x, finals = inputs["x"], []
     for level in range(layer.num_layers):
         feeds = _feeds(layer, inputs, level, x)
@@ -63,7 +63,7 @@ def _run(evaluate: Evaluate, layer: Layer, inputs: Arrays) -> Arrays:
         finals.append(states)
     outputs = {"h": x}
     for state, by_level in zip(layer.states, zip(*finals, strict=True), strict=True):
-        final = np.concatenate(by_level).reshape(state_shape(layer))
+        final = np.concatenate(by_level).reshape(having(layer, Role.FINAL)["h_last"].shape)
         if "lengths" in inputs and f"{state}0" in inputs:
             # By ONNX Runtime's convention an empty row ends at zero; by ours it keeps its state.
             final = np.where((inputs["lengths"] == 0)[:, None], inputs[f"{state}0"], final)
@@ -77,7 +77,7 @@ def _feeds(layer: Layer, inputs: Arrays, level: int, x: Array) -> dict[str, Arra
 
     def stacked(name: str) -> Array:
         zeros = np.zeros(layer.gate_width, x.dtype)
-        arrays = (inputs.get(name + suffix, zeros) for suffix in suffixes(layer)[cells])
+        arrays = (inputs.get(name + suffix, zeros) for suffix in suffixes(layer)[level])
         return np.stack([reorder(a, layer.cell_order, ONNX_GATES[layer.cell]).T for a in arrays])
 
     has_bias = "b" in inputs or "b_h" in inputs
@@ -101,20 +101,17 @@ def _model(layer: Layer, feeds: dict[str, Array | None]) -> Any:
         _ACTIVATIONS[name] for name in {"rnn": [f], "gru": [g, f], "lstm": [g, f, f]}[layer.cell]
     ]
     used *= layer.directions
+    one_way = "reverse" if layer.reverse else "forward"
     attributes: dict[str, Any] = {
         "hidden_size": layer.output_size,
-        "direction": "bidirectional"
-        if layer.bidirectional
-        else "reverse"
-        if layer.reverse
-        else "forward",
+        "direction": "bidirectional" if layer.bidirectional else one_way,
         "activations": [name for name, _ in used],
     }
     if constants := [pair for _, pair in used if pair]:
         alphas, betas = zip(*constants, strict=True)
         attributes |= {"activation_alpha": alphas, "activation_beta": betas}
-    if layer.cell == "gru":
-        attributes["linear_before_reset"] = int(layer.reset_after)
+    if layer.reset_after:
+        attributes["linear_before_reset"] = 1
     results = ["Y", *(f"Y_{state}" for state in layer.states)]
     names = ["" if array is None else name for name, array in feeds.items()]
     given = [
@@ -136,5 +133,5 @@ def _model(layer: Layer, feeds: dict[str, Array | None]) -> Any:
     )
 
 
-runtime = partial(run_plain, partial(_run, _with_runtime))
-reference = partial(run_plain, partial(_run, _with_reference))
+runtime = partial(run_plain, SUPPORT, partial(_run, _with_runtime))
+reference = partial(run_plain, SUPPORT, partial(_run, _with_reference))

@@ -7,14 +7,20 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from ...data.conventions import TORCH_GATES, TORCH_PARAMETERS, reorder
 from ...spec.errors import BadInput
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, state_shape, suffixes
+from ...spec.tensors import Array, Arrays, Name, Role, having
 from ..interface import Kernel
-from .layouts import TORCH_GATES, refuse, reorder, run_plain, torch_suffix
+from ..support import Support
+from .plain import USUAL_OPTIONS, run_plain
 
 _TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
-_PARAMETERS = {"w_x": "weight_ih", "w_h": "weight_hh", "b": "bias_ih", "b_h": "bias_hh"}
+SUPPORT = Support(
+    "PyTorch",
+    (*USUAL_OPTIONS, "data_type", "phase"),
+    {"rnn": {"activation": ("tanh", "relu")}, "lstm": {}, "gru": {"reset_after": (True,)}},
+)
 
 
 def on_device(name: str) -> Kernel:
@@ -23,19 +29,10 @@ def on_device(name: str) -> Kernel:
     except Exception as problem:  # its type depends on the device and the build
         reason = str(problem).partition("\n")[0]
         raise BadInput(f"--kernel torch:{name}: PyTorch cannot use that device: {reason}") from None
-    return partial(run_plain, partial(_run, name))
+    return partial(run_plain, SUPPORT, partial(_run, name))
 
 
 def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
-    gated = layer.cell != "rnn"
-    refuse("PyTorch", {
-        "--nonlinearity-type tanh or relu": not gated and layer.activation not in ("tanh", "relu"),
-        "--activation tanh": gated and layer.activation != "tanh",
-        "--recurrent-activation sigmoid": gated and layer.recurrent_activation != "sigmoid",
-        "--reset-after true": layer.cell == "gru" and not layer.reset_after,
-        "--origin-mode true": not layer.origin_mode,
-        "--with-attention false": layer.with_attention,
-    })  # fmt: skip
     # cuDNN uses TF32 unless told not to, so allow it only where it was declared.
     torch.backends.cudnn.allow_tf32 = layer.operand_type == "tf32"
     backward = layer.phase != "fwd"
@@ -48,7 +45,7 @@ def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
 
     module, parameters = _module(layer, inputs, device)
     stacked = (-1, layer.batch_size, layer.output_size)
-    absent = np.zeros(state_shape(layer), np.float32)
+    absent = np.zeros(having(layer, Role.FINAL)["h_last"].shape, np.float32)
     leaves = {"x": tensor(inputs["x"])}
     leaves |= {f"{s}0": tensor(inputs.get(f"{s}0", absent)) for s in layer.states}
     with torch.set_grad_enabled(backward):
@@ -85,20 +82,17 @@ def _module(layer: Layer, inputs: Arrays, device: str) -> tuple[Any, dict[str, t
         bidirectional=layer.bidirectional,
         device=device,
         dtype=_TYPES[layer.data_type],
-        **({"nonlinearity": layer.activation} if layer.cell == "rnn" else {}),
+        **({"nonlinearity": layer.activation} if "activation" in SUPPORT.cells[layer.cell] else {}),
     )
     parameters = {}
     with torch.no_grad():
         for parameter in module.parameters():
             parameter.zero_()
-        for suffix in suffixes(layer):
-            for ours, theirs in _PARAMETERS.items():
-                if ours + suffix in inputs:
-                    weights = reorder(
-                        inputs[ours + suffix], layer.cell_order, TORCH_GATES[layer.cell]
-                    )
-                    parameters[ours + suffix] = getattr(module, theirs + torch_suffix(suffix))
-                    parameters[ours + suffix].copy_(torch.from_numpy(weights.T))
+        for name, ours in having(layer, Role.PARAMETER).items():
+            theirs = Name(TORCH_PARAMETERS[ours.stem], ours.level, ours.reverse)
+            parameters[name] = getattr(module, str(theirs))
+            weights = reorder(inputs[name], layer.cell_order, TORCH_GATES[layer.cell])
+            parameters[name].copy_(torch.from_numpy(weights.T))
     return module, parameters
 
 
@@ -106,8 +100,8 @@ def _forward(
     module: Any, layer: Layer, x: torch.Tensor, states: list[torch.Tensor], lengths: Array | None
 ) -> tuple[torch.Tensor, list[torch.Tensor]]:
     def call(sequence: Any, initial: list[torch.Tensor]) -> tuple[Any, list[torch.Tensor]]:
-        output, final = module(sequence, tuple(initial) if layer.cell == "lstm" else initial[0])
-        return output, list(final) if layer.cell == "lstm" else [final]
+        output, final = module(sequence, tuple(initial) if len(states) > 1 else initial[0])
+        return output, list(final) if len(states) > 1 else [final]
 
     def turned(sequence: torch.Tensor) -> torch.Tensor:
         """PyTorch runs backwards only as half of a pair, so turn each row's valid steps round."""

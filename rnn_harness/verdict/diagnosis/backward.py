@@ -1,53 +1,55 @@
 """Mistakes in the backward pass and the weight gradients, after a correct forward pass."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 
-from ...kernels.adapters.layouts import reorder
+from ...data.conventions import reorder
 from ...reference.budget.activations import ACTIVATIONS
 from ...reference.budget.number import Number
 from ...reference.cells.cell import Numbers
 from ...reference.network import turn_round
 from ...reference.sweep import Sweep
-from ...spec.layer import Layer
-from ...spec.tensors import Array
-from .story import Mistake, Story, blocks_transposed, stem_of
+from ...spec.cells.declaration import UNITS
+from ...spec.findings import Finding
+from ...spec.layer import Layer, cell_of
+from ...spec.tensors import Role, Tensor, having
+from .story import Change, Guess, Story, blocks_transposed, of_inputs, of_output
+
+Sweeps = Iterator[tuple[Finding, type[Sweep]]]
 
 
-def backward_mistakes(layer: Layer, names: Collection[str], tensor: str) -> Iterator[Mistake]:
-    for name in ("dh_last", "dc_last"):
-        if name in names:
-            yield Mistake(f"{name} is ignored", partial(_zeroed, [name]))
-    if "dh_last" in names and "dc_last" in names:
-        yield Mistake("dh_last and dc_last are ignored", partial(_zeroed, ["dh_last", "dc_last"]))
-    if "dy" in names and layer.sequence_size > 1:
-        text = "dy is read in reversed time order"
-        yield Mistake(text, lambda story: story.with_inputs(["dy"], lambda dy: dy[::-1]))
-    sweeps = {
-        "the backward pass does not transpose w_h": _with_weights("w_h", blocks_transposed),
-        "no gradient flows back through w_h": _with_weights("w_h", np.zeros_like),
-        "the backward pass leaves out the activation's slope": _without_slope("f"),
-    }
-    if layer.input_size == layer.output_size and "w_x" in names:
-        sweeps["the backward pass does not transpose w_x"] = _with_weights("w_x", blocks_transposed)
-    if layer.cell != "rnn":
-        sweeps["the backward pass leaves out the gates' slope"] = _without_slope("g")
-    if stem_of(tensor) in ("dw_x", "dw_h", "db", "db_h"):
+def backward_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Iterator[Guess]:
+    finals = [name for name in having(layer, Role.FINAL, backward=True) if name in names]
+    for name in finals:
+        yield of_inputs(Finding("ignored", name), [name], np.zeros_like)
+    if len(finals) > 1:
+        mistake = Finding("all-ignored", " ".join(finals), tensors=finals)
+        yield of_inputs(mistake, finals, np.zeros_like)
+    for name in having(layer, Role.OUTPUT, backward=True) if layer.sequence_size > 1 else ():
+        yield of_inputs(Finding("read-reversed", name), [name], lambda dy: dy[::-1])
+    sweeps = list(_sent_back_wrongly(layer))
+    if tensor.role is Role.PARAMETER:
         yield from _stored_wrongly(layer, tensor)
-        sweeps |= _summed_wrongly(layer, tensor)
-    for text, sweep in sweeps.items():
-        yield Mistake(text, partial(Story._replace, sweep=sweep))
+        sweeps += _summed_wrongly(layer, tensor)
+    yield from (Guess(mistake, partial(Story._replace, sweep=sweep)) for mistake, sweep in sweeps)
 
 
-def _zeroed(names: list[str], story: Story) -> Story:
-    return story.with_inputs(names, np.zeros_like)
+def _sent_back_wrongly(layer: Layer) -> Sweeps:
+    for name, weight in having(layer, Role.PARAMETER).items():
+        if weight.fan_in == layer.output_size and not weight.suffix:
+            yield Finding("not-transposed", name), _with_weights(name, blocks_transposed)
+    for name in cell_of(layer).weights_from(UNITS):
+        yield Finding("path-cut", name), _with_weights(name, np.zeros_like)
+    yield Finding("no-slope"), _without_slope("f")
+    if layer.cell_order:
+        yield Finding("no-gate-slope"), _without_slope("g")
 
 
-def _with_weights(name: str, change: Callable[[Array], Array]) -> type[Sweep]:
+def _with_weights(name: str, change: Change) -> type[Sweep]:
     class OtherWeights(Sweep):
         def backward(self, dy: Number | None, grads: Numbers) -> Number:
             if name in self.weights:
@@ -66,14 +68,14 @@ def _without_slope(which: str) -> type[Sweep]:
     return Linear
 
 
-def _summed_wrongly(layer: Layer, tensor: str) -> dict[str, type[Sweep]]:
+def _summed_wrongly(layer: Layer, tensor: Tensor) -> Sweeps:
     def over(index: Any) -> type[Sweep]:
         kept = np.zeros((layer.sequence_size, layer.batch_size, 1), bool)
         kept[index] = True
 
         class Partial(Sweep):
             def weight_gradients(self, steps: Numbers, dz: Number, hidden: bool) -> Numbers:
-                turned = layer.reverse or tensor.endswith("_reverse")  # as the sweep sees time
+                turned = layer.reverse or tensor.reverse  # as the sweep sees time
                 mask = turn_round(kept, self.lengths) if turned else kept
                 return super().weight_gradients(steps, dz.where(mask), hidden)
 
@@ -83,33 +85,29 @@ def _summed_wrongly(layer: Layer, tensor: str) -> dict[str, type[Sweep]]:
         def weight_gradients(self, steps: Numbers, dz: Number, hidden: bool) -> Numbers:
             return super().weight_gradients(steps | {"h_before": self.expected["h"]}, dz, hidden)
 
-    sweeps = {}
     if layer.sequence_size > 1:
-        sweeps[f"{tensor} leaves out step 0"] = over(np.s_[1:])
-        sweeps[f"{tensor} leaves out the last step"] = over(np.s_[:-1])
+        yield Finding("lacks-first-step", tensor.name), over(np.s_[1:])
+        yield Finding("lacks-last-step", tensor.name), over(np.s_[:-1])
     if layer.sequence_size > 2:
-        sweeps[f"{tensor} is overwritten, and holds only step 0"] = over(0)
-        sweeps[f"{tensor} is overwritten, and holds only the last step"] = over(-1)
+        yield Finding("only-first-step", tensor.name), over(0)
+        yield Finding("only-last-step", tensor.name), over(-1)
     if layer.batch_size > 1:
-        sweeps[f"{tensor} sums only the first row of the batch"] = over(np.s_[:, 0])
-    if stem_of(tensor) == "dw_h":
-        sweeps[f"{tensor} uses each step's new h, not the one before"] = Late
-    return sweeps
+        yield Finding("only-first-row", tensor.name), over(np.s_[:, 0])
+    if tensor.slot.fan_in is UNITS:
+        yield Finding("late-state", tensor.name), Late
 
 
-def _stored_wrongly(layer: Layer, tensor: str) -> Iterator[Mistake]:
-    def undo(text: str, change: Callable[[Array], Array]) -> Mistake:
-        return Mistake(text, lambda story: story.with_outputs([tensor], change))
+def _stored_wrongly(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
+    name = tensor.name
 
     def without_earlier_call(story: Story) -> Story:
-        earlier = story.previous.outputs[tensor].astype(np.float64) if story.previous else 0
-        return story.with_outputs([tensor], lambda gradient: gradient - earlier)
+        earlier = story.previous.outputs[name].astype(np.float64) if story.previous else 0
+        return story.with_outputs([name], lambda gradient: gradient - earlier)
 
-    if tensor.startswith("dw"):
-        yield undo(f"{tensor} is transposed", blocks_transposed)
+    if tensor.fan_in:
+        yield of_output(Finding("transposed", name), name, blocks_transposed)
     for order in permutations(layer.cell_order):
         if order != layer.cell_order:
-            text = f"the gates of {tensor} are written as {','.join(order)}"
-            yield undo(text, partial(reorder, have=order, want=layer.cell_order))
-    text = f"{tensor} is not cleared, and still holds the previous call's gradient"
-    yield Mistake(text, without_earlier_call)
+            mistake = Finding("gates-written", ",".join(order), tensor=name)
+            yield of_output(mistake, name, partial(reorder, have=order, want=layer.cell_order))
+    yield Guess(Finding("not-cleared", name), without_earlier_call)

@@ -1,103 +1,100 @@
-"""Mistakes in the forward pass."""
+"""Mistakes in the forward pass: of options, and of operands."""
 
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from itertools import permutations
+from typing import Any
 
 import numpy as np
 
-from ...data.packing import valid_steps
-from ...reference.cells.cell import Numbers
-from ...reference.network import free_running, turn_round
-from ...reference.sweep import Sweep
-from ...spec.layer import ACTIVATIONS, RNN_ACTIVATIONS, Layer
-from ...spec.tensors import SEQUENCE_INPUTS, Array, outputs_of
-from ..judge import equations_of
-from .story import Mistake, Story, blocks_transposed, stem_of
+from ...spec.cells.declaration import BLOCKS
+from ...spec.findings import Finding, Mistake
+from ...spec.layer import Layer, cell_of, layer_options
+from ...spec.options import Effect
+from ...spec.tensors import Array, Name, Role, having
+from ...spec.values import spell
+from .story import Guess, Story, blocks_transposed, of_inputs, of_settings
+from .timing import timing_guesses
 
-_PARAMETERS = ("w_x", "w_h", "b", "b_h")
 _VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64, 128)
 
+# The options whose other values have a name of their own, from that value. Any option of the
+# equations is tried, whether or not it is here.
+_NAMED: dict[str, Callable[[Any], Finding]] = {
+    "cell_order": lambda order: Finding("gate-order", ",".join(order)),
+    "activation": partial(Finding, "activation"),
+    "recurrent_activation": partial(Finding, "gate-activation"),
+    "reset_after": lambda after: Finding("reset-side", "after" if after else "before"),
+    "origin_mode": lambda mode: Finding("update-inverted", spell(mode)),
+    "reverse": lambda reverse: Finding("runs-backwards" if reverse else "direction-ignored"),
+}
 
-def forward_mistakes(layer: Layer, names: Collection[str]) -> Iterator[Mistake]:
+
+def forward_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
     """`names` are the inputs that the kernel was given."""
     yield from _options(layer)
-    yield from _operands(layer, names)
-    yield from _time(layer, names)
-    yield Mistake("the weights of the previous call are still in use", _stale_weights)
+    yield from _left_out(layer, names)
+    yield from _weights(layer)
+    yield from timing_guesses(layer, names)
+    yield Guess(Finding("stale-weights"), _stale_weights)
 
 
-def _option(text: str, **changes: object) -> Mistake:
-    return Mistake(text, lambda story: story.with_layer(**changes))
-
-
-def _operand(text: str, stems: Collection[str], change: Callable[[Array], Array]) -> Mistake:
-    return Mistake(text, lambda story: story.with_inputs(stems, change))
-
-
-def _options(layer: Layer) -> Iterator[Mistake]:
-    for order in permutations(layer.cell_order):
-        if order != layer.cell_order:
-            yield _option(f"the gates are read as {','.join(order)}", cell_order=order)
+def _options(layer: Layer) -> Iterator[Guess]:
+    options = layer_options(layer.cell, Effect.EQUATIONS)
+    for field, option in options.items():
+        if field == "reverse" and (layer.bidirectional or layer.sequence_size == 1):
+            continue
+        for value in option.rivals or option.type.values or [option.default]:
+            if value != getattr(layer, field):
+                general = Finding("setting", spell(value), flag=option.name)
+                mistake = _NAMED[field](value) if field in _NAMED else general
+                yield of_settings(mistake, **{field: value}, omit=())
     f, g = layer.activation, layer.recurrent_activation
-    distinct = [name for name in ACTIVATIONS if not name.startswith("softmax_")]
-    for name in RNN_ACTIVATIONS if layer.cell == "rnn" else distinct:
-        if name != f:
-            yield _option(f"the activation is {name}", activation=name)
-        if name != g and layer.cell != "rnn":
-            yield _option(f"the recurrent activation is {name}", recurrent_activation=name)
-    if layer.cell != "rnn" and f != g:
-        yield _option("the two activations are swapped", activation=g, recurrent_activation=f)
+    if "recurrent_activation" in options and f != g:
+        yield of_settings(Finding("activations-swapped"), activation=g, recurrent_activation=f)
         if f != "tanh" and g != "sigmoid":
-            text = "the activations are the defaults, tanh and sigmoid"
-            yield _option(text, activation="tanh", recurrent_activation="sigmoid")
-    if layer.cell == "gru":
-        side = "before" if layer.reset_after else "after"
-        text = f"the reset gate is applied {side} the product with w_h"
-        yield _option(text, reset_after=not layer.reset_after, omit=())
-        text = f"the update gate is inverted (--origin-mode {str(not layer.origin_mode).lower()})"
-        yield _option(text, origin_mode=not layer.origin_mode)
+            usual = {"activation": "tanh", "recurrent_activation": "sigmoid"}
+            yield of_settings(Finding("default-activations"), **usual)
 
 
-def _operands(layer: Layer, names: Collection[str]) -> Iterator[Mistake]:
-    for name in ("h0", "c0", "attention", "w_h"):
-        if name in names:
-            yield _operand(f"{name} is ignored", [name], np.zeros_like)
-    if "h0" in names and "c0" in names:
-        yield _operand("h0 and c0 are ignored", ["h0", "c0"], np.zeros_like)
-        yield Mistake("h0 and c0 are swapped", partial(_swapped, "h0", "c0"))
-    for name in ("b", "b_h"):
-        if name in names:
-            yield _operand(f"the bias {name} is ignored", [name], np.zeros_like)
-            yield _operand(f"the bias {name} is added twice", [name], lambda bias: 2.0 * bias)
-    if "b" in names and "b_h" in names:
-        yield _operand("both biases are ignored", ["b", "b_h"], np.zeros_like)
-        yield Mistake("b and b_h are swapped", partial(_swapped, "b", "b_h"))
-    if "b" in names and layer.cell == "lstm":
+def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
+    """Inputs that are ignored, counted twice, or taken for one another."""
+    cell = cell_of(layer)
+    states = [name for name in having(layer, Role.INITIAL) if name in names]
+    biases = [s.stem for s in cell.parameters if s.axes == (BLOCKS,) and s.stem in names]
+    others = (*cell.sequences[1:], *cell.parameters)
+    for name in (*states, *(slot.stem for slot in others if slot.stem in names)):
+        kind: Mistake = "bias-ignored" if name in biases else "ignored"
+        yield of_inputs(Finding(kind, name), [name], np.zeros_like)
+    for name in biases:
+        yield of_inputs(Finding("bias-doubled", name), [name], lambda bias: 2.0 * bias)
+    both = Finding("all-ignored", " ".join(states), tensors=states), Finding("biases-ignored")
+    for pair, mistake in zip((states, biases), both, strict=True):
+        if len(pair) == 2:
+            yield of_inputs(mistake, pair, np.zeros_like)
+            yield Guess(Finding("swapped", pair[0], other=pair[1]), partial(_swapped, pair))
+    if biases and "forget" in layer.cell_order:
         forget = np.repeat([gate == "forget" for gate in layer.cell_order], layer.output_size)
-        yield _operand("1 is added to the forget gate's bias", ["b"], lambda b: b + 1.0 * forget)
-    for name, inner in (("w_x", layer.input_size), ("w_h", layer.output_size)):
-        if name not in names or inner == 1:
+        yield of_inputs(Finding("forget-bias"), biases[:1], lambda b: b + 1.0 * forget)
+
+
+def _weights(layer: Layer) -> Iterator[Guess]:
+    parameters = having(layer, Role.PARAMETER).items()
+    inners = {n: t.fan_in for n, t in parameters if t.fan_in and not t.suffix}
+    for name, inner in inners.items():
+        if inner == 1:
             continue
         if inner == layer.output_size:
-            yield _operand(f"{name} is transposed", [name], blocks_transposed)
+            yield of_inputs(Finding("transposed", name), [name], blocks_transposed)
         if inner != layer.gate_width:
-            text = f"{name} is read as if it were stored transposed"
-            yield _operand(text, [name], lambda w: w.reshape(w.shape[::-1]).T)
-        yield from _tails(name, inner)
-    if "w_x" in names:
-        for width in _VECTOR_WIDTHS:
-            if layer.input_size % width and layer.output_size % width:
-                text = (
-                    f"the tails of both inner dimensions, past a multiple of {width}, are dropped"
-                )
-                yield _operand(text, ["w_x", "w_h"], partial(_in_whole_vectors, width))
-
-
-def _tails(name: str, inner: int) -> Iterator[Mistake]:
-    for tail in sorted({1, *(inner % width for width in _VECTOR_WIDTHS)} - {0, inner}):
-        text = f"the tail of the inner dimension is dropped: the last {tail} of {name}'s rows"
-        yield _operand(text, [name], partial(_without_tail, tail))
+            mistake = Finding("stored-transposed", name)
+            yield of_inputs(mistake, [name], lambda w: w.reshape(w.shape[::-1]).T)
+        for tail in sorted({1, *(inner % width for width in _VECTOR_WIDTHS)} - {0, inner}):
+            mistake = Finding("tail-dropped", rows=tail, weight=name)
+            yield of_inputs(mistake, [name], partial(_without_tail, tail))
+    for width in _VECTOR_WIDTHS:
+        if len(inners) > 1 and all(inner % width for inner in inners.values()):
+            mistake = Finding("tails-dropped", width=width)
+            yield of_inputs(mistake, inners, partial(_in_whole_vectors, width))
 
 
 def _without_tail(tail: int, weights: Array) -> Array:
@@ -108,9 +105,11 @@ def _in_whole_vectors(width: int, weights: Array) -> Array:
     return _without_tail(len(weights) % width, weights)
 
 
-def _swapped(a: str, b: str, story: Story) -> Story:
-    pairs = [(name, b + name.removeprefix(a)) for name in story.inputs if stem_of(name) == a]
-    swaps = {one: story.inputs[other] for pair in pairs for one, other in (pair, pair[::-1])}
+def _swapped(pair: list[str], story: Story) -> Story:
+    other, swaps = dict(zip(pair, pair[::-1], strict=True)), {}
+    for name in map(Name.parse, story.inputs):
+        if name.stem in other:
+            swaps[str(name)] = story.inputs[str(name._replace(stem=other[name.stem]))]
     return story._replace(inputs=story.inputs | swaps)
 
 
@@ -118,98 +117,5 @@ def _stale_weights(story: Story) -> Story:
     first = story
     while first.previous:
         first = first.previous
-    stale = {name: a for name, a in first.inputs.items() if stem_of(name) in _PARAMETERS}
+    stale = {name: first.inputs[name] for name in having(story.layer, Role.PARAMETER)}
     return story._replace(inputs=story.inputs | stale)
-
-
-def _time(layer: Layer, names: Collection[str]) -> Iterator[Mistake]:
-    steps, rows = layer.sequence_size, layer.batch_size
-    if "lengths" in names:
-        yield _operand("the lengths are ignored", ["lengths"], lambda n: np.full_like(n, steps))
-        yield Mistake("each row runs one step too many", partial(_other_lengths, 1))
-        yield Mistake("each row runs one step too few", partial(_other_lengths, -1))
-        yield Mistake("the output is not zeroed in the padding", _padding_cleared)
-        text = "the whole padded sequence is reversed, not each row's valid steps"
-        if layer.reverse:
-            yield Mistake(text, _padding_first)
-        turned = layer.reverse or layer.bidirectional
-        yield Mistake(text if turned else "the state runs on through the padding", _through_padding)
-    if steps == 1:
-        return
-    if not layer.bidirectional:
-        text = (
-            "the direction is ignored: time runs forwards"
-            if layer.reverse
-            else "time runs backwards"
-        )
-        yield _option(text, reverse=not layer.reverse)
-    if layer.reverse or layer.bidirectional:
-        yield Mistake("the reverse direction's outputs are stored in reversed order", _turned_back)
-    if layer.bidirectional:
-        yield Mistake("the two directions' outputs are swapped", _directions_swapped)
-    if rows > 1:
-
-        def batch_major(x: Array) -> Array:
-            return x.reshape(rows, steps, -1).swapaxes(0, 1)
-
-        yield _operand("batch and time are swapped in x", ["x"], batch_major)
-        yield Mistake("batch and time are swapped in x and h", lambda story: (
-            story.with_inputs(["x"], batch_major).with_outputs(["h"], batch_major)
-        ))  # fmt: skip
-        yield Mistake(
-            "batch and time are swapped in h", lambda s: s.with_outputs(["h"], batch_major)
-        )
-
-
-def _other_lengths(change: int, story: Story) -> Story:
-    steps = story.layer.sequence_size
-    return story.with_inputs(["lengths"], lambda lengths: np.clip(lengths + change, 0, steps))
-
-
-def _valid(story: Story) -> Array:
-    return valid_steps(story.inputs["lengths"], story.layer.sequence_size)[..., None]
-
-
-def _padding_cleared(story: Story) -> Story:
-    return story.with_outputs(["h"], lambda h: np.where(_valid(story), h, 0))
-
-
-def _padding_first(story: Story) -> Story:
-    """Turning the whole sequence round, and then running its first `length` steps, sees the
-    row's last steps. Moving those to the front gives a row that is reversed correctly."""
-    steps, rows = story.layer.sequence_size, story.layer.batch_size
-    source = (np.arange(steps)[:, None] - story.inputs["lengths"]) % steps, np.arange(rows)
-    sequences = [name for name, kind in outputs_of(story.layer).items() if kind.per_step]
-    moved = story.with_inputs(SEQUENCE_INPUTS, lambda sequence: sequence[source])
-    return moved.with_outputs(sequences, lambda sequence: sequence[source])
-
-
-class _WithoutRestarts(Sweep):
-    def use_weights(self, weights: Numbers) -> None:
-        super().use_weights(weights)
-        self.observed = {}
-
-
-def _through_padding(story: Story) -> Story:
-    """The lengths only mask the output, which hides the state that the kernel went on from."""
-    if np.where(_valid(story), 0, story.outputs.get("h", 0)).any():
-        return story
-    steps = story.layer.sequence_size
-    full = story.with_inputs(["lengths"], lambda lengths: np.full_like(lengths, steps))
-    unmasked = free_running(equations_of(full.layer), full.inputs)["h"]
-    filled = full.with_outputs(["h"], lambda h: np.where(_valid(story), h, unmasked))
-    return filled._replace(sweep=_WithoutRestarts)
-
-
-def _turned_back(story: Story) -> Story:
-    def turn(h: Array) -> Array:
-        *forward, backward = np.split(h, story.layer.directions, axis=-1)
-        return np.concatenate(
-            [*forward, turn_round(backward, story.inputs.get("lengths"))], axis=-1
-        )
-
-    return story.with_outputs(["h"], turn)
-
-
-def _directions_swapped(story: Story) -> Story:
-    return story.with_outputs(["h"], lambda h: np.roll(h, story.layer.output_size, axis=-1))

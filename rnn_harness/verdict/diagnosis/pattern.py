@@ -3,31 +3,31 @@
 import numpy as np
 
 from ...data.packing import valid_steps
-from ...spec.tensors import Array, outputs_of
+from ...spec.findings import Finding
+from ...spec.tensors import Array, Tensor
 from .story import Story
 
 
-def describe_pattern(story: Story, tensor: str, expected: Array, wrong: Array) -> list[str]:
-    actual, per_step = story.outputs[tensor], outputs_of(story.layer)[tensor].per_step
-    found = []
-    if not np.isfinite(actual[wrong]).any():
-        found.append("are all NaN or infinite")
-    elif not actual[wrong].any():
-        found.append("are all zero")
+def find_pattern(story: Story, tensor: Tensor, expected: Array, wrong: Array) -> Finding | None:
     if np.isnan(expected[wrong]).all():
-        return [f"the wrong elements of {tensor} are finite, though an input NaN should reach them"]
+        return Finding("pattern", tensor.name, traits=[Finding("nan-swallowed")])
+    actual, lengths, traits = story.outputs[tensor.name], story.inputs.get("lengths"), []
+    if not np.isfinite(actual[wrong]).any():
+        traits.append(Finding("all-non-finite"))
+    elif not actual[wrong].any():
+        traits.append(Finding("all-zero"))
     if (
-        per_step
-        and "lengths" in story.inputs
-        and not wrong[valid_steps(story.inputs["lengths"], len(wrong))].any()
+        tensor.per_step
+        and lengths is not None
+        and not wrong[valid_steps(lengths, len(wrong))].any()
     ):
-        found.append("lie only in the padding")
-    elif places := _places(wrong, per_step):
-        found.append(f"lie {', '.join(places)}")
-    return [f"the wrong elements of {tensor} {' and '.join(found)}"] if found else []
+        traits.append(Finding("in-padding"))
+    elif places := _places(wrong, tensor.per_step):
+        traits.append(Finding("placed", places=places))
+    return Finding("pattern", tensor.name, traits=traits) if traits else None
 
 
-def _places(wrong: Array, per_step: bool) -> list[str]:
+def _places(wrong: Array, per_step: bool) -> list[Finding]:
     nouns = ("step", "row", "unit") if per_step else ("layer", "row", "column")[-wrong.ndim :]
     places = []
     for axis, (noun, size) in enumerate(zip(nouns, wrong.shape, strict=False)):
@@ -37,11 +37,11 @@ def _places(wrong: Array, per_step: bool) -> list[str]:
         if len(hit) == size or len(hit) != last - first + 1 or np.count_nonzero(wrong) < 3:
             continue
         if first == last:
-            places.append(f"only in {noun} {first}")
+            places.append(Finding("only-in", noun, first=first))
         elif last == size - 1 and noun == "step":
-            places.append(f"in every step from {first} on")
+            places.append(Finding("from-step-on", first=first))
         elif last == size - 1:
-            places.append(f"only in the last {len(hit)} {noun}s")
+            places.append(Finding("only-last", noun, count=len(hit)))
         else:
-            places.append(f"only in {noun}s {first} to {last}")
+            places.append(Finding("only-between", noun, first=first, last=last))
     return places

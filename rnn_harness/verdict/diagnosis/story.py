@@ -5,8 +5,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...reference.sweep import Sweep
+from ...spec.findings import Finding
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays
+from ...spec.tensors import Array, Arrays, Name
+
+Change = Callable[[Array], Array]
 
 
 class Story(NamedTuple):
@@ -22,26 +25,32 @@ class Story(NamedTuple):
     def with_layer(self, **changes: Any) -> "Story":
         return self._replace(layer=replace(self.layer, **changes))
 
-    def with_inputs(self, stems: Collection[str], change: Callable[[Array], Array]) -> "Story":
+    def with_inputs(self, stems: Collection[str], change: Change) -> "Story":
         """Change the named inputs, in every layer and direction."""
-        changed = {n: change(a) for n, a in self.inputs.items() if stem_of(n) in stems}
+        changed = {n: change(a) for n, a in self.inputs.items() if Name.parse(n).stem in stems}
         return self._replace(inputs=self.inputs | changed)
 
-    def with_outputs(self, names: Collection[str], change: Callable[[Array], Array]) -> "Story":
+    def with_outputs(self, names: Collection[str], change: Change) -> "Story":
         changed = {n: change(a) for n, a in self.outputs.items() if n in names}
         return self._replace(outputs=self.outputs | changed)
 
 
-class Mistake(NamedTuple):
-    text: str  # completes "matches if ..."
+class Guess(NamedTuple):
+    mistake: Finding
     retell: Callable[[Story], Story]
     typical_on: tuple[str, ...] = ()  # for a wider budget: the data sets that have to use it
 
 
-def stem_of(name: str) -> str:
-    """A tensor's name without its layer and direction."""
-    stem, _, level = name.removesuffix("_reverse").rpartition("_l")
-    return stem if level.isdigit() else name.removesuffix("_reverse")
+def of_settings(mistake: Finding, **changes: Any) -> Guess:
+    return Guess(mistake, lambda story: story.with_layer(**changes))
+
+
+def of_inputs(mistake: Finding, stems: Collection[str], change: Change) -> Guess:
+    return Guess(mistake, lambda story: story.with_inputs(stems, change))
+
+
+def of_output(mistake: Finding, name: str, undo: Change) -> Guess:
+    return Guess(mistake, lambda story: story.with_outputs([name], undo))
 
 
 def blocks_transposed(weights: Array) -> Array:

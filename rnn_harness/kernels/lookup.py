@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -14,38 +13,17 @@ from ..spec.errors import BadInput
 from .interface import Kernel, describe_exception
 
 _ONNX_KERNELS = ("onnxruntime", "onnx.reference")
-_FORKABLE = ("torch", "onnx", "onnxruntime")
 _FORMS = "file.py:function, module:function, torch, torch:DEVICE, onnxruntime or onnx.reference"
 
 
-def import_runtime(spec: str) -> None:
-    """Import what a built-in adapter needs, without running any of it."""
+def find_kernel(spec: str) -> Kernel:
     if spec.partition(":")[0] == "torch":
         _require_extra("torch", "torch")
-    elif spec in _ONNX_KERNELS:
-        _require_extra("onnxruntime", "onnx", spec)
-
-
-def loaded_runtimes() -> dict[str, str | None]:
-    """The files of this process's slow imports, among those that survive a fork."""
-    return {name: sys.modules[name].__file__ for name in _FORKABLE if name in sys.modules}
-
-
-def preload(runtimes: Mapping[str, str | None]) -> None:
-    """Import another process's `loaded_runtimes`, wherever we would find the very same file."""
-    for name, file in runtimes.items():
-        spec = None if name in sys.modules else importlib.util.find_spec(name)
-        if spec and spec.origin == file:
-            importlib.import_module(name)
-
-
-def find_kernel(spec: str) -> Kernel:
-    import_runtime(spec)
-    if spec.partition(":")[0] == "torch":
         from .adapters.pytorch import on_device
 
         return on_device(spec.partition(":")[2] or "cpu")
     if spec in _ONNX_KERNELS:
+        _require_extra("onnxruntime", "onnx", spec)
         from .adapters import onnx_models
 
         return onnx_models.runtime if spec == "onnxruntime" else onnx_models.reference

@@ -1,0 +1,68 @@
+"""Fresh copies of a loaded kernel, for a suite that wants one after every failure."""
+
+import multiprocessing
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from . import child
+
+_SECONDS_TO_EXIT = 2
+
+
+def open_files() -> set[str] | None:
+    """A fork would share these, a GPU's among them.
+
+    None if it would also lose threads or share other processes, or if the system does not say.
+    """
+    with suppress(ChildProcessError, AttributeError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return None
+    with suppress(OSError):
+        if len(os.listdir("/proc/self/task")) == 1:
+            return set(os.listdir("/proc/self/fd"))
+    return None
+
+
+class Forks:
+    """Passes each request to a copy of this process, which itself never calls the kernel."""
+
+    def __init__(self, answer: Callable[[Any], Any], timeout: float) -> None:
+        self.answer, self.timeout = answer, timeout
+        self._process: multiprocessing.process.BaseProcess | None = None
+
+    def __call__(self, request: Any) -> Any:
+        if request is None:
+            return self._end(_SECONDS_TO_EXIT)
+        if not self._process:
+            self._ours, theirs = multiprocessing.Pipe()
+            self._process = multiprocessing.get_context("fork").Process(
+                None, self._run, args=[theirs]
+            )
+            self._process.start()
+            theirs.close()
+        with suppress(OSError, EOFError):
+            self._ours.send(request)
+            if not wait([self._ours], self.timeout):
+                self._end(0)
+                return child.timed_out(self.timeout)
+            return self._ours.recv()
+        return child.crashed(self._end(_SECONDS_TO_EXIT))
+
+    def _run(self, connection: Connection) -> None:
+        self._ours.close()
+        with suppress(EOFError):
+            while True:
+                connection.send(self.answer(connection.recv()))
+
+    def _end(self, patience: float) -> int:
+        process, self._process = self._process, None
+        if process is None:
+            return 0
+        self._ours.close()
+        process.join(patience)
+        process.kill()
+        process.join()
+        return process.exitcode or 0

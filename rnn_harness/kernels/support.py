@@ -1,0 +1,29 @@
+"""What a built-in kernel declares that it can do. Any other case is skipped, with the reason."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from ..spec.layer import Layer, layer_options
+from ..spec.options import Effect
+from ..spec.values import spell
+
+
+class Support(NamedTuple):
+    """An option that is named nowhere here must have its default, so none is ignored in silence."""
+
+    runtime: str
+    options: Collection[str]  # the fields of Layer that may have any value
+    cells: Mapping[str, Mapping[str, Collection[Any]]]  # each with the values that others may have
+
+    def require(self, layer: Layer) -> None:
+        if layer.cell not in self.cells:
+            raise NotImplementedError(f"{self.runtime} has no {layer.cell}")
+        needs = []
+        for field, option in layer_options(layer.cell, Effect.EQUATIONS, Effect.TENSORS).items():
+            allowed = self.cells[layer.cell].get(field, [option.default])
+            if field not in self.options and getattr(layer, field) not in allowed:
+                values = " or ".join(map(spell, allowed))
+                flag = f"--{option.name}"
+                needs.append(f"{flag} {values}" if option.type.metavar else f"no {flag}")
+        if needs:
+            raise NotImplementedError(f"{self.runtime} needs {' and '.join(needs)}")

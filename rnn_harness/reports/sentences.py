@@ -1,0 +1,178 @@
+"""The words for every kind of finding.
+
+In a template, `{0}` is the subject and the other fields are details. A list's format is its
+separator, and a finding within a finding is put into words too.
+"""
+
+from string import Formatter
+from typing import Any, Literal, get_args
+
+from ..spec.findings import Finding, Kind, Mistake
+
+_NOT_DETERMINISTIC = "so the kernel is not deterministic"
+_BIASED = (
+    "{0} is within its budget but biased %s zero, by {share:.0%%} of the budget on average; "
+    "look for truncation or an inexact constant"
+)
+
+# fmt: off
+SENTENCES: dict[Kind, str] = {
+    # Doubts
+    "overflow": "overflow",
+    "overflow-from": "overflow from step {step}",
+    "vanished": "too close to zero to judge",
+    "wide-budget": "the budget is too wide",
+    # Breaches
+    "raised": "the kernel raised {exception}",
+    "exited": "the kernel's process exited with code {code}",
+    "killed": "the kernel crashed: killed by {0}",
+    "timeout": "the kernel timed out after {seconds:g} s; if it is only slow, raise --timeout",
+    "not-a-dict": "the kernel returned {0}; return a dict such as {{'h': array}}",
+    "not-an-array": "the kernel's {0} is not a numpy array: {problem}",
+    "changed-input": "the kernel changed its input {0}; work on a copy",
+    "missing-outputs": "--phase {phase} requires the outputs {0}, which are missing; "
+        "there are only: {returned:, }",
+    "wrong-shape": "the output {0} has shape {found!s}; expected {shape!s}",
+    "wrong-type": "the output {0} has type {type}; expected a float type",
+    "bad-file": "the kernel's output is unusable: {problem}",
+    # Reasons
+    "unsupported": "the kernel does not implement this case{0}",
+    "undecided": "could not judge {tensors:, }. To get a verdict, {remedies:, or }",
+    "too-full": "tile {tile} needs {needs:,} bytes and holds {holds:,}. Its largest tensors, in "
+        "bytes: {largest:, }. Raise {higher: or }, or lower {lower:, } or --output-size",
+    "partly-replaced": "some outputs were replaced since --dump, but not {tensors:, }. Replace "
+        "those too, or give an earlier --phase; if they really have the same bits, remove "
+        "`checksums`",
+    "step-failed": "training step {step} is the first to fail",
+    "step-undecided": "could not judge {tensors:, } in training step {step}. {cause}",
+    "pass-changed-bits": "a pass changed the final weights: {changes:; }",
+    "changed-with": "{tensors:, } with {flags: }",
+    "forward-overflows": "The forward pass overflows; {remedies:, or }",
+    "forward-undecided": "The forward pass cannot be judged; {remedies:, or }",
+    "softmax-overflows": "The softmax's exponentials overflow or underflow {0}; "
+        "use --softmax stable",
+    "scale-overflows": "The loss scale {scale} overflows {0}, whose largest number is "
+        "{largest:g}; add --fp32-loss-scale, or lower --loss-scale",
+    "scale-underflows": "The loss scale itself underflows {0}; add --fp32-loss-scale, or raise it",
+    "one-class": "A softmax over one class has no gradient; raise --output-size",
+    "update-overflows": "The update overflows; lower --learning-rate",
+    "gradient-overflows": "A gradient, or a partial sum of one, overflows; try {advice}",
+    "gradients-underflow": "The gradients underflow; try {advice}",
+    "tensor-undecided": "For {0}: {doubt}. To get a verdict, {remedies:, or }",
+    # Remedies
+    "add": "add {0}",
+    "drop": "drop {0}",
+    "lower": "lower {0}",
+    "use": "use {0}",
+    "return": "have the kernel return {tensors:, }",
+    "more-elements": "raise --batch-size or --output-size, or try another --seed",
+    "other-data": "try other sizes or another --seed",
+    "float-accumulators": "sum them in float with --accumulators-type float",
+    "wider-type": "use a wider type",
+    "lower-scale": "a lower --loss-scale",
+    # Cautions
+    "idle": "--{0} has no effect: {reason}",
+    "float-partials": "--partials-type has no effect: {0} has float partials",
+    "projected": "--input-size has no effect: x has width {width}",
+    "unweighted": "--input-size has no effect without --apply-feedforward-weights: "
+        "x has width {width}",
+    "biased-outwards": _BIASED % "away from",
+    "biased-inwards": _BIASED % "towards",
+    "stranger": "no output is named {0!r}",
+    "marginal": "the fit is marginal: {problem}",
+    "printed": "the kernel printed: {text}",
+    "not-again": f"it did not fail again, {_NOT_DETERMINISTIC}",
+    "comes-and-goes": f"it passed when repeated, {_NOT_DETERMINISTIC}",
+    "other-modules": "--load left out other modules' arrays: {names:, }",
+    "drawn": "--load drew {names:, } from the scaled data set",
+    "unused": "--load did not use {names:, }",
+    "rounded": "--load rounded {names:, } to {0}, the --data-type",
+    "untouched": "every output is still as --dump saved it",
+    "leftovers": "--load left out {names:, }: not replaced since --dump",
+    "nothing-dumped": "--dump saved nothing, because nothing ran",
+    "unmoved": "{0} did not move: every update is lost in rounding to {type}; "
+        "raise --learning-rate or use --rounding stochastic",
+    "stopped": "training stopped after step {step}: the weights are no longer finite",
+    "no-bits-compared": "--check-passes compared no weights, because nothing ran",
+    # These two are upstream's lines, which people's scripts search for.
+    "mismatch": "mismatch on element {0}[{index:,}]: expected={expected:g} actual={actual:g} "
+        "(abs={difference:g}, rel={percent:g}%)",
+    "more-mismatches": "Number of mismatches {count} exceeded {shown}, messages suppressed.",
+    # Mistakes, each of which completes "matches if ..."
+    "setting": "the layer has --{flag} {0}",
+    "gate-order": "the gates are read as {0}",
+    "activation": "the activation is {0}",
+    "gate-activation": "the recurrent activation is {0}",
+    "activations-swapped": "the two activations are swapped",
+    "default-activations": "the activations are the defaults, tanh and sigmoid",
+    "reset-side": "the reset gate is applied {0} the product with w_h",
+    "update-inverted": "the update gate is inverted (--origin-mode {0})",
+    "ignored": "{0} is ignored",
+    "all-ignored": "{tensors: and } are ignored",
+    "swapped": "{0} and {other} are swapped",
+    "bias-ignored": "the bias {0} is ignored",
+    "bias-doubled": "the bias {0} is added twice",
+    "biases-ignored": "both biases are ignored",
+    "forget-bias": "1 is added to the forget gate's bias",
+    "transposed": "{0} is transposed",
+    "stored-transposed": "{0} is read as if it were stored transposed",
+    "tail-dropped": "the tail of the inner dimension is dropped: "
+        "the last {rows} of {weight}'s rows",
+    "tails-dropped": "the tails of both inner dimensions, past a multiple of {width}, are dropped",
+    "stale-weights": "the weights of the previous call are still in use",
+    "lengths-ignored": "the lengths are ignored",
+    "step-too-many": "each row runs one step too many",
+    "step-too-few": "each row runs one step too few",
+    "padding-not-zeroed": "the output is not zeroed in the padding",
+    "padding-reversed": "the whole padded sequence is reversed, not each row's valid steps",
+    "through-padding": "the state runs on through the padding",
+    "direction-ignored": "the direction is ignored: time runs forwards",
+    "runs-backwards": "time runs backwards",
+    "stored-reversed": "the reverse direction's outputs are stored in reversed order",
+    "directions-swapped": "the two directions' outputs are swapped",
+    "batch-major": "batch and time are swapped in {0}",
+    "read-reversed": "{0} is read in reversed time order",
+    "not-transposed": "the backward pass does not transpose {0}",
+    "path-cut": "no gradient flows back through {0}",
+    "no-slope": "the backward pass leaves out the activation's slope",
+    "no-gate-slope": "the backward pass leaves out the gates' slope",
+    "lacks-first-step": "{0} leaves out step 0",
+    "lacks-last-step": "{0} leaves out the last step",
+    "only-first-step": "{0} is overwritten, and holds only step 0",
+    "only-last-step": "{0} is overwritten, and holds only the last step",
+    "only-first-row": "{0} sums only the first row of the batch",
+    "late-state": "{0} uses each step's new h, not the one before",
+    "gates-written": "the gates of {tensor} are written as {0}",
+    "not-cleared": "{0} is not cleared, and still holds the previous call's gradient",
+    "factor": "{0} is multiplied by a constant factor of {factor:.4g}",
+    "narrow-sums": "the weight gradients are summed in {0} (--accumulators-type {0})",
+    "narrow-storage": "{tensor} is kept in {0} (--data-type {0})",
+    "half-partials": "the partials are half (--partials-type half)",
+    "narrow-operands": "the matmuls have TF32's precision, or half's (--operand-type tf32)",
+    # Patterns
+    "pattern": "the wrong elements of {0} {traits: and }",
+    "nan-swallowed": "are finite, though an input NaN should reach them",
+    "all-non-finite": "are all NaN or infinite",
+    "all-zero": "are all zero",
+    "in-padding": "lie only in the padding",
+    "placed": "lie {places:, }",
+    "only-in": "only in {0} {first}",
+    "from-step-on": "in every step from {first} on",
+    "only-last": "only in the last {count} {0}s",
+    "only-between": "only in {0}s {first} to {last}",
+}
+# fmt: on
+
+
+class _Words(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, list | tuple):
+            return format_spec.join(self.format_field(item, "") for item in value)
+        return word(value) if isinstance(value, Finding) else format(value, format_spec)
+
+
+def word(finding: Finding | Literal[""] | None) -> str:
+    if not finding:
+        return ""
+    text = _Words().format(SENTENCES[finding.kind], finding.subject, **finding.details)
+    return f"matches if {text}" if finding.kind in get_args(Mistake) else text

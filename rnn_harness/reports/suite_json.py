@@ -1,0 +1,43 @@
+"""A suite's JSON report. Its cases are put into words one at a time, as they are written."""
+
+import json
+import operator
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from .. import __version__
+from ..suite.results import Results
+from .report import REPORT_FORMAT, report_of
+from .sentences import word
+from .wording import details_of, diagnosis_of
+
+
+def _case(results: Results, position: int) -> dict[str, Any]:
+    name, status, found, smallest = results.result(position)
+    verdict = "skipped" if found.unsupported else found.verdict
+    own = {"name": name, "status": status, "details": details_of(found), "smallest": smallest}
+    return report_of(found).to_json() | {"verdict": verdict} | own
+
+
+def suite_json(results: Results) -> Iterator[str]:
+    causes = [
+        {
+            "command": cause.smallest.command,
+            "diagnosis": diagnosis_of(cause.first),
+            "message": word(cause.first.reason),
+            "cases": [results.name(position) for position in cause.positions],
+        }
+        for cause in results.causes
+    ]
+    document = {
+        "format": REPORT_FORMAT,
+        "version": __version__,
+        "verdict": results.verdict,
+        "interrupted": results.interrupted,
+        "counts": results.counts,
+        "causes": causes,
+        "cases": [partial(_case, results, position) for position in results.positions],
+    }
+    yield from json.JSONEncoder(indent=1, default=operator.call).iterencode(document)
+    yield "\n"

@@ -1,0 +1,69 @@
+"""The RNN, the LSTM and the GRU. Each step starts from z = x·w_x + h·w_h + b."""
+
+from ..values import choice
+from .declaration import BLOCKS, INPUTS, UNITS, Cell, Memory, Slot
+
+_X = Slot("x", (INPUTS,))
+_H, _C = (Slot(stem, (UNITS,), optional=True) for stem in "hc")
+_W_X = Slot(
+    "w_x",
+    (INPUTS, BLOCKS),
+    INPUTS,
+    needs=lambda layer, level: level > 0 or not layer.no_input_weights,
+)
+_GATES = Slot("gates", (BLOCKS,))
+
+_CLASSIC = Cell(
+    "",
+    "",
+    families=("stacking", "projecting", "gated"),
+    sequences=(_X,),
+    parameters=(_W_X, Slot("w_h", (UNITS, BLOCKS), UNITS), Slot("b", (BLOCKS,), optional=True)),
+    states=(_H,),
+    output=_H,
+    traces_ahead=(Slot("xw", (BLOCKS,), needs=_W_X.needs),),
+    backward_traces=(Slot("dz", (BLOCKS,)),),
+)
+
+RNN_ACTIVATIONS = ("relu", "sigmoid", "tanh", "gelu_erf")
+RNN = _CLASSIC._replace(
+    name="rnn",
+    title="a vanilla RNN",
+    families=("stacking", "projecting"),
+    own={
+        "activation": {
+            "name": "nonlinearity-type",
+            "type": choice(RNN_ACTIVATIONS, complaint="Unsupported nonlinearity"),
+            "help": "",
+            "default": "sigmoid",
+            "plain": "tanh",  # which every runtime has
+            "rivals": None,
+        },
+        "input_size": {"default": 1},
+    },
+    weights_on_request=True,
+)
+
+LSTM = _CLASSIC._replace(
+    name="lstm",
+    title="an LSTM",
+    gates=("forget", "input", "cell", "output"),
+    states=(_H, _C),
+    traces=(_GATES, _C),
+    memory=Memory("b", "forget"),
+)
+
+GRU = _CLASSIC._replace(
+    name="gru",
+    title="a GRU",
+    gates=("reset", "update", "cell"),
+    sequences=(_X, Slot("attention", (), switch="with_attention", span=(0, 1))),
+    parameters=(
+        *_CLASSIC.parameters,
+        Slot("b_h", (BLOCKS,), optional=True, switch="reset_after"),
+    ),
+    traces=(_GATES,),
+    forms={"reset-after": {"reset_after": True}},  # runtimes tend to offer only one of the two
+    memory=Memory("b", "update", lambda layer: 1 if layer.origin_mode else -1),
+    seed=1002,
+)

@@ -1,0 +1,69 @@
+"""How a cell is declared. Data, loading, suites and diagnosis read this, and never ask its name."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from ..layer import Layer
+
+
+class Axis(NamedTuple):
+    symbol: str
+    size: Callable[["Layer", int], int]  # at a level of the stack
+
+
+UNITS = Axis("O", lambda layer, level: layer.output_size)
+INPUTS = Axis(
+    "I", lambda layer, level: layer.directions * layer.output_size if level else layer.input_size
+)
+BLOCKS = Axis("G*O", lambda layer, level: layer.gate_width)  # the gates' blocks, side by side
+
+
+class Slot(NamedTuple):
+    """A tensor as one step of one row sees it. tensors.py adds time, rows, levels and gradients."""
+
+    stem: str
+    axes: tuple[Axis, ...]
+    fan_in: Axis | None = None  # for a weight: the axis that its product sums over
+    optional: bool = False  # --omit can leave it out
+    switch: str = ""  # the option that brings it in, if one has to
+    needs: Callable[["Layer", int], bool] = lambda layer, level: True  # any other condition
+    span: tuple[float, float] | None = None  # of its values, if they are not centred on zero
+
+    def when(self, layer: "Layer", level: int = 0) -> bool:
+        return (not self.switch or bool(getattr(layer, self.switch))) and self.needs(layer, level)
+
+
+class Memory(NamedTuple):
+    """Raising this gate's bias makes the cell keep its state; or lowering it, if `sign` is -1."""
+
+    bias: str
+    gate: str
+    sign: Callable[["Layer"], int] = lambda layer: 1
+
+
+class Cell(NamedTuple):
+    name: str
+    title: str
+    families: tuple[str, ...]  # it has the options of these, and those of its own name
+    sequences: tuple[Slot, ...]  # inputs at each step. In a stack, the output feeds the first
+    parameters: tuple[Slot, ...]
+    states: tuple[Slot, ...]
+    output: Slot  # at each step; it may be one of the states
+    gates: tuple[str, ...] = ()
+    # Optional looks inside, in the order of computation.
+    traces_ahead: tuple[Slot, ...] = ()  # which need no state, so come before the first step
+    traces: tuple[Slot, ...] = ()
+    backward_traces: tuple[Slot, ...] = ()
+    own: Mapping[str, Mapping[str, Any]] = {}  # by field, where its option differs from Layer's
+    forms: Mapping[str, Mapping[str, Any]] = {}  # settings that a suite treats as further cells
+    memory: Memory | None = None
+    seed: int = 5489  # of its data; std::mt19937's default
+    weights_on_request: bool = False  # its command has input weights in phase fwd only if asked
+
+    def belongs_to(self, family: str) -> bool:
+        return family in ("every", self.name, *self.families)
+
+    def weights_from(self, axis: Axis) -> list[str]:
+        """The stems of the matrices that multiply the input (INPUTS), or a state (UNITS)."""
+        return [slot.stem for slot in self.parameters if slot.fan_in is axis]

@@ -1,0 +1,143 @@
+"""What a run finds, as records. reports/sentences.py puts each kind into words."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from .case import Case
+
+# fmt: off
+Doubt = Literal["overflow", "overflow-from", "vanished", "wide-budget"]  # about one tensor
+Breach = Literal[  # of the rules of a call
+    "raised", "exited", "killed", "timeout", "not-a-dict", "not-an-array", "changed-input",
+    "missing-outputs", "wrong-shape", "wrong-type", "bad-file",
+]
+Reason = Literal[  # why a run is not a pass, where the tensors do not say
+    "unsupported", "undecided", "too-full", "partly-replaced", "step-failed", "step-undecided",
+    "pass-changed-bits", "changed-with", "forward-overflows", "forward-undecided",
+    "softmax-overflows", "scale-overflows", "scale-underflows", "one-class", "update-overflows",
+    "gradient-overflows", "gradients-underflow", "tensor-undecided",
+]
+Remedy = Literal[
+    "add", "drop", "lower", "use", "return", "more-elements", "other-data", "float-accumulators",
+    "wider-type", "lower-scale",
+]
+Caution = Literal[
+    "idle", "float-partials", "projected", "unweighted", "biased-outwards", "biased-inwards",
+    "stranger", "marginal", "printed", "not-again", "comes-and-goes", "other-modules", "drawn",
+    "unused", "rounded", "untouched", "leftovers", "nothing-dumped", "unmoved", "stopped",
+    "no-bits-compared", "mismatch", "more-mismatches",
+]
+Mistake = Literal[  # a change to the layer under which the outputs are right
+    "setting", "gate-order", "activation", "gate-activation", "activations-swapped",
+    "default-activations", "reset-side", "update-inverted", "ignored", "all-ignored", "swapped",
+    "bias-ignored", "bias-doubled", "biases-ignored", "forget-bias", "transposed",
+    "stored-transposed", "tail-dropped", "tails-dropped", "stale-weights", "lengths-ignored",
+    "step-too-many", "step-too-few", "padding-not-zeroed", "padding-reversed", "through-padding",
+    "direction-ignored", "runs-backwards", "stored-reversed", "directions-swapped", "batch-major",
+    "read-reversed", "not-transposed", "path-cut", "no-slope", "no-gate-slope", "lacks-first-step",
+    "lacks-last-step", "only-first-step", "only-last-step", "only-first-row", "late-state",
+    "gates-written", "not-cleared", "factor", "narrow-sums", "narrow-storage", "half-partials",
+    "narrow-operands",
+]
+Pattern = Literal[  # where the wrong elements lie, if no mistake explains them
+    "pattern", "nan-swallowed", "all-non-finite", "all-zero", "in-padding", "placed", "only-in",
+    "from-step-on", "only-last", "only-between",
+]
+# fmt: on
+Kind = Doubt | Breach | Reason | Remedy | Caution | Mistake | Pattern
+Index = tuple[int, ...]
+Note = TypeVar("Note")
+
+
+@dataclass
+class Finding:
+    kind: Kind
+    subject: str  # such as a tensor or a flag
+    details: dict[str, Any]  # figures, names and further findings
+
+    def __init__(self, kind: Kind, subject: str = "", /, **details: Any) -> None:
+        self.kind, self.subject, self.details = kind, subject, details
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The same for findings that differ only in their details."""
+        return self.kind, self.subject
+
+
+class KernelFailure(Exception):
+    """The kernel raised, crashed, hung, or broke the interface."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+class TensorVerdict(NamedTuple, Generic[Note]):
+    """Public API. One tensor on one data set."""
+
+    name: str
+    data: str
+    verdict: str  # pass, fail, inconclusive, or unchecked if the kernel did not return it
+    worst: float | None = None  # error / budget
+    index: Index | None = None  # type: ignore[assignment]  # of the worst element
+    checked: float | None = None  # the share whose budget is tight enough to mean something
+    wrong: int = 0
+    note: Note | Literal[""] = ""  # a Doubt; in a Report, its text
+
+
+Judged = TensorVerdict[Finding]
+OVERFLOWS: tuple[Doubt, ...] = ("overflow", "overflow-from")
+
+
+def doubts(tensor: Judged, *kinds: Doubt) -> bool:
+    return tensor.note != "" and tensor.note.kind in kinds
+
+
+class Failure(NamedTuple):
+    """Public API. The earliest wrong element, in the order of computation."""
+
+    tensor: str
+    data: str
+    step: int | None
+    index: Index  # type: ignore[assignment]
+    tile: int | None = None
+    other_tiles: tuple[int, ...] = ()  # fed that tile since the first matmul of its step
+
+
+class DeviceSummary(NamedTuple):
+    cycles: int
+    tiles_used: int
+    max_tile_bytes: int
+    total_bytes: int
+    fit: str
+
+
+@dataclass
+class Findings:
+    """All that one run found."""
+
+    case: "Case"
+    verdict: str
+    command: str
+    warnings: list[Finding] = field(default_factory=list)
+    tensors: list[Judged] = field(default_factory=list)
+    first_failure: Failure | None = None
+    mistakes: list[Finding] = field(default_factory=list)
+    pattern: Finding | None = None
+    device: DeviceSummary | None = None
+    reason: Finding | None = None
+    mismatches: list[Finding] = field(default_factory=list)
+
+    @property
+    def unsupported(self) -> bool:
+        return self.verdict != "fail" and self.ended_by("unsupported")
+
+    def ended_by(self, kind: Breach | Reason) -> bool:
+        return self.reason is not None and self.reason.kind == kind
+
+    def warn(self, warnings: list[Finding]) -> None:
+        """Once for each subject and complaint."""
+        for warning in warnings:
+            if warning.key not in (known.key for known in self.warnings):
+                self.warnings.append(warning)

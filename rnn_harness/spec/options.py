@@ -1,0 +1,106 @@
+"""How an option is declared: as a field of a dataclass, made by `option`.
+
+Its flag, its help, its validation, its place in a repeat command, the suite's cases, shrinking
+and the first guesses of a diagnosis all follow from that one line.
+"""
+
+import enum
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import field, fields
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .errors import BadInput
+from .values import ValueType, spell
+
+if TYPE_CHECKING:
+    from .case import Case
+
+Idle = Callable[["Case"], str]  # says why an option has no effect in a case, if it has none
+
+
+class Effect(enum.Enum):
+    """What an option of a layer bears on, and so who has to know about it."""
+
+    SIZE = enum.auto()
+    EQUATIONS = enum.auto()  # the reference, and every kernel
+    TENSORS = enum.auto()  # which ones come and go, and in what form: every kernel
+    PRECISION = enum.auto()  # the budget: it declares what a kernel does
+    DATA = enum.auto()  # the data sets alone
+
+
+class Option(NamedTuple):
+    name: str  # of its flag
+    type: ValueType
+    help: str
+    effect: Effect | None = None
+    of: str = "every"  # the family of cells that have it; see Cell.families
+    default: Any = None
+    repeatable: bool = False  # the value is a tuple, with one item for each use of the flag
+    idle: Idle = lambda case: ""
+    rivals: tuple[Any, ...] | None = None  # what it is mistaken for; by default, any other value
+    plain: Any = None  # its value in the simplest case, if that is not the default
+    lenient: bool = False  # other cells' layers accept it too
+    stored_as: str = ""
+
+    @property
+    def field(self) -> str:
+        return self.stored_as or self.name.replace("-", "_")
+
+    @property
+    def described(self) -> str:
+        default = f" Default {spell(self.default)}." if self.default else ""
+        return (self.help + default + " Repeatable." * self.repeatable).strip()
+
+    def check(self, value: Any) -> None:
+        for item in value if self.repeatable else [value]:
+            if not (item is self.default is None or self.type.allows(item)):
+                raise self.refusal(item)
+
+    def refusal(self, value: Any) -> BadInput:
+        return BadInput(f"--{self.name} must be {self.type.expected}, not {value!r}")
+
+    def words(self, value: Any) -> list[str]:
+        """How to give it this value on a command line."""
+        flag = f"--{self.name}"
+        if not self.type.metavar:
+            return [flag]
+        items = value if self.repeatable else [value]
+        return [word for item in items for word in (flag, spell(item))]
+
+
+def option(
+    default: Any, type: ValueType, help: str, *traits: Any, name: str = "", **more: Any
+) -> Any:
+    """A dataclass field that declares an option. Its flag has its name, unless `name` is given."""
+    declared = Option(name, type, help, *traits)._replace(default=default, **more)
+    return field(default=default, metadata={"option": declared})
+
+
+@cache
+def options_of(record: type) -> tuple[Option, ...]:
+    declared = ((f.name, f.metadata["option"]) for f in fields(record) if f.metadata)
+    return tuple(
+        each._replace(name=each.name or name.replace("_", "-"), stored_as=name)
+        for name, each in declared
+    )
+
+
+def among(options: Iterable[Option], given: Mapping[str, Any]) -> dict[str, Any]:
+    return {each.field: given[each.field] for each in options if each.field in given}
+
+
+def flag_of(field: str) -> str:
+    return f"--{field.replace('_', '-')}"
+
+
+def when(test: Callable[["Case"], bool], reason: str) -> Idle:
+    return lambda case: reason if test(case) else ""
+
+
+FORWARD_ONLY = when(lambda case: case.layer.phase == "fwd", "there is no backward pass")
+NO_WEIGHT_UPDATE = when(
+    lambda case: case.layer.phase in ("fwd", "bwd"), "this phase has no weight gradients"
+)
+NO_DATA = when(lambda case: case.runs_nothing, "nothing runs")
+NO_BUDGET = when(lambda case: case.runs_nothing or case.by_tolerance, "no budget is computed")

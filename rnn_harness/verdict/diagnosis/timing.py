@@ -1,0 +1,94 @@
+"""Mistakes about time: lengths, padding, directions, and the order of the axes."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+
+import numpy as np
+
+from ...data.packing import valid_steps
+from ...reference.cells.cell import Numbers
+from ...reference.network import free_running, turn_round
+from ...reference.sweep import Sweep
+from ...spec.findings import Finding
+from ...spec.layer import Layer, cell_of
+from ...spec.tensors import Array, tensors_of
+from ..expected import equations_of
+from .story import Guess, Story, of_inputs, of_output
+
+
+def timing_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
+    steps, rows = layer.sequence_size, layer.batch_size
+    x, h = cell_of(layer).sequences[0].stem, cell_of(layer).output.stem
+    turned = layer.reverse or layer.bidirectional
+    if "lengths" in names:
+        yield of_inputs(Finding("lengths-ignored"), ["lengths"], lambda n: np.full_like(n, steps))
+        yield of_inputs(Finding("step-too-many"), ["lengths"], lambda n: np.minimum(n + 1, steps))
+        yield of_inputs(Finding("step-too-few"), ["lengths"], lambda n: np.maximum(n - 1, 0))
+        yield Guess(Finding("padding-not-zeroed"), partial(_padding_cleared, h))
+        if layer.reverse:
+            yield Guess(Finding("padding-reversed"), _padding_first)
+        mistake = Finding("padding-reversed" if turned else "through-padding")
+        yield Guess(mistake, partial(_through_padding, h))
+    if steps == 1:
+        return
+    if turned:
+        yield Guess(Finding("stored-reversed"), partial(_turned_back, h))
+    if layer.bidirectional:
+        swap = partial(np.roll, shift=layer.output_size, axis=-1)
+        yield of_output(Finding("directions-swapped"), h, swap)
+    if rows > 1:
+
+        def batch_major(sequence: Array) -> Array:
+            return sequence.reshape(rows, steps, -1).swapaxes(0, 1)
+
+        yield of_inputs(Finding("batch-major", x), [x], batch_major)
+        yield Guess(
+            Finding("batch-major", f"{x} and {h}"),
+            lambda story: story.with_inputs([x], batch_major).with_outputs([h], batch_major),
+        )
+        yield of_output(Finding("batch-major", h), h, batch_major)
+
+
+def _valid(story: Story) -> Array:
+    return valid_steps(story.inputs["lengths"], story.layer.sequence_size)[..., None]
+
+
+def _padding_cleared(output: str, story: Story) -> Story:
+    return story.with_outputs([output], lambda h: np.where(_valid(story), h, 0))
+
+
+def _padding_first(story: Story) -> Story:
+    """Turning the whole sequence round, and then running its first `length` steps, sees the
+    row's last steps. Moving those to the front gives a row that is reversed correctly."""
+    steps, rows = story.layer.sequence_size, story.layer.batch_size
+    source = (np.arange(steps)[:, None] - story.inputs["lengths"]) % steps, np.arange(rows)
+    sequences = [name for name, kind in tensors_of(story.layer).items() if kind.per_step]
+    moved = story.with_inputs(sequences, lambda sequence: sequence[source])
+    return moved.with_outputs(sequences, lambda sequence: sequence[source])
+
+
+class _WithoutRestarts(Sweep):
+    def use_weights(self, weights: Numbers) -> None:
+        super().use_weights(weights)
+        self.observed = {}
+
+
+def _through_padding(output: str, story: Story) -> Story:
+    """The lengths only mask the output, which hides the state that the kernel went on from."""
+    if np.where(_valid(story), 0, story.outputs.get(output, 0)).any():
+        return story
+    steps = story.layer.sequence_size
+    full = story.with_inputs(["lengths"], lambda lengths: np.full_like(lengths, steps))
+    unmasked = free_running(equations_of(full.layer), full.inputs)[output]
+    filled = full.with_outputs([output], lambda h: np.where(_valid(story), h, unmasked))
+    return filled._replace(sweep=_WithoutRestarts)
+
+
+def _turned_back(output: str, story: Story) -> Story:
+    def turn(h: Array) -> Array:
+        *forward, backward = np.split(h, story.layer.directions, axis=-1)
+        return np.concatenate(
+            [*forward, turn_round(backward, story.inputs.get("lengths"))], axis=-1
+        )
+
+    return story.with_outputs([output], turn)

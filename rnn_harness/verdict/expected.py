@@ -1,0 +1,46 @@
+"""Asks the reference: a layer's declarations in, its expected results out."""
+
+import math
+
+from ..data.packing import pack, padded_inputs
+from ..reference.budget.precision import OPERAND_ROUNDOFF, Precision, limits
+from ..reference.cells.cell import Equations
+from ..reference.network import free_running
+from ..spec.case import Case
+from ..spec.layer import Layer, cell_of, layer_options
+from ..spec.options import Effect
+from ..spec.tensors import Arrays, outputs_of, suffixes, trace_suffixes
+
+
+def equations_of(layer: Layer) -> Equations:
+    """An option that the reference does not know is a TypeError, and never ignored."""
+    parameters = tuple(slot.stem for slot in cell_of(layer).parameters)
+    options = {name: getattr(layer, name) for name in layer_options(layer.cell, Effect.EQUATIONS)}
+    names = parameters, suffixes(layer), trace_suffixes(layer)
+    return Equations(layer.cell, layer.phase, *names, **options)
+
+
+def precision_of(case: Case) -> Precision:
+    layer, group = case.layer, case.device.wu_group
+    traits = (layer.rounding == "stochastic", layer.flush_subnormals)
+    # Unless told otherwise, a kernel may add to its weight gradients at every step.
+    accumulations = layer.sequence_size
+    if group is not None:
+        accumulations = math.ceil(layer.sequence_size / (group or layer.sequence_size))
+    return Precision(
+        data=limits(layer.data_type, *traits),
+        partials=limits(layer.partials_type, *traits),
+        accumulators=limits(layer.accumulators_type, *traits),
+        accumulations=accumulations,
+        operand_roundoff=OPERAND_ROUNDOFF.get(layer.operand_type or "", 0.0),
+        activation_error=layer.activation_error,
+        flush_subnormals=layer.flush_subnormals,
+    )
+
+
+def exact_results(layer: Layer, inputs: Arrays) -> Arrays:
+    """Every output in float64, running freely from the first step, in the form of the inputs."""
+    padded = padded_inputs(layer, inputs)
+    results = free_running(equations_of(layer), padded)
+    exact = {name: results[name] for name in outputs_of(layer)}
+    return pack(layer, exact, padded["lengths"]) if layer.packed else exact
