@@ -1,0 +1,130 @@
+"""What pin_release.py tries on a release. The tests read only what it saved."""
+
+import codecs
+
+CELLS = ("rnn", "lstm", "gru")
+SKIPS = "--kernel-command \"sh -c 'exit 77'\""
+SMALL = "--sequence-size 3 --batch-size 2 --input-size 2 --output-size 3"
+
+LAYERS = [
+    {},
+    *({"cell": cell, "no_input_weights": True, "bidirectional": True} for cell in CELLS),
+    {"cell": "lstm", "data_type": "float", "partials_type": "half"},
+    {"cell": "gru", "reset_after": True, "omit": ["h0", "b_h", "h0"]},
+    {"cell": "gru", "cell_order": ["update", "reset", "cell"], "origin_mode": False},
+    # Settings that the command line refuses or has no flag for, but Layer takes.
+    {"recurrent_activation": "relu"},
+    {"recurrent_activation": "softmax", "legacy_bwd_api": True, "with_real_time_steps": True},
+    {"cell": "lstm", "with_real_time_steps": True},
+    {"cell": "gru", "legacy_bwd_api": True},
+    {"cell": "lstm", "reset_after": False, "origin_mode": True, "with_attention": False},
+    {"activation_error": 0.7},
+    {"activation_error": 0},
+    {"batch_size": 2, "variable_time_steps": [0, 3]},
+    {"batch_size": 3, "variable_time_steps": [10**30]},
+    {"variable_time_steps": [0]},
+    {"packed": True},
+    {"reverse": 1, "flush_subnormals": 0, "final_state_gradients": 1.0, "num_layers": True},
+    {"activation": None, "accumulators_type": None, "cell_order": [], "operand_type": None},
+    {"omit": "b"},
+    {"ignore_input_gradient": True, "accumulators_type": "bfloat16", "operand_type": "tf32"},
+    {"sequence_size": 2**24, "num_layers": 64},
+]
+
+# A value for each flag that does not list its choices, and any flags that have to go with it.
+VALUES = {
+    "cell-order": {"lstm": "{input,forget,cell,output}", "gru": "{update,reset,cell}"},
+    "variable-time-steps": "{1}",
+    "apply-feedforward-weights": "--input-size 3",
+    "origin-mode": "false",
+    "output-all-sequence": "false",
+    "bytes-per-tile": "100000",
+    "inject-fault": "drop-bias",
+    "kernel": "numpy_kernel.py:run",
+    "kernel-command": SKIPS.partition(" ")[2],
+    "timeout": f"30 {SKIPS}",
+    "after": f"'--sequence-size 1' {SKIPS}",
+    "load": "dumps/{cell}.npz",
+    "dump": "out.npz",
+    "json": "out.json",
+    "junit": "out.xml",
+    "html": "out.html",
+    "profile-dir": "out",
+    "name": "sequence",
+    "shard": "1/2",
+    "pass": "inplace=off",
+}
+VALUES_BY_KIND = {"N": "2", "X": "0.25", "BOOL": "true", "": ""}
+
+# Spellings that are neither a listed choice nor the sample above.
+SPELLINGS = [
+    *(f"--data-type {word}" for word in ("float16", "float32")),
+    *(f"--partials-type {word}" for word in ("float16", "float32")),
+    *(f"--accumulators-type {word}" for word in ("float16", "float32")),
+    *(f"--reset-after {word}" for word in ("yes", "no", "on", "OFF", "1", "0", "True", "''")),
+    *(f"--variable-time-steps {word}" for word in ("1", "'{ 1 }'", "{}", "0", "4294967295")),
+    *("--batch-size=+2", "--batch-size 2 --variable-time-steps 1,2", "--omit b --omit h0"),
+    *("--seed 0", "--seed 4294967295", "--activation-error 0.5", "--abs-tolerance 1e-3"),
+]
+
+# The flags of suite that --list refuses. LINES has them.
+RUNS_A_SUITE = ("jobs", "expected-failures", "json", "junit", "html")
+
+# Each with the exit code that the release has to give.
+LINES = {
+    "--sequence-size 2": 0,
+    "--version": 0,
+    "--inject-fault list": 0,
+    "--sequence-size 2 --verdict tolerance": 0,
+    "--sequence-size 2 --inject-fault drop-bias": 1,
+    "--sequence-size 2 --kernel-command false": 1,
+    "--sequence-size 0": 2,
+    "lstm": 2,
+    "--sequence-size 2 --no-such-flag": 2,
+    "--load absent.npz": 2,
+    f"--sequence-size 2 {SKIPS}": 3,
+    "--sequence-size 2 --bytes-per-tile 8": 4,
+    "suite one.txt --jobs 1 --json out.json --junit out.xml --html out.html": 0,
+    "suite one.txt --jobs 1 --expected-failures one.txt": 1,
+    "suite absent.txt": 2,
+    f"suite one.txt --jobs 1 {SKIPS}": 3,
+    "suite one.txt --jobs 1 --bytes-per-tile 8": 4,
+    "train --sequence-size 2 --steps 1 --pass pad-sum=off --pass fuse-softmax-nll=on": 0,
+    "train --sequence-size 2 --steps 1 --inject-fault drop-bias": 1,
+    "train --steps 0": 2,
+    "train --sequence-size 2 --steps 1 --loss-scale 1e-20": 3,
+    "train --sequence-size 2 --bytes-per-tile 8": 4,
+}
+
+DUMPS = {
+    "rnn": "rnn --phase bwd --data-type bfloat16 --num-layers 2 --bidirectional --omit h0",
+    "lstm": "lstm --phase all --variable-time-steps 2,3 --cell-order input,forget,cell,output",
+    "gru": "gru --phase all --reset-after true --packed --variable-time-steps 3,1 --reverse",
+    "failing": "gru --data-type float --with-attention true --inject-fault ignore-h0",
+}
+HANDED = f"lstm {SMALL} --phase all --variable-time-steps 3,2 --data-set scaled"
+
+_TILED = f"{SMALL} --tiles-per-ipu 2"
+REPORTS = {
+    "run.json": f"lstm {_TILED} --data-set scaled --code-reuse true --json run.json",
+    "failing.json": f"gru {_TILED} --data-set scaled --inject-fault drop-bias --json failing.json",
+    "too-big.json": f"rnn {_TILED} --bytes-per-tile 8 --json too-big.json",
+    "suite.json": "suite text/utf-8.suite --jobs 1 --json suite.json",
+    "train.json": f"train {_TILED} --steps 1 --check-passes --json train.json",
+    "out/profile.json": f"rnn {_TILED} --compile-only --profile-dir out",
+    "out/trace.json": f"rnn {_TILED} --compile-only --profile-dir out",
+}
+
+SUITE = """\
+rnn-harness gru --seq 2 --output-size 3 --variable-time-steps '{1}'  # Zoë's
+
+--sequence-size=1 --output-size 3 --inject-fault drop-bias
+"""
+FAILURES = "--sequence-size=1 * --inject-fault drop-bias\n# Zoë knows of it\n"
+# Every run of a suite starts a process, so a file has several peculiarities.
+AS_SAVED = {
+    "utf-8": lambda text: text.replace(" --", "\xa0--").encode(),  # pasted from a web page
+    "utf-8-bom": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
+    "latin-1": lambda text: text.replace("\n", "\r").encode("latin-1") + b"\x1a",
+}
