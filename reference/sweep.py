@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from .budget.drift import Drift
 from .budget.number import Array, Assembly, Number, join, total
 from .budget.products import Matrix, sum_over_time, times
 from .cells.cell import Cell, Numbers
+from .drift import Drift
 
 _ELEMENTS_AT_ONCE = 2**15  # steps are judged in spans that fit the processor's cache
 

@@ -58,7 +58,7 @@ _SELECTION = (
 )
 _RUNNING = (
     Option("jobs", integer(1, 1024), "Processes. Default: one for each core."),
-    Option("expected-failures", text("FILE"), "Names or globs of cases that must fail, one a line."),
+    Option("expected-failures", text("FILE"), "Names or globs that must fail, one a line."),
 )
 # fmt: on
 _DEVICE = ("device-type", "ipus", "tiles-per-ipu", "bytes-per-tile", "inject-fault")

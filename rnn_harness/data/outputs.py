@@ -16,7 +16,7 @@ def accept_outputs(
     """The outputs to judge, and a warning for each name that means nothing."""
     kinds, outputs = outputs_of(layer), {}
     if missing := [name for name, kind in kinds.items() if kind.required and name not in returned]:
-        details = {"phase": layer.phase, "returned": list(returned) or "none"}
+        details = {"phase": layer.phase, "returned": list(returned) or ["none"]}
         raise KernelFailure(Finding("missing-outputs", ", ".join(missing), **details))
     for name in (name for name in kinds if name in returned):
         array, shape = returned[name], form_of(kinds[name], inputs)

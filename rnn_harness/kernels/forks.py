@@ -29,8 +29,9 @@ def open_files() -> set[str] | None:
 class Forks:
     """Passes each request to a copy of this process, which itself never calls the kernel."""
 
-    def __init__(self, answer: Callable[[Any], Any], timeout: float) -> None:
-        self.answer, self.timeout = answer, timeout
+    def __init__(self, answer: Callable[[Any], Any], timeout: float, requests: int) -> None:
+        """`requests` is the descriptor that the harness closes when it gives up on us."""
+        self.answer, self.timeout, self.requests = answer, timeout, requests
         self._process: multiprocessing.process.BaseProcess | None = None
 
     def __call__(self, request: Any) -> Any:
@@ -45,7 +46,7 @@ class Forks:
             theirs.close()
         with suppress(OSError, EOFError):
             self._ours.send(request)
-            if not wait([self._ours], self.timeout):
+            if self._ours not in wait([self._ours, self.requests], self.timeout):
                 self._end(0)
                 return child.timed_out(self.timeout)
             return self._ours.recv()

@@ -41,7 +41,7 @@ def serve(spec: str, forking: bool, timeout: float) -> None:
         reply(problem)
         return
     if forking := forking and before is not None and open_files() == before:
-        answer = Forks(answer, timeout)
+        answer = Forks(answer, timeout, requests.fileno())
     reply(forking)
     while requests.peek(1):
         reply(answer(pickle.load(requests)))

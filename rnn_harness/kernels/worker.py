@@ -58,17 +58,17 @@ class Worker:
         else:
             self.close()
 
-    def close(self, patience: float = _SECONDS_TO_EXIT) -> None:
+    def close(self, patience: bool = True) -> None:
         """Let it exit by itself, so that it can flush its files, then make sure."""
         process, self._process = self._process, None
         if process is None:
             return
         assert process.stdin and process.stdout
         try:
-            if patience:
+            if patience or self.forks:  # it ends its own forks at once
                 with suppress(OSError, subprocess.TimeoutExpired):
                     process.stdin.close()
-                    process.wait(patience)
+                    process.wait(_SECONDS_TO_EXIT)
         finally:
             child.stop(process)
         with suppress(OSError):
@@ -97,7 +97,7 @@ class Worker:
         finally:
             code = process.poll()
             if not replies:
-                self.close(patience=0)
+                self.close(patience=False)
         if not replies:
             raise child.timed_out(timeout) if code is None else child.crashed(code)
         talker.join()

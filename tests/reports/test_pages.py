@@ -6,12 +6,13 @@ import re
 import shutil
 import subprocess
 from html import unescape
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-RAISES = f"{Path(__file__).parent / 'misbehaving_kernels.py'}:raises"
+from tests.support.paths import misbehaving
+
+RAISES = misbehaving("raises")
 MARKUP = "<script>alert(1)</script> [bold red]x[/] ]]> &"
 
 # The report forbids scripts, so it is inspected from a page around it.

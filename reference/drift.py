@@ -7,8 +7,8 @@ rounding noise are sent back through the same equations, and their size floors t
 
 import numpy as np
 
-from ..cells.cell import Cell, Numbers
-from .number import Array, Number
+from .budget.number import Array, Number
+from .cells.cell import Cell, Numbers
 
 _SAMPLES = 4
 _ROUNDINGS = 4  # the noise of one step, in roundoffs: a step has a dozen or more operations
