@@ -12,6 +12,7 @@ from tests.support.correct_kernels import with_traces
 from tests.support.judging import (
     FIRST_ROW,
     FIRST_UNIT,
+    LINEAR,
     assert_passes,
     bare_layer,
     changed,
@@ -63,22 +64,19 @@ def test_stochastic_rounding_may_take_the_farther_neighbour():
     layer = small_layer(
         batch_size=32, input_size=256, output_size=128, partials_type="half", rounding="stochastic"
     )
-    inputs = inputs_for(layer, x=1, w_x=0, w_h=0, b=1)
+    inputs = inputs_for(layer, x=1, w_x=0, w_h=0, b=0.125)
     # The total stays just over 1, and each small term is half of its last place.
     inputs["w_x"][:, :12] = 2.0**-11 * (-1) ** np.arange(256)[:, None]
-    inputs["w_x"][:16, :12], inputs["w_x"][-16:, :12] = 17 / 256, -17 / 256
+    inputs["w_x"][:6, :12], inputs["w_x"][-6:, :12] = 3 / 16, -3 / 16
     assert_passes(kernels.StochasticPartials(), layer, inputs)
 
 
 def test_stochastic_rounding_may_take_the_farther_subnormal():
     declared = {"partials_type": "half", "rounding": "stochastic"}
-    layer = small_layer(batch_size=8192, input_size=128, omit=("h0",), **declared)
+    layer = small_layer(batch_size=16384, input_size=32, omit=("h0",), **declared)
     # Each term is half of the smallest number. Among so many sums, a few stray far.
-    inputs = inputs_for(
-        layer, x=2.0**-12, w_x=2.0**-13 * (-1) ** np.arange(128)[:, None], b=2.0**-17
-    )
-    inputs["b"][0] = 1
-    assert_passes(kernels.StochasticPartials(), layer, inputs)
+    inputs = inputs_for(layer, x=2.0**-12, w_x=2.0**-13, b=1)
+    assert_passes(kernels.with_xw(kernels.StochasticPartials()), layer, inputs, "h")
 
 
 def test_declared_operands_may_be_narrow():
@@ -104,8 +102,7 @@ def test_chaos_does_not_build_up():
 
 def test_a_kernel_may_keep_a_wider_state_than_it_returns():
     layer = bare_layer(sequence_size=2, output_size=64)
-    inputs = inputs_for(layer, x=[[[130]], [[0]]], w_h=np.eye(64) - np.roll(np.eye(64), 1, 0))
-    inputs["x"][1] = 4
+    inputs = inputs_for(layer, x=[[[130]], [[4]]], w_h=np.eye(64) - np.roll(np.eye(64), 1, 0))
     assert_passes(RoundedAtTheEnd(), layer, inputs)
 
 
@@ -114,6 +111,8 @@ def test_a_returned_cell_settles_a_long_memory():
     inputs = inputs_for(layer)
     gate(layer, inputs["b"], "forget")[:] += 6
     assert_passes(with_traces(Narrow()), layer, inputs)
+    late_slip = changed(with_traces(Narrow()), c=lambda c: np.concatenate([c[:-1], c[-1:] * 1.1]))
+    assert judged(late_slip, layer, inputs)["c"] == "fail"
 
 
 def test_a_returned_dz_settles_a_long_backward_pass():
@@ -163,8 +162,7 @@ def test_a_gru_may_blend_by_way_of_a_difference():
 
 
 def linear_layer(cell, **settings):
-    linear = {"activation": "identity", "recurrent_activation": "identity"}
-    return small_layer(cell, input_size=4, partials_type="half", **linear | settings)
+    return small_layer(cell, input_size=4, partials_type="half", **LINEAR | settings)
 
 
 def test_two_factors_that_should_be_zero_may_both_be_off():

@@ -116,7 +116,7 @@ def test_a_slope_may_come_from_z_by_another_route():
 
 def test_a_slope_has_an_error_even_at_its_peak():
     layer = bare_layer(activation="sigmoid", phase="bwd")
-    inputs = inputs_for(layer, w_h=0, x=uniform(-0.03, 0.03, 16, 16))
+    inputs = inputs_for(layer, w_h=0, x=uniform(-0.01, 0.01, 16, 16))
     assert_passes(with_traces(kernels.TwoSigmoids()), layer, inputs)
 
 

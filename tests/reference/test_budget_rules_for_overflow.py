@@ -8,14 +8,13 @@ from tests.support import correct_kernels as kernels
 from tests.support.judging import (
     FIRST_ROW,
     FIRST_UNIT,
+    LINEAR,
     assert_passes,
     bare_layer,
     gate,
     inputs_for,
     small_layer,
 )
-
-LINEAR = {"activation": "identity", "recurrent_activation": "identity"}
 
 
 def plant(layer, blocks, **values):
@@ -34,7 +33,7 @@ def test_a_product_may_overflow():
 def test_rounding_may_carry_a_value_over_the_maximum():
     layer = bare_layer("lstm", omit=(), **LINEAR)
     inputs = inputs_for(layer, w_h=0, b=0)
-    # Both factors round up: 255.94 · 255.81 becomes 256 · 255.875, and more with the old cell.
+    # 32729 · 2.001 is below 65504, but both factors round up.
     plant(layer, inputs["x"], forget=0, input=1, cell=32720, output=2)
     plant(layer, inputs["b"], cell=9, output=0.001)
     assert_passes(Narrow(), layer, inputs)

@@ -10,6 +10,7 @@ from tests.support.correct_kernels import with_traces
 from tests.support.judging import (
     FIRST_ROW,
     FIRST_UNIT,
+    LINEAR,
     assert_passes,
     bare_layer,
     changed,
@@ -43,8 +44,7 @@ def test_a_running_total_may_be_far_larger_than_its_terms():
 
 def test_a_running_total_may_swing_from_gate_to_gate():
     sizes = {"batch_size": 2, "input_size": 8, "output_size": 512}
-    linear = {"activation": "identity", "recurrent_activation": "identity"}
-    layer = small_layer("lstm", data_type="float", phase="bwd", **sizes, **linear)
+    layer = small_layer("lstm", data_type="float", phase="bwd", **sizes, **LINEAR)
     inputs = inputs_for(layer, x=0, w_h=0, b=1, c0=1, dy=uniform(0.5, 1, 2, 512))
     # The output gate's gradient is twice each of the others, so the blocks nearly cancel.
     inputs["w_x"][:] = np.kron([1, 1, 0, -0.99], uniform(0.5, 1, 8, 512))
@@ -126,12 +126,12 @@ def test_a_long_chain_may_repeat_one_error():
 
 
 def test_errors_may_outlast_a_hidden_gradient():
-    sizes = {"sequence_size": 10, "batch_size": 256, "output_size": 64}
+    sizes = {"sequence_size": 10, "batch_size": 512, "output_size": 256}
     layer = bare_layer(data_type="float", phase="bwd", **sizes)
-    # w_h stretches eight directions and shrinks the rest. The gradient has no part in those eight.
-    signs = (-1) ** np.arange(8)
-    along = np.kron(np.eye(8), np.outer(signs, signs) / 8)
-    inputs = inputs_for(layer, x=1, h0=1, w_h=0.5 * np.eye(64) + along)
+    # w_h stretches some directions and shrinks the rest. The gradient lies in those that shrink.
+    signs = (-1) ** np.arange(16)
+    along = np.kron(np.eye(16), np.outer(signs, signs) / 16)
+    inputs = inputs_for(layer, x=1, h0=1, w_h=0.5 * np.eye(256) + along)
     inputs["dy"][:-1] = 0
     inputs["dy"][-1] -= inputs["dy"][-1] @ along
     assert_passes(Narrow(), layer, inputs)

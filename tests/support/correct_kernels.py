@@ -197,10 +197,10 @@ class SigmoidSlopeFromZ(Narrow):
 
 
 class TwoSigmoids(NumpyKernel):
-    """Its sigmoid is nearly two of half's last places low, and its slope is σ(z)·σ(-z)."""
+    """Its sigmoid is low by two of half's last places at 1, and its slope is σ(z)·σ(-z)."""
 
     def activate(self, name, z):
-        return super().activate(name, z) * (1 - 1.75 * 2.0**-10)
+        return super().activate(name, z) * (1 - 2.0**-9)
 
     def through(self, name, z, y, dy):
         return dy * y * self.activate(name, -z)

@@ -12,6 +12,7 @@ from rnn_harness.cli.main import run
 
 FIRST_ROW = np.s_[..., 0, :]
 FIRST_UNIT = np.s_[..., 0]
+LINEAR = {"activation": "identity", "recurrent_activation": "identity"}
 
 
 def small_layer(cell="rnn", **settings):
