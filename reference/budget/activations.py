@@ -151,10 +151,8 @@ class Softmax(Activation):
         y = np.exp(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
         if not z.precision:
             return Number(y, None, None)
-        roundoff = z.precision.data.roundoff
-        # δlog yᵢ = δzᵢ - Σ yⱼ·δzⱼ, where the subtraction of the maximum also rounds.
-        variance = z.budget + np.square(roundoff * shifted)
-        sigma = np.sqrt(variance)
+        # δlog yᵢ = δzᵢ - Σ yⱼ·δzⱼ. The budget of z also covers the subtraction of the maximum.
+        sigma = np.sqrt(z.budget)
         of_log = (1 - y) * sigma + ((y * sigma).sum(axis=-1, keepdims=True) - y * sigma)
         reach = np.minimum(1, y * np.expm1(np.minimum(SIGMAS * of_log, 700))) + 0 * of_log
         summing = y.shape[-1] * np.square(z.precision.partials.roundoff * y)
