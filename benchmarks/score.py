@@ -176,7 +176,7 @@ def score_correct(case):
         for data, inputs in data_of(own):
             try:
                 outputs, _ = accept_outputs(
-                    own.layer, inputs, guarded_call(kernel, own.layer, inputs, ())
+                    own.layer, inputs, guarded_call(kernel, own.layer, inputs, {})
                 )
             except NotImplementedError:
                 continue

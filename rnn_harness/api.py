@@ -6,7 +6,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from .data.host import check_host_memory
-from .kernels.interface import Kernel, guarded_call, strided_names
+from .data.layouts import strides_of
+from .kernels.interface import Kernel, guarded_call
 from .kernels.opening import open_kernel
 from .reports.report import Report, report_of
 from .reports.wording import details_of
@@ -14,7 +15,7 @@ from .spec.case import Case, KernelOptions
 from .spec.errors import BadInput
 from .spec.findings import Findings
 from .spec.layer import Layer
-from .suite.builtin import builtin_cases
+from .suite.builtin import builtin_cases, spaces_for
 from .suite.random_cases import random_cases
 from .suite.selection import Filters
 from .verdict.check import check_kernel
@@ -31,7 +32,7 @@ def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Find
     function = kernel
     return check_kernel(
         replace(case, user=KernelOptions(_spec_of(function))),
-        lambda layer, inputs: guarded_call(function, layer, inputs, strided_names(inputs)),
+        lambda layer, inputs: guarded_call(function, layer, inputs, strides_of(inputs)),
     ).findings
 
 
@@ -87,11 +88,12 @@ def assert_correct(
     """Like `verify`, but raises AssertionError unless the verdict is a pass.
 
     If the kernel raises NotImplementedError, this raises unittest.SkipTest, which pytest honours.
+    So does a generated case of the suite that is too hard to decide.
     """
     __tracebackhide__ = True
     found = _judge(kernel, layer, data_sets, seed, timeout)
     report = report_of(found)
-    if report.unsupported:
+    if report.unsupported or (found.case.generated and report.verdict == "inconclusive"):
         from unittest import SkipTest
 
         raise SkipTest(report.message)
@@ -116,7 +118,10 @@ def suite_cases(
     filters = Filters(*map(_words, (cell, data_type, phase, name)))
     filters.check()
     common = {} if seed is None else {"seed": seed}
-    cases = [*builtin_cases(common), *random_cases(random, common, *filters[:3])]
+    cases = [
+        *builtin_cases(spaces_for(filters, common), filters, common),
+        *random_cases(random, common, *filters[:3]),
+    ]
     if chosen := list(filters.select(cases)):
         return chosen
     raise BadInput(f"no case matches {filters}; see the names with `rnn-harness suite --list`")

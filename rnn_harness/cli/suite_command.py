@@ -18,12 +18,14 @@ from ..spec.command import KERNEL_FLAGS, arguments, case_flags
 from ..spec.errors import BadInput
 from ..spec.options import Effect, Option, among, flag_of
 from ..spec.values import SWITCH, ValueType, integer, text
-from ..suite.builtin import builtin_cases
+from ..suite.builtin import builtin_cases, spaces_for
+from ..suite.generated import MARK
+from ..suite.ledger import Ledger
 from ..suite.pool import usable_cores
 from ..suite.random_cases import random_cases
 from ..suite.results import Results
-from ..suite.run import run_suite
-from ..suite.selection import Filters, matches
+from ..suite.run import Suite, run_suite
+from ..suite.selection import Filters, matches, picks
 from .line_files import read_patterns, read_suite
 from .outputs import (
     EXIT_CODES,
@@ -52,6 +54,7 @@ _SELECTION = (
     Option("phase", _BY_NAME["phase"].type, "Only this phase.", repeatable=True),
     Option("name", text("PATTERN"), "Only names that contain this text or match this glob.",
         repeatable=True),
+    Option("exclude", text("PATTERN"), "Leave out such names.", repeatable=True),
     Option("random", integer(0, 100_000), "Add this many seeded random cases."),
     Option("shard", _SHARD, "Only the K-th of N equal shares."),
     Option("list", SWITCH, "Print the chosen cases, as a suite file, and run nothing."),
@@ -59,6 +62,8 @@ _SELECTION = (
 _RUNNING = (
     Option("jobs", integer(1, 1024), "Processes. Default: one for each core."),
     Option("expected-failures", text("FILE"), "Names or globs that must fail, one a line."),
+    Option("max-skipped", integer(0), "Exit 3 if the kernel skips more cases than this."),
+    Option("no-shrink", SWITCH, "Report failures as they are."),
 )
 # fmt: on
 _DEVICE = ("device-type", "ipus", "tiles-per-ipu", "bytes-per-tile", "inject-fault")
@@ -83,78 +88,89 @@ def command(name: str) -> FlagCommand:
         options_metavar="[OPTIONS] [FILE]",
         help="Run the built-in cases, or a FILE with one argument list on each line.",
         epilog="Exit codes: 0 pass, 1 a case failed or passed against expectation, 2 bad input, "
-        "3 a case was inconclusive or all were skipped, 4 a case did not fit.",
+        "3 a case was inconclusive or too many were skipped, 4 a case did not fit.",
     )
 
 
 def _run(given: Mapping[str, Any]) -> int:
     terminal = Terminal(stdout_taken(given))
-    cases, expected = _choose(given, terminal)
+    suite = _choose(given, terminal)
     if "list" in given:
         if idle := among((*_RUNNING, *REPORT_FLAGS), given):
             raise BadInput(f"--list runs nothing; drop it or {flag_of(next(iter(idle)))}")
-        for case in cases:
+        for case in suite.cases:
             words = shlex.join(arguments(replace(case, user=KernelOptions())))
             terminal.say(words if "file" in given else f"{words}  # {case.name}")
         return 0
     check_outputs(given)
-    closest = None
-    with closing(Results(len(cases))) as results:
+    stopped = None
+    with closing(Results(len(suite.cases), given.get("max_skipped"))) as results:
         try:
-            with progress_bar(f"{len(cases)} cases") as advance:
+            with progress_bar(f"{len(suite.cases)} cases") as advance:
                 jobs = given.get("jobs", usable_cores())
-                closest = run_suite(
-                    cases,
-                    results,
-                    expected,
-                    jobs,
-                    lambda *_: advance(1 / len(cases)),
-                    "html" in given,
-                )
+                run_suite(suite, results, jobs, lambda: advance(1 / results.planned))
         except KeyboardInterrupt:
             results.interrupted = True
+        except BadInput as problem:  # the cases that have finished are still worth a report
+            if not results.counts:
+                raise
+            results.interrupted, stopped = True, problem
         subject = KernelOptions(**among(KERNEL_FLAGS, given)).name or "the simulated device"
         title = f"{given.get('file', 'the built-in suite')} on {subject}"
         write_chunks(given.get("json"), suite_json(results))
         write_chunks(given.get("junit"), junit_chunks(results.counts, results))
-        write_chunks(given.get("html"), suite_page(title, results, closest))
+        write_chunks(given.get("html"), suite_page(title, results))
         show_results(terminal, title, results)
+        if stopped:
+            raise stopped
         return EXIT_INTERRUPTED if results.interrupted else EXIT_CODES[results.verdict]
 
 
-def _choose(given: Mapping[str, Any], terminal: Terminal) -> tuple[list[Case], list[str]]:
-    """The cases to run, and the patterns of those that are expected to fail."""
+def _choose(given: Mapping[str, Any], terminal: Terminal) -> Suite:
+    def warn(text: str) -> None:
+        terminal.complain(f"warning: {text}", "yellow")
+
     filters = Filters(*(given.get(field, ()) for field in Filters._fields))
-    common = among(_FOR_EVERY_CASE, given)
-    if "timeout" in given and not given.keys() & {"kernel", "kernel_command", "file"}:
-        terminal.complain("warning: --timeout has no effect without a kernel of your own", "yellow")
+    common, spaces = among(_FOR_EVERY_CASE, given), []
+    if not given.keys() & {"kernel", "kernel_command", "file"}:
+        for field in among(KERNEL_FLAGS, given):
+            warn(f"{flag_of(field)} has no effect without a kernel of your own")
     if "file" in given:
-        cases = read_suite(
-            given["file"], filters.cell[0] if len(filters.cell) == 1 else DEFAULT_CELL, common
-        )
+        cell = filters.cell[0] if len(filters.cell) == 1 else DEFAULT_CELL
+        cases = read_suite(given["file"], cell, common)
         # Typed in the hope of setting a default, these flags would drop lines unnoticed.
-        if dropped := len(cases) - len(list(filters._replace(name=()).select(cases))):
-            warning = f"--cell, --data-type and --phase leave out {dropped} of the file's lines"
-            terminal.complain(f"warning: {warning}", "yellow")
+        if dropped := len(cases) - len(list(Filters(*filters[:3]).select(cases))):
+            warn(f"--cell, --data-type and --phase leave out {dropped} of the file's lines")
     else:
+        spaces = spaces_for(filters, common)
+        cases = list(builtin_cases(spaces, filters, common))
         # The simulated device keeps nothing from call to call.
         cases = [
-            case if case.user.name else replace(case, after=()) for case in builtin_cases(common)
+            case if case.user.name or not case.after else replace(case, after=()) for case in cases
         ]
     cases += random_cases(given.get("random", 0), common, *filters[:3])
     expected = read_patterns(given["expected_failures"]) if "expected_failures" in given else []
     for pattern in expected:
-        if not any(matches(case.name, pattern) for case in cases):
-            terminal.complain(f"warning: the expected failure {pattern!r} names no case", "yellow")
-    cases = list(filters.select(cases))
+        if not any(matches(case.name, pattern) for case in cases) and MARK not in pattern:
+            warn(f"the expected failure {pattern!r} names no case")
+    named = list(filters._replace(exclude=()).select(cases))
+    cases = list(filters.select(named))
     if not cases:
         raise BadInput("no case matches the filters; see the names with --list")
+    for flag, pattern in (
+        (flag, p) for flag in ("name", "exclude") for p in getattr(filters, flag)
+    ):
+        if not any(picks(pattern, case.name) for case in named):
+            warn(f"--{flag} {pattern!r} matches none of the chosen cases")
     if "inject_fault" in given:
         cases = _with_a_fault_to_show(cases)
     share, shares = given.get("shard", (1, 1))
     if share > len(cases):
         raise BadInput(f"--shard {share}/{shares} is empty; use at most {len(cases)} shards")
-    return cases[share - 1 :: shares], expected
+    cases, excluded = cases[share - 1 :: shares], [c for c in named if filters.excludes(c.name)]
+    names = {case.name for case in (*cases, *excluded[share - 1 :: shares])}
+    ledgers = [Ledger(space, filters, names) for space in spaces if "list" not in given]
+    return Suite(cases, ledgers, expected, "no_shrink" not in given, "html" in given)
 
 
 def _with_a_fault_to_show(cases: list[Case]) -> list[Case]:

@@ -8,12 +8,13 @@ import numpy as np
 from ..device.ir.formats import BFLOAT16, round_nearest
 from ..poplibs.stream import Stream
 from ..poplibs.tools import TOOLS
-from ..spec.case import DATA_SETS, VARIANTS, Case
+from ..spec.case import DATA_SETS, Case
 from ..spec.cells.declaration import INPUTS
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of
+from .layouts import LAY_OUT
 from .packing import pack_inputs
-from .variants import TWISTS, strided
+from .variants import TWISTS
 
 
 def data_of(case: Case) -> Iterator[tuple[str, Arrays]]:
@@ -36,16 +37,16 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
         drawn[cell_of(layer).sequences[0].stem] *= np.array([200, 1, 30])[turn, None]
     if layer.variable_time_steps:
         drawn["lengths"] = np.array(layer.lengths)
-    for variant in VARIANTS:
+    for variant, twist in TWISTS.items():
         if variant in variants:
-            TWISTS[variant](layer, drawn)
+            twist(layer, drawn)
     inputs = {n: to_data_type(drawn[n], layer.data_type) for n in inputs_of(layer) if n in drawn}
     if layer.has_lengths:
         inputs["lengths"] = drawn["lengths"]
     if layer.packed:
         inputs = pack_inputs(layer, inputs)
-    if "strided" in variants:
-        inputs = {n: strided(a) if a.dtype.kind == "f" else a for n, a in inputs.items()}
+    for layout in LAY_OUT.keys() & variants:
+        inputs = LAY_OUT[layout](layer, inputs)
     return inputs
 
 

@@ -4,19 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..spec.cells.declaration import UNITS
+from ..spec.cells.declaration import INPUTS, UNITS
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of
 from .packing import valid_steps
 
 _JUNK = 100
-
-
-def strided(array: Array) -> Array:
-    """The same values with the axes reversed in memory, and a gap after every element."""
-    spaced = np.full((*array.shape[::-1], 2), 77, array.dtype)
-    spaced[..., 0] = array.T
-    return spaced[..., 0].T
 
 
 def _present(layer: Layer, drawn: Arrays) -> list[tuple[Tensor, Array]]:
@@ -53,6 +46,13 @@ def _identity(layer: Layer, drawn: Arrays) -> None:
             array[:] = np.tile(np.eye(len(array)), array.shape[1] // len(array))
 
 
+def _damped(layer: Layer, drawn: Arrays) -> None:
+    """Pre-activations half the size, so that a state stays in range whatever the activations."""
+    for tensor, array in _present(layer, drawn):
+        if not (tensor.backward or tensor.slot.span or tensor.slot.fan_in is INPUTS):
+            array *= 0.5
+
+
 def _positive(layer: Layer, drawn: Arrays) -> None:
     for tensor, array in _present(layer, drawn):
         # Terms of one sign add up linearly, so the weights shrink to keep the sums in range.
@@ -74,15 +74,34 @@ def _filled_dy(steps: slice, value: float) -> Callable[[Layer, Arrays], None]:
     return twist
 
 
-# One for each of the VARIANTS. `strided` changes the memory layout, after rounding.
+def _without_gradient(which: slice) -> Callable[[Layer, Arrays], None]:
+    """Of the output and then the final states. One that is the only gradient stays."""
+
+    def twist(layer: Layer, drawn: Arrays) -> None:
+        cell = cell_of(layer)
+        names = [
+            Role.OUTPUT.stem(cell.output, True),
+            *(Role.FINAL.stem(s, True) for s in cell.states),
+        ]
+        if drawn.keys() & (set(names) - set(names[which])):
+            for name in names[which]:
+                drawn.pop(name, None)
+
+    return twist
+
+
+# In the order in which they apply. The other VARIANTS are layouts, which come after rounding.
 TWISTS: dict[str, Callable[[Layer, Arrays], None]] = {
     "positive": _positive,
     "constant": _constant,
     "identity": _identity,
+    "damped": _damped,
     "long-memory": _long_memory,
     "constant-dy": _filled_dy(np.s_[:], 0.1),
     "last-dy": _filled_dy(np.s_[:-1], 0),
     "junk-padding": _junk_padding,
     "nan": _nan,
-    "strided": lambda layer, drawn: None,
+    "no-dy": _without_gradient(np.s_[:1]),
+    "no-dh-last": _without_gradient(np.s_[1:2]),
+    "no-dc-last": _without_gradient(np.s_[2:]),
 }

@@ -1,12 +1,12 @@
 """The rules of a call: what a kernel receives, and what it must give back."""
 
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from ..data.variants import strided
+from ..data.layouts import Strides, with_strides
 from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays
@@ -14,15 +14,11 @@ from ..spec.tensors import Array, Arrays
 Kernel = Callable[[Layer, dict[str, Any]], Mapping[str, Any]]
 
 
-def strided_names(inputs: Mapping[str, Array]) -> list[str]:
-    return [name for name, array in inputs.items() if not array.flags.c_contiguous]
-
-
 def guarded_call(
-    kernel: Kernel, layer: Layer, inputs: Mapping[str, Array], spaced: Collection[str]
+    kernel: Kernel, layer: Layer, inputs: Mapping[str, Array], strides: Mapping[str, Strides]
 ) -> Arrays:
     """Call a Python kernel on copies of the inputs, and return copies of its outputs."""
-    copies = {n: strided(a) if n in spaced else a.copy(order="C") for n, a in inputs.items()}
+    copies = {name: with_strides(array, strides.get(name)) for name, array in inputs.items()}
     try:
         returned = kernel(layer, dict(copies))
     except NotImplementedError:

@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from ..data.layouts import strides_of
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays
 from . import child
-from .interface import strided_names
 
 _LEAST_SECONDS_TO_LOAD = 60  # importing a framework can take longer than any call
 _SECONDS_TO_EXIT = 2
@@ -48,7 +48,7 @@ class Worker:
     def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
         self.start()
         timeout = math.inf if self.forks else self.timeout  # it times its own forks
-        outputs: Arrays = self._exchange((layer, inputs, strided_names(inputs)), timeout=timeout)
+        outputs: Arrays = self._exchange((layer, inputs, strides_of(inputs)), timeout=timeout)
         return outputs
 
     def refresh(self) -> None:

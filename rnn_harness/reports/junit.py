@@ -13,6 +13,7 @@ _ELEMENTS = {
     "inconclusive": "error",
     "does-not-fit": "error",
     "skipped": "skipped",
+    "undecided": "skipped",
     "expected failure": "skipped",
 }
 

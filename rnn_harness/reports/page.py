@@ -10,6 +10,7 @@ from ..verdict.figures import Figures
 from .charts import charts
 from .markup import Html, badge, row, tag
 from .sentences import word
+from .suite_wording import describe_cause, describe_coverage, heading_of
 from .wording import (
     describe_counts,
     describe_device,
@@ -89,17 +90,18 @@ def _case_row(case: Result) -> tuple[Html, str]:
     return tag("details", tag("summary", case.name), details), worst
 
 
-def suite_page(title: str, results: Results, closest: tuple[str, Figures] | None) -> Iterator[str]:
+def suite_page(title: str, results: Results) -> Iterator[str]:
     def body() -> Iterator[str]:
         yield tag("p", describe_counts(results.counts, results.planned))
+        yield from (tag("p", line) for line in describe_coverage(results))
         for number, cause in enumerate(results.causes, 1):
             example = results.name(cause.positions[0])
             yield tag("h2", f"Cause {number}: {len(cause.positions)} failing, such as {example}")
-            yield from _findings(cause.first)
-            yield tag("p", "The smallest case that fails in the same way:")
+            yield from (tag("p", line) for line in describe_cause(results, cause))
+            yield tag("p", heading_of(cause))
             yield tag("pre", cause.smallest.command)
             yield charts(cause.figures)
-        if closest:
+        if closest := results.closest:
             yield tag("h2", f"The pass closest to its budget: {closest[0]}")
             yield charts(closest[1])
         yield tag("h2", "Cases")

@@ -37,6 +37,7 @@ SENTENCES: dict[Kind, str] = {
     "bad-file": "the kernel's output is unusable: {problem}",
     # Reasons
     "unsupported": "the kernel does not implement this case{0}",
+    "not-loaded": "the kernel loaded earlier, but not this time: {problem}",
     "undecided": "could not judge {tensors:, }. To get a verdict, {remedies:, or }",
     "too-full": "tile {tile} needs {needs:,} bytes and holds {holds:,}. Its largest tensors, in "
         "bytes: {largest:, }. Raise {higher: or }, or lower {lower:, } or --output-size",
@@ -94,6 +95,7 @@ SENTENCES: dict[Kind, str] = {
         "raise --learning-rate or use --rounding stochastic",
     "stopped": "training stopped after step {step}: the weights are no longer finite",
     "no-bits-compared": "--check-passes compared no weights, because nothing ran",
+    "wrong-call": "call {call} of {calls} on {0} data is the first to fail",
     # These two are upstream's lines, which people's scripts search for.
     "mismatch": "mismatch on element {0}[{index:,}]: expected={expected:g} actual={actual:g} "
         "(abs={difference:g}, rel={percent:g}%)",
@@ -149,6 +151,15 @@ SENTENCES: dict[Kind, str] = {
     "narrow-storage": "{tensor} is kept in {0} (--data-type {0})",
     "half-partials": "the partials are half (--partials-type half)",
     "narrow-operands": "the matmuls have TF32's precision, or half's (--operand-type tf32)",
+    # Needs
+    "needs": "It fails only with {needs:, and }",
+    "more-than": "more than {size:,} {noun}",
+    "exactly": "{size:,} {noun} (not one more)",
+    "with-flag": "{0}",
+    "with-backward": "a backward pass",
+    "with-earlier-calls": "earlier calls",
+    "whole-option": "Nearly every case with {flags: or } fails. If the kernel is not meant to have "
+        "that, it may raise NotImplementedError, and those cases are skipped",
     # Patterns
     "pattern": "the wrong elements of {0} {traits: and }",
     "nan-swallowed": "are finite, though an input NaN should reach them",

@@ -21,11 +21,13 @@ def _case(results: Results, position: int) -> dict[str, Any]:
 
 
 def suite_json(results: Results) -> Iterator[str]:
+    coverage = results.coverage
     causes = [
         {
             "command": cause.smallest.command,
-            "diagnosis": diagnosis_of(cause.first),
-            "message": word(cause.first.reason),
+            "diagnosis": diagnosis_of(cause.smallest),
+            "message": word(cause.smallest.reason),
+            "advice": list(map(word, results.advice(cause))),
             "cases": [results.name(position) for position in cause.positions],
         }
         for cause in results.causes
@@ -36,6 +38,13 @@ def suite_json(results: Results) -> Iterator[str]:
         "verdict": results.verdict,
         "interrupted": results.interrupted,
         "counts": results.counts,
+        "coverage": {
+            "ran": results.ran,
+            "largest": dict(sorted(coverage.largest.items())),
+            "always_skipped": {c: list(map(str, t)) for c, t in coverage.always_skipped().items()},
+            "combinations": coverage.combinations,
+            "covered": coverage.covered,
+        },
         "causes": causes,
         "cases": [partial(_case, results, position) for position in results.positions],
     }

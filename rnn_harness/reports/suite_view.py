@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 
 from ..suite.results import Results
 from .sentences import word
+from .suite_wording import describe_cause, describe_coverage, describe_verdict, heading_of
 from .terminal import STYLES, Terminal
-from .wording import describe_counts, describe_findings
+from .wording import describe_counts
 
 _NAMES_SHOWN = 5
-_NOTEWORTHY = ("unexpected pass", "does-not-fit", "inconclusive")
+_NOTEWORTHY = ("unexpected pass", "does-not-fit", "inconclusive", "undecided")
 
 
 def _some(names: list[str]) -> list[str]:
@@ -23,15 +24,9 @@ def show_results(terminal: Terminal, title: str, results: Results) -> None:
         terminal.say(
             f"\nCause {number}: {len(names)} failing case{'s' * (len(names) > 1)}", STYLES["fail"]
         )
-        for line in (
-            *_some(names),
-            *describe_findings(cause.first),
-            *map(word, cause.first.warnings),
-        ):
+        for line in (*_some(names), *describe_cause(results, cause)):
             terminal.say(f"  {line}")
-        terminal.say(
-            f"  The smallest case that fails in the same way:\n    {cause.smallest.command}"
-        )
+        terminal.say(f"  {heading_of(cause)}\n    {cause.smallest.command}")
 
     others: defaultdict[str, list[str]] = defaultdict(list)
     skipped: Counter[str] = Counter()
@@ -58,8 +53,13 @@ def show_results(terminal: Terminal, title: str, results: Results) -> None:
         for line in _some([f"{count} x {reason}" for reason, count in skipped.most_common()]):
             terminal.say(f"  {line}")
 
+    if lines := describe_coverage(results):
+        terminal.say("\nCoverage", "bold")
+        for line in lines:
+            terminal.say(f"  {line}")
+
     terminal.say(f"\n{describe_counts(results.counts, results.planned)}")
-    terminal.say(results.verdict.upper().replace("-", " "), STYLES[results.verdict])
+    terminal.say(describe_verdict(results), STYLES[results.verdict])
     if results.interrupted:
         terminal.complain("interrupted; the reports hold the cases that had finished")
     elif results.verdict == "fail":

@@ -18,6 +18,7 @@ STYLES = {
     "fail": "bold red",
     "does-not-fit": "bold red",
     "inconclusive": "yellow",
+    "undecided": "yellow",
 }
 _MOST_TELLING_FIRST = ("fail", "pass", "inconclusive")
 

@@ -10,10 +10,17 @@ from .options import FORWARD_ONLY, NO_DATA, NO_WEIGHT_UPDATE, option, options_of
 from .values import BOOLEAN, SWITCH, choice, integer, real, text
 
 DATA_SETS = ("poplibs", "scaled", "cancelling", "extreme")
+LAYOUTS = ("strided", "pitched", "transposed", "mixed-layouts", "broadcast", "broadcast-operands")
 
 
 def _needs_dy(layer: Layer) -> str:
     return "a dy" * (layer.phase == "fwd" or not layer.output_all_sequence)
+
+
+def _needs_final_gradients(layer: Layer, states: int = 1) -> str:
+    if len(layer.states) < states:
+        return "a second state"
+    return "--final-state-gradients" * (layer.phase == "fwd" or not layer.final_state_gradients)
 
 
 def _needs_bias(layer: Layer) -> str:
@@ -21,17 +28,21 @@ def _needs_bias(layer: Layer) -> str:
     return "a bias" if memory and memory.bias in layer.omit else ""
 
 
-# In the order in which they apply, each with what a layer lacks for it to change anything.
+# Each with what a layer lacks for it to change anything.
 VARIANTS: dict[str, Callable[[Layer], str]] = {
     "positive": lambda layer: "",
     "constant": lambda layer: "",
     "identity": lambda layer: "",
+    "damped": lambda layer: "",
     "long-memory": _needs_bias,
     "constant-dy": _needs_dy,
     "last-dy": _needs_dy,
     "junk-padding": lambda layer: "padding" * (layer.packed or not layer.has_lengths),
     "nan": lambda layer: "",
-    "strided": lambda layer: "",
+    "no-dy": lambda layer: _needs_dy(layer) or _needs_final_gradients(layer),
+    "no-dh-last": lambda layer: _needs_final_gradients(layer, 2),
+    "no-dc-last": lambda layer: _needs_final_gradients(layer, 2),
+    **{layout: lambda layer: "" for layout in LAYOUTS},
 }
 
 
@@ -42,7 +53,7 @@ def can_cancel(layer: Layer) -> bool:
 def _variant_idle(case: "Case") -> str:
     lacks = {variant: VARIANTS[variant](case.layer) for variant in case.data_variant}
     reasons = [f"{variant} needs {lack}" for variant, lack in lacks.items() if lack]
-    if "strided" in case.data_variant and case.user.kernel_command:
+    if set(LAYOUTS) & set(case.data_variant) and case.user.kernel_command:
         reasons.append("a .npy file has no strides")
     return NO_DATA(case) or "; ".join(reasons)
 
@@ -63,6 +74,7 @@ def _device_type(word: str) -> str:
 
 
 _ON_CPU = when(lambda case: case.device.device_type == "Cpu", "Cpu is one unlimited tile")
+_NO_KERNEL = when(lambda case: not case.user.name, "it is for --kernel and --kernel-command")
 _NO_INPUT_WEIGHTS = when(
     lambda case: case.layer.no_input_weights and case.layer.num_layers == 1,
     "there are no input weights",
@@ -130,7 +142,9 @@ class KernelOptions:
     kernel_command: str | None = option(None, text("CMD"), "Judge a program, run without a shell. "
         "Its last argument is a folder of .npy files, to which it adds its outputs.")
     timeout: float = option(60.0, real(0.001, 10**6), "Seconds for each call of the kernel.",
-        idle=when(lambda case: not case.user.name, "it is for --kernel and --kernel-command"))
+        idle=_NO_KERNEL)
+    repeat: int = option(1, integer(1, 10**6), "Call the kernel this often on each data set, and "
+        "judge every call: for races.", idle=_NO_KERNEL)
     # fmt: on
 
     @property
@@ -159,6 +173,7 @@ class Case:
     after: "tuple[Case, ...]" = ()  # calls to make first, in the same process, and not to judge
     name: str = field(default="", compare=False)  # within a suite
     spare_seeds: int = field(default=0, compare=False)  # see `attempts`
+    generated: bool = field(default=False, compare=False)  # by the covering array
     # fmt: on
 
     def __str__(self) -> str:
@@ -171,6 +186,8 @@ class Case:
             raise BadInput("--kernel and --kernel-command exclude each other; drop one")
         if not self.user.timeout > 0:
             raise BadInput(f"--timeout must be above 0, not {self.user.timeout}")
+        if len(layouts := [name for name in self.data_variant if name in LAYOUTS]) > 1:
+            raise BadInput(f"--data-variant {' and '.join(layouts)} exclude each other; keep one")
         if "cancelling" in self.data_set and not can_cancel(self.layer):
             raise BadInput("--data-set cancelling needs input weights and --input-size 2 or more")
         if self.verdict == "budget" and self.by_tolerance:

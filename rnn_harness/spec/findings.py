@@ -13,7 +13,8 @@ Breach = Literal[  # of the rules of a call
     "missing-outputs", "wrong-shape", "wrong-type", "bad-file",
 ]
 Reason = Literal[  # why a run is not a pass, where the tensors do not say
-    "unsupported", "undecided", "too-full", "partly-replaced", "step-failed", "step-undecided",
+    "unsupported", "not-loaded", "undecided", "too-full", "partly-replaced", "step-failed",
+    "step-undecided",
     "pass-changed-bits", "changed-with", "forward-overflows", "forward-undecided",
     "softmax-overflows", "scale-overflows", "scale-underflows", "one-class", "update-overflows",
     "gradient-overflows", "gradients-underflow", "tensor-undecided",
@@ -26,7 +27,7 @@ Caution = Literal[
     "idle", "float-partials", "projected", "unweighted", "biased-outwards", "biased-inwards",
     "stranger", "marginal", "printed", "not-again", "comes-and-goes", "other-modules", "drawn",
     "unused", "rounded", "untouched", "leftovers", "nothing-dumped", "unmoved", "stopped",
-    "no-bits-compared", "mismatch", "more-mismatches",
+    "no-bits-compared", "wrong-call", "mismatch", "more-mismatches",
 ]
 Mistake = Literal[  # a change to the layer under which the outputs are right
     "setting", "gate-order", "activation", "gate-activation", "activations-swapped",
@@ -44,8 +45,12 @@ Pattern = Literal[  # where the wrong elements lie, if no mistake explains them
     "pattern", "nan-swallowed", "all-non-finite", "all-zero", "in-padding", "placed", "only-in",
     "from-step-on", "only-last", "only-between",
 ]
+Need = Literal[  # of a suite's shrunk case
+    "needs", "more-than", "exactly", "with-flag", "with-backward", "with-earlier-calls",
+    "whole-option",
+]
 # fmt: on
-Kind = Doubt | Breach | Reason | Remedy | Caution | Mistake | Pattern
+Kind = Need | Doubt | Breach | Reason | Remedy | Caution | Mistake | Pattern
 Index = tuple[int, ...]
 Note = TypeVar("Note")
 

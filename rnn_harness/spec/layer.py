@@ -7,11 +7,13 @@ from functools import cache
 from itertools import permutations
 from numbers import Integral
 from operator import index
+from typing import Any
 
 from .cells import DEFAULT_CELL, cell_named
 from .cells.classic import RNN_ACTIVATIONS
 from .cells.declaration import Cell
 from .errors import BadInput
+from .lengths import RAGGED
 from .options import FORWARD_ONLY, NO_BUDGET, NO_WEIGHT_UPDATE, Effect, Option, option, options_of
 from .values import BOOLEAN, SWITCH, choice, integer, list_of, real, text
 
@@ -31,6 +33,15 @@ _ACTIVATION = choice(ACTIVATIONS, complaint="Unsupported nonlinearity")
 _FRACTION = real()._replace(expected="from 0 up to 1", allows=lambda x: 0 <= x < 1)
 
 
+def _labelled(noun: str, *values: object) -> dict[str, object]:
+    return {f"{noun}-{value}": value for value in values}
+
+
+def _counts(noun: str, *edges: int) -> dict[str, Any]:
+    """For a size: what it counts, and the edges that kernels have there."""
+    return {"noun": noun, "tried": _labelled(noun, *edges)}
+
+
 @dataclass(frozen=True, slots=True)
 class Layer:
     """Public API. Fields are named after the flags, and choices are the flags' words.
@@ -42,10 +53,13 @@ class Layer:
     # The order is promised, so a new field goes last.
     # fmt: off
     cell: str = DEFAULT_CELL
-    sequence_size: int = option(4, _COUNT, "Time steps, S.", SIZE)
-    batch_size: int = option(1, _COUNT, "Rows, B.", SIZE)
-    input_size: int = option(32, _COUNT, "Inputs, I.", SIZE, "stacking")
-    output_size: int = option(32, _COUNT, "Outputs, O.", SIZE, "stacking")
+    sequence_size: int = option(4, _COUNT, "Time steps, S.", SIZE,
+        **_counts("steps", 1, 64, 65, 1025))
+    batch_size: int = option(1, _COUNT, "Rows, B.", SIZE, **_counts("rows", 1, 32, 33))
+    input_size: int = option(32, _COUNT, "Inputs, I.", SIZE, "stacking",
+        **_counts("inputs", 64, 256, 257))
+    output_size: int = option(32, _COUNT, "Outputs, O.", SIZE, "stacking",
+        **_counts("units", 16, 64, 128, 129))
     data_type: str = option("half", _TYPE, "float16 and float32 are accepted too.", TENSORS)
     partials_type: str = option("float", choice(("half", "float"), _ALIASES),
         "The type of a matmul's partial sums.", PRECISION)
@@ -56,38 +70,47 @@ class Layer:
     phase: str = option("fwd", choice(PHASES), "bwd adds the input gradient to fwd; wu and all "
         "add the weight gradients too.", TENSORS)
     activation: str = option("", _ACTIVATION, "For the candidate and the cell state: "
-        f"{', '.join(ACTIVATIONS)}.", EQUATIONS, "projecting", rivals=_DISTINCT)
+        f"{', '.join(ACTIVATIONS)}.", EQUATIONS, "projecting", rivals=_DISTINCT,
+        tried=_labelled("activation", *_DISTINCT))
     recurrent_activation: str = option("sigmoid", _ACTIVATION, "For the gates.", EQUATIONS, "gated",
-        rivals=_DISTINCT, lenient=True)
+        rivals=_DISTINCT, tried=_labelled("gates", *_DISTINCT), lenient=True)
     cell_order: tuple[str, ...] = option((), list_of(text("gate")),
-        "The order of the gate blocks.", EQUATIONS, "gated")
+        "The order of the gate blocks.", EQUATIONS, "gated",
+        tried={"cell-order": lambda cell, *_: (*cell.gates[1:], cell.gates[0])})
     reset_after: bool = option(False, BOOLEAN,
         "Apply the reset gate after the matmul, which gets its own bias.", EQUATIONS, "gru")
     origin_mode: bool = option(True, BOOLEAN,
-        "True: h = u*h + (1-u)*n. False swaps h and n.", EQUATIONS, "gru")
+        "True: h = u*h + (1-u)*n. False swaps h and n.", EQUATIONS, "gru",
+        tried={"swapped-update": False})
     with_attention: bool = option(False, BOOLEAN,
-        "Scale the update gate by 1 - score.", TENSORS, "gru")
+        "Scale the update gate by 1 - score.", TENSORS, "gru", tried={"attention": True})
     no_input_weights: bool = option(False, SWITCH,
-        "x arrives already projected.", TENSORS, "projecting")
+        "x arrives already projected.", TENSORS, "projecting", tried={"projected-input": True})
     omit: tuple[str, ...] = option((), text("NAME"),
         "Leave out a bias or an initial state.", TENSORS, repeatable=True)
     variable_time_steps: tuple[int, ...] = option((), list_of(integer(0)),
-        "One length for all rows, or one for each.", TENSORS)
+        "One length for all rows, or one for each.", TENSORS, tried=RAGGED)
     with_real_time_steps: bool = option(False, BOOLEAN,
-        "Draw each row's length at random.", TENSORS, "gru", lenient=True)
+        "Draw each row's length at random.", TENSORS, "gru",
+        tried={"random-lengths": True}, lenient=True)
     packed: bool = option(False, SWITCH,
-        "Sequences come concatenated, with offsets in place of lengths.", TENSORS)
+        "Sequences come concatenated, with offsets in place of lengths.", TENSORS,
+        tried={"packed": True})
     reverse: bool = option(False, SWITCH,
-        "Run each row's valid steps backwards.", EQUATIONS, "stacking")
+        "Run each row's valid steps backwards.", EQUATIONS, "stacking", tried={"reverse": True})
     bidirectional: bool = option(False, SWITCH,
-        "Run both directions, and join their outputs.", TENSORS, "stacking")
-    num_layers: int = option(1, integer(1, 64), "Stacked layers.", TENSORS, "stacking")
+        "Run both directions, and join their outputs.", TENSORS, "stacking",
+        tried={"bidirectional": True})
+    num_layers: int = option(1, integer(1, 64), "Stacked layers.", TENSORS, "stacking",
+        tried={"stacked": 2})
     output_all_sequence: bool = option(True, BOOLEAN,
-        "False: only the last output.", TENSORS, "stacking")
+        "False: only the last output.", TENSORS, "stacking", tried={"last-only": False}, hides=True)
     ignore_input_gradient: bool = option(False, SWITCH,
-        "Compute no gradient for x.", TENSORS, "stacking", idle=FORWARD_ONLY)
+        "Compute no gradient for x.", TENSORS, "stacking", idle=FORWARD_ONLY,
+        tried={"no-input-gradient": True}, hides=True)
     final_state_gradients: bool = option(False, SWITCH,
-        "Also send gradients in at the final states.", TENSORS, idle=FORWARD_ONLY)
+        "Also send gradients in at the final states.", TENSORS, idle=FORWARD_ONLY,
+        tried={"final-gradients": True})
     legacy_bwd_api: bool = option(False, BOOLEAN, "In poplibs data, drop the gradient of the "
         "final h.", DATA, "lstm", idle=FORWARD_ONLY, lenient=True)
     flush_subnormals: bool = option(False, SWITCH,

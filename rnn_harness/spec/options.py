@@ -39,6 +39,9 @@ class Option(NamedTuple):
     repeatable: bool = False  # the value is a tuple, with one item for each use of the flag
     idle: Idle = lambda case: ""
     rivals: tuple[Any, ...] | None = None  # what it is mistaken for; by default, any other value
+    tried: Mapping[str, Any] = {}  # in generated cases, by label; or a function (cell, steps, rows)
+    noun: str = ""  # what a size counts
+    hides: bool = False  # with those values, a case shows little else
     plain: Any = None  # its value in the simplest case, if that is not the default
     lenient: bool = False  # other cells' layers accept it too
     stored_as: str = ""

@@ -7,7 +7,7 @@ from typing import Any
 from ..spec.case import Case
 from ..spec.cells.declaration import Cell
 from ..spec.layer import DATA_TYPES
-from .builtin import KINDS, build, sized
+from .scenarios import KINDS, build, sized, without_any_bias
 
 _WIDTHS = (2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 100)
 
@@ -31,7 +31,12 @@ def random_cases(
         flags = _flags(random, KINDS[kind][0], data_type) | {"data_type": data_type, "phase": phase}
         if phase == "fwd":
             del flags["final_state_gradients"]
-        yield build(f"{kind}/{data_type}/{phase}/random-{number}", kind, flags, common)
+        yield build(
+            f"{kind}/{data_type}/{phase}/random-{number}",
+            kind,
+            without_any_bias(kind, flags),
+            common,
+        )
 
 
 def _flags(random: Random, cell: Cell, data_type: str) -> dict[str, Any]:

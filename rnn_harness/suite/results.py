@@ -3,11 +3,16 @@
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from ..spec.findings import Findings
+from ..spec.findings import Finding, Findings
+from ..verdict.figures import Figures
 from .causes import Cause
+from .coverage import RAN, Coverage
+from .selection import matches
+from .traits import traits_of
 
 
 class Result(NamedTuple):
@@ -23,16 +28,27 @@ class _Entry(NamedTuple):
     offset: int
 
 
-def status_of(verdict: str, expected_to_fail: bool) -> str:
-    if expected_to_fail and verdict in ("fail", "pass"):
-        return "expected failure" if verdict == "fail" else "unexpected pass"
-    return verdict
+def status_of(found: Findings, expected_failures: Sequence[str]) -> str:
+    case, verdict = found.case, found.verdict
+    if found.unsupported:
+        return "skipped"
+    if case.generated and verdict not in ("pass", "fail") and not found.ended_by("not-loaded"):
+        return "undecided"  # its combinations go to other cases
+    if verdict == "fail" and any(matches(case.name, pattern) for pattern in expected_failures):
+        return "expected failure"
+    # A pattern cannot foresee which mixtures of options fail, so there only the whole name counts.
+    listed = case.name.__eq__ if case.generated else partial(matches, case.name)
+    return (
+        "unexpected pass" if verdict == "pass" and any(map(listed, expected_failures)) else verdict
+    )
 
 
 class Results:
-    def __init__(self, planned: int) -> None:
-        self.planned = planned
+    def __init__(self, planned: int, max_skipped: int | None = None) -> None:
+        self.planned, self.max_skipped = planned, max_skipped
         self.causes: list[Cause] = []
+        self.coverage = Coverage()
+        self.closest: tuple[str, Figures] | None = None  # the pass that came closest to its budget
         self.interrupted = False
         self._entries: dict[int, _Entry] = {}
         self._smallest: dict[int, str] = {}
@@ -41,17 +57,28 @@ class Results:
     def close(self) -> None:
         self._spool.close()
 
-    def add(self, position: int, found: Findings, expected_to_fail: bool) -> str:
-        status = status_of("skipped" if found.unsupported else found.verdict, expected_to_fail)
+    def add(self, position: int, found: Findings, status: str) -> None:
         self._entries[position] = _Entry(found.case.name, status, self._spool.seek(0, 2))
         pickle.dump(found, self._spool)
-        return status
 
     def add_cause(self, cause: Cause) -> None:
+        if cause.expected:
+            for position in cause.positions:
+                self._entries[position] = self._entries[position]._replace(
+                    status="expected failure"
+                )
+            return
         self.causes.append(cause)
         self._smallest |= dict.fromkeys(cause.positions, cause.smallest.command)
         if cause.first.verdict == "fail":
-            self.add(cause.positions[0], cause.first, False)
+            self.add(cause.positions[0], cause.first, "fail")
+
+    def advice(self, cause: Cause) -> list[Finding]:
+        """What the cause needs, if it has no name; and whether it is an option that never works."""
+        case = cause.smallest.case
+        whole = [str(t) for t in traits_of(case) if self.coverage.fails_wholly(case.layer.cell, t)]
+        advice = [Finding("needs", needs=cause.needs)] * bool(cause.needs)
+        return advice + [Finding("whole-option", flags=whole)] * bool(whole and cause.shrunk)
 
     def name(self, position: int) -> str:
         return self._entries[position].name
@@ -68,8 +95,16 @@ class Results:
         if counts["does-not-fit"]:
             return "does-not-fit"
         unfinished = len(self._entries) < self.planned
-        nothing_ran = counts["skipped"] == counts.total()
-        return "inconclusive" if counts["inconclusive"] or unfinished or nothing_ran else "pass"
+        doubtful = counts["inconclusive"] or unfinished or self.too_many_skipped or not self.ran
+        return "inconclusive" if doubtful else "pass"
+
+    @property
+    def ran(self) -> int:
+        return sum(count for status, count in self.counts.items() if status in RAN)
+
+    @property
+    def too_many_skipped(self) -> bool:
+        return self.max_skipped is not None and self.counts["skipped"] > self.max_skipped
 
     @property
     def positions(self) -> list[int]:

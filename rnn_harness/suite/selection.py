@@ -14,27 +14,36 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
+def picks(pattern: str, name: str) -> bool:
+    """For --name and --exclude, whose patterns may also be any part of a name."""
+    return pattern in name or matches(name, pattern)
+
+
 class Filters(NamedTuple):
     """An empty field allows everything."""
 
     cell: Sequence[str] = ()
     data_type: Sequence[str] = ()
     phase: Sequence[str] = ()
-    name: Sequence[str] = ()  # glob patterns; one without wildcards may be any part of the name
+    name: Sequence[str] = ()
+    exclude: Sequence[str] = ()
 
     def check(self) -> None:
         for option in (CELL, *options_of(Layer)):
             for word in getattr(self, option.field, ()):
                 option.check(word)
 
+    def excludes(self, name: str) -> bool:
+        return any(picks(pattern, name) for pattern in self.exclude)
+
+    def asks_for(self, name: str) -> bool:
+        return not self.name or any(picks(pattern, name) for pattern in self.name)
+
     def select(self, cases: Iterable[Case]) -> Iterator[Case]:
         for case in cases:
-            layer = case.layer
-            pairs = (
-                (layer.cell, self.cell),
-                (layer.data_type, self.data_type),
-                (layer.phase, self.phase),
+            own = case.layer.cell, case.layer.data_type, case.layer.phase
+            allowed = all(
+                not words or word in words for word, words in zip(own, self, strict=False)
             )
-            named = not self.name or any(p in case.name or matches(case.name, p) for p in self.name)
-            if named and all(not allowed or value in allowed for value, allowed in pairs):
+            if allowed and self.asks_for(case.name) and not self.excludes(case.name):
                 yield case

@@ -1,4 +1,8 @@
-"""Finds the smallest case that still fails in the same way."""
+"""Finds the smallest case that still fails in the same way.
+
+Smaller means: fewer earlier calls, data sets and options; then fewer steps, rows and units; and
+then the same for each earlier call.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,12 +12,23 @@ from typing import Any
 
 from ..spec.case import Case
 from ..spec.errors import BadInput
-from ..spec.layer import Layer, cell_of, layer_options
+from ..spec.layer import Layer, layer_options
 from ..spec.options import Effect
+from .traits import unusual_settings
 
-# Smaller means: fewer earlier calls, data sets and options; then fewer steps, rows and units.
-SIZES = ("num_layers", "sequence_size", "batch_size", "output_size", "input_size")
-_SMALL_SIZES = 9  # every size up to this is tried, since a vector tail comes and goes with size
+# A fault comes and goes with a size, so all the small ones are tried, and then the usual edges.
+_FIRST_TRIED = (*range(1, 10), *(2**power + past for power in range(4, 11) for past in (0, 1)))
+_MOST_CALLS_SHRUNK = 4
+
+
+def sizes_of(layer: Layer) -> list[str]:
+    """The fields, those whose shrinking saves most time first."""
+    steps, rows, *widths = layer_options(layer.cell, Effect.SIZE)
+    return [
+        steps,
+        rows,
+        *(w for w in reversed(widths) if w != "input_size" or not layer.no_input_weights),
+    ]
 
 
 def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:
@@ -30,22 +45,32 @@ def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:
         return True
 
     def accepts_size(size: str, value: int) -> bool:
-        return accepts(resized(case, size, value))
+        return any(map(accepts, resized(case, size, value)))
+
+    def accepts_call(at: int, call: Case) -> bool:
+        return accepts(replace(case, after=(*case.after[:at], call, *case.after[at + 1 :])))
 
     while True:
         before = case
+        any(accepts_size("sequence_size", n) for n in (2, 3, 9) if n < case.layer.sequence_size)
         while any(accepts(candidate) for candidate in _simpler(case)):
             pass
-        for size in SIZES:
+        for size in sizes_of(case.layer):
             _minimise(partial(accepts_size, size), getattr(case.layer, size))
+        if case == before and len(case.after) <= _MOST_CALLS_SHRUNK:
+            for at, call in enumerate(case.after):
+                shrink(call, partial(accepts_call, at))
         if case == before:
             return case
 
 
-def _minimise(accepts: Callable[[int], bool], current: int) -> None:
-    if any(accepts(value) for value in range(1, min(current, _SMALL_SIZES + 1))):
-        return
-    passes, fails = _SMALL_SIZES, current
+def _minimise(accepts: Callable[[int], bool], fails: int) -> None:
+    passes = 0
+    for value in (value for value in _FIRST_TRIED if value < fails):
+        if accepts(value):
+            fails = value
+            break
+        passes = value
     while fails - passes > 1:
         middle = (passes + fails) // 2
         passes, fails = (passes, middle) if accepts(middle) else (middle, fails)
@@ -58,38 +83,26 @@ def changed(case: Case, **changes: Any) -> Case | None:
     """
     with suppress(BadInput):
         after = []
-        for earlier in case.after:
-            shared = {
-                n: v
-                for n, v in changes.items()
-                if getattr(earlier.layer, n) == getattr(case.layer, n)
-            }
-            after.append(changed(earlier, **shared) or earlier)
+        for call in case.after:
+            shared = [n for n in changes if getattr(call.layer, n) == getattr(case.layer, n)]
+            own = {name: changes[name] for name in shared}
+            lengths = own.get("variable_time_steps", call.layer.variable_time_steps)
+            own["variable_time_steps"] = lengths[: own.get("batch_size")]
+            after.append(changed(call, **own) or call)
         return replace(case, layer=replace(case.layer, **changes), after=tuple(after))
     return None
 
 
-def resized(case: Case, size: str, value: int) -> Case | None:
-    lengths = case.layer.variable_time_steps
-    if size == "batch_size":
-        lengths = lengths[:value]
-    elif size == "sequence_size":
-        lengths = tuple(min(length, value) for length in lengths)
-    return changed(case, **{size: value}, variable_time_steps=lengths)
-
-
-def unusual_settings(layer: Layer) -> dict[str, Any]:
-    """Where it differs from the simplest layer of its form, and what that one has there."""
-    options = layer_options(layer.cell, Effect.EQUATIONS, Effect.TENSORS, Effect.DATA)
-    apart = {"data_type", "phase", "omit", *SIZES, *form_fields(layer)}
-    plain = {
-        name: o.plain or o.default for name, o in reversed([*options.items()]) if name not in apart
-    }
-    return {name: value for name, value in plain.items() if getattr(layer, name) != value}
-
-
-def form_fields(layer: Layer) -> list[str]:
-    return [field for settings in cell_of(layer).forms.values() for field in settings]
+def resized(case: Case, size: str, value: int) -> Iterator[Case | None]:
+    """In each way that its lengths can follow."""
+    lengths, steps = case.layer.variable_time_steps, case.layer.sequence_size
+    ways = [lengths]
+    if size == "batch_size" and len(lengths) > 1:
+        ways = [(lengths * value)[:value], (lengths * value)[-value:]]
+    elif size == "sequence_size":  # a short row may have to stay short, or a full one full
+        ways = [tuple(min(length, value) for length in lengths)]
+        ways.append(tuple(value if n >= steps else min(n, max(1, value - 1)) for n in lengths))
+    return (changed(case, **{size: value}, variable_time_steps=way) for way in ways)
 
 
 def _without(items: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
@@ -104,19 +117,31 @@ def _simpler(case: Case) -> Iterator[Case | None]:
     layer = case.layer
     yield from (replace(case, after=after) for after in _without(case.after))
     yield from (replace(case, data_set=names) for names in _without(case.data_sets) if names)
-    yield from (replace(case, data_variant=names) for names in _without(case.data_variant))
     if layer.phase != "fwd":
         yield changed(case, phase="fwd")
     if layer.phase in ("wu", "all"):
         yield changed(case, phase="bwd")
-    yield from (changed(case, **{name: plain}) for name, plain in unusual_settings(layer).items())
+    yield from (replace(case, data_variant=names) for names in _without(case.data_variant))
+    plain = unusual_settings(layer)
+    for kept in _without(tuple(reversed(plain))):
+        yield changed(case, **{name: plain[name] for name in plain if name not in kept})
+    if layer.num_layers > 2:
+        yield changed(case, num_layers=2)
     if layer.bidirectional:
         yield changed(case, bidirectional=False, reverse=True)
     yield from (changed(case, omit=omit) for omit in _without(layer.omit))
-    lengths = layer.variable_time_steps
-    if len(lengths) > 1:  # the row that matters need not be the first
-        for rest in filter(None, _without(lengths)):
-            yield changed(case, batch_size=len(rest), variable_time_steps=rest)
-    for row, length in enumerate(lengths[:_SMALL_SIZES]):
+    yield from _simpler_lengths(case)
+
+
+def _simpler_lengths(case: Case) -> Iterator[Case | None]:
+    layer, lengths = case.layer, case.layer.variable_time_steps
+    if layer.with_real_time_steps or len(lengths) > 1:
+        for length in sorted({1, layer.sequence_size - 1, *lengths[:2], *lengths[-2:]}):
+            yield changed(case, with_real_time_steps=False, variable_time_steps=(length,))
+    if len(lengths) > 9:  # each row would cost a few runs
+        return
+    for rest in filter(None, _without(lengths)):  # the row that matters need not be the first
+        yield changed(case, batch_size=len(rest), variable_time_steps=rest)
+    for row, length in enumerate(lengths):
         for shorter in range(1, min(length, 3)):
             yield changed(case, variable_time_steps=(*lengths[:row], shorter, *lengths[row + 1 :]))

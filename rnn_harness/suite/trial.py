@@ -7,10 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from ..data.datasets import data_of
 from ..kernels.opening import open_kernel
 from ..kernels.simulated import SimulatedDevice
 from ..spec.case import Case, KernelOptions
-from ..spec.findings import Finding, Findings
+from ..spec.command import command_line
+from ..spec.errors import BadInput
+from ..spec.findings import Finding, Findings, KernelFailure
 from ..verdict.check import Outcome, check_device, check_kernel
 
 _OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
@@ -26,6 +29,9 @@ class Bench:
         self._kernel: Any = None
         self._options: KernelOptions | None = None
         self.history: list[Case] = []
+        self.loaded: set[KernelOptions] = set()
+        self.passed: Case | None = None  # a cheap case, and the latest
+        self.vouched = False
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -38,20 +44,46 @@ class Bench:
             self._kernel.refresh()
         self.history = []
 
-    def run(self, case: Case, fresh: bool = False, diagnose: bool = False) -> Outcome:
-        if not case.user.name:
-            return check_device(case, SimulatedDevice(case), diagnose=diagnose)
+    def _open(self, case: Case) -> None:
         if case.user != self._options:
             if self._kernel:
                 self._kernel.close()
             self._kernel = open_kernel(case.user, self._log, forking=True)
             self._options, self.history = case.user, []
+
+    def refreshes_cheaply(self, case: Case) -> bool:
+        """Whether a fresh process costs no import of the case's kernel."""
+        if not case.user.kernel:
+            return True
+        self._open(case)
+        self._kernel.start()
+        return bool(self._kernel.forks)
+
+    def refuses(self, case: Case) -> bool:
+        """Whether the kernel would skip it. Its results are not judged."""
+        if not case.user.name:
+            return False
+        self._open(case)
+        self._remember(case)
+        try:
+            self._kernel(case.layer, next(data_of(case))[1])
+        except (NotImplementedError, KernelFailure) as problem:
+            return isinstance(problem, NotImplementedError)
+        return False
+
+    def _remember(self, case: Case) -> None:
+        if case.user.kernel:  # a program starts afresh for every call
+            self.history += [*case.after, replace(case, after=(), user=KernelOptions())]
+
+    def run(self, case: Case, fresh: bool = False, diagnose: bool = False) -> Outcome:
+        if not case.user.name:
+            return check_device(case, SimulatedDevice(case), diagnose=diagnose)
+        self._open(case)
         if fresh:
             self.refresh()
         self._log.truncate(0)
         outcome = check_kernel(case, self._kernel, diagnose=diagnose)
-        if case.user.kernel:  # a program starts afresh for every call
-            self.history += [*case.after, replace(case, after=(), user=KernelOptions())]
+        self._remember(case)
         if outcome.findings.verdict == "fail" and (printed := self._printed()):
             outcome.findings.warnings.append(Finding("printed", text=printed))
         return outcome
@@ -64,20 +96,36 @@ class Bench:
 
 def run_batch(bench: Bench, cases: Sequence[tuple[int, Case]]) -> Iterator[tuple[int, Findings]]:
     """Each case's position, and its findings, which hold the case as it has to be repeated."""
-    bench.refresh()
-    for position, case in cases:
-        for attempt in case.attempts:
-            found = _confirmed(bench, attempt)
-            if found.verdict != "inconclusive" or found.unsupported:
-                break
+    for at, (position, case) in enumerate(cases):
+        try:
+            if not at and bench.refreshes_cheaply(case):
+                bench.refresh()
+            for attempt in case.attempts:
+                found = _confirmed(bench, attempt)
+                if found.verdict != "inconclusive" or found.unsupported:
+                    break
+            bench.loaded.add(case.user)
+        except BadInput as problem:
+            if case.user not in bench.loaded:
+                raise
+            found = Findings(case, "inconclusive", command_line(case))
+            found.reason = Finding("not-loaded", problem=str(problem))
         yield position, found
 
 
 def _confirmed(bench: Bench, case: Case) -> Findings:
-    """A failure in a used process counts only with the calls that bring it about."""
+    """A failure in a used process counts only with the calls that bring it about.
+
+    Where a fresh process costs an import, one failure that needs no such calls vouches for the
+    rest, and the process stays for as long as it still passes a case that it passed before.
+    """
     history = tuple(bench.history)
     found = bench.run(case).findings
-    if found.verdict == "fail" and history:
+    if found.verdict == "pass" and not case.generated:
+        bench.passed = case
+    if found.verdict != "fail":
+        return found
+    if history and not (bench.vouched and _unharmed(bench, found)):
         for attempt in (case, replace(case, after=history + case.after)):
             again = bench.run(attempt, fresh=True).findings
             if again.verdict == "fail":
@@ -85,6 +133,15 @@ def _confirmed(bench: Bench, case: Case) -> Findings:
                 break
         else:
             found.warnings.append(Finding("not-again"))
-    if found.verdict == "fail":
+            bench.refresh()
+            return found
+    bench.vouched = found.case == case and not bench.refreshes_cheaply(case)
+    if not bench.vouched:
         bench.refresh()
     return found
+
+
+def _unharmed(bench: Bench, found: Findings) -> bool:
+    if bench.passed and bench.passed.user == found.case.user:
+        return bench.run(bench.passed).findings.verdict == "pass"
+    return True

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import blake2b
 
 from ..data.datasets import data_of, generate
 from ..data.outputs import accept_outputs
@@ -42,11 +43,11 @@ def check_kernel(
         for data, inputs in [(LOADED, loaded)] if loaded else data_of(case):
             if not found.first_failure:
                 outcome.run, outcome.judgement = Run(data, inputs, {}), None
-            outputs, strangers = accept_outputs(case.layer, inputs, kernel(case.layer, inputs))
-            runs.append(Run(data, inputs, outputs))
-            judgement = judge(case, runs[-1], lambda share: on_progress(share * portion))
+            run, judgement = _judge_calls(
+                found, kernel, data, inputs, lambda s: on_progress(s * portion)
+            )
+            runs.append(run)
             found.tensors += judgement.tensors
-            found.warn(judgement.warnings + strangers)
             if not found.first_failure:
                 found.first_failure = judgement.first_failure
                 found.mismatches = judgement.mismatches
@@ -68,6 +69,30 @@ def check_kernel(
         runs = [run for run in runs if failure.tensor in run.outputs]
         found.mistakes, found.pattern = explain(case, runs, failure)
     return outcome
+
+
+def _judge_calls(
+    found: Findings, kernel: Kernel, data: str, inputs: Arrays, on_progress: Progress
+) -> tuple[Run, Judgement]:
+    """The first of the repeated calls that fails, or else the first of all."""
+    case, calls = found.case, found.case.user.repeat
+    seen: set[tuple[bytes, ...]] = set()
+    for call in range(1, calls + 1):
+        outputs, strangers = accept_outputs(case.layer, inputs, kernel(case.layer, inputs))
+        bits = tuple(blake2b(a.tobytes()).digest() for a in outputs.values()) if calls > 1 else ()
+        if bits in seen:  # the same bits have the same verdict
+            on_progress(1 / calls)
+            continue
+        seen.add(bits)
+        run = Run(data, inputs, outputs)
+        judgement = judge(case, run, lambda share: on_progress(share / calls))
+        found.warn(judgement.warnings + strangers)
+        if call == 1 or judgement.first_failure:
+            telling = run, judgement
+        if judgement.first_failure:
+            found.warn([Finding("wrong-call", data, call=call, calls=calls)] * (call > 1))
+            break
+    return telling
 
 
 def _make_earlier_calls(case: Case, kernel: Kernel) -> None:

@@ -3,6 +3,7 @@
 import pytest
 
 from rnn_harness import BadInput, Layer
+from rnn_harness.data.layouts import LAY_OUT
 from rnn_harness.data.variants import TWISTS
 from rnn_harness.kernels.support import Support
 from rnn_harness.spec.case import VARIANTS
@@ -33,7 +34,7 @@ def test_only_the_outputs_of_some_layer_are_no_strangers():
 
 
 def test_every_variant_has_its_twist():
-    assert TWISTS.keys() == VARIANTS.keys()
+    assert TWISTS.keys() | LAY_OUT.keys() == VARIANTS.keys()
 
 
 @pytest.mark.parametrize(

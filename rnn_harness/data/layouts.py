@@ -1,0 +1,97 @@
+"""How inputs lie in memory. A kernel gets views like those that slicing and autograd produce."""
+
+from collections.abc import Callable, Mapping
+from itertools import cycle
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ..spec.layer import Layer
+from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of
+
+_JUNK = 77  # in the gaps
+_PITCH = 3  # spare elements after each row; odd, so that an aligned row leaves the next unaligned
+Strides = tuple[int, ...]
+
+
+def with_strides(array: Array, strides: Strides | None) -> Array:
+    """A copy with these strides, or in C order. Read as if contiguous, it stays in its buffer."""
+    if strides is None:
+        return array.copy(order="C")
+    reach = sum(stride * size for stride, size in zip(strides, array.shape, strict=True))
+    buffer = np.full(max(reach // array.itemsize, array.size), _JUNK, array.dtype)
+    view = as_strided(buffer, array.shape, strides)
+    view[...] = array
+    return view
+
+
+def strides_of(inputs: Mapping[str, Array]) -> dict[str, Strides]:
+    """Of those that are not in C order. Pickling would lose them."""
+    return {name: array.strides for name, array in inputs.items() if not array.flags.c_contiguous}
+
+
+def _as_it_is(array: Array) -> Array:
+    return array
+
+
+def _strided(array: Array) -> Array:
+    """The axes reversed in memory, and a gap after every element."""
+    return with_strides(array, np.empty((*array.shape[::-1], 2), array.dtype)[..., 0].T.strides)
+
+
+def _pitched(array: Array) -> Array:
+    """A slice of wider rows: the last stride is still 1."""
+    wider = np.empty((*array.shape[:-1], array.shape[-1] + _PITCH), array.dtype)
+    return with_strides(array, wider.strides)
+
+
+def _transposed(array: Array) -> Array:
+    """The first two axes swapped, as in a view of batch-first data or of a stored transpose."""
+    return array.swapaxes(0, 1).copy().swapaxes(0, 1) if array.ndim > 1 else array
+
+
+def _shared(array: Array, axis: int | None) -> Array:
+    """A stride of 0 along one axis, or along all. The values become those that it then shows."""
+    strides = [0 if axis in (None, at) else stride for at, stride in enumerate(array.strides)]
+    return with_strides(array, tuple(strides))
+
+
+def _broadcast(tensor: Tensor, array: Array) -> Array:
+    """As from `h0.expand(...)` and `sum().backward()`."""
+    if tensor.backward:
+        return _shared(array, None)
+    rows = array.ndim - len(tensor.slot.axes) - 1
+    return _shared(array, rows) if tensor.role is Role.INITIAL else array
+
+
+def _broadcast_operands(tensor: Tensor, array: Array) -> Array:
+    if tensor.role is Role.SEQUENCE:
+        return _shared(array, array.ndim - len(tensor.slot.axes) - 1)
+    return _shared(array, 0) if tensor.role is Role.PARAMETER else array
+
+
+def _each(change: Callable[[Tensor, Array], Array]) -> Callable[[Layer, Arrays], Arrays]:
+    return lambda layer, inputs: (
+        inputs
+        | {
+            name: change(tensor, inputs[name])
+            for name, tensor in inputs_of(layer).items()
+            if name in inputs
+        }
+    )
+
+
+def _mixed(layer: Layer, inputs: Arrays) -> Arrays:
+    """No input's strides can stand in for another's. The lengths have gaps too."""
+    turns = zip(inputs.items(), cycle((_pitched, _as_it_is, _transposed, _strided)))
+    return {n: lay(a) if n in inputs_of(layer) else _strided(a) for (n, a), lay in turns}
+
+
+LAY_OUT: dict[str, Callable[[Layer, Arrays], Arrays]] = {
+    "strided": _each(lambda _, array: _strided(array)),
+    "pitched": _each(lambda _, array: _pitched(array)),
+    "transposed": _each(lambda _, array: _transposed(array)),
+    "mixed-layouts": _mixed,
+    "broadcast": _each(_broadcast),
+    "broadcast-operands": _each(_broadcast_operands),
+}

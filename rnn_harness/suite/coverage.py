@@ -1,0 +1,49 @@
+"""What a suite really tried: its verdict says nothing of the rest."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from ..spec.case import Case
+from ..spec.layer import layer_options
+from ..spec.options import Effect
+from .traits import Trait, traits_of
+
+RAN = ("pass", "fail", "expected failure", "unexpected pass", "compiled")  # these statuses
+_WHOLE = 0.9  # some cases pass by chance, such as the reverse of one step
+
+
+@dataclass
+class Coverage:
+    largest: defaultdict[str, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
+    combinations: int = 0  # of the generated cases' values
+    covered: int = 0
+    _statuses: defaultdict[tuple[str, Trait], Counter[str]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
+
+    def record(self, case: Case, status: str) -> None:
+        layer = case.layer
+        context = Trait("data-type", layer.data_type), Trait("phase", layer.phase)
+        for trait in (Trait("cell", layer.cell), *context, *traits_of(case, with_form=True)):
+            self._statuses[layer.cell, trait][status] += 1
+        for name in layer_options(layer.cell, Effect.SIZE) if status in RAN else ():
+            own = self.largest[layer.cell]
+            if not (name == "input_size" and layer.no_input_weights):
+                own[name] = max(own.get(name, 0), getattr(layer, name))
+
+    def always_skipped(self) -> dict[str, list[Trait]]:
+        """For each cell; or only the cell itself, if none of its cases ran."""
+        found = defaultdict(list)
+        for (cell, trait), statuses in sorted(self._statuses.items()):
+            if statuses.keys() == {"skipped"} and (trait.flag == "cell" or cell in self.largest):
+                found[cell].append(trait)
+        return dict(found)
+
+    def fails_wholly(self, cell: str, trait: Trait) -> bool:
+        """Nearly every case with it fails, and that is not so of the cell's cases at large."""
+
+        def mostly_fail(statuses: Counter[str]) -> bool:
+            return statuses["fail"] > _WHOLE * (statuses["fail"] + statuses["pass"])
+
+        own, overall = self._statuses[cell, trait], self._statuses[cell, Trait("cell", cell)]
+        return mostly_fail(own) and (own == overall or not mostly_fail(overall))

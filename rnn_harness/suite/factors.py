@@ -1,0 +1,91 @@
+"""The factors of a cell's generated cases, from its declarations."""
+
+import enum
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..spec.case import DATA_SETS, LAYOUTS
+from ..spec.cells.declaration import Cell
+from ..spec.layer import DATA_TYPES, PHASES, layer_options
+from ..spec.options import Effect, Option
+from .scenarios import KINDS, Flags, sized
+
+
+class Group(enum.Enum):
+    CONTEXT = enum.auto()  # the form of the cell, the type and the phase
+    SIZE = enum.auto()
+    OPTION = enum.auto()
+    DATA = enum.auto()
+
+
+class Value(NamedTuple):
+    label: str  # in a case's name; empty for the plain value
+    flags: Flags  # a function among them takes the steps and the rows
+    hides: bool = False  # little else shows beside it, as with one step
+    rare: bool = False  # few kernels have it
+    minor: bool = False  # a variety of another value, or no option at all
+
+
+class Factor(NamedTuple):
+    name: str
+    group: Group
+    values: tuple[Value, ...]
+
+
+PLAIN = Value("", {})
+ALIGNED = Value("aligned", sized(8, 16, 32, 32))  # for a fast path that needs every size aligned
+
+# The absence of the first final state's gradient, of the others', and of the output's.
+_PARTIAL_GRADIENTS = ("no-dh-last", "no-dc-last", "no-dy")
+
+
+def factors_of(cell: Cell) -> list[Factor]:
+    options = layer_options(cell.name)
+    kinds = [Value(kind, {}) for kind, (own, _) in KINDS.items() if own is cell]
+    return [
+        Factor("kind", Group.CONTEXT, tuple(kinds)),
+        Factor("type", Group.CONTEXT, tuple(Value(t, {"data_type": t}) for t in DATA_TYPES)),
+        Factor("phase", Group.CONTEXT, tuple(Value(p, {"phase": p}) for p in PHASES)),
+        *(_size(option) for option in options.values() if option.effect is Effect.SIZE),
+        *(_option(cell, o) for o in options.values() if o.tried and o.effect is not Effect.SIZE),
+        *(
+            Factor(name, Group.OPTION, (PLAIN, Value(f"no-{name}", {"omit": (name,)})))
+            for name in options["omit"].type.values
+        ),
+        Factor("layout", Group.OPTION, (PLAIN, *map(_layout, LAYOUTS))),
+        Factor("data", Group.DATA, (PLAIN, *_data())),
+    ]
+
+
+def _size(option: Option) -> Factor:
+    values = [Value(label, {option.field: n}, hides=n == 1) for label, n in option.tried.items()]
+    extra = [ALIGNED] * (option.field == "output_size")
+    return Factor(option.name, Group.SIZE, (PLAIN, *values, *extra))
+
+
+def _option(cell: Cell, option: Option) -> Factor:
+    values = [PLAIN]
+    for label, value in option.tried.items():
+        if value == (option.plain or option.default):
+            continue
+        if not isinstance(value, str):
+            values.append(Value(label, {option.field: value}, option.hides, minor=len(values) > 1))
+        elif option.type.allows(value):  # another activation, which may be unbounded
+            flags: Flags = {option.field: value, "data_variant": ("damped",)}
+            values.append(Value(label, flags, rare=True))
+    if option.field == "final_state_gradients":
+        for name in _PARTIAL_GRADIENTS if len(cell.states) > 1 else _PARTIAL_GRADIENTS[-1:]:
+            flags = {option.field: True, "data_variant": (name,)}
+            values.append(Value(name, flags, hides=name == "no-dy", minor=True))
+    return Factor(option.name, Group.OPTION, tuple(values))
+
+
+def _layout(name: str) -> Value:
+    return Value(name, {"data_variant": (name,)}, hides=name.startswith("broadcast"), minor=True)
+
+
+def _data() -> Iterator[Value]:
+    """`scaled` data always come too, since the others may overflow."""
+    yield from (Value(n, {"data_set": (n, "scaled")}) for n in DATA_SETS if n != "scaled")
+    yield Value("long-memory", {"data_variant": ("long-memory",)}, rare=True)
+    yield Value("nan", {"data_variant": ("nan",)}, hides=True)

@@ -1,0 +1,186 @@
+"""A cell's generated cases: a covering array over its factors.
+
+Every pair of values meets. So does every triple of an option, a size and one of the context (the
+form, the type or the phase), and every option or size meets every type in every phase.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import combinations, count, product, starmap
+from typing import Any
+
+from ..spec.case import Case
+from ..spec.cells import CELLS
+from ..spec.cells.declaration import Cell
+from ..spec.command import idle_flags
+from ..spec.errors import BadInput
+from ..spec.tensors import Array
+from .covering import Row, Rules, cover, mask_of, wanted
+from .factors import ALIGNED, Group, Value, factors_of
+from .limits import COSTLY, LONG, UNDECIDABLE
+from .scenarios import KINDS, build, merged, sized
+
+MARK = "mix"  # starts the last part of every generated name
+_SMALL = sized(5, 3, 7, 9) | {"data_set": ("scaled",)}
+
+
+@cache
+def _labels(cell: str) -> set[str]:
+    return {value.label for factor in factors_of(CELLS[cell]) for value in factor.values}
+
+
+class Space:
+    """`common` holds flags for every case. Empty `data_types` and `phases` allow them all."""
+
+    def __init__(
+        self,
+        cell: Cell,
+        common: Mapping[str, Any],
+        data_types: Collection[str] = (),
+        phases: Collection[str] = (),
+    ) -> None:
+        self.cell, self.common, self.factors = cell, common, factors_of(cell)
+        self.leading = sum(factor.group is Group.CONTEXT for factor in self.factors)
+        numbers = count(1)
+        self.numbered = [[next(numbers) for _ in factor.values] for factor in self.factors]
+        flat = (value for factor in self.factors for value in factor.values)
+        self.values = dict(enumerate(flat, 1))
+        self.labelled = {value.label: n for n, value in self.values.items() if value.label}
+        self._unwanted = [
+            1 << n
+            for chosen, numbers in zip((data_types, phases), self.numbered[1:], strict=False)
+            for n in numbers
+            if chosen and self.values[n].label not in chosen
+        ]
+
+    def group(self, group: Group) -> list[int]:
+        pairs = zip(self.factors, self.numbered, strict=True)
+        return [n for factor, numbers in pairs if factor.group is group for n in numbers]
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(
+            self.numbered,
+            self.leading,
+            forbidden=[*self._unwanted, *self._senseless(), *self._masks(UNDECIDABLE)],
+            costly=list(self._masks(COSTLY)),
+            dear=[self.labelled[LONG]],
+            rare={n for n, value in self.values.items() if value.rare},
+            hiding={n for n, value in self.values.items() if value.hides},
+        )
+
+    def wanted(self) -> Array:
+        context, sizes, options = map(self.group, (Group.CONTEXT, Group.SIZE, Group.OPTION))
+        _, types, phases, *_ = self.numbered
+        long = self.labelled[LONG]
+        shorter = [size for size in sizes if size != long]
+        triples = [(options, shorter, context), (options + sizes, types, phases)]
+        for option in options:
+            triples.append(([option], [long], self._share_of_long(self.values[option], context)))
+        return wanted(self.rules, [(self.values, self.values), *triples])
+
+    def _share_of_long(self, option: Value, context: list[int]) -> list[int]:
+        """A long case costs as much as fifty others, so the cells that have an option share out the
+        triples that matter least: those with a rare value, and with a part of phase all."""
+        if option.minor:
+            return []
+        cells = [name for name in CELLS if option.label in _labels(name)]
+        cells = cells if self.cell.name in cells else [self.cell.name]
+        shared = ("half bwd", "float all", "bfloat16 fwd", "wu") if option.rare else ("wu", "bwd")
+        own = " ".join(shared[cells.index(self.cell.name) :: len(cells)]).split()
+        others = " ".join(shared).split()
+        kept = (n for n in context if self.values[n].label not in others and not option.rare)
+        return [*kept, *(self.labelled[label] for label in own)]
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return list(cover(self.wanted(), self.rules))
+
+    def completed(self, values: Iterable[int], otherwise: Row = ()) -> Row:
+        """Every other factor has its value in `otherwise`, or else its plain one."""
+        chosen = set(values)
+        return tuple(
+            min(chosen & set(own) or set(otherwise) & set(own) or own) for own in self.numbered
+        )
+
+    def row_like(self, case: Case) -> Row:
+        """The values that a case from elsewhere has."""
+
+        def has(field: str, value: Any) -> bool:
+            own = getattr(case.layer if hasattr(case.layer, field) else case, field)
+            return set(value) <= set(own) if isinstance(value, tuple) else bool(value == own)
+
+        kinds = (
+            n for n in self.numbered[0] if all(starmap(has, KINDS[self.values[n].label][1].items()))
+        )
+        others = (
+            n for n, v in self.values.items() if v.flags and all(starmap(has, v.flags.items()))
+        )
+        return self.completed((max(kinds), *others))
+
+    def name(self, row: Row) -> str:
+        kind, data_type, phase, *labels = (self.values[n].label for n in row)
+        return f"{kind}/{data_type}/{phase}/{'+'.join([MARK, *filter(None, labels)])}"
+
+    def row_named(self, name: str) -> Row | None:
+        """A name says all, so it finds its case whichever array it came from."""
+        labels = name.replace("/", "+").split("+")
+        row = self.completed(self.labelled[label] for label in labels if label in self.labelled)
+        return row if self.name(row) == name else None
+
+    def case(self, row: Row, common: Mapping[str, Any] | None = None) -> Case:
+        flags = merged(_SMALL, *(self.values[n].flags for n in row))
+        for field, value in flags.items():
+            if callable(value):
+                flags[field] = value(self.cell, flags["sequence_size"], flags["batch_size"])
+        if flags.get("variable_time_steps") and not flags.get("packed"):
+            flags = merged(flags, {"data_variant": ("junk-padding",)})
+        case = build(
+            self.name(row),
+            self.values[row[0]].label,
+            flags,
+            self.common if common is None else common,
+        )
+        # Another seed is worth a try only where it is cheap, and a tensor can cancel by chance.
+        return replace(case, generated=True, spare_seeds=2 * (case.layer.sequence_size < 64))
+
+    def _masks(self, table: Iterable[str]) -> Iterator[int]:
+        """Each line of the table lists sets of labels, and stands for one label from each."""
+        for line in table:
+            groups = (
+                [self.labelled[n] for n in words.split("|") if n in self.labelled]
+                for words in line.split()
+            )
+            yield from map(mask_of, product(*groups))
+
+    def _senseless(self) -> Iterator[int]:
+        """Pairs that a layer refuses, or in which one has no effect."""
+        kinds, _, phases, *_ = self.numbered
+        everything = kinds[-1], phases[-1]  # where every option makes sense
+        labelled = [n for n in self.labelled.values() if n not in (*everything, *self.numbered[1])]
+        common = [
+            n
+            for n in labelled
+            if not self.values[n].rare or self.values[n].flags.get("data_variant")
+        ]
+        factor_of = {n: at for at, numbers in enumerate(self.numbered) for n in numbers}
+        for a, b in combinations(common, 2):
+            if factor_of[a] != factor_of[b] and not self._makes_sense(
+                self.completed((a, b, *everything)), a, b
+            ):
+                yield mask_of((a, b))
+
+    def _makes_sense(self, row: Row, *pair: int) -> bool:
+        try:
+            case = self.case(row, common={})
+        except BadInput:
+            return False
+        sizes = [self.values[n] for n in pair if self.values[n].flags.keys() & ALIGNED.flags.keys()]
+        kept = all(
+            getattr(case.layer, f) == n
+            for v in sizes
+            for f, n in v.flags.items()
+            if v is not ALIGNED
+        )
+        return kept and not (ALIGNED in sizes and len(sizes) > 1) and not idle_flags(case)

@@ -1,0 +1,176 @@
+"""Looks into one failing case: how small it can get, what it needs, and what else it explains."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..spec.case import Case
+from ..spec.errors import BadInput
+from ..spec.findings import Failure, Finding, Findings
+from ..spec.layer import Layer, layer_options
+from ..spec.tensors import Name, outputs_of
+from ..verdict.check import Outcome
+from .shrink import changed, resized, shrink, sizes_of
+from .traits import Trait, form_fields, traits_of
+from .trial import Bench
+
+_MOST_TIMEOUTS = 4  # while shrinking one hang: each costs the whole --timeout
+_STEPS, _FINALS = ("steps", "forward"), ("finals", "forward")
+_INCIDENTAL = {Trait("data-variant", name) for name in ("damped", "junk-padding")}
+EARLIER_CALLS = Trait("after")
+Symptom = tuple[str, str]
+
+
+class Failed(NamedTuple):
+    position: int
+    case: Case
+    symptom: Symptom
+    first_failure: Failure | None
+    reason: Finding | None
+    expected: bool
+
+
+def symptom_of(found: Findings) -> Symptom:
+    """What it means to fail in the same way: first at the same stage, or with the same error."""
+    if not found.first_failure:
+        return found.reason.key if found.reason else ("", "")
+    tensor = outputs_of(found.case.layer)[found.first_failure.tensor]
+    if not tensor.backward:
+        return _STEPS if tensor.per_step else _FINALS
+    return ("steps", "backward") if tensor.per_step and tensor.slot.axes else ("sum", tensor.stem)
+
+
+def suspects(case: Case) -> frozenset[Trait]:
+    """All that it has which a fault could need, sizes apart."""
+    traits = set(traits_of(case))
+    traits |= {Trait("reverse")} if case.layer.bidirectional else set()
+    traits |= {Trait("variable-time-steps")} if case.layer.has_lengths else set()
+    return frozenset(traits | ({EARLIER_CALLS} if case.after or len(case.data_sets) > 1 else set()))
+
+
+def _key(mistake: Finding) -> tuple[str, str]:
+    """Whichever level or direction it is in."""
+    return mistake.kind, Name.parse(mistake.subject).stem
+
+
+def _mistakes(found: Findings) -> set[tuple[str, str]]:
+    return set(map(_key, found.mistakes))
+
+
+def _family(layer: Layer) -> tuple[Any, ...]:
+    return layer.cell, layer.data_type, *(getattr(layer, field) for field in form_fields(layer))
+
+
+class Inquiry:
+    """`strict` gives every run a fresh process, and not only the one that confirms the result."""
+
+    def __init__(self, bench: Bench, leader: Failed, strict: bool) -> None:
+        self.bench, self.leader, self.strict = bench, leader, strict
+        self.first: Outcome = bench.run(leader.case, fresh=strict, diagnose=True)
+        self.smallest = self.first.findings
+        self.mistakes = self.smallest.mistakes  # the first that were named, as it shrinks
+        self.timeouts = 0
+        self.families: dict[tuple[Any, ...], bool] = {_family(leader.case.layer): True}
+        self.same_mistake: dict[frozenset[Trait], bool] = {}
+
+    def shrunk(self) -> bool:
+        """Whether the smallest case then fails in a fresh process, as it will when it is pasted."""
+        if self.smallest.verdict != "fail":
+            return False
+        case = shrink(self.leader.case, self._shrinks_to)
+        return bool(self.timeouts) or self.bench.run(case, fresh=True).findings.verdict == "fail"
+
+    def _shrinks_to(self, case: Case) -> bool:
+        if found := self._failing_alike(case):
+            self.smallest, self.mistakes = found, self.mistakes or found.mistakes
+        return bool(found)
+
+    def _failing_alike(self, case: Case | None) -> Findings | None:
+        if case is None or self.timeouts >= _MOST_TIMEOUTS:
+            return None
+        try:
+            found = self.bench.run(case, fresh=self.strict, diagnose=True).findings
+        except BadInput:  # a planted fault that no longer applies
+            return None
+        self.timeouts += found.ended_by("timeout")
+        symptoms = self.leader.symptom, symptom_of(found)
+        # Under last-only output a wrong h may have shown only in h_last.
+        withheld = symptoms == (_FINALS, _STEPS) and not self.leader.case.layer.output_all_sequence
+        if found.verdict != "fail" or not (withheld or symptoms[0] == symptoms[1]):
+            return None
+        # A tiny case may defy diagnosis, but it must not point to another mistake.
+        ours, theirs = _mistakes(found), set(map(_key, self.mistakes))
+        return found if not ours or not theirs or ours & theirs else None
+
+    def conclusion(self) -> Findings:
+        """The smallest case's findings. Where it is too small to tell, a larger one named more."""
+        named = set(map(_key, self.mistakes))
+        own = [mistake for mistake in self.smallest.mistakes if _key(mistake) in named]
+        mistakes = own or self.mistakes
+        return replace(
+            self.smallest, mistakes=mistakes, pattern=None if mistakes else self.smallest.pattern
+        )
+
+    def needs(self) -> list[Finding]:
+        """Shrinking could take none of these away."""
+        case, found = self.smallest.case, []
+        for field in sizes_of(case.layer):
+            if (size := getattr(case.layer, field)) > 1 and not self.timeouts:
+                beyond = any(map(self._failing_alike, resized(case, field, size + 1)))
+                noun = layer_options(case.layer.cell)[field].noun
+                found.append(
+                    Finding(
+                        "more-than" if beyond else "exactly", field, size=size - beyond, noun=noun
+                    )
+                )
+        found += [Finding("with-flag", str(trait)) for trait in traits_of(case)]
+        found += [
+            Finding("with-flag", f"--data-set {d}")
+            for d in case.data_sets
+            if d != "scaled" and "scaled" in self.leader.case.data_sets and len(case.data_sets) == 1
+        ]
+        found += [Finding("with-backward")] * (case.layer.phase != "fwd")
+        return found + [Finding("with-earlier-calls")] * (EARLIER_CALLS in suspects(case))
+
+    def explains(self, other: Failed) -> bool:
+        smallest, layer = self.smallest.case, other.case.layer
+        symptoms = symptom_of(self.smallest), other.symptom
+        withheld = symptoms == (_STEPS, _FINALS) and not layer.output_all_sequence
+        # Without dx, a wrong gradient shows in whichever others there are.
+        withheld |= (
+            symptoms[0] == ("steps", "backward")
+            and layer.ignore_input_gradient
+            and symptoms[1][0] == "sum"
+        )
+        lacking = suspects(smallest) - suspects(other.case) - _INCIDENTAL
+        # Another value of an option, or a size in place of another, gets a closer look.
+        other_values = {trait.flag for trait in lacking} <= {t.flag for t in suspects(other.case)}
+        if not (withheld or symptoms[0] == symptoms[1]) or not other_values:
+            return False
+        small = any(
+            getattr(layer, n) < getattr(smallest.layer, n) for n in sizes_of(smallest.layer)
+        )
+        if (lacking or small) and not self._has_the_same_mistake(other.case):
+            return False
+        family = _family(layer)
+        if family not in self.families:
+            self.families[family] = not self.smallest.first_failure or self._fails_in(layer)
+        return self.families[family]
+
+    def _has_the_same_mistake(self, case: Case) -> bool:
+        traits = suspects(case)
+        if traits not in self.same_mistake:
+            theirs = _mistakes(self.bench.run(case, fresh=self.strict, diagnose=True).findings)
+            no_new_suspect = not theirs and suspects(self.smallest.case) <= traits <= suspects(
+                self.leader.case
+            )
+            self.same_mistake[traits] = (
+                bool(theirs & set(map(_key, self.mistakes))) or no_new_suspect
+            )
+        return self.same_mistake[traits]
+
+    def _fails_in(self, layer: Layer) -> bool:
+        """Whether the same case fails alike for another cell or type."""
+        names = ["cell", "data_type", "accumulators_type", "cell_order"]
+        names += (*form_fields(layer), *form_fields(self.leader.case.layer))
+        moved = changed(self.leader.case, **{name: getattr(layer, name) for name in names})
+        return bool(self._failing_alike(moved))

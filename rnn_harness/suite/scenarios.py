@@ -1,0 +1,204 @@
+"""The hand-written cases, whose names are promised.
+
+A case is one scenario for one kind of cell, one data type and one phase. Each has to be decisive
+for a correct kernel that returns only what PyTorch returns.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations, product
+from typing import Any
+
+from ..spec.case import DATA_SETS, Case
+from ..spec.cells import CELLS
+from ..spec.cells.declaration import Cell
+from ..spec.command import APPLY, case_from
+from ..spec.layer import DATA_TYPES, layer_options
+
+Flags = dict[str, Any]  # values of flags, by field name
+
+# Each cell, and each further form of one, has all the scenarios.
+KINDS: dict[str, tuple[Cell, Mapping[str, Any]]] = {
+    "-".join(filter(None, (cell.name, form))): (cell, settings)
+    for cell in CELLS.values()
+    for form, settings in {"": {}, **cell.forms}.items()
+}
+
+
+def sized(steps: int, rows: int, inputs: int, outputs: int) -> Flags:
+    return {
+        "sequence_size": steps,
+        "batch_size": rows,
+        "input_size": inputs,
+        "output_size": outputs,
+    }
+
+
+# By chance, a small tensor can cancel to less than its budget. Other data then settle the case.
+_SPARE_SEEDS = 4
+_BASE = sized(5, 4, 7, 9) | {"data_set": ("scaled",)}
+
+# Options that real faults hide behind, alone or in pairs.
+_OPTIONS: dict[str, Flags] = {
+    "lengths": {"variable_time_steps": (4, 1, 5, 3), "data_variant": ("junk-padding",)},
+    "reverse": {"reverse": True},
+    "bidirectional": {"bidirectional": True},
+    "stacked": {"num_layers": 2},
+    "no-h0": {"omit": ("h0",)},
+    "no-bias": {"omit": ("b",)},
+    "last-only": {"output_all_sequence": False},
+    "strided": {"data_variant": ("strided",)},
+}
+_EMPTY_ROW = _OPTIONS["lengths"] | {"variable_time_steps": (4, 1, 0, 3)}
+_PACKED: Flags = {"packed": True, "variable_time_steps": (2, 5, 0, 3)}
+
+
+def merged(*parts: Flags) -> Flags:
+    flags: Flags = {}
+    for part in parts:
+        for name, value in part.items():
+            joins = name in ("omit", "data_variant")
+            flags[name] = tuple(dict.fromkeys(flags.get(name, ()) + value)) if joins else value
+    return flags
+
+
+def _sizes(data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+    yield "plain", {}
+    # A tensor of one element can cancel to nothing by chance, so these get a second data set.
+    twice = {"data_set": ("poplibs", "scaled")}
+    yield "unit-sizes", sized(1, 1, 1, 1) | twice
+    yield "one-step", {"sequence_size": 1}
+    yield "one-row", {"batch_size": 1}
+    yield "square", sized(4, 4, 8, 8)
+    for inputs, outputs in ((1, 7), (8, 1), (9, 17), (17, 33), (33, 8), (64, 64), (129, 65)):
+        yield f"widths-{inputs}x{outputs}", sized(2, 3, inputs, outputs) | twice
+    for rows, width in ((8, 16), (17, 9), (64, 32)):  # whole blocks of rows, and one left over
+        yield f"rows-{rows}", sized(2, rows, width, width)
+    if phase == "fwd" or data_type == "float":  # a narrow sum of this many rows is too inexact
+        yield "many-rows", sized(2, 32769, 2, 2)
+
+
+def _features(cell: Cell, phase: str) -> Iterator[tuple[str, Flags]]:
+    """What a kernel may get right in a plain layer, and forget in another direction or level."""
+    yield "projected-input", {"no_input_weights": True}
+    if len(cell.states) > 1:
+        yield "no-c0", {"omit": ("c0",)}
+    if "with_attention" in layer_options(cell.name):
+        yield "attention", {"with_attention": True}
+        yield "swapped-update", {"origin_mode": False}
+    if cell.gates:
+        yield "cell-order", {"cell_order": (*cell.gates[1:], cell.gates[0])}
+    if phase != "fwd":
+        yield "final-gradients", {"final_state_gradients": True}
+        yield "no-input-gradient", {"ignore_input_gradient": True}
+
+
+def _structure(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+    yield from _OPTIONS.items()
+    yield "empty-row", _EMPTY_ROW
+    yield "empty-row+reverse", _EMPTY_ROW | _OPTIONS["reverse"]
+    yield "empty-row+bidirectional", _EMPTY_ROW | _OPTIONS["bidirectional"]
+    yield "short-rows", {"variable_time_steps": (3,)}
+    yield "packed", _PACKED
+    yield "packed+reverse", {"packed": True, "variable_time_steps": (2, 5, 1, 3), "reverse": True}
+    yield from _features(cell, phase)
+    layers = 2 if (data_type, phase) == ("bfloat16", "all") else 3  # hidden layers widen the budget
+    yield "deep+bidirectional", {"sequence_size": 2, "num_layers": layers, "bidirectional": True}
+    if len(cell.states) > 1:
+        yield "no-states", {"omit": ("h0", "c0")}
+    if "with_attention" in layer_options(cell.name):
+        yield "attention+lengths", {"with_attention": True} | _EMPTY_ROW
+    if phase != "fwd":
+        yield "final-gradients+lengths", {"final_state_gradients": True} | _EMPTY_ROW
+
+
+def _pairs(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+    # Control flow seldom depends on the type, so only the likeliest pairs run in every type.
+    for first, second in combinations(_OPTIONS, 2):
+        likely = first == "lengths" and second in ("reverse", "bidirectional")
+        if (likely or data_type == "float") and (first, second) != ("reverse", "bidirectional"):
+            yield f"{first}+{second}", merged(_OPTIONS[first], _OPTIONS[second])
+    if data_type != "float":
+        return
+    features = dict(_features(cell, phase)) | {"activation-relu": {"activation": "relu"}}
+    if cell.gates:
+        features["gates-tanh"] = {"recurrent_activation": "tanh"}
+    for first, second in product(features, ("reverse", "bidirectional", "stacked")):
+        yield f"{first}+{second}", features[first] | _OPTIONS[second]
+    for second in ("bidirectional", "stacked"):
+        yield f"packed+{second}", _PACKED | _OPTIONS[second]
+
+
+def _numerics(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
+    yield "all-data", {"input_size": 40, "data_set": DATA_SETS}
+    short = {"sequence_size": 2}  # unbounded activations soon overflow
+    activation = layer_options(cell.name)["activation"]
+    names = list(activation.rivals or activation.type.values)
+    if (data_type, phase) == ("bfloat16", "all"):  # too many values lie within rounding of a corner
+        names = [name for name in names if name not in ("relu", "hard_sigmoid")]
+    for name in names:
+        if name != "tanh":
+            yield f"activation-{name}", short | {"activation": name}
+        if name != "sigmoid" and cell.gates:
+            yield f"gates-{name}", short | {"recurrent_activation": name}
+    steps = {"float": 300, "half": 40, "bfloat16": 6}[data_type]
+    # A GRU's gradients then scale with 1 - u, which has hardly a digit left in a narrow type.
+    if phase == "fwd" or "update" not in cell.gates or data_type == "float":
+        yield "long-memory", sized(steps, 2, 7, 9) | {"data_variant": ("long-memory",)}
+    if phase == "fwd":
+        yield "long", sized(300, 2, 7, 9)
+        yield "nan", {"data_variant": ("nan",)}
+
+
+def _with_earlier_calls(case: Case) -> Iterator[tuple[str, Case]]:
+    """For caches and scratch memory that outlive a call."""
+    same = Case(case.layer, data_set=case.data_set, seed=case.seed)
+    other = replace(same, seed=(case.data_seed + 1) % 2**32)
+    larger = replace(other, layer=replace(case.layer, sequence_size=7, batch_size=6))
+    yield "new-weights", replace(case, after=(other,))
+    yield "same-again", replace(case, after=(same, other))
+    if case.layer.data_type == "float":
+        deep = replace(case.layer, sequence_size=2, num_layers=2, bidirectional=True)
+        yield "new-weights+deep", replace(case, layer=deep, after=(replace(other, layer=deep),))
+        seeds = ((case.data_seed + call) % 2**32 for call in range(1, 17))
+        yield "many-calls", replace(case, after=tuple(replace(same, seed=seed) for seed in seeds))
+    ragged = replace(case.layer, variable_time_steps=(4, 1, 2, 3))
+    yield "lengths-after-full", replace(case, layer=ragged, after=(larger, other))
+    stateless = replace(case.layer, omit=tuple(f"{state}0" for state in case.layer.states))
+    yield "no-states-after-states", replace(case, layer=stateless, after=(other,))
+
+
+def without_any_bias(kind: str, flags: Flags) -> Flags:
+    """Where `b` is left out, so is the bias that the cell's form adds."""
+    cell, form = KINDS[kind]
+    further = tuple(slot.stem for slot in cell.parameters if slot.switch in form)
+    return merged(flags, {"omit": further}) if "b" in flags.get("omit", ()) else flags
+
+
+def build(name: str, kind: str, flags: Flags, common: Mapping[str, Any]) -> Case:
+    cell, form = KINDS[kind]
+    plain = {field: o.plain for field, o in layer_options(cell.name).items() if o.plain}
+    given = {**common, **plain, **form, **flags}
+    if cell.weights_on_request and not given.get("no_input_weights"):
+        given[APPLY.field] = True
+    return replace(case_from(cell.name, given), name=name, spare_seeds=_SPARE_SEEDS)
+
+
+def scenario_cases(common: Mapping[str, Any]) -> Iterator[Case]:
+    """`common` holds flags that apply to every case, such as the kernel."""
+    for kind, data_type, phase in product(KINDS, DATA_TYPES, ("fwd", "all", "bwd", "wu")):
+        cell, prefix = KINDS[kind][0], f"{kind}/{data_type}/{phase}"
+        base = _BASE | {"data_type": data_type, "phase": phase}
+        if phase in ("bwd", "wu"):  # parts of `all`, so one case each shows that they work
+            yield build(f"{prefix}/plain", kind, base, common)
+            continue
+        scenarios = (
+            *_sizes(data_type, phase),
+            *_structure(cell, data_type, phase),
+            *_pairs(cell, data_type, phase),
+            *_numerics(cell, data_type, phase),
+        )
+        for name, flags in scenarios:
+            yield build(f"{prefix}/{name}", kind, without_any_bias(kind, base | flags), common)
+        for name, case in _with_earlier_calls(build("", kind, base, common)):
+            yield replace(case, name=f"{prefix}/{name}")

@@ -1,0 +1,38 @@
+"""The ways in which a case differs from the plainest one."""
+
+from typing import Any, NamedTuple
+
+from ..spec.case import Case
+from ..spec.layer import Layer, cell_of, layer_options
+from ..spec.options import Effect
+from ..spec.values import spell
+
+
+class Trait(NamedTuple):
+    flag: str
+    value: str = ""  # empty for a switch, and where the value hardly matters
+
+    def __str__(self) -> str:
+        return f"--{self.flag} {self.value}".strip()
+
+
+def form_fields(layer: Layer) -> list[str]:
+    return [field for settings in cell_of(layer).forms.values() for field in settings]
+
+
+def unusual_settings(layer: Layer, with_form: bool = False) -> dict[str, Any]:
+    """Where it differs from the simplest layer of its form, and what that one has there."""
+    options = layer_options(layer.cell, Effect.EQUATIONS, Effect.TENSORS, Effect.DATA)
+    apart = {"data_type", "phase", "omit", *([] if with_form else form_fields(layer))}
+    plain = {name: o.plain or o.default for name, o in options.items() if name not in apart}
+    return {name: value for name, value in plain.items() if getattr(layer, name) != value}
+
+
+def traits_of(case: Case, with_form: bool = False) -> list[Trait]:
+    layer, options, traits = case.layer, layer_options(case.layer.cell), []
+    for field in unusual_settings(layer, with_form):
+        value, option = getattr(layer, field), options[field]
+        matters = option.type.metavar and isinstance(value, str | bool)
+        traits.append(Trait(option.name, spell(value) if matters else ""))
+    traits += [Trait("omit", name) for name in layer.omit]
+    return traits + [Trait("data-variant", name) for name in case.data_variant]
