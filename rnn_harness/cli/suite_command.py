@@ -157,11 +157,10 @@ def _choose(given: Mapping[str, Any], terminal: Terminal) -> Suite:
     cases = list(filters.select(named))
     if not cases:
         raise BadInput("no case matches the filters; see the names with --list")
-    for flag, pattern in (
-        (flag, p) for flag in ("name", "exclude") for p in getattr(filters, flag)
-    ):
-        if not any(picks(pattern, case.name) for case in named):
-            warn(f"--{flag} {pattern!r} matches none of the chosen cases")
+    for flag in ("name", "exclude"):
+        for pattern in getattr(filters, flag):
+            if not any(picks(pattern, case.name) for case in named):
+                warn(f"--{flag} {pattern!r} matches none of the chosen cases")
     if "inject_fault" in given:
         cases = _with_a_fault_to_show(cases)
     share, shares = given.get("shard", (1, 1))
@@ -169,7 +168,7 @@ def _choose(given: Mapping[str, Any], terminal: Terminal) -> Suite:
         raise BadInput(f"--shard {share}/{shares} is empty; use at most {len(cases)} shards")
     cases, excluded = cases[share - 1 :: shares], [c for c in named if filters.excludes(c.name)]
     names = {case.name for case in (*cases, *excluded[share - 1 :: shares])}
-    ledgers = [Ledger(space, filters, names) for space in spaces if "list" not in given]
+    ledgers = [Ledger(space, filters, names, share == 1) for space in spaces if "list" not in given]
     return Suite(cases, ledgers, expected, "no_shrink" not in given, "html" in given)
 
 

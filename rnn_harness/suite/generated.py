@@ -2,13 +2,16 @@
 
 Every pair of values meets. So does every triple of an option, a size and one of the context (the
 form, the type or the phase), and every option or size meets every type in every phase.
+
+A case of many steps costs as much as fifty others. So where such a case is needed for one rare or
+hiding value alone, the cells that have the value share the work.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import combinations, count, product, starmap
-from typing import Any
+from typing import Any, TypeVar
 
 from ..spec.case import Case
 from ..spec.cells import CELLS
@@ -18,10 +21,12 @@ from ..spec.errors import BadInput
 from ..spec.tensors import Array
 from .covering import Row, Rules, cover, mask_of, wanted
 from .factors import ALIGNED, Group, Value, factors_of
-from .limits import COSTLY, LONG, UNDECIDABLE
+from .limits import COSTLY, SLOW, UNDECIDABLE
 from .scenarios import KINDS, build, merged, sized
 
 MARK = "mix"  # starts the last part of every generated name
+T = TypeVar("T")
+_PARTS = ("half", "bwd"), ("float", "all"), ("bfloat16", "fwd"), ("wu",)  # each fits one case
 _SMALL = sized(5, 3, 7, 9) | {"data_set": ("scaled",)}
 
 
@@ -31,15 +36,9 @@ def _labels(cell: str) -> set[str]:
 
 
 class Space:
-    """`common` holds flags for every case. Empty `data_types` and `phases` allow them all."""
+    """`common` holds flags for every case, such as the kernel."""
 
-    def __init__(
-        self,
-        cell: Cell,
-        common: Mapping[str, Any],
-        data_types: Collection[str] = (),
-        phases: Collection[str] = (),
-    ) -> None:
+    def __init__(self, cell: Cell, common: Mapping[str, Any]) -> None:
         self.cell, self.common, self.factors = cell, common, factors_of(cell)
         self.leading = sum(factor.group is Group.CONTEXT for factor in self.factors)
         numbers = count(1)
@@ -47,12 +46,6 @@ class Space:
         flat = (value for factor in self.factors for value in factor.values)
         self.values = dict(enumerate(flat, 1))
         self.labelled = {value.label: n for n, value in self.values.items() if value.label}
-        self._unwanted = [
-            1 << n
-            for chosen, numbers in zip((data_types, phases), self.numbered[1:], strict=False)
-            for n in numbers
-            if chosen and self.values[n].label not in chosen
-        ]
 
     def group(self, group: Group) -> list[int]:
         pairs = zip(self.factors, self.numbered, strict=True)
@@ -63,35 +56,48 @@ class Space:
         return Rules(
             self.numbered,
             self.leading,
-            forbidden=[*self._unwanted, *self._senseless(), *self._masks(UNDECIDABLE)],
+            forbidden=[*self._senseless(), *self._masks(UNDECIDABLE)],
             costly=list(self._masks(COSTLY)),
-            dear=[self.labelled[LONG]],
+            dear=[self.labelled[label] for label in SLOW],
             rare={n for n, value in self.values.items() if value.rare},
             hiding={n for n, value in self.values.items() if value.hides},
         )
 
+    def pairs(self) -> Array:
+        """A pair that needs a slow case to itself is shared out among the cells."""
+        slow, data = {self.labelled[label] for label in SLOW}, self.group(Group.DATA)
+        own = [
+            n
+            for n, v in self.values.items()
+            if not (v.hides or v.rare or n in data) or self._share(v, [n])
+        ]
+        quick = self.values.keys() - slow
+        return wanted(self.rules, [(quick, quick), (slow, own)])
+
     def wanted(self) -> Array:
         context, sizes, options = map(self.group, (Group.CONTEXT, Group.SIZE, Group.OPTION))
-        _, types, phases, *_ = self.numbered
-        long = self.labelled[LONG]
-        shorter = [size for size in sizes if size != long]
-        triples = [(options, shorter, context), (options + sizes, types, phases)]
+        (_, types, phases, *_), slow = self.numbered, [self.labelled[label] for label in SLOW]
+        triples = [(options + sizes, types, phases)]
         for option in options:
-            triples.append(([option], [long], self._share_of_long(self.values[option], context)))
-        return wanted(self.rules, [(self.values, self.values), *triples])
+            value = self.values[option]
+            if not (value.minor and value.hides):
+                triples.append(([option], [size for size in sizes if size not in slow], context))
+            if not value.minor:
+                triples.append(([option], slow, self._slow_context(value, context)))
+        return self.pairs() | wanted(self.rules, triples)
 
-    def _share_of_long(self, option: Value, context: list[int]) -> list[int]:
-        """A long case costs as much as fifty others, so the cells that have an option share out the
-        triples that matter least: those with a rare value, and with a part of phase all."""
-        if option.minor:
-            return []
-        cells = [name for name in CELLS if option.label in _labels(name)]
-        cells = cells if self.cell.name in cells else [self.cell.name]
-        shared = ("half bwd", "float all", "bfloat16 fwd", "wu") if option.rare else ("wu", "bwd")
-        own = " ".join(shared[cells.index(self.cell.name) :: len(cells)]).split()
-        others = " ".join(shared).split()
-        kept = (n for n in context if self.values[n].label not in others and not option.rare)
-        return [*kept, *(self.labelled[label] for label in own)]
+    def _slow_context(self, option: Value, context: list[int]) -> list[int]:
+        shared = _PARTS if option.rare or option.hides else _PARTS[-1:]
+        others = {label for part in shared for label in part}
+        own = [self.labelled[label] for part in self._share(option, shared) for label in part]
+        return own + [n for n in context if self.values[n].label not in others and shared != _PARTS]
+
+    def _share(self, value: Value, parts: Sequence[T]) -> Sequence[T]:
+        """This cell's, when they are dealt to the cells that have the value."""
+        cells = [name for name in CELLS if value.label in _labels(name)]
+        return (
+            parts[cells.index(self.cell.name) :: len(cells)] if self.cell.name in cells else parts
+        )
 
     @cached_property
     def rows(self) -> list[Row]:

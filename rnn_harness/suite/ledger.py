@@ -9,7 +9,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ..spec.case import Case
-from .covering import ANY, Row, count, cover, cross_off
+from .covering import ANY, Row, count, cover, cross_off, without
 from .generated import Space
 from .refusals import Question
 from .selection import Filters
@@ -18,12 +18,20 @@ from .selection import Filters
 class Ledger:
     """For one cell. `names` are the generated cases that were chosen, or excluded, in this run."""
 
-    def __init__(self, space: Space, filters: Filters, names: Collection[str]) -> None:
+    def __init__(
+        self, space: Space, filters: Filters, names: Collection[str], first_shard: bool
+    ) -> None:
         self.space, self.filters = space, filters
         self.rows = {name: row for row in space.rows if (name := space.name(row)) in names}
         self.refused = [row for name, row in self.rows.items() if filters.excludes(name)]
         self.accepted: set[Row] = set()
-        self.refusals: set[int] = set()
+        allowed = zip(space.numbered[1:], (filters.data_type, filters.phase), strict=False)
+        self.refusals = {
+            1 << n
+            for numbers, words in allowed
+            for n in numbers
+            if words and space.values[n].label not in words
+        }
         # A combination is owed by the first case that has it, so shards leave none to each other.
         left, own = space.wanted(), set(self.rows.values())
         self.owed = np.zeros_like(left)
@@ -33,6 +41,10 @@ class Ledger:
             cross_off(left, space.rules, row)
             if row in own:
                 self.owed[block] |= before & ~left[block]
+        if (
+            self.refusals and first_shard and not filters.name
+        ):  # within one type, every pair still meets
+            self.owed |= without(space.pairs(), self.refusals)
         self.total = count(self.owed)
         self._rules, self._judged = space.rules, list[Row]()
 
@@ -57,6 +69,8 @@ class Ledger:
         return Question(cell, common, self.filters, accepted, sorted(refused), self.refusals)
 
     def further_cases(self) -> list[Case]:
+        if not self.owed.any():
+            return []
         rules = self.space.rules
         # If the kernel takes nothing else, say one row, then that hides nothing that it could show.
         forced = {

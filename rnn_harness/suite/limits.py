@@ -7,9 +7,10 @@ from itertools import combinations
 
 from ..spec.layer import ACTIVATIONS
 
-LONG = "steps-1025"
+SLOW = "steps-64", "steps-65", "steps-1025"
+_LONG = "steps-1025"
 _MEDIUM, _ROWS = "steps-64|steps-65", "rows-32|rows-33"
-_STEPS, _INPUTS, _UNITS = f"{_MEDIUM}|{LONG}", "inputs-256|inputs-257", "units-128|units-129"
+_STEPS, _INPUTS, _UNITS = f"{_MEDIUM}|{_LONG}", "inputs-256|inputs-257", "units-128|units-129"
 _LARGE = _STEPS, _ROWS, _INPUTS, _UNITS
 _BACKWARD, _UPDATE = "bwd|wu|all", "wu|all"
 _ACTIVATED = "|".join(f"{noun}-{name}" for noun in ("activation", "gates") for name in ACTIVATIONS)
@@ -17,10 +18,10 @@ _ACTIVATED = "|".join(f"{noun}-{name}" for noun in ("activation", "gates") for n
 # These meet only in the few cases whose purpose is that they do.
 COSTLY = [
     *map(" ".join, combinations(_LARGE, 3)),
-    f"{LONG} {_ROWS}|{_INPUTS}|{_UNITS}|units-64|poplibs|cancelling|extreme",
+    f"{_LONG} {_ROWS}|{_INPUTS}|{_UNITS}|units-64|poplibs|cancelling|extreme",
     f"{_MEDIUM} {_ROWS} units-64",
-    f"{LONG} stacked bidirectional",
-    f"{LONG} stacked|bidirectional {_ROWS}|{_INPUTS}|{_UNITS}|{_ACTIVATED}",
+    f"{_STEPS} stacked bidirectional",
+    f"{_LONG} stacked|bidirectional {_ROWS}|{_INPUTS}|{_UNITS}|{_ACTIVATED}|poplibs|cancelling|extreme",
 ]
 
 # Here a correct kernel's results would be inconclusive. Each pair among them still meets elsewhere,
@@ -29,14 +30,17 @@ UNDECIDABLE = [
     "rows-1 empty-row",
     # A narrow sum over many steps has too few digits left.
     f"bfloat16 {_UPDATE} {_STEPS}",
-    f"half {_UPDATE} {LONG}",
+    f"half {_UPDATE} {_LONG}",
     # Too many values lie within rounding of a corner, or of zero.
     f"bfloat16 {_BACKWARD} {_ACTIVATED} {'|'.join(_LARGE)}|units-64|aligned|stacked",
     # Errors add up through a long memory, or through rows that are all alike.
     f"long-memory {_ACTIVATED} {_STEPS}|bfloat16|half",
-    f"long-memory bfloat16|half {_BACKWARD}|{LONG}",
-    f"broadcast-operands bfloat16 {_BACKWARD}",
+    f"long-memory bfloat16|half {_BACKWARD}|{_LONG}",
+    f"broadcast-operands bfloat16|half {_BACKWARD}|{_ACTIVATED}",
     f"broadcast-operands {_ACTIVATED} {_STEPS}",
+    # Nothing is left of a signal that only shrinks.
+    f"{_ACTIVATED} no-b|stacked bfloat16|half",
+    "activation-relu|gates-relu no-b|stacked no-h0|no-c0",
     # Whether a NaN passes back through a corner is the kernel's own business.
     f"nan {_BACKWARD} {_ACTIVATED}",
     # After many steps, the gradient of the first state has rightly vanished.

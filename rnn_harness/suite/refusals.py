@@ -25,9 +25,9 @@ class Question(NamedTuple):
 
 
 def find_refusals(bench: Bench, question: Question) -> Iterator[tuple[str, int]]:
-    """The least sets of values that get a case skipped, or left out by name."""
+    """The least sets of values that get a case skipped, or left out by the filters."""
     filters, known = question.filters, set(question.known)
-    space = Space(cell_named(question.cell), question.common, filters.data_type, filters.phase)
+    space = Space(cell_named(question.cell), question.common)
     contexts = list(product(*space.numbered[: space.leading]))
 
     @cache
