@@ -9,7 +9,7 @@ import numpy as np
 from ..spec.cells import cell_named
 from ..spec.cells.declaration import INPUTS, UNITS, Cell
 from ..spec.errors import BadInput
-from ..spec.layer import Layer
+from ..spec.layer import Layer, omittable
 from ..spec.options import flag_of
 from ..spec.tensors import Array, Arrays, Name, Role
 from ..spec.values import spell
@@ -61,10 +61,10 @@ def layer_for(
     settings.setdefault("output_all_sequence", output in arrays or final not in arrays)
     settings["omit"] = ()
     layer = Layer(**settings | facts)
-    absent = [s.stem for s in declared.parameters if s.optional and s.when(layer)]
-    if first in arrays:
-        absent += [Role.INITIAL.stem(slot) for slot in declared.states if slot.optional]
-    return replace(layer, omit=(*set(absent) - arrays.keys(), *flags.get("omit", ())))
+    absent = set(omittable(layer)) - arrays.keys()
+    if first not in arrays:  # the states will be drawn with it
+        absent -= {Role.INITIAL.stem(slot) for slot in declared.states}
+    return replace(layer, omit=(*absent, *flags.get("omit", ())))
 
 
 def _axes(arrays: Arrays, name: str, axes: str) -> tuple[int, ...]:

@@ -87,7 +87,7 @@ class Layer:
     no_input_weights: bool = option(False, SWITCH,
         "x arrives already projected.", TENSORS, "projecting", tried={"projected-input": True})
     omit: tuple[str, ...] = option((), text("NAME"),
-        "Leave out a bias or an initial state.", TENSORS, repeatable=True)
+        "Leave out a bias or an initial state, such as b or h0.", TENSORS, repeatable=True)
     variable_time_steps: tuple[int, ...] = option((), list_of(integer(0)),
         "One length for all rows, or one for each.", TENSORS, tried=RAGGED)
     with_real_time_steps: bool = option(False, BOOLEAN,
@@ -183,9 +183,9 @@ class Layer:
                 own.get(each.field, each).check(value)
             elif value != each.default:
                 raise BadInput(f"--{each.name} is not an option of the {self.cell}; drop it")
-        absent = {slot.stem for slot in cell_of(self).parameters if not slot.when(self)}
-        for name in absent.intersection(self.omit):
-            raise BadInput(f"--omit must be a tensor of this layer, and it has no {name}")
+        present = omittable(self)
+        for name in set(self.omit).difference(present):
+            raise BadInput(f"--omit must be one of {', '.join(present)}, not {name!r}")
 
     def _check_sizes(self) -> None:
         widest = max(self.input_size, self.gate_width)
@@ -225,12 +225,16 @@ def cell_of(layer: Layer) -> Cell:
     return cell_named(layer.cell)
 
 
+def omittable(layer: Layer) -> list[str]:
+    cell = cell_of(layer)
+    parameters = [slot.stem for slot in cell.parameters if slot.optional and slot.when(layer)]
+    return parameters + [f"{slot.stem}0" for slot in cell.states if slot.optional]
+
+
 @cache
 def layer_options(cell_name: str, *effects: Effect) -> Mapping[str, Option]:
     """The cell's own record of its options, by field: all, or those with one of these effects."""
     cell = cell_named(cell_name)
-    omittable = [slot.stem for slot in cell.parameters if slot.optional]
-    omittable += [f"{slot.stem}0" for slot in cell.states if slot.optional]
     orders = tuple(permutations(cell.gates))
     order = list_of(text("gate"))._replace(
         expected=f"a list that names each gate once: {', '.join(cell.gates)}",
@@ -238,7 +242,6 @@ def layer_options(cell_name: str, *effects: Effect) -> Mapping[str, Option]:
         values=orders,
     )
     derived: Mapping[str, Mapping[str, object]] = {
-        "omit": {"type": choice(omittable)},
         "cell_order": {"type": order, "default": cell.gates},
         "activation": {"default": "tanh"},
     }

@@ -196,3 +196,10 @@ def test_another_modules_buffer_may_have_any_type(cli, tmp_path):
     result = load(cli, tmp_path, arrays | {"emb.mask": np.ones(3, bool)}, "--sequence-size 2")
     assert result.code == 0
     assert "other modules' arrays: emb.mask" in result.err
+
+
+def test_omit_suits_the_cell_of_the_file_when_no_command_is_given(cli, tmp_path):
+    dump = tmp_path / "dump.npz"
+    assert cli("lstm --sequence-size 2 --omit c0 --dump", dump).code == 0
+    assert cli("--omit c0 --load", dump).code == 0
+    assert cli("--omit b_h --load", dump).code == 2
