@@ -34,10 +34,8 @@ def _text(path: str) -> str:
         raise BadInput(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB; split it")
     # UTF-8, or UTF-16 as PowerShell writes it. Flags are ASCII, so another encoding can differ
     # only in comments and in file names.
-    try:
-        text = data.decode(json.detect_encoding(data), "surrogateescape")
-    except UnicodeError:
-        text = "\0"
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "replace")
     if "\0" in text:
         raise BadInput(f"{path} is not a text file; save it as UTF-8")
     return text.replace("\ufeff", "").replace("\xa0", " ").rstrip("\x1a")

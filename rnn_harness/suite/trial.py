@@ -81,7 +81,7 @@ class Bench:
         self._open(case)
         if fresh:
             self.refresh()
-        self._log.truncate(0)
+        self._log.truncate(self._log.seek(0))  # the kernel writes at our own position
         outcome = check_kernel(case, self._kernel, diagnose=diagnose)
         self._remember(case)
         if outcome.findings.verdict == "fail" and (printed := self._printed()):

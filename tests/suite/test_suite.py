@@ -243,3 +243,18 @@ def test_a_kernel_is_forked_only_if_its_import_holds_nothing(suite, tmp_path, se
     )
     (case,) = suite([PASSES], "--kernel", f"{tmp_path / 'kernel.py'}:run").json["cases"]
     assert case["message"].endswith(str(forks))
+
+
+def test_a_damaged_character_in_a_comment_does_no_harm(cli, tmp_path):
+    (tmp_path / "cases.txt").write_bytes("--seq 2 # \ud800\n".encode("utf-16", "surrogatepass"))
+    assert cli("suite --list", tmp_path / "cases.txt").code == 0
+
+
+def test_each_failure_has_only_what_was_printed_for_it(cli, tmp_path):
+    kernel, cases = tmp_path / "kernel.py", tmp_path / "cases.txt"
+    kernel.write_text("def run(layer, inputs):\n    print('steps', layer.sequence_size)\n")
+    cases.write_text("--seq 1\n--seq 2\n")
+    report = cli(f"suite --json - --jobs 1 --kernel {kernel}:run", cases).json
+    assert [case["warnings"] for case in report["cases"]] == [
+        [f"the kernel printed: steps {steps}"] for steps in (1, 2)
+    ]
