@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns its outcome into an exit code."""
 
+import gc
 import os
 import signal
 import sys
@@ -72,4 +73,5 @@ def main() -> NoReturn:
         if not isinstance(problem, BrokenPipeError):
             print(f"error: {one_line(str(problem))}", file=sys.stderr)
             code = 2
+    gc.freeze()  # or Python spends a twentieth of a short run collecting garbage as it exits
     sys.exit(code)
