@@ -47,13 +47,3 @@ def overwritable(graph: Graph) -> dict[Node, list[int]]:
         for node in graph.nodes
         if kind_of(node) in (Kind.ELEMENTWISE, Kind.ROWWISE)
     }
-
-
-def overwritten_later(graph: Graph) -> set[Value]:
-    """The values, views included, whose memory some node reuses."""
-    reused = {
-        _buffer_behind(graph, node.inputs[node.in_place])
-        for node in graph.nodes
-        if node.in_place is not None
-    }
-    return {value for value, own in _bases(graph).items() if own & reused} if reused else set()

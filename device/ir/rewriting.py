@@ -26,10 +26,9 @@ def replace_nodes(graph: Graph, replacement: Callable[[Builder, Node], Value | N
     return graph.with_nodes(nodes)
 
 
-def again(g: Builder, node: Node, *inputs: Value, **attrs: object) -> Value:
-    """The node's operation once more, with other inputs or attributes if they are given."""
-    operands = inputs or node.inputs
-    return g.apply(node.op, *operands, type=node.output.type, **{**node.attrs, **attrs})
+def again(g: Builder, node: Node, *inputs: Value) -> Value:
+    """The node's operation once more, with other inputs if they are given."""
+    return g.apply(node.op, *(inputs or node.inputs), type=node.output.type, **node.attrs)
 
 
 def change_inputs(

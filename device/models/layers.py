@@ -94,6 +94,16 @@ class Forward:
             recurrence = Recurrence(cell, sequences, reverse=spec.reverse or bool(direction))
             return recurrence.run(self.timeline.stretches, state, keep_output)
 
+    def differentiate(self, seeds: Mapping[Value, Value]) -> dict[str, Value]:
+        """Add the backward pass, and return the gradients that the phase asks for."""
+        spec, wrt = self.spec, self.sequences | self.initial
+        if spec.ignore_input_gradient:
+            del wrt["x"]
+        if spec.phase != "bwd":
+            wrt |= self.parameters
+        found = gradients(self.g, seeds, list(wrt.values()), spec.accumulators_type)
+        return {f"d{name}": gradient for name, gradient in zip(wrt, found, strict=True)}
+
     def collect(self, emitted: Mapping[str, Array]) -> dict[str, Array]:
         """Name what the cells emitted, with the directions side by side."""
         tensors: dict[str, list[Array]] = {}
@@ -108,6 +118,7 @@ class LayerGraph(NamedTuple):
     graph: Graph
     forward: Forward
     output_names: tuple[str, ...]
+    streamed: tuple[str, ...] = ()  # results that are emitted whole, and not kept on the device
 
     def feed(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Every input of the graph: absent ones as zeros, and lengths as a mask."""
@@ -117,7 +128,9 @@ class LayerGraph(NamedTuple):
         return {v.name: fed.get(v.name, np.broadcast_to(0, v.shape)) for v in self.graph.inputs}
 
     def collect(self, results: Results) -> dict[str, Array]:
-        tensors = self.forward.collect(results.emitted)
+        emitted = dict(results.emitted)
+        tensors = {name: emitted.pop(name) for name in self.streamed}
+        tensors |= self.forward.collect(emitted)
         tensors |= zip(self.output_names, results.outputs, strict=True)
         if "dattention" in tensors:
             tensors["dattention"] = tensors["dattention"][..., 0]
@@ -133,12 +146,6 @@ def build_layer(spec: Blueprint) -> LayerGraph:
             value: g.input("dy" if name == "h" else f"d{name}", value.shape, value.type)
             for name, value in results.items()
         }
-        wrt = forward.sequences | forward.initial
-        if spec.ignore_input_gradient:
-            del wrt["x"]
-        if spec.phase != "bwd":
-            wrt |= forward.parameters
         with g.named("backward"):
-            found = gradients(g, seeds, list(wrt.values()), spec.accumulators_type)
-        results |= {f"d{name}": gradient for name, gradient in zip(wrt, found, strict=True)}
+            results |= forward.differentiate(seeds)
     return LayerGraph(g.finish(list(results.values())), forward, tuple(results))

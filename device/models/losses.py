@@ -17,15 +17,11 @@ REDUCTIONS = ("mean", "sum", "none")
 _TERMS_PER_TILE = 256  # a longer sum goes in stages, so that no tile has to hold all of it
 
 
-def softmax(
-    g: Builder, x: Value, axis: int = -1, stable: bool = True, in_place: bool = False
-) -> Value:
+def softmax(g: Builder, x: Value, axis: int = -1, stable: bool = True) -> Value:
     """As in ONNX before opset 13: `axis` and all the axes after it form one row."""
     require(-len(x.shape) <= axis < len(x.shape), f"softmax: {x} has no axis {axis}")
     matrix = g.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
-    op = "softmax" if stable else "softmax_nonstable"
-    p = g.apply(op, matrix, in_place=0) if in_place else g.apply(op, matrix)
-    return g.reshape(p, x.shape)
+    return g.reshape(g.apply("softmax" if stable else "softmax_nonstable", matrix), x.shape)
 
 
 def nll(

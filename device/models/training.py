@@ -3,10 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..autodiff.gradients import gradients
-from ..engines.interpreter import Results
 from ..ir.builder import Builder
-from ..ir.formats import FLOAT, Array, Format
+from ..ir.formats import FLOAT, Format
 from ..ir.graph import Value
 from . import losses
 from .blueprint import Blueprint
@@ -40,21 +38,11 @@ def sgd(
     ]
 
 
-class StepGraph(NamedTuple):
-    """The new weights stay on the device. What is only there to be judged is streamed out."""
+def build_step(spec: Blueprint, objective: Objective, keep_all: bool = False) -> LayerGraph:
+    """The new weights stay on the device. What is only there to be judged is streamed out.
 
-    layer: LayerGraph
-    streamed: tuple[str, ...]
-
-    def collect(self, results: Results) -> dict[str, Array]:
-        emitted = dict(results.emitted)
-        outputs = [*results.outputs, *(emitted.pop(name) for name in self.streamed)]
-        layer = self.layer._replace(output_names=self.layer.output_names + self.streamed)
-        return layer.collect(Results(outputs, emitted))
-
-
-def build_step(spec: Blueprint, objective: Objective, keep_all: bool = False) -> StepGraph:
-    """`keep_all` makes outputs of the layer's results, which is where faults look for them."""
+    `keep_all` makes outputs of the layer's results, which is where faults look for them.
+    """
     g = Builder()
     forward = Forward(g, spec)
     streamed = ["dy"]
@@ -82,19 +70,16 @@ def build_step(spec: Blueprint, objective: Objective, keep_all: bool = False) ->
         loss = losses.total(g, *parts.values())
         stream({"loss": loss} | (parts if objective.reduction == "none" else {}))
 
-    sources = forward.sequences | forward.initial | forward.parameters
-    names = [name for name in sources if name != "x" or not spec.ignore_input_gradient]
     with g.named("backward"):
         seed = {loss: loss_scale(g, objective.loss_scale, spec.data_type)}
-        found = gradients(g, seed, [sources[name] for name in names], spec.accumulators_type)
-        stream({f"d{name}": gradient for name, gradient in zip(names, found, strict=True)})
+        found = forward.differentiate(seed)
+        stream(found)
     with g.named("backward/update"):
         weights = list(forward.parameters.values())
-        of_weights = found[-len(weights) :]
+        of_weights = [found[f"d{name}"] for name in forward.parameters]
         new = sgd(g, weights, of_weights, objective.learning_rate, objective.loss_scale)
     outputs |= {f"new_{name}": value for name, value in zip(forward.parameters, new, strict=True)}
-    layer = LayerGraph(g.finish(list(outputs.values())), forward, tuple(outputs))
-    return StepGraph(layer, tuple(streamed))
+    return LayerGraph(g.finish(list(outputs.values())), forward, tuple(outputs), tuple(streamed))
 
 
 def _logits(g: Builder, forward: Forward) -> Value:

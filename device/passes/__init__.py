@@ -11,7 +11,7 @@ from .tidy import drop_dead, hoist_views
 # imported only if it is enabled.
 PASSES = ("fuse-softmax-nll", "fp32-loss-scale", "pad-sum", "inplace")
 DEFAULT_PASSES = frozenset({"pad-sum"})
-_AFTER_TIDYING = ("inplace",)  # a dead node would make its inputs look needed
+_AFTER_TIDYING = ("inplace",)  # it needs the final readers: no dead nodes, and no views to come
 
 
 def _load(name: str) -> Callable[[Graph], Graph]:

@@ -8,7 +8,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..ir.graph import Graph, Node, Shape, Value
-from ..ir.overwriting import overwritten_later
 from .tidy import in_bodies
 
 
@@ -24,9 +23,8 @@ class _Piece(NamedTuple):
 def pad_sum(graph: Graph) -> Graph:
     pieces: dict[Value, list[_Piece]] = {}  # for values that are zero outside these pieces
     nodes: list[Node] = []
-    doomed = overwritten_later(graph)  # a view of these would not last as long as their sum
     for node in in_bodies(graph, pad_sum):
-        if node.op == "pad" and node.inputs[0] not in doomed:
+        if node.op == "pad":
             inner, zero = node.inputs
             known = pieces.get(inner, [_Piece(inner, (0,) * len(inner.shape), zero)])
             pieces[node.output] = [_moved(piece, node.attrs["starts"]) for piece in known]

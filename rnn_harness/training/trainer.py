@@ -41,7 +41,7 @@ class Trainer:
         )
         fault, spec = fault_of(case), blueprint(case, lengths, emit_gates=False)
         self.step = build_step(fault.blueprint(spec) if fault else spec, objective, bool(fault))
-        graph = fault.graph(self.step.layer) if fault else self.step.layer.graph
+        graph = fault.graph(self.step) if fault else self.step.graph
         options = compile_options(case)._replace(passes=passes)
         program = compile_graph(graph, case.device.target, options)
         self.program = fault.program(program) if fault else program
@@ -57,12 +57,12 @@ class Trainer:
             # Fresh random bits each step, or stochastic rounding would repeat its errors.
             seed = (self.case.data_seed + step) % 2**32
             engine = engine_for(self.program, layer.rounding == "stochastic", seed)
-            engine.load(self.step.layer.feed(inputs | {"labels": labels}))
+            engine.load(self.step.feed(inputs | {"labels": labels}))
             outputs = self.step.collect(engine.run())
             del engine
             yield inputs, outputs
             weights = new_weights(self.case, outputs)
-            if not all_finite(weights):
+            if not all(np.isfinite(weight).all() for weight in weights.values()):
                 return
             inputs = inputs | weights
 
@@ -74,7 +74,3 @@ class Trainer:
 
 def new_weights(case: Case, outputs: Arrays) -> Arrays:
     return {name: outputs[f"new_{name}"] for name in having(case.layer, Role.PARAMETER)}
-
-
-def all_finite(tensors: Arrays) -> bool:
-    return all(np.isfinite(array).all() for array in tensors.values())

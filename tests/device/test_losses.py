@@ -54,12 +54,10 @@ def test_only_the_nonstable_softmax_overflows_in_half():
 @pytest.mark.parametrize("target", [MODEL, SIM], ids=["model", "sim"])
 @pytest.mark.parametrize("stable", [True, False])
 def test_softmax_in_place_has_the_same_bits_in_less_memory(target, stable):
-    programs = []
-    for in_place in (False, True):
-        g = Builder()
-        z = g.scale(g.input("z", (7, 9, 11), HALF), 3)
-        graph = g.finish([losses.softmax(g, z, 1, stable, in_place)])
-        programs.append(compiled(graph, target=target))
+    g = Builder()
+    z = g.scale(g.input("z", (7, 9, 11), HALF), 3)
+    graph = g.finish([losses.softmax(g, z, 1, stable)])
+    programs = [compiled(graph, passes, target=target) for passes in ([], ["inplace"])]
     assert len({bits(execute(program, drawn(graph)))[0] for program in programs}) == 1
     assert Memory(programs[1]).peaks.sum() < Memory(programs[0]).peaks.sum()
 
@@ -68,7 +66,7 @@ def test_softmax_in_place_refuses_an_input_that_is_still_needed():
     g = Builder()
     z = g.scale(g.input("z", (2, 3), HALF), 3)
     with pytest.raises(GraphError, match="cannot run in place"):
-        g.finish([g.add(losses.softmax(g, z, in_place=True), z)])
+        g.finish([g.add(g.apply("softmax", z, in_place=0), z)])
 
 
 @pytest.mark.parametrize("passes", [(), (FUSE,)], ids=["apart", "fused"])

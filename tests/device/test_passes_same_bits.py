@@ -75,12 +75,14 @@ def test_pad_sum_leaves_overlaps_alone(second, fires):
     assert bits(execute(program, inputs)) == bits(execute(compiled(graph), inputs))
 
 
-def test_pad_sum_keeps_no_view_of_what_is_overwritten():
+def test_what_pad_sum_keeps_a_view_of_is_not_overwritten():
     g = Builder()
     a, b = (g.scale(g.input(name, (1, 4), HALF), 2) for name in "ab")
     joined = g.add(g.pad(a, (0, 0), (2, 4)), g.pad(b, (1, 0), (2, 4)))
-    graph = g.finish([joined, losses.softmax(g, a, in_place=True)])
-    assert "add" in ops(compiled(graph, ["pad-sum"]))
+    graph = g.finish([joined, losses.softmax(g, a)])
+    program, inputs = compiled(graph, ["pad-sum", "inplace"]), drawn(graph)
+    assert "add" not in ops(program)
+    assert bits(execute(program, inputs)) == bits(execute(compiled(graph), inputs))
 
 
 def random_graph(seed):
