@@ -37,7 +37,7 @@ MEDIAN_CYCLE_ERROR = 0.10
 LSTM_CYCLE_ERROR = 0.25
 MEDIAN_MEMORY_FACTOR = 1.3
 
-# The constants of device/costs.py that are fitted: to which quantity, and from which values.
+# The constants of device/compiler/costs.py that are fitted: to which quantity, and from which values.
 FITTED = {
     "EXCHANGE_SETUP_CYCLES": ("cycles", range(0, 1201, 20)),
     "RESERVED_BYTES": ("memory", range(0, 1201, 20)),
@@ -208,7 +208,7 @@ def main(words: Sequence[str] | None = None) -> int:
         return _refuse(f"{options.csv} needs an LSTM row and two different matmul rows")
     if options.fit:
         for name, value in fit(parts["fitted"]).items():
-            print(f"{name} = {value}  # device/costs.py has {getattr(costs, name)}")
+            print(f"{name} = {value}  # device/compiler/costs.py has {getattr(costs, name)}")
         return 0
     ratios = {part: [ratio(row) for row in rows] for part, rows in parts.items()}
     show(parts, ratios)

@@ -148,10 +148,10 @@ OPS: dict[str, Op] = {
         lambda x, a: x[0].sum(axis=-1, keepdims=True),
         lambda shapes, a: (*shapes[0][:-1], 1),
     ),
-    "matmul": Op(Kind.MATMUL, shape=_matmul_shape, any_type=(-1,)),  # arithmetic: matmul.py
+    "matmul": Op(Kind.MATMUL, shape=_matmul_shape, any_type=(-1,)),  # see engines/matmul.py
     "loop": Op(Kind.LOOP),
     "emit": Op(Kind.EMIT),
-    # Training. losses.py and training.py put these together.
+    # Training. models/losses.py and models/training.py put these together.
     "softmax_nonstable": Op(Kind.ROWWISE, losses.normalise, cycles=(8, 18), staged=np.exp),
     "counted": Op(Kind.ELEMENTWISE, lambda x, a: 1.0 * losses.counted(x[0], a)),
     "at_least_one": Op(Kind.ELEMENTWISE, lambda x, a: np.maximum(x[0], 1), cycles=(1, 1)),

@@ -1,4 +1,4 @@
-"""One time step of each cell, built from graph operations. Gradients come from gradients.py."""
+"""One time step of each cell, built from graph operations. Gradients come from autodiff/."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

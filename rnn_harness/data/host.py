@@ -13,7 +13,7 @@ USABLE_SHARE = 0.8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_BYTES = 8 * 2**30  # where the system does not say
 
-# Measured peaks of resident memory, rounded up. tests/test_host_memory.py holds them to that.
+# Measured peaks of resident memory, rounded up. tests/data/test_host_memory.py holds them.
 _BYTES_AT_START = 64 * 2**20  # Python and numpy
 _BYTES_PER_SEQUENCE_ELEMENT = 220
 _BYTES_PER_PARAMETER = 160

@@ -80,7 +80,8 @@ def _axes(arrays: Arrays, name: str, axes: str) -> tuple[int, ...]:
 
 def _from_weights(cell: Cell, arrays: Arrays) -> dict[str, Any]:
     (recurrent, *_), (entering, *_) = cell.weights_from(UNITS), cell.weights_from(INPUTS)
-    width, blocks = _axes(arrays, recurrent, "O, G*O")
+    axes = {slot.stem: ", ".join(axis.symbol for axis in slot.axes) for slot in cell.parameters}
+    width, blocks = _axes(arrays, recurrent, axes[recurrent])
     if blocks != (expected := max(1, len(cell.gates)) * width):
         raise BadInput(
             f"{recurrent} has shape {(width, blocks)}; expected {(width, expected)} for the "
@@ -94,7 +95,7 @@ def _from_weights(cell: Cell, arrays: Arrays) -> dict[str, Any]:
         "no_input_weights": entering not in arrays,
     }
     if entering in arrays:
-        facts["input_size"] = _axes(arrays, entering, "I, G*O")[0]
+        facts["input_size"] = _axes(arrays, entering, axes[entering])[0]
     return facts | {s.switch: True for s in cell.parameters if s.switch and s.stem in arrays}
 
 

@@ -1,6 +1,6 @@
 """How an option is declared: as a field of a dataclass, made by `option`.
 
-Its flag, its help, its validation, its place in a repeat command, the suite's cases, shrinking
+Its flag, its help, its validation, its place in a repeat command and in a dump, shrinking
 and the first guesses of a diagnosis all follow from that one line.
 """
 
