@@ -37,7 +37,7 @@ MEDIAN_CYCLE_ERROR = 0.10
 LSTM_CYCLE_ERROR = 0.25
 MEDIAN_MEMORY_FACTOR = 1.3
 
-# The constants of device/compiler/costs.py that are fitted: to which quantity, and from which values.
+# The fitted constants of device/compiler/costs.py: to which quantity, and from which values.
 FITTED = {
     "EXCHANGE_SETUP_CYCLES": ("cycles", range(0, 1201, 20)),
     "RESERVED_BYTES": ("memory", range(0, 1201, 20)),
