@@ -1,5 +1,6 @@
 """The rules of a call: what a kernel receives, and what it must give back."""
 
+import re
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -24,7 +25,8 @@ def guarded_call(
     except NotImplementedError:
         raise
     except (Exception, SystemExit) as problem:
-        raised = type(problem).__name__ + _origin(problem)
+        # Its figures change with the sizes, while it is still the same error.
+        raised = type(problem).__name__ + re.sub(r"\d+", "", str(problem)) + _origin(problem)
         finding = Finding("raised", raised, exception=describe_exception(problem))
         raise KernelFailure(finding) from problem
     require_unchanged(inputs, copies)

@@ -258,3 +258,14 @@ def test_each_failure_has_only_what_was_printed_for_it(cli, tmp_path):
     assert [case["warnings"] for case in report["cases"]] == [
         [f"the kernel printed: steps {steps}"] for steps in (1, 2)
     ]
+
+
+def test_shrinking_keeps_to_one_of_two_errors_from_the_same_line(cli, tmp_path):
+    kernel, cases = tmp_path / "kernel.py", tmp_path / "cases.txt"
+    kernel.write_text(
+        "def run(layer, inputs):\n"
+        "    raise ValueError(f'{layer.sequence_size} reversed' if layer.reverse else 'other')\n"
+    )
+    cases.write_text("--seq 3 --reverse\n")
+    (cause,) = cli(f"suite --json - --kernel {kernel}:run", cases).json["causes"]
+    assert "--reverse" in cause["command"] and "--sequence-size 1 " in cause["command"]
