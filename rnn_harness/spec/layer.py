@@ -11,7 +11,7 @@ from typing import Any
 
 from .cells import DEFAULT_CELL, cell_named
 from .cells.classic import RNN_ACTIVATIONS
-from .cells.declaration import Cell
+from .cells.declaration import Cell, Slot
 from .errors import BadInput
 from .lengths import RAGGED
 from .options import FORWARD_ONLY, NO_BUDGET, NO_WEIGHT_UPDATE, Effect, Option, option, options_of
@@ -225,10 +225,13 @@ def cell_of(layer: Layer) -> Cell:
     return cell_named(layer.cell)
 
 
+def _optional_inputs(cell: Cell) -> dict[str, Slot]:
+    parameters = {slot.stem: slot for slot in cell.parameters if slot.optional}
+    return parameters | {f"{slot.stem}0": slot for slot in cell.states if slot.optional}
+
+
 def omittable(layer: Layer) -> list[str]:
-    cell = cell_of(layer)
-    parameters = [slot.stem for slot in cell.parameters if slot.optional and slot.when(layer)]
-    return parameters + [f"{slot.stem}0" for slot in cell.states if slot.optional]
+    return [name for name, slot in _optional_inputs(cell_of(layer)).items() if slot.when(layer)]
 
 
 @cache
@@ -242,6 +245,8 @@ def layer_options(cell_name: str, *effects: Effect) -> Mapping[str, Option]:
         values=orders,
     )
     derived: Mapping[str, Mapping[str, object]] = {
+        # Any name parses, as --load may bring another cell than the command's.
+        "omit": {"type": text("NAME")._replace(values=tuple(_optional_inputs(cell)))},
         "cell_order": {"type": order, "default": cell.gates},
         "activation": {"default": "tanh"},
     }

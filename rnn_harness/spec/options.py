@@ -1,7 +1,7 @@
 """How an option is declared: as a field of a dataclass, made by `option`.
 
-Its flag, its help, its validation, its place in a repeat command and in a dump, shrinking
-and the first guesses of a diagnosis all follow from that one line.
+Its flag, its help, its validation, its place in a repeat command and in a dump, the suite's cases,
+shrinking and the first guesses of a diagnosis all follow from that one line.
 """
 
 import enum
