@@ -30,8 +30,8 @@ class Bench:
         self._options: KernelOptions | None = None
         self.history: list[Case] = []
         self.loaded: set[KernelOptions] = set()
-        self.passed: Case | None = None  # a cheap case, and the latest
-        self.vouched = False
+        self.passed: Case | None = None  # the first; a generated one may be slow
+        self.vouched, self.errors = False, 0  # see `_confirmed`
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -122,7 +122,7 @@ def _confirmed(bench: Bench, case: Case) -> Findings:
     history = tuple(bench.history)
     found = bench.run(case).findings
     if found.verdict == "pass" and not case.generated:
-        bench.passed = case
+        bench.passed = bench.passed or case
     if found.verdict != "fail":
         return found
     if history and not (bench.vouched and _unharmed(bench, found)):
@@ -135,7 +135,10 @@ def _confirmed(bench: Bench, case: Case) -> Findings:
             found.warnings.append(Finding("not-again"))
             bench.refresh()
             return found
-    bench.vouched = found.case == case and not bench.refreshes_cheaply(case)
+    # An error can leave a GPU unusable, and only a case that passed could show that.
+    bench.errors += not found.first_failure
+    checkable = bench.passed or found.first_failure or bench.errors > 1
+    bench.vouched = bool(checkable) and found.case == case and not bench.refreshes_cheaply(case)
     if not bench.vouched:
         bench.refresh()
     return found
