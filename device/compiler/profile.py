@@ -1,5 +1,6 @@
 """A compiled program's profile, as plain data, and its trace for Perfetto."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -81,6 +82,12 @@ def _compute_cycles_by_tile(steps: list[tuple[Step, int]], tiles: int) -> list[f
     return [float(cycles) for cycles in busy]
 
 
+def _microseconds(nanoseconds: int) -> float:
+    """A hair over, as Perfetto multiplies by 1000 and truncates: 1.001 would become 1000 ns."""
+    time = nanoseconds / 1000
+    return time + 2 * math.ulp(time) if nanoseconds else time
+
+
 def trace(program: Program) -> dict[str, Any]:
     """The steps in Chrome's trace event format, with each loop as a slice around its steps."""
     microseconds = 1e6 / program.target.clock_hz
@@ -89,7 +96,8 @@ def trace(program: Program) -> dict[str, Any]:
     def add(name: str, category: str, start: int, cycles: int, **details: int) -> None:
         # Viewers keep whole nanoseconds; rounding both ends first keeps the slices nested.
         begin, end = (round(time * microseconds * 1000) for time in (start, start + cycles))
-        place = {"ph": "X", "pid": 0, "tid": 0, "ts": begin / 1000, "dur": (end - begin) / 1000}
+        times = {"ts": _microseconds(begin), "dur": _microseconds(end - begin)}
+        place = {"ph": "X", "pid": 0, "tid": 0, **times}
         events.append(
             {"name": name, "cat": category, **place, "args": {"cycles": cycles, **details}}
         )

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..data.files import write_json
+from ..data.files import json_text, write_json
 from ..kernels.simulated import SimulatedDevice
 from ..reports.report import report_of
 from ..reports.sentences import word
@@ -37,9 +37,9 @@ from .outputs import (
     EXIT_CODES,
     PROFILE_FILES,
     REPORT_FLAGS,
-    check_outputs,
+    Outputs,
     stdout_taken,
-    write_chunks,
+    with_outputs,
 )
 from .progress import progress_bar
 from .syntax import FlagCommand
@@ -78,12 +78,11 @@ def command(cell: str) -> FlagCommand:
     if cell == DEFAULT_CELL:
         others = ", ".join(name for name in CELLS if name != cell)
         summary += f"\n\nOther commands, each with its own --help: {others}, suite, train."
-    return FlagCommand(
-        cell, sections, callback=partial(_run, cell), help=summary, epilog=_EXIT_CODES
-    )
+    callback = with_outputs(partial(_run, cell))
+    return FlagCommand(cell, sections, callback=callback, help=summary, epilog=_EXIT_CODES)
 
 
-def _run(cell: str, given: Mapping[str, Any]) -> int:
+def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
     terminal = Terminal(stdout_taken(given))
     loaded = _load(cell, given) if "load" in given else None
     case = build_case(cell, given, loaded.layer if loaded else None)
@@ -91,7 +90,7 @@ def _run(cell: str, given: Mapping[str, Any]) -> int:
         refuse_device_flags(among(PROFILE_FLAGS, given))
     if "dump" in given and case.runs_nothing:
         raise BadInput("--dump has nothing to save when nothing runs; drop it or --compile-only")
-    check_outputs(given)
+    outputs.begin([case])
 
     with progress_bar("checking") as advance:
         outcome, device = _check(case, given, loaded, advance)
@@ -102,10 +101,13 @@ def _run(cell: str, given: Mapping[str, Any]) -> int:
         words = [each for flag in typed for each in flag.words(given[flag.field])]
         found.command = shlex.join([PROGRAM, cell, *words])
 
-    if device:
-        _write_profile(case, device, given, found, terminal)
+    profile = _write_profile(case, device, given, found, outputs) if device else None
     subject = given["load"] if loaded and loaded.outputs else ""
-    _write_outputs(case, given, outcome, describe_case(case, subject))
+    _write_outputs(case, given, outcome, describe_case(case, subject), outputs)
+    if profile:
+        from ..reports.profile_view import show_profile
+
+        show_profile(terminal.out, profile)
     terminal.show(found, subject)
     return EXIT_CODES[found.verdict]
 
@@ -156,44 +158,48 @@ def _write_profile(
     device: SimulatedDevice,
     given: Mapping[str, Any],
     found: Findings,
-    terminal: Terminal,
-) -> None:
+    outputs: Outputs,
+) -> Mapping[str, Any] | None:
+    """Returns the profile, if it is to be printed."""
     if not among(PROFILE_FLAGS, given):
-        return
+        return None
     from ..device.compiler.profile import profile, trace
-    from ..reports.profile_view import show_profile
 
     _, program, memory = device.compiled
     document = profile(program, memory)
     if folder := given.get("profile_dir"):
         for name, content in zip(PROFILE_FILES, (document, trace(program)), strict=True):
-            write_json(os.path.join(folder, name), content)
+            path = os.path.join(folder, name)
+            outputs.write("profile-dir", path, partial(write_json, document=content))
     if "profile" in given and case.device.device_type == "Cpu":
         found.warnings.append(Finding("idle", "profile", reason="as upstream, Cpu prints none"))
-    elif "profile" in given:
-        show_profile(terminal.out, document)
+        return None
+    return document if "profile" in given else None
 
 
-def _write_outputs(case: Case, given: Mapping[str, Any], outcome: Outcome, title: str) -> None:
+def _write_outputs(
+    case: Case, given: Mapping[str, Any], outcome: Outcome, title: str, outputs: Outputs
+) -> None:
     found = outcome.findings
     if "dump" in given and outcome.run:
         from ..data.dump import write_dump
         from ..verdict.expected import exact_results
 
         exact = exact_results(case.layer, outcome.run.inputs)
-        write_dump(given["dump"], case.layer, outcome.run, exact)
+        writer = partial(write_dump, layer=case.layer, run=outcome.run, exact=exact)
+        outputs.write("dump", given["dump"], writer)
     elif "dump" in given:
         found.warnings.append(Finding("nothing-dumped"))
     if "json" in given:
-        write_json(given["json"], report_of(found).to_json())
+        outputs.report("json", [json_text(report_of(found).to_json())])
     if "junit" in given:
         from ..reports.junit import junit_chunks
         from ..suite.results import Result
 
         result = Result(title, found.verdict, found)
-        write_chunks(given["junit"], junit_chunks({found.verdict: 1}, [result]))
+        outputs.report("junit", junit_chunks({found.verdict: 1}, [result]))
     if "html" in given:
         from ..reports.page import run_page
         from ..verdict.figures import figures_of
 
-        write_chunks(given["html"], run_page(title, found, figures_of(outcome)))
+        outputs.report("html", run_page(title, found, figures_of(outcome)))

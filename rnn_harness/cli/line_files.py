@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from ..spec.case import Case, KernelOptions
 from ..spec.cells import DEFAULT_CELL
 from ..spec.command import case_flags
 from ..spec.errors import BadInput
-from ..spec.findings import KernelFailure
 from .cases import AFTER, build_case, read_arguments, split_words
 from .syntax import UnknownFlag
 
@@ -42,10 +41,17 @@ def _text(path: str) -> str:
 
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Each line's number and text, without comments and blank lines."""
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), 1):
-        if content := _COMMENT.sub(r"\1", line).strip():
-            yield number, content
+    """Each line's number and text, without comments and blank lines. A backslash joins two."""
+    parts: list[str] = []
+    for number, line in enumerate([*re.split(r"\r\n|\r|\n", _text(path)), ""], 1):
+        content = _COMMENT.sub(r"\1", line).rstrip()
+        goes_on = (len(content) - len(content.rstrip("\\"))) % 2
+        parts.append(content[:-1] if goes_on else content)
+        commented_out = len(parts) > 1 and line.strip() and not content
+        if not (goes_on or commented_out):
+            if whole := "".join(parts).strip():
+                yield number + 1 - len(parts), whole
+            parts = []
 
 
 def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
@@ -80,8 +86,8 @@ def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
 
 
 def _find(options: KernelOptions) -> None:
-    """Raises BadInput if there is no such kernel. One that crashes is for its case to report."""
-    with closing(open_kernel(options)) as kernel, suppress(KernelFailure):
+    """Raises BadInput if there is no such kernel, or it does not load."""
+    with closing(open_kernel(options)) as kernel:
         kernel.start()
 
 

@@ -1,14 +1,15 @@
 """The entry point: picks the command, and turns its outcome into an exit code."""
 
 import gc
+import io
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import __version__
+from ..kernels.signals import unwind_on_signals
 from ..spec.errors import BadInput
 
 # Each has a module with a function `command(name)`, as the cells share one. Only the one in use
@@ -58,12 +59,26 @@ def _dispatch(words: list[str]) -> int:
         return done.exit_code
 
 
+class _Remarks(io.FileIO):
+    """For stderr: that a remark cannot be written changes no verdict."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job cleans up too
+    unwind_on_signals()
     for stream in ("stdout", "stderr"):
         if getattr(sys, stream) is None:  # closed by whoever started us
             setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115
         getattr(sys, stream).reconfigure(errors="backslashreplace")
+    remarks = _Remarks(sys.stderr.fileno(), "w", closefd=False)
+    sys.stderr = io.TextIOWrapper(
+        remarks, sys.stderr.encoding, "backslashreplace", write_through=True
+    )
     try:
         code = run(sys.argv[1:])
         sys.stdout.flush()

@@ -1,10 +1,25 @@
 """What a command leaves behind: its files, and its exit code."""
 
 import os
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from importlib.machinery import all_suffixes
+from pathlib import Path
 from typing import Any
 
-from ..data.files import STDOUT, check_writable, make_folder, whole_file
+from ..data.files import (
+    STDOUT,
+    check_writable,
+    identity,
+    is_replaced,
+    make_folder,
+    standard_stream,
+    write_chunks,
+)
+from ..kernels.sources import Watch, files_named, in_use
+from ..reports.unfinished import is_report, unfinished_report
+from ..spec.case import Case
 from ..spec.errors import BadInput
 from ..spec.options import Option
 from ..spec.values import text
@@ -17,32 +32,106 @@ REPORT_FLAGS = (
 EXIT_CODES = {"pass": 0, "compiled": 0, "fail": 1, "inconclusive": 3, "does-not-fit": 4}
 EXIT_INTERRUPTED = 130
 PROFILE_FILES = ("profile.json", "trace.json")
+_REPORTS = tuple(flag.name for flag in REPORT_FLAGS)
 _INPUTS = ("load", "file", "expected_failures")
 
-
-def stdout_taken(given: Mapping[str, Any]) -> bool:
-    return any(given.get(flag.field) in (STDOUT, "/dev/stdout") for flag in REPORT_FLAGS)
+Given = Mapping[str, Any]
 
 
-def write_chunks(path: str | None, chunks: Iterable[str]) -> None:
-    """The chunks are asked for only if there is a path."""
-    if path is not None:
-        with whole_file(path) as file:
-            file.writelines(chunk.encode() for chunk in chunks)
-
-
-def check_outputs(given: Mapping[str, Any]) -> None:
-    """Refuse now whatever could not be written after the run."""
-    if given.get("dump") == STDOUT:
-        raise BadInput("--dump needs a file name, not -")
-    flags = (*(flag.name for flag in REPORT_FLAGS), "dump")
-    paths = [(flag, given[flag]) for flag in flags if flag in given]
+def _paths(given: Given) -> list[tuple[str, str]]:
+    """Each output's flag and path."""
+    paths = [(flag, given[flag]) for flag in (*_REPORTS, "dump") if flag in given]
     if folder := given.get("profile_dir"):
-        make_folder("profile-dir", folder)
         paths += [("profile-dir", os.path.join(folder, name)) for name in PROFILE_FILES]
-    taken = {os.path.realpath(given[name]) for name in _INPUTS if given.get(name, STDOUT) != STDOUT}
-    for flag, path in paths:
-        if os.path.realpath(path) in taken and path != os.devnull:
-            raise BadInput(f"--{flag} {path} is in use already; give each file a path of its own")
-        taken.add(os.path.realpath(path))
-        check_writable(flag, path)
+    return paths
+
+
+def stdout_taken(given: Given) -> bool:
+    return any(standard_stream(path) is sys.stdout for _, path in _paths(given))
+
+
+def _inputs(given: Given, cases: Iterable[Case]) -> Iterator[str]:
+    for path in (given[name] for name in _INPUTS if name in given):
+        yield "/dev/stdin" if path == "-" else path
+        if os.path.isdir(path):
+            with suppress(OSError):
+                yield from map(str, (*Path(path).glob("*.[nN][pP][yY]"), Path(path, "layer.json")))
+    for options in {case.user for case in cases}:
+        yield from files_named(options)
+
+
+class Outputs:
+    """A run's files. None replaces an input, and one that cannot be written costs no other."""
+
+    def __init__(self, given: Given) -> None:
+        self._given = given
+        self._begun = False
+        self._watch: Watch | None = None
+        self._problems: list[BadInput | OSError] = []
+
+    def begin(self, cases: Iterable[Case]) -> None:
+        """Refuse now whatever could not be written after the run."""
+        if self._given.get("dump") == STDOUT:
+            raise BadInput("--dump needs a file name, not -")
+        if folder := self._given.get("profile_dir"):
+            make_folder("profile-dir", folder)
+        read = {identity(path) for path in _inputs(self._given, cases) if os.path.isfile(path)}
+        written: dict[str, str] = {}
+        for flag, path in _paths(self._given):
+            words, key = f"--{flag} {path}", identity(path) or os.path.realpath(path)
+            if key in read:
+                raise in_use(words)
+            # Nothing tells us which modules and libraries a program will load.
+            if is_replaced(path) and os.path.realpath(path).endswith(tuple(all_suffixes())):
+                raise BadInput(f"{words} holds code that the run may load; give another path")
+            if key in written and key != identity(os.devnull):
+                raise BadInput(f"{words} is in use already; give each file a path of its own")
+            written[key] = words
+            check_writable(flag, path)
+        self._begun = True
+        self._void_older_reports()
+        existing = {identity(path) for _, path in _paths(self._given) if is_replaced(path)}
+        if at_risk := {key: words for key, words in written.items() if key in existing}:
+            self._watch = Watch(at_risk)
+
+    def report(self, flag: str, chunks: Iterable[str]) -> None:
+        """The chunks are asked for only if the flag was given."""
+        if flag in self._given:
+            self.write(flag, self._given[flag], lambda path: write_chunks(path, chunks))
+
+    def write(self, flag: str, path: str, writer: Callable[[str], None]) -> None:
+        """A problem waits until the command has done all else."""
+        try:
+            if self._watch and self._watch.used(path):
+                raise in_use(f"--{flag} {path}")
+            writer(path)
+        except (BadInput, OSError) as problem:
+            self._problems.append(problem)
+
+    def _void_older_reports(self) -> None:
+        for flag, path in _paths(self._given):
+            with suppress(BadInput, OSError):
+                if flag in _REPORTS and is_replaced(path) and is_report(path):
+                    write_chunks(path, unfinished_report(flag))
+
+    def run(self, command: Callable[[Given, "Outputs"], int]) -> int:
+        try:
+            code = command(self._given, self)
+        except KeyboardInterrupt:
+            if not self._begun:
+                self._void_older_reports()
+            raise
+        except OSError as problem:  # from stdout
+            self._problems.append(problem)
+        finally:
+            if self._watch:
+                self._watch.close()
+        if refusals := [str(each) for each in self._problems if isinstance(each, BadInput)]:
+            raise BadInput(" | ".join(refusals))
+        if self._problems:
+            raise self._problems[0]
+        return code
+
+
+def with_outputs(command: Callable[[Given, Outputs], int]) -> Callable[[Given], int]:
+    return lambda given: Outputs(given).run(command)

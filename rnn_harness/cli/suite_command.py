@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from ..data.host import usable_cores
 from ..kernels.simulated import fault_of
 from ..reports.junit import junit_chunks
 from ..reports.page import suite_page
@@ -21,7 +22,6 @@ from ..spec.values import SWITCH, ValueType, integer, text
 from ..suite.builtin import builtin_cases, spaces_for
 from ..suite.generated import MARK
 from ..suite.ledger import Ledger
-from ..suite.pool import usable_cores
 from ..suite.random_cases import random_cases
 from ..suite.results import Results
 from ..suite.run import Suite, run_suite
@@ -31,9 +31,9 @@ from .outputs import (
     EXIT_CODES,
     EXIT_INTERRUPTED,
     REPORT_FLAGS,
-    check_outputs,
+    Outputs,
     stdout_taken,
-    write_chunks,
+    with_outputs,
 )
 from .progress import progress_bar
 from .syntax import FlagCommand
@@ -84,7 +84,7 @@ def command(name: str) -> FlagCommand:
         name,
         sections,
         positional="file",
-        callback=_run,
+        callback=with_outputs(_run),
         options_metavar="[OPTIONS] [FILE]",
         help="Run the built-in cases, or a FILE with one argument list on each line.",
         epilog="Exit codes: 0 pass, 1 a case failed or passed against expectation, 2 bad input, "
@@ -92,7 +92,7 @@ def command(name: str) -> FlagCommand:
     )
 
 
-def _run(given: Mapping[str, Any]) -> int:
+def _run(given: Mapping[str, Any], outputs: Outputs) -> int:
     terminal = Terminal(stdout_taken(given))
     suite = _choose(given, terminal)
     if "list" in given:
@@ -102,7 +102,7 @@ def _run(given: Mapping[str, Any]) -> int:
             words = shlex.join(arguments(replace(case, user=KernelOptions())))
             terminal.say(words if "file" in given else f"{words}  # {case.name}")
         return 0
-    check_outputs(given)
+    outputs.begin(suite.cases)
     stopped = None
     with closing(Results(len(suite.cases), given.get("max_skipped"))) as results:
         try:
@@ -117,9 +117,9 @@ def _run(given: Mapping[str, Any]) -> int:
             results.interrupted, stopped = True, problem
         subject = KernelOptions(**among(KERNEL_FLAGS, given)).name or "the simulated device"
         title = f"{given.get('file', 'the built-in suite')} on {subject}"
-        write_chunks(given.get("json"), suite_json(results))
-        write_chunks(given.get("junit"), junit_chunks(results.counts, results))
-        write_chunks(given.get("html"), suite_page(title, results))
+        outputs.report("json", suite_json(results))
+        outputs.report("junit", junit_chunks(results.counts, results, results.interrupted))
+        outputs.report("html", suite_page(title, results))
         show_results(terminal, title, results)
         if stopped:
             raise stopped

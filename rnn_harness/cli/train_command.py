@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ..data.files import write_json
+from ..data.files import json_text
 from ..data.host import check_host_memory
 from ..poplibs.tools import upstream_flags
 from ..reports.train_view import TrainingTerminal, training_json
@@ -14,7 +14,7 @@ from ..spec.command import DATA_FLAGS, device_flags, layer_flags, overridden_fla
 from ..spec.options import Option
 from ..training.recipe import REFUSED, TRAINING_FLAGS, training_from
 from ..training.run import train
-from .outputs import EXIT_CODES, REPORT_FLAGS, check_outputs, stdout_taken
+from .outputs import EXIT_CODES, REPORT_FLAGS, Outputs, stdout_taken, with_outputs
 from .progress import progress_bar
 from .syntax import FlagCommand
 
@@ -64,18 +64,18 @@ def _cell_in(words: Sequence[str]) -> str:
 
 
 def command(name: str) -> FlagCommand:
-    return _TrainCommand(name, {}, callback=_run, help=_SUMMARY)
+    return _TrainCommand(name, {}, callback=with_outputs(_run), help=_SUMMARY)
 
 
-def _run(given: Mapping[str, Any]) -> int:
+def _run(given: Mapping[str, Any], outputs: Outputs) -> int:
     case, recipe = training_from(given.get("cell", DEFAULT_CELL), given)
     if not case.runs_nothing:
         check_host_memory(case)
-    check_outputs(given)
+    outputs.begin([case])
     with progress_bar("training") as advance:
         found = train(case, recipe, advance)
     found.warnings[:0] = overridden_flags(case, given)
     if "json" in given:
-        write_json(given["json"], training_json(found))
+        outputs.report("json", [json_text(training_json(found))])
     TrainingTerminal(stdout_taken(given)).show(found)
     return EXIT_CODES[found.verdict]

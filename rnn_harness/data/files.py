@@ -4,10 +4,10 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 from ..spec.errors import BadInput
 
@@ -19,15 +19,30 @@ def _is_special(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)
 
 
-def _standard_stream(path: str) -> IO[bytes] | None:
+def identity(path: str) -> str:
+    """The same for every name of a file, and empty if there is none."""
+    try:
+        status = os.fstat(sys.stdout.fileno()) if path == STDOUT else os.stat(path)
+    except (AttributeError, OSError, ValueError):
+        return ""
+    return f"{status.st_dev}-{status.st_ino}"
+
+
+def standard_stream(path: str) -> TextIO | None:
     """Our own stdout or stderr, if the path names it. Replacing a log behind it would lose it."""
     if path == STDOUT:
-        return sys.stdout.buffer
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):
-            if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(stream.fileno())):
-                return stream.buffer
+        return sys.stdout
+    if identity(path) != identity(os.devnull):
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(AttributeError, OSError, ValueError):
+                if os.path.samestat(os.stat(path), os.fstat(stream.fileno())):
+                    return stream
     return None
+
+
+def is_replaced(path: str) -> bool:
+    """Whether writing there does away with a file."""
+    return os.path.isfile(path) and not standard_stream(path)
 
 
 def _scratch_beside(path: str) -> tuple[Path, Path]:
@@ -37,7 +52,7 @@ def _scratch_beside(path: str) -> tuple[Path, Path]:
 
 def check_writable(flag: str, path: str) -> None:
     """Fail now, rather than after a long run."""
-    if _standard_stream(path):
+    if standard_stream(path):
         return
     if os.path.isdir(path) or path.endswith(os.sep):
         raise BadInput(f"--{flag} {path} is a folder; give a file name")
@@ -67,14 +82,17 @@ def _unwritable(what: str, problem: OSError) -> BadInput:
 @contextmanager
 def whole_file(path: str) -> Iterator[IO[bytes]]:
     """The file appears, or is replaced, only once all of it has been written."""
-    if stream := _standard_stream(path):
-        yield stream
+    stream = standard_stream(path)
+    if stream and stream is sys.stdout:
+        yield stream.buffer
         stream.flush()
         return
     real, scratch = _scratch_beside(path)
-    in_place = _is_special(path)
+    in_place = stream or _is_special(path)
     try:
-        with open(path if in_place else scratch, "wb") as file:
+        # sys.stderr would hide a failure, so its descriptor is used.
+        place = os.dup(stream.fileno()) if stream else path if in_place else scratch
+        with open(place, "wb") as file:
             if not in_place:
                 with suppress(OSError):  # there may be nothing to replace
                     shutil.copymode(real, scratch)
@@ -88,10 +106,14 @@ def whole_file(path: str) -> Iterator[IO[bytes]]:
             scratch.unlink(missing_ok=True)
 
 
-def write_text(path: str, text: str) -> None:
+def write_chunks(path: str, chunks: Iterable[str]) -> None:
     with whole_file(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
+        file.writelines(chunk.encode(errors="backslashreplace") for chunk in chunks)
+
+
+def json_text(document: Any) -> str:
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
 def write_json(path: str, document: Any) -> None:
-    write_text(path, json.dumps(document, indent=1, allow_nan=False) + "\n")
+    write_chunks(path, [json_text(document)])

@@ -1,16 +1,15 @@
-"""Refuses a run that would not fit this computer's memory, before it allocates any."""
+"""What this computer allows. A run that would not fit its memory is refused before it starts."""
 
 import math
 import os
 from contextlib import suppress
-from pathlib import Path
 
 from ..spec.case import Case
 from ..spec.errors import BadInput
 from ..spec.tensors import Role, having
+from . import cgroups
 
 USABLE_SHARE = 0.8
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_BYTES = 8 * 2**30  # where the system does not say
 
 # Measured peaks of resident memory, rounded up. tests/data/test_host_memory.py holds them.
@@ -24,13 +23,15 @@ _BYTES_PER_LOOP = 600_000
 _BYTES_PER_LOOP_AND_TILE = 200
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min([cores or 1, *cgroups.core_limits()]))
+
+
 def memory_limit() -> int:
-    limits = []
+    limits = list(cgroups.memory_limits())
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
-        with suppress(ValueError, OSError):
-            limits.append(int(Path(path).read_text()))
     with suppress(ImportError):
         import resource
 

@@ -9,6 +9,9 @@ from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, could_be_output, outputs_of
 from .packing import form_of
 
+UNREAD = np.empty(0)  # stands for whatever came back under a name that is not judged
+_LEAST_LIKENESS = 0.7
+
 
 def accept_outputs(
     layer: Layer, inputs: Arrays, returned: Mapping[str, Array]
@@ -27,4 +30,16 @@ def accept_outputs(
         with np.errstate(over="ignore"):
             outputs[name] = array.astype(f"=f{min(8, array.itemsize)}", copy=False)
     strangers = (name for name in returned if not (name in kinds or could_be_output(layer, name)))
-    return outputs, [Finding("stranger", name) for name in strangers]
+    absent = [name for name in kinds if name not in returned]
+    return outputs, [_stranger(layer, name, absent) for name in strangers]
+
+
+def _stranger(layer: Layer, name: str, absent: list[str]) -> Finding:
+    """With the outputs that it may have been meant for."""
+    from difflib import get_close_matches
+
+    meant = get_close_matches(name.lower(), absent, 1, _LEAST_LIKENESS)
+    unjudged = [each for each in absent if each in meant or not outputs_of(layer)[each].trace]
+    if meant:
+        return Finding("misspelt", name, tensors=unjudged, meant=meant[0])
+    return Finding("misnamed", name, tensors=unjudged) if unjudged else Finding("stranger", name)

@@ -64,6 +64,8 @@ class Forks:
             return 0
         self._ours.close()
         process.join(patience)
+        if process.pid and process.is_alive():
+            child.kill_descendants(process.pid)
         process.kill()
         process.join()
         return process.exitcode or 0

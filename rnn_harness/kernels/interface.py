@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..data.layouts import Strides, with_strides
+from ..data.outputs import UNREAD
+from ..data.packing import valid_steps
 from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays
+from ..spec.tensors import Array, Arrays, outputs_of
 
 Kernel = Callable[[Layer, dict[str, Any]], Mapping[str, Any]]
 
@@ -32,7 +34,13 @@ def guarded_call(
     require_unchanged(inputs, copies)
     if not isinstance(returned, Mapping):
         raise KernelFailure(Finding("not-a-dict", type(returned).__name__))
-    return {str(n): _as_array(n, value) for n, value in returned.items() if value is not None}
+    values = {str(name): value for name, value in returned.items() if value is not None}
+    outputs = dict.fromkeys(values, UNREAD)
+    for name, kind in outputs_of(layer).items():
+        if name in values:
+            outputs[name] = _as_array(name, values[name])
+            _require_unmasked(name, values[name], inputs.get("lengths") if kind.per_step else None)
+    return outputs
 
 
 def describe_exception(problem: BaseException) -> str:
@@ -51,6 +59,18 @@ def require_unchanged(before: Mapping[str, Array], after: Mapping[str, Array]) -
         now = after[name]
         if (array.shape, array.dtype, array.tobytes()) != (now.shape, now.dtype, now.tobytes()):
             raise KernelFailure(Finding("changed-input", name))
+
+
+def _require_unmasked(name: str, value: Any, lengths: Array | None) -> None:
+    """What lies under a mask is not what the kernel's callers see. Only padding may have one."""
+    if isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and hasattr(value, "mask")
+    ):
+        hidden = np.ma.getmaskarray(np.ma.array(value))
+        if lengths is not None and hidden.shape[1:2] == lengths.shape:
+            hidden = hidden[valid_steps(lengths, len(hidden))]
+        if count := np.count_nonzero(hidden):
+            raise KernelFailure(Finding("masked", name, count=int(count)))
 
 
 def _as_array(name: str, value: Any) -> Array:

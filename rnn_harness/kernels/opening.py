@@ -1,14 +1,13 @@
 """Chooses how to run the kernel that a case names."""
 
-from typing import IO
-
 from ..spec.case import KernelOptions
+from .log import Log
 from .program import Program
 from .worker import Worker
 
 
 def open_kernel(
-    options: KernelOptions, log: IO[bytes] | None = None, forking: bool = False
+    options: KernelOptions, log: Log | None = None, forking: bool = False
 ) -> Worker | Program:
     """The caller closes it. What the kernel prints goes to `log`, or else to stderr."""
     if options.kernel_command:

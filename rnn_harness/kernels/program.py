@@ -7,25 +7,28 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
 from ..data.archive import read_npy
 from ..data.dump import layer_document
+from ..data.outputs import UNREAD
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays
+from ..spec.tensors import Array, Arrays, outputs_of
 from . import child
 from .interface import require_unchanged
+from .log import Log
 
 EXIT_NOT_IMPLEMENTED = 77  # the usual code for a skipped test
+_EXITS_NOT_STARTED = (126, 127)  # from a shell, env or the dynamic loader
 
 
 class Program:
-    def __init__(self, command: str, timeout: float, log: IO[bytes] | None = None) -> None:
-        self.command, self.timeout, self.log = command, timeout, log
+    def __init__(self, command: str, timeout: float, log: Log | None = None) -> None:
+        self.command, self.timeout, self.log = command, timeout, log or Log(echo=True)
+        self._has_started = False
 
     def start(self) -> None:
         try:
@@ -38,23 +41,24 @@ class Program:
                 "run; give its path, such as ./kernel (no shell is used)"
             )
 
-    def close(self) -> None:
-        """Every call has a process of its own, so nothing is left running."""
+    def refresh(self) -> None:
+        """Every call has a process of its own."""
 
-    refresh = close
+    def close(self) -> None:
+        if self.log.echo:
+            self.log.close()
 
     def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
         self.start()
-        with tempfile.TemporaryDirectory(prefix="rnn-harness-") as name:
+        with tempfile.TemporaryDirectory(prefix="rnn-harness-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             (folder / "layer.json").write_text(json.dumps(layer_document(layer), indent=1))
             for tensor, array in inputs.items():
                 np.save(folder / f"{tensor}.npy", np.ascontiguousarray(array))
             self._run(folder)
-            try:
-                found = {path.stem: read_npy(path) for path in sorted(folder.glob("*.npy"))}
-            except BadInput as problem:
-                raise KernelFailure(Finding("bad-file", problem=str(problem))) from None
+            wanted = {*inputs, *outputs_of(layer)}
+            paths = sorted(folder.glob("[!.]*.npy"))
+            found = {path.stem: _read(path) if path.stem in wanted else UNREAD for path in paths}
         require_unchanged({n: array for n, array in inputs.items() if n in found}, found)
         return {tensor: array for tensor, array in found.items() if tensor not in inputs}
 
@@ -71,7 +75,22 @@ class Program:
             raise child.timed_out(self.timeout) from None
         finally:
             child.stop(process)
+        if code in _EXITS_NOT_STARTED and not self._has_started:
+            raise BadInput(
+                f"--kernel-command: {self.arguments[0]} exited with code {code}, so a program or "
+                "a library that it needs is missing; run it by hand to see which"
+            )
+        self._has_started = True
         if code == EXIT_NOT_IMPLEMENTED:
             raise NotImplementedError(f"the program exited with code {code}")
         if code:
             raise child.crashed(code)
+
+
+def _read(path: Path) -> Array:
+    try:
+        if not path.is_file():  # opening a FIFO would wait for ever
+            raise BadInput(f"{path.name} is not a regular file; save it as one")
+        return read_npy(path)
+    except BadInput as problem:
+        raise KernelFailure(Finding("bad-file", problem=str(problem))) from None

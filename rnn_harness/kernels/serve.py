@@ -17,6 +17,7 @@ from ..spec.errors import BadInput
 from ..spec.findings import KernelFailure
 from .interface import Kernel, guarded_call
 from .lookup import find_kernel
+from .sources import in_use, start_watching
 
 
 def serve(spec: str, forking: bool, timeout: float) -> None:
@@ -26,6 +27,9 @@ def serve(spec: str, forking: bool, timeout: float) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable(all_threads=False)  # a crash then shows the kernel's line
+    if hasattr(os, "register_at_fork"):  # a fork that outlived us would keep the harness waiting
+        os.register_at_fork(after_in_child=partial(_let_go, requests.fileno(), replies.fileno()))
+    outputs_used = start_watching()
 
     def reply(content: Any) -> None:
         pickle.dump(content, replies)
@@ -37,6 +41,8 @@ def serve(spec: str, forking: bool, timeout: float) -> None:
         before = open_files()
     try:
         answer: Callable[[Any], Any] = partial(_answer, find_kernel(spec))
+        for output in outputs_used:
+            raise in_use(output)
     except BadInput as problem:
         reply(problem)
         return
@@ -49,6 +55,12 @@ def serve(spec: str, forking: bool, timeout: float) -> None:
         answer(None)
 
 
+def _let_go(*descriptors: int) -> None:
+    with open(os.devnull, "r+b") as nothing:
+        for descriptor in descriptors:
+            os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
 def _answer(kernel: Kernel, request: Any) -> Any:
     try:
         return guarded_call(kernel, *request)
@@ -58,5 +70,5 @@ def _answer(kernel: Kernel, request: Any) -> Any:
         return problem
     finally:
         for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError):
+            with suppress(Exception):  # the kernel may have closed or replaced it
                 stream.flush()

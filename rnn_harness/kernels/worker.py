@@ -9,12 +9,15 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from ..data.layouts import strides_of
+from ..spec.errors import BadInput
+from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays
 from . import child
+from .log import Log
 
 _LEAST_SECONDS_TO_LOAD = 60  # importing a framework can take longer than any call
 _SECONDS_TO_EXIT = 2
@@ -31,9 +34,9 @@ class Worker:
     """The process starts on the first call, and again on the call after it is lost."""
 
     def __init__(
-        self, spec: str, timeout: float, log: IO[bytes] | None = None, forking: bool = False
+        self, spec: str, timeout: float, log: Log | None = None, forking: bool = False
     ) -> None:
-        self.timeout, self.log = timeout, log
+        self.spec, self.timeout, self.log = spec, timeout, log or Log(echo=True)
         path = [*sys.path, str(Path(__file__).parents[2])]
         self._command = [sys.executable, "-u", "-c", _BOOT, spec, str(forking), str(timeout), *path]
         self._process: subprocess.Popen[bytes] | None = None
@@ -43,7 +46,19 @@ class Worker:
         if not self._process:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             self._process = child.start(self._command, self.log, **pipes)
-            self.forks = self._exchange(timeout=max(self.timeout, _LEAST_SECONDS_TO_LOAD))
+            try:
+                self.forks = self._exchange(timeout=max(self.timeout, _LEAST_SECONDS_TO_LOAD))
+            except KernelFailure as problem:
+                raise self._not_loaded(problem.finding) from None
+
+    def _not_loaded(self, end: Finding) -> BadInput:
+        """No case was tried, so none has failed."""
+        if end.kind == "timeout":
+            cause = f"it took over {end.details['seconds']:g} s; raise --timeout if it is only slow"
+        else:
+            how = end.subject or f"code {end.details['code']}"
+            cause = f"its process ended with {how}; import it in Python to see why"
+        return BadInput(f"--kernel: cannot load {self.spec}: {cause}")
 
     def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
         self.start()
@@ -74,6 +89,8 @@ class Worker:
         with suppress(OSError):
             process.stdin.close()
         process.stdout.close()
+        if self.log.echo:
+            self.log.close()
 
     def _exchange(self, *requests: Any, timeout: float) -> Any:
         process, replies = self._process, []

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from xml.etree import ElementTree
 
+from ..spec.findings import Finding
 from ..suite.results import Result
+from .sentences import word
 from .wording import details_of, printable
 
 _ELEMENTS = {
@@ -18,18 +20,26 @@ _ELEMENTS = {
 }
 
 
-def junit_chunks(counts: Mapping[str, int], cases: Iterable[Result]) -> Iterator[str]:
-    """`counts` gives the number of cases with each status."""
+def junit_chunks(
+    counts: Mapping[str, int], cases: Iterable[Result], interrupted: bool = False
+) -> Iterator[str]:
+    """`counts` gives the number of cases with each status. An interruption is one more error."""
     elements = Counter(_ELEMENTS.get(status) for status in Counter(counts).elements())
+    elements["error"] += interrupted
     attributes = (
         f'tests="{elements.total()}" failures="{elements["failure"]}" '
         f'errors="{elements["error"]}" skipped="{elements["skipped"]}"'
     )
     yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {attributes}>\n'
     yield f'<testsuite name="rnn-harness" {attributes}>\n'
+    seen: Counter[tuple[str, str]] = Counter()
     for case in cases:
+        group, name = f"rnn-harness.{case.findings.case.layer.cell}", printable(case.name)
+        seen[group, name] += 1
+        if (count := seen[group, name]) > 1:  # GitLab keeps only one case of each name
+            name += f" #{count}"
         element = ElementTree.Element(
-            "testcase", classname="rnn-harness", name=printable(case.name)
+            "testcase", classname=group, name=name, time=f"{case.findings.seconds:.3f}"
         )
         if kind := _ELEMENTS.get(case.status):
             lines = details_of(case.findings) or [case.status]
@@ -40,4 +50,9 @@ def junit_chunks(counts: Mapping[str, int], cases: Iterable[Result]) -> Iterator
             )
             detail.text = printable("\n".join(lines))
         yield ElementTree.tostring(element, encoding="unicode") + "\n"
+    if interrupted:
+        yield (
+            '<testcase classname="rnn-harness" name="the whole run" time="0">'
+            f'<error type="interrupted" message="{word(Finding("unfinished"))}" /></testcase>\n'
+        )
     yield "</testsuite>\n</testsuites>\n"

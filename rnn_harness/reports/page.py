@@ -23,7 +23,7 @@ from .wording import (
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def _page(title: str, verdict: str, body: Iterable[str]) -> Iterator[str]:
+def page(title: str, verdict: str, body: Iterable[str]) -> Iterator[str]:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -80,7 +80,7 @@ def run_page(title: str, found: Findings, figures: Figures) -> Iterator[str]:
                 tag("pre", "\n".join(map(word, found.mismatches))),
             )
 
-    return _page(title, found.verdict, body())
+    return page(title, found.verdict, body())
 
 
 def _case_row(case: Result) -> tuple[Html, str]:
@@ -111,4 +111,4 @@ def suite_page(title: str, results: Results) -> Iterator[str]:
             yield from _table(("case", "worst error"), rows)
             yield "</details>\n"
 
-    return _page(title, results.verdict, body())
+    return page(title, results.verdict, body())

@@ -35,6 +35,8 @@ SENTENCES: dict[Kind, str] = {
     "wrong-shape": "the output {0} has shape {found!s}; expected {shape!s}",
     "wrong-type": "the output {0} has type {type}; expected a float type",
     "bad-file": "the kernel's output is unusable: {problem}",
+    "masked": "the kernel's {0} has a mask that hides {count} of its elements; "
+        "return a plain array",
     # Reasons
     "unsupported": "the kernel does not implement this case{0}",
     "not-loaded": "the kernel loaded earlier, but not this time: {problem}",
@@ -60,6 +62,7 @@ SENTENCES: dict[Kind, str] = {
     "gradient-overflows": "A gradient, or a partial sum of one, overflows; try {advice}",
     "gradients-underflow": "The gradients underflow; try {advice}",
     "tensor-undecided": "For {0}: {doubt}. To get a verdict, {remedies:, or }",
+    "unfinished": "the run was cut short, or is still under way",
     # Remedies
     "add": "add {0}",
     "drop": "drop {0}",
@@ -80,6 +83,8 @@ SENTENCES: dict[Kind, str] = {
     "biased-outwards": _BIASED % "away from",
     "biased-inwards": _BIASED % "towards",
     "stranger": "no output is named {0!r}",
+    "misnamed": "no output is named {0!r}, and {tensors:, } went unjudged",
+    "misspelt": "no output is named {0!r}, and {tensors:, } went unjudged; did you mean {meant}?",
     "marginal": "the fit is marginal: {problem}",
     "printed": "the kernel printed: {text}",
     "not-again": f"it did not fail again, {_NOT_DETERMINISTIC}",

@@ -10,14 +10,14 @@ if TYPE_CHECKING:
 Doubt = Literal["overflow", "overflow-from", "vanished", "wide-budget"]  # about one tensor
 Breach = Literal[  # of the rules of a call
     "raised", "exited", "killed", "timeout", "not-a-dict", "not-an-array", "changed-input",
-    "missing-outputs", "wrong-shape", "wrong-type", "bad-file",
+    "missing-outputs", "wrong-shape", "wrong-type", "bad-file", "masked",
 ]
 Reason = Literal[  # why a run is not a pass, where the tensors do not say
     "unsupported", "not-loaded", "undecided", "too-full", "partly-replaced", "step-failed",
     "step-undecided",
     "pass-changed-bits", "changed-with", "forward-overflows", "forward-undecided",
     "softmax-overflows", "scale-overflows", "scale-underflows", "one-class", "update-overflows",
-    "gradient-overflows", "gradients-underflow", "tensor-undecided",
+    "gradient-overflows", "gradients-underflow", "tensor-undecided", "unfinished",
 ]
 Remedy = Literal[
     "add", "drop", "lower", "use", "return", "more-elements", "other-data", "float-accumulators",
@@ -27,7 +27,7 @@ Caution = Literal[
     "idle", "float-partials", "projected", "unweighted", "biased-outwards", "biased-inwards",
     "stranger", "marginal", "printed", "not-again", "comes-and-goes", "other-modules", "drawn",
     "unused", "rounded", "untouched", "leftovers", "nothing-dumped", "unmoved", "stopped",
-    "no-bits-compared", "wrong-call", "mismatch", "more-mismatches",
+    "no-bits-compared", "wrong-call", "mismatch", "more-mismatches", "misnamed", "misspelt",
 ]
 Mistake = Literal[  # a change to the layer under which the outputs are right
     "setting", "gate-order", "activation", "gate-activation", "activations-swapped",
@@ -133,6 +133,7 @@ class Findings:
     device: DeviceSummary | None = None
     reason: Finding | None = None
     mismatches: list[Finding] = field(default_factory=list)
+    seconds: float = field(default=0.0, compare=False)  # to run the kernel and judge it
 
     @property
     def unsupported(self) -> bool:

@@ -8,20 +8,17 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from ..kernels.signals import unwind_on_signals
 from ..spec.errors import BadInput
 from .trial import Bench
 
 Task = Callable[[Bench, Any], Iterable[Any]]
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _serve(connection: Connection) -> None:
     # Ctrl-C is the parent's to handle. It then sends SIGTERM, and we unwind and stop our kernel.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    unwind_on_signals()
     with suppress(KeyboardInterrupt, EOFError, OSError), Bench() as bench:
         while True:
             task, argument = connection.recv()

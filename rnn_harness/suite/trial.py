@@ -1,13 +1,12 @@
 """Runs cases on a kernel whose process can be swapped for a fresh one."""
 
-import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from ..data.datasets import data_of
+from ..kernels.log import Log
 from ..kernels.opening import open_kernel
 from ..kernels.simulated import SimulatedDevice
 from ..spec.case import Case, KernelOptions
@@ -25,7 +24,7 @@ class Bench:
     """Keeps a kernel's process between cases, and remembers the calls that it has seen."""
 
     def __enter__(self) -> Self:
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)
+        self._log = Log()
         self._kernel: Any = None
         self._options: KernelOptions | None = None
         self.history: list[Case] = []
@@ -81,7 +80,7 @@ class Bench:
         self._open(case)
         if fresh:
             self.refresh()
-        self._log.truncate(self._log.seek(0))  # the kernel writes at our own position
+        self._log.clear()
         outcome = check_kernel(case, self._kernel, diagnose=diagnose)
         self._remember(case)
         if outcome.findings.verdict == "fail" and (printed := self._printed()):
@@ -89,8 +88,7 @@ class Bench:
         return outcome
 
     def _printed(self) -> str:
-        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - 10 * _OUTPUT_KEPT))
-        text = _OWN_FRAMES.sub("", self._log.read().decode(errors="replace"))
+        text = _OWN_FRAMES.sub("", self._log.tail())
         return text[-_OUTPUT_KEPT:].strip()
 
 

@@ -1,5 +1,6 @@
 """Runs a kernel on a case's data sets, and reaches the verdict."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -36,7 +37,7 @@ def check_kernel(
 ) -> Outcome:
     """`loaded` holds inputs to use in place of the data sets."""
     found = Findings(case, "inconclusive", command_line(case), idle_flags(case))
-    outcome, runs = Outcome(found), []
+    outcome, runs, started = Outcome(found), [], time.perf_counter()
     portion = 1 if loaded else 1 / len(case.data_sets)
     try:
         _make_earlier_calls(case, kernel)
@@ -62,6 +63,7 @@ def check_kernel(
         found.verdict, still_open = overall(case.layer, found.tensors)
         if still_open:
             found.reason = _undecided(found, still_open)
+    found.seconds = time.perf_counter() - started
     if diagnose and (failure := found.first_failure) and not case.by_tolerance:
         from .diagnosis.diagnose import explain  # a passing run need not pay for the import
 

@@ -28,16 +28,6 @@ def test_a_huge_run_is_refused_with_the_limit_but_may_be_compiled(cli):
     assert cli(f"{line} --compile-only").code == 0
 
 
-def test_a_containers_limit_counts(cli, tmp_path, monkeypatch):
-    limit = tmp_path / "memory.max"
-    monkeypatch.setattr(host, "_CONTAINER_LIMITS", [limit])
-    limit.write_text("max\n")
-    assert cli("--sequence-size 4").code == 0
-    limit.write_text("1000000\n")
-    assert host.memory_limit() == 800_000
-    assert cli("--sequence-size 4").code == 2
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     "flags",

@@ -45,7 +45,9 @@ def test_the_trace_is_properly_nested_and_spans_the_run(written):
     open_until = []
     for event in trace["traceEvents"]:
         assert event["ph"] == "X" and event.keys() >= {"name", "pid", "tid"}
-        begin, end = round(1000 * event["ts"]), round(1000 * (event["ts"] + event["dur"]))
+        begin, length = int(1000 * event["ts"]), int(1000 * event["dur"])  # as Perfetto reads them
+        assert (begin, length) == (round(1000 * event["ts"]), round(1000 * event["dur"]))
+        end = begin + length
         open_until = [time for time in open_until if time > begin]
         assert all(end <= time for time in open_until)
         open_until.append(end)

@@ -26,6 +26,23 @@ def test_a_missing_option_names_the_flag_to_change(name, settings, remedy):
     assert remedy in report.message
 
 
+@pytest.mark.parametrize(
+    ("settings", "verdict"),
+    [
+        ({"cell": "rnn", "activation": "sigmoid"}, "inconclusive"),
+        ({"cell": "lstm", "activation": "relu"}, "inconclusive"),
+        ({"cell": "gru", "recurrent_activation": "hard_sigmoid"}, "inconclusive"),
+        *(({"cell": cell, "activation": "tanh"}, "pass") for cell in ("rnn", "lstm", "gru")),
+    ],
+)
+def test_onnx_reference_declines_the_activations_that_it_lacks(settings, verdict):
+    report = verify(runtime("onnx.reference"), Layer(data_type="float", **settings))
+    assert (report.verdict, "onnx.reference needs" in report.message) == (
+        verdict,
+        verdict != "pass",
+    )
+
+
 def test_a_device_that_torch_lacks_is_a_usage_error(cli):
     pytest.importorskip("torch")
     result = cli("lstm --sequence-size 2 --kernel torch:abacus")

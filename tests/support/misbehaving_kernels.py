@@ -98,3 +98,35 @@ def fails_only_once(layer, inputs):
         return {"h": h}
     marker.touch()
     return {"h": -h}
+
+
+def floods(layer, inputs):
+    print("chatter\n" * 50_000, end="")
+    return run(layer, inputs)
+
+
+def closes_its_streams(layer, inputs):
+    sys.__stdout__.close()
+    sys.stdout = sys.stderr = None
+    os.closerange(0, 3)
+    return run(layer, inputs)
+
+
+def _start_a_child_in_a_new_session():
+    if not (pid := os.fork()):
+        os.setsid()
+        time.sleep(100)
+        os._exit(0)
+    while os.getsid(pid) != pid:
+        time.sleep(0.001)
+    Path(os.environ["WAITING_FILE"]).write_text(str(pid))
+
+
+def hangs_with_a_child(layer, inputs):
+    _start_a_child_in_a_new_session()
+    hangs(layer, inputs)
+
+
+def dies_and_leaves_a_child(layer, inputs):
+    _start_a_child_in_a_new_session()
+    dies(layer, inputs)

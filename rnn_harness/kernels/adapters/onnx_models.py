@@ -32,6 +32,11 @@ SUPPORT = Support(
     (*USUAL_OPTIONS, "reset_after"),
     {"rnn": _TYPES | {"activation": ("relu", "tanh", "sigmoid")}, "lstm": _GATED, "gru": _GATED},
 )
+# Its RNN refuses other activations, and its gated cells do not read the attribute.
+REFERENCE_SUPPORT = SUPPORT._replace(
+    runtime="onnx.reference",
+    cells=dict.fromkeys(SUPPORT.cells, _TYPES | {"activation": ("tanh",)}),
+)
 
 
 def _with_runtime(model: Any, feeds: Arrays) -> list[Array]:
@@ -134,4 +139,4 @@ def _model(layer: Layer, feeds: dict[str, Array | None]) -> Any:
 
 
 runtime = partial(run_plain, SUPPORT, partial(_run, _with_runtime))
-reference = partial(run_plain, SUPPORT, partial(_run, _with_reference))
+reference = partial(run_plain, REFERENCE_SUPPORT, partial(_run, _with_reference))
