@@ -47,10 +47,10 @@ def _identity(layer: Layer, drawn: Arrays) -> None:
 
 
 def _damped(layer: Layer, drawn: Arrays) -> None:
-    """Pre-activations half the size, so that a state stays in range whatever the activations."""
+    """Smaller pre-activations and less feedback, so that a state stays in range whatever the activations."""
     for tensor, array in _present(layer, drawn):
         if not (tensor.backward or tensor.slot.span or tensor.slot.fan_in is INPUTS):
-            array *= 0.5
+            array *= 0.25 if tensor.slot.fan_in else 0.5
 
 
 def _positive(layer: Layer, drawn: Arrays) -> None:

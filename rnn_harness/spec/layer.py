@@ -92,7 +92,7 @@ class Layer:
         "One length for all rows, or one for each.", TENSORS, tried=RAGGED)
     with_real_time_steps: bool = option(False, BOOLEAN,
         "Draw each row's length at random.", TENSORS, "gru",
-        tried={"random-lengths": True}, lenient=True)
+        tried={"drawn-lengths": True}, lenient=True)
     packed: bool = option(False, SWITCH,
         "Sequences come concatenated, with offsets in place of lengths.", TENSORS,
         tried={"packed": True})

@@ -12,34 +12,36 @@ _LONG = "steps-1025"
 _MEDIUM, _ROWS = "steps-64|steps-65", "rows-32|rows-33"
 _STEPS, _INPUTS, _UNITS = f"{_MEDIUM}|{_LONG}", "inputs-256|inputs-257", "units-128|units-129"
 _LARGE = _STEPS, _ROWS, _INPUTS, _UNITS
-_BACKWARD, _UPDATE = "bwd|wu|all", "wu|all"
+_BACKWARD, _UPDATE, _NARROW = "bwd|wu|all", "wu|all", "half|bfloat16"
+_WIDE, _TWICE = f"{_ROWS}|{_INPUTS}|{_UNITS}", "poplibs|cancelling|extreme"
 _ACTIVATED = "|".join(f"{noun}-{name}" for noun in ("activation", "gates") for name in ACTIVATIONS)
 
-# These meet only in the few cases whose purpose is that they do.
+# These are slow or hard to decide, and meet only in the few cases whose purpose is that they do.
 COSTLY = [
     *map(" ".join, combinations(_LARGE, 3)),
-    f"{_LONG} {_ROWS}|{_INPUTS}|{_UNITS}|units-64|poplibs|cancelling|extreme",
+    f"{_LONG} {_WIDE}|units-64|{_TWICE}",
     f"{_MEDIUM} {_ROWS} units-64",
     f"{_STEPS} stacked bidirectional",
-    f"{_LONG} stacked|bidirectional {_ROWS}|{_INPUTS}|{_UNITS}|{_ACTIVATED}|poplibs|cancelling|extreme",
+    f"{_LONG} stacked|bidirectional {_WIDE}|{_ACTIVATED}|{_TWICE}",
+    f"{_STEPS} stacked {_ACTIVATED}|{_TWICE}",
+    f"broadcast-operands|long-memory {_ACTIVATED}|{_STEPS}|stacked",
 ]
 
-# Here a correct kernel's results would be inconclusive. Each pair among them still meets elsewhere,
-# unless the line is a pair.
+# Here a correct kernel's results would be inconclusive. Any two of a line's three still meet.
 UNDECIDABLE = [
     "rows-1 empty-row",
     # A narrow sum over many steps has too few digits left.
     f"bfloat16 {_UPDATE} {_STEPS}",
     f"half {_UPDATE} {_LONG}",
     # Too many values lie within rounding of a corner, or of zero.
-    f"bfloat16 {_BACKWARD} {_ACTIVATED} {'|'.join(_LARGE)}|units-64|aligned|stacked",
+    f"bfloat16 {_BACKWARD} {_ACTIVATED} {_STEPS}|{_WIDE}|units-64|aligned|stacked",
+    f"bfloat16 gates-relu {_STEPS}",
     # Errors add up through a long memory, or through rows that are all alike.
-    f"long-memory {_ACTIVATED} {_STEPS}|bfloat16|half",
-    f"long-memory bfloat16|half {_BACKWARD}|{_LONG}",
-    f"broadcast-operands bfloat16|half {_BACKWARD}|{_ACTIVATED}",
-    f"broadcast-operands {_ACTIVATED} {_STEPS}",
+    f"long-memory {_ACTIVATED} {_STEPS}|{_NARROW}",
+    f"long-memory {_NARROW} {_BACKWARD}|{_LONG}|no-h0",
+    f"broadcast-operands {_NARROW} {_BACKWARD}|{_ACTIVATED}",
     # Nothing is left of a signal that only shrinks.
-    f"{_ACTIVATED} no-b|stacked bfloat16|half",
+    f"{_ACTIVATED} no-b|stacked {_NARROW}",
     "activation-relu|gates-relu no-b|stacked no-h0|no-c0",
     # Whether a NaN passes back through a corner is the kernel's own business.
     f"nan {_BACKWARD} {_ACTIVATED}",

@@ -176,7 +176,9 @@ def copies_all_but_a_broadcast_dy(layer, inputs):
 
 
 def needs_both_final_gradients(layer, inputs):
-    return correct(layer, {n: a for n, a in inputs.items() if n != "dc_last" or "dh_last" in inputs})
+    return correct(
+        layer, {n: a for n, a in inputs.items() if n != "dc_last" or "dh_last" in inputs}
+    )
 
 
 class TwoWrongActivations(NumpyKernel):
