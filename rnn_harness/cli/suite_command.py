@@ -159,7 +159,7 @@ def _choose(given: Mapping[str, Any], terminal: Terminal) -> Suite:
         raise BadInput("no case matches the filters; see the names with --list")
     for flag in ("name", "exclude"):
         for pattern in getattr(filters, flag):
-            if not any(picks(pattern, case.name) for case in named):
+            if not any(picks(pattern, name) for name in (MARK, *(case.name for case in named))):
                 warn(f"--{flag} {pattern!r} matches none of the chosen cases")
     if "inject_fault" in given:
         cases = _with_a_fault_to_show(cases)

@@ -47,7 +47,7 @@ def _identity(layer: Layer, drawn: Arrays) -> None:
 
 
 def _damped(layer: Layer, drawn: Arrays) -> None:
-    """Smaller pre-activations and less feedback, so that a state stays in range whatever the activations."""
+    """Less input and less feedback, so that a state stays in range whatever the activations."""
     for tensor, array in _present(layer, drawn):
         if not (tensor.backward or tensor.slot.span or tensor.slot.fan_in is INPUTS):
             array *= 0.25 if tensor.slot.fan_in else 0.5

@@ -15,6 +15,8 @@ from .selection import Filters
 
 def spaces_for(filters: Filters, common: Mapping[str, Any]) -> list[Space]:
     """Those of the chosen cells, unless no generated name could match: an array takes time."""
+    if filters.excludes(f"/{MARK}") and filters.excludes(f"/{MARK}+"):
+        return []
     cells = (cell for name, cell in CELLS.items() if not filters.cell or name in filters.cell)
     spaces = (Space(cell, common) for cell in cells)
     return [s for s in spaces if not filters.name or any(_may_match(s, p) for p in filters.name)]

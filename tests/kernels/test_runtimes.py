@@ -52,7 +52,8 @@ def test_a_device_that_torch_lacks_is_a_usage_error(cli):
 
 def test_torch_passes_the_built_in_suite(cli):
     pytest.importorskip("torch")
-    report = cli("suite --kernel torch --json -").json
+    assert cli("suite --kernel torch --name mix --shard 1/12").code == 0
+    report = cli("suite --kernel torch --exclude mix --json -").json
     assert report["verdict"] == "pass"
     ran = {tuple(c["name"].split("/")[:3]) for c in report["cases"] if c["verdict"] == "pass"}
     assert len(ran) == 3 * 3 * 4  # every cell, type and phase
@@ -60,7 +61,7 @@ def test_torch_passes_the_built_in_suite(cli):
 
 def test_the_suite_finds_only_the_nan_that_onnx_runtime_swallows(cli):
     pytest.importorskip("onnxruntime")
-    report = cli("suite --kernel onnxruntime --json -").json
+    report = cli("suite --kernel onnxruntime --exclude mix --json -").json
     failed = [case["name"] for case in report["cases"] if case["verdict"] == "fail"]
     assert failed
     assert all(name.endswith("/nan") for name in failed)
@@ -70,6 +71,6 @@ def test_the_suite_finds_only_the_nan_that_onnx_runtime_swallows(cli):
 
 def test_the_suite_finds_that_onnx_reference_ignores_lengths(cli):
     pytest.importorskip("onnxruntime")
-    flags = "--cell lstm --data-type float --phase fwd --name lengths"
+    flags = "--cell lstm --data-type float --phase fwd --name lengths --exclude mix"
     report = cli(f"suite --kernel onnx.reference {flags} --json -").json
     assert "matches if the lengths are ignored" in report["causes"][0]["diagnosis"]

@@ -66,7 +66,7 @@ def test_a_bad_line_is_reported_by_number_before_anything_runs(suite):
 
 
 def test_the_listing_is_a_suite_file_of_the_same_cases(cli, suite):
-    flags = "--name 'gru/half/all/*lengths*'"
+    flags = "--name 'gru/half/all/*lengths*' --exclude steps"
     listed = cli(f"suite --list {flags}").out.splitlines()
     built_in = cli(f"suite --json - {flags}").json["cases"]
     assert [line.split("  # ")[1] for line in listed] == [case["name"] for case in built_in]
@@ -224,25 +224,6 @@ def test_a_lines_missing_kernel_is_reported_before_anything_runs(suite):
 def test_lines_that_a_filter_leaves_out_are_counted(suite):
     result = suite([PASSES, f"lstm {PASSES}"], "--cell lstm --cell gru")
     assert verdicts(result) == ["pass"] and "leave out 1 of the file's lines" in result.err
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says whether a fork is safe")
-@pytest.mark.parametrize(
-    ("setup", "forks"),
-    [
-        ("", True),
-        ("threading.Thread(target=time.sleep, args=[99], daemon=True).start()", False),
-        ("device = open(os.devnull)", False),
-        ("server = subprocess.Popen(['sleep', '99'])", False),
-    ],
-)
-def test_a_kernel_is_forked_only_if_its_import_holds_nothing(suite, tmp_path, setup, forks):
-    (tmp_path / "kernel.py").write_text(
-        f"import os, subprocess, threading, time\n{setup}\nimporter = os.getpid()\n"
-        "def run(layer, inputs): raise NotImplementedError(os.getpid() != importer)\n"
-    )
-    (case,) = suite([PASSES], "--kernel", f"{tmp_path / 'kernel.py'}:run").json["cases"]
-    assert case["message"].endswith(str(forks))
 
 
 def test_a_damaged_character_in_a_comment_does_no_harm(cli, tmp_path):

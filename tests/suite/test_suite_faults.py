@@ -38,7 +38,9 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_found_grouped_and_shrunk_to_a_command_that_fails(cli, fault):
     part, features = FAULTS[fault]
-    result = cli(f"suite --name '{part}*' --jobs 1 --json - --kernel", f"{KERNELS}:{fault}")
+    result = cli(
+        f"suite --name '{part}*' --exclude mix --jobs 1 --json - --kernel", f"{KERNELS}:{fault}"
+    )
     assert result.code == 1
     (cause,) = result.json["causes"]
     assert len(cause["cases"]) == result.json["counts"]["fail"]
@@ -49,14 +51,19 @@ def test_a_fault_is_found_grouped_and_shrunk_to_a_command_that_fails(cli, fault)
     assert cli(pasted.replace(f":{fault}", ":correct")).code in (0, 3)
 
 
-def test_the_correct_twin_passes_every_case_that_it_implements(cli):
-    report = cli("suite --random 100 --json - --kernel", f"{KERNELS}:correct").json
+def test_the_correct_twin_passes_random_cases(cli):
+    report = cli("suite --random 100 --name random --json - --kernel", f"{KERNELS}:correct").json
     assert report["verdict"] == "pass"
-    assert report["counts"]["pass"] > 5 * report["counts"]["skipped"]
+    assert report["counts"] == {"pass": 100}
 
 
-def test_the_simulated_device_passes_every_case(cli):
-    assert set(cli("suite --json -").json["counts"]) == {"pass"}
+def test_the_simulated_device_passes_every_scenario(cli):
+    assert set(cli("suite --exclude mix --json -").json["counts"]) == {"pass"}
+
+
+def test_the_simulated_device_passes_a_share_of_the_generated_cases(cli):
+    counts = cli("suite --name mix --shard 1/12 --json -").json["counts"]
+    assert counts.keys() <= {"pass", "undecided"} and counts["pass"] > 130
 
 
 def test_two_faults_give_two_causes(cli, tmp_path):
@@ -66,7 +73,7 @@ def test_two_faults_give_two_causes(cli, tmp_path):
         "from faulty_kernels import needs_both_states\n"
         "def run(layer, inputs): return needs_both_states(replace(layer, reverse=False), inputs)\n"
     )
-    flags = "--data-type half --phase fwd --json - --kernel"
+    flags = "--data-type half --phase fwd --exclude mix --json - --kernel"
     causes = cli(f"suite {flags}", f"{tmp_path / 'both.py'}:run").json["causes"]
     assert sorted(cause["diagnosis"][0] for cause in causes) == [
         "matches if h0 is ignored",
@@ -76,5 +83,7 @@ def test_two_faults_give_two_causes(cli, tmp_path):
 
 def test_a_fault_that_needs_only_a_size_does_not_absorb_another(cli):
     kernel = f"{KERNELS}:has_a_tail_and_a_reverse_fault"
-    tail, reverse = cli("suite --name 'lstm/half/fwd/*' --json - --kernel", kernel).json["causes"]
+    tail, reverse = cli(
+        "suite --name 'lstm/half/fwd/*' --exclude mix --json - --kernel", kernel
+    ).json["causes"]
     assert "--output-size 17" in tail["command"] and "--reverse" in reverse["command"]
