@@ -85,22 +85,23 @@ class Layer:
     with_attention: bool = option(False, BOOLEAN,
         "Scale the update gate by 1 - score.", TENSORS, "gru", tried={"attention": True})
     no_input_weights: bool = option(False, SWITCH,
-        "x arrives already projected.", TENSORS, "projecting", tried={"projected-input": True})
+        "x arrives already projected.", TENSORS, "projecting", tried={"projected-input": True},
+        bypasses=True)
     omit: tuple[str, ...] = option((), text("NAME"),
         "Leave out a bias or an initial state, such as b or h0.", TENSORS, repeatable=True)
     variable_time_steps: tuple[int, ...] = option((), list_of(integer(0)),
         "One length for all rows, or one for each.", TENSORS, tried=RAGGED)
     with_real_time_steps: bool = option(False, BOOLEAN,
         "Draw each row's length at random.", TENSORS, "gru",
-        tried={"drawn-lengths": True}, lenient=True)
+        tried={"drawn-lengths": True}, instead_of="variable_time_steps", lenient=True)
     packed: bool = option(False, SWITCH,
         "Sequences come concatenated, with offsets in place of lengths.", TENSORS,
-        tried={"packed": True})
+        tried={"packed": True}, bypasses=True)
     reverse: bool = option(False, SWITCH,
         "Run each row's valid steps backwards.", EQUATIONS, "stacking", tried={"reverse": True})
     bidirectional: bool = option(False, SWITCH,
         "Run both directions, and join their outputs.", TENSORS, "stacking",
-        tried={"bidirectional": True})
+        tried={"bidirectional": True}, instead_of="reverse")
     num_layers: int = option(1, integer(1, 64), "Stacked layers.", TENSORS, "stacking",
         tried={"stacked": 2})
     output_all_sequence: bool = option(True, BOOLEAN,

@@ -42,6 +42,8 @@ class Option(NamedTuple):
     tried: Mapping[str, Any] = {}  # in generated cases, by label; or a function (cell, steps, rows)
     noun: str = ""  # what a size counts
     hides: bool = False  # with those values, a case shows little else
+    bypasses: bool = False  # or a kernel takes another path, or has less to get wrong
+    instead_of: str = ""  # the field of an option that excludes it, so that they are one factor
     plain: Any = None  # its value in the simplest case, if that is not the default
     lenient: bool = False  # other cells' layers accept it too
     stored_as: str = ""

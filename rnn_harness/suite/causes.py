@@ -21,6 +21,7 @@ class Cause(NamedTuple):
     needs: list[Finding]  # of the smallest case
     shrunk: bool
     expected: bool  # the first case was expected to fail
+    signature: object
 
 
 def _order(failed: Failed) -> tuple[bool, int, int, int]:
@@ -55,7 +56,14 @@ def find_causes(bench: Bench, task: tuple[Sequence[Failed], bool]) -> Iterator[C
         first, smallest = inquiry.first, inquiry.conclusion()
         needs = inquiry.needs() if shrunk and not smallest.mistakes else []
         yield Cause(
-            positions, first.findings, smallest, figures_of(first), needs, shrunk, leader.expected
+            positions,
+            first.findings,
+            smallest,
+            figures_of(first),
+            needs,
+            shrunk,
+            leader.expected,
+            inquiry.signature(),
         )
         taken = set(positions)
         remaining = [failed for failed in remaining if failed.position not in taken]

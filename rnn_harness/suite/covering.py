@@ -25,7 +25,7 @@ class Rules(NamedTuple):
     forbidden: Collection[int]  # masks of values that no row may hold together
     costly: Collection[int]  # masks that a row holds only to cover that very combination
     dear: Collection[int]  # values whose rows should be fewest
-    rare: Collection[int]  # values that wait until all that does without them is covered
+    late: Collection[int]  # values that wait until all that does without them is covered
     hiding: Collection[int]  # values beside which other combinations show too little to count
 
     @property
@@ -80,7 +80,7 @@ def cover(table: Array, rules: Rules, seed: int = 0) -> Iterator[Row]:
     for value, axis in product(rules.dear, range(3)):
         worth.swapaxes(0, axis)[value] *= rules.size
     builder = _Builder(worth, rules, np.random.RandomState(seed))
-    special = np.isin(np.arange(rules.size), [*rules.rare, *rules.hiding])
+    special = np.isin(np.arange(rules.size), [*rules.late, *rules.hiding])
     costly = set(rules.costly)
 
     def turn(triple: list[int]) -> int:
@@ -133,7 +133,7 @@ class _Builder:
                 barriers = [
                     strict for m, strict in self.barred[value] if not m & ~(mask | 1 << value)
                 ]
-                shunned = barriers or value in rules.hiding or (value in rules.rare and not late)
+                shunned = barriers or value in rules.hiding or (value in rules.late and not late)
                 if not any(barriers):
                     ranked.append((bool(shunned), -gain[value], value))
             if not ranked:

@@ -23,6 +23,7 @@ class Value(NamedTuple):
     flags: Flags  # a function among them takes the steps and the rows
     hides: bool = False  # little else shows beside it, as with one step
     rare: bool = False  # few kernels have it
+    late: bool = False  # all else is covered without it first, since a fault may need its absence
     minor: bool = False  # a variety of another value, or no option at all
 
 
@@ -42,14 +43,18 @@ _PARTIAL_GRADIENTS = ("no-dh-last", "no-dc-last", "no-dy")
 def factors_of(cell: Cell) -> list[Factor]:
     options = layer_options(cell.name)
     kinds = [Value(kind, {}) for kind, (own, _) in KINDS.items() if own is cell]
+    tried: dict[str, list[Value]] = {}
+    for option in options.values():
+        if option.tried and option.effect is not Effect.SIZE:
+            tried.setdefault(option.instead_of or option.field, []).extend(_values(cell, option))
     return [
         Factor("kind", Group.CONTEXT, tuple(kinds)),
         Factor("type", Group.CONTEXT, tuple(Value(t, {"data_type": t}) for t in DATA_TYPES)),
         Factor("phase", Group.CONTEXT, tuple(Value(p, {"phase": p}) for p in PHASES)),
         *(_size(option) for option in options.values() if option.effect is Effect.SIZE),
-        *(_option(cell, o) for o in options.values() if o.tried and o.effect is not Effect.SIZE),
+        *(Factor(name, Group.OPTION, (PLAIN, *values)) for name, values in tried.items()),
         *(
-            Factor(name, Group.OPTION, (PLAIN, Value(f"no-{name}", {"omit": (name,)})))
+            Factor(name, Group.OPTION, (PLAIN, Value(f"no-{name}", {"omit": (name,)}, late=True)))
             for name in options["omit"].type.values
         ),
         Factor("layout", Group.OPTION, (PLAIN, *map(_layout, LAYOUTS))),
@@ -63,29 +68,32 @@ def _size(option: Option) -> Factor:
     return Factor(option.name, Group.SIZE, (PLAIN, *values, *extra))
 
 
-def _option(cell: Cell, option: Option) -> Factor:
-    values = [PLAIN]
+def _values(cell: Cell, option: Option) -> list[Value]:
+    values: list[Value] = []
     for label, value in option.tried.items():
         if value == (option.plain or option.default):
             continue
         if not isinstance(value, str):
-            values.append(Value(label, {option.field: value}, option.hides, minor=len(values) > 1))
+            traits = {"hides": option.hides, "late": option.bypasses, "minor": bool(values)}
+            values.append(Value(label, {option.field: value}, **traits))
         elif option.type.allows(value):  # another activation, which may be unbounded
             flags: Flags = {option.field: value, "data_variant": ("damped",)}
-            values.append(Value(label, flags, rare=True))
+            values.append(Value(label, flags, rare=True, late=True))
     if option.field == "final_state_gradients":
         for name in _PARTIAL_GRADIENTS if len(cell.states) > 1 else _PARTIAL_GRADIENTS[-1:]:
             flags = {option.field: True, "data_variant": (name,)}
             values.append(Value(name, flags, hides=name == "no-dy", minor=True))
-    return Factor(option.name, Group.OPTION, tuple(values))
+    return values
 
 
 def _layout(name: str) -> Value:
-    return Value(name, {"data_variant": (name,)}, hides=name.startswith("broadcast"), minor=True)
+    return Value(
+        name, {"data_variant": (name,)}, name.startswith("broadcast"), late=True, minor=True
+    )
 
 
 def _data() -> Iterator[Value]:
     """`scaled` data always come too, since the others may overflow."""
     yield from (Value(n, {"data_set": (n, "scaled")}) for n in DATA_SETS if n != "scaled")
-    yield Value("long-memory", {"data_variant": ("long-memory",)}, rare=True)
+    yield Value("long-memory", {"data_variant": ("long-memory",)}, rare=True, late=True)
     yield Value("nan", {"data_variant": ("nan",)}, hides=True)

@@ -20,7 +20,7 @@ from ..spec.command import idle_flags
 from ..spec.errors import BadInput
 from ..spec.tensors import Array
 from .covering import Row, Rules, cover, mask_of, wanted
-from .factors import ALIGNED, Group, Value, factors_of
+from .factors import ALIGNED, Group, factors_of
 from .limits import COSTLY, SLOW, UNDECIDABLE
 from .scenarios import KINDS, build, merged, sized
 
@@ -31,8 +31,8 @@ _SMALL = sized(5, 3, 7, 9) | {"data_set": ("scaled",)}
 
 
 @cache
-def _labels(cell: str) -> set[str]:
-    return {value.label for factor in factors_of(CELLS[cell]) for value in factor.values}
+def _values_of(cell: str) -> set[tuple[str, str]]:
+    return {(factor.name, v.label) for factor in factors_of(CELLS[cell]) for v in factor.values}
 
 
 class Space:
@@ -45,6 +45,7 @@ class Space:
         self.numbered = [[next(numbers) for _ in factor.values] for factor in self.factors]
         flat = (value for factor in self.factors for value in factor.values)
         self.values = dict(enumerate(flat, 1))
+        self.factor_of = {n: at for at, numbers in enumerate(self.numbered) for n in numbers}
         self.labelled = {value.label: n for n, value in self.values.items() if value.label}
 
     def group(self, group: Group) -> list[int]:
@@ -59,7 +60,7 @@ class Space:
             forbidden=[*self._senseless(), *self._masks(UNDECIDABLE)],
             costly=list(self._masks(COSTLY)),
             dear=[self.labelled[label] for label in SLOW],
-            rare={n for n, value in self.values.items() if value.rare},
+            late={n for n, value in self.values.items() if value.late},
             hiding={n for n, value in self.values.items() if value.hides},
         )
 
@@ -69,7 +70,7 @@ class Space:
         own = [
             n
             for n, v in self.values.items()
-            if not (v.hides or v.rare or n in data) or self._share(v, [n])
+            if not (v.hides or v.rare or n in data) or self._share(n, [n])
         ]
         quick = self.values.keys() - slow
         return wanted(self.rules, [(quick, quick), (slow, own)])
@@ -83,18 +84,19 @@ class Space:
             if not (value.minor and value.hides):
                 triples.append(([option], [size for size in sizes if size not in slow], context))
             if not value.minor:
-                triples.append(([option], slow, self._slow_context(value, context)))
+                triples.append(([option], slow, self._slow_context(option, context)))
         return self.pairs() | wanted(self.rules, triples)
 
-    def _slow_context(self, option: Value, context: list[int]) -> list[int]:
-        shared = _PARTS if option.rare or option.hides else _PARTS[-1:]
+    def _slow_context(self, option: int, context: list[int]) -> list[int]:
+        shared = _PARTS if self.values[option].rare or self.values[option].hides else _PARTS[-1:]
         others = {label for part in shared for label in part}
         own = [self.labelled[label] for part in self._share(option, shared) for label in part]
         return own + [n for n in context if self.values[n].label not in others and shared != _PARTS]
 
-    def _share(self, value: Value, parts: Sequence[T]) -> Sequence[T]:
+    def _share(self, value: int, parts: Sequence[T]) -> Sequence[T]:
         """This cell's, when they are dealt to the cells that have the value."""
-        cells = [name for name in CELLS if value.label in _labels(name)]
+        key = self.factors[self.factor_of[value]].name, self.values[value].label
+        cells = [name for name in CELLS if key in _values_of(name)]
         return (
             parts[cells.index(self.cell.name) :: len(cells)] if self.cell.name in cells else parts
         )
@@ -170,9 +172,8 @@ class Space:
             for n in labelled
             if not self.values[n].rare or self.values[n].flags.get("data_variant")
         ]
-        factor_of = {n: at for at, numbers in enumerate(self.numbered) for n in numbers}
         for a, b in combinations(common, 2):
-            if factor_of[a] != factor_of[b] and not self._makes_sense(
+            if self.factor_of[a] != self.factor_of[b] and not self._makes_sense(
                 self.completed((a, b, *everything)), a, b
             ):
                 yield mask_of((a, b))

@@ -16,6 +16,8 @@ from .trial import Bench
 _MOST_TIMEOUTS = 4  # while shrinking one hang: each costs the whole --timeout
 _STEPS, _FINALS = ("steps", "forward"), ("finals", "forward")
 _INCIDENTAL = {Trait("data-variant", name) for name in ("damped", "junk-padding")}
+_ACTIVATIONS = ("activation", "recurrent_activation")
+_SETTINGS = ("setting", "activation", "gate-activation", "default-activations")  # of mistakes
 EARLIER_CALLS = Trait("after")
 Symptom = tuple[str, str]
 
@@ -101,6 +103,15 @@ class Inquiry:
         ours, theirs = _mistakes(found), set(map(_key, self.mistakes))
         return found if not ours or not theirs or ours & theirs else None
 
+    def signature(self) -> object:
+        """Two inquiries that end with the same one have found the same cause."""
+        case = self.smallest.case
+        if not self.mistakes:
+            return case
+        settings = [mistake.kind in _SETTINGS for mistake in self.mistakes]
+        activations = [] if any(settings) else [getattr(case.layer, f) for f in _ACTIVATIONS]
+        return case.user, sorted(map(_key, self.mistakes)), activations
+
     def conclusion(self) -> Findings:
         """The smallest case's findings. Where it is too small to tell, a larger one named more."""
         named = set(map(_key, self.mistakes))
@@ -146,6 +157,8 @@ class Inquiry:
         other_values = {trait.flag for trait in lacking} <= {t.flag for t in suspects(other.case)}
         if not (withheld or symptoms[0] == symptoms[1]) or not other_values:
             return False
+        if lacking and not any(mistake.kind in _SETTINGS for mistake in self.mistakes):
+            return False  # the same slip in two activations is two faults
         small = any(
             getattr(layer, n) < getattr(smallest.layer, n) for n in sizes_of(smallest.layer)
         )

@@ -12,6 +12,7 @@ from ..verdict.figures import Figures
 from .causes import Cause
 from .coverage import RAN, Coverage
 from .selection import matches
+from .shrink import sizes_of
 from .traits import traits_of
 
 
@@ -68,8 +69,12 @@ class Results:
                     status="expected failure"
                 )
             return
-        self.causes.append(cause)
-        self._smallest |= dict.fromkeys(cause.positions, cause.smallest.command)
+        same = next((known for known in self.causes if known.signature == cause.signature), None)
+        if same:
+            same.positions.extend(cause.positions)
+        else:
+            self.causes.append(cause)
+        self._smallest |= dict.fromkeys(cause.positions, (same or cause).smallest.command)
         if cause.first.verdict == "fail":
             self.add(cause.positions[0], cause.first, "fail")
 
@@ -77,8 +82,11 @@ class Results:
         """What the cause needs, if it has no name; and whether it is an option that never works."""
         case = cause.smallest.case
         whole = [str(t) for t in traits_of(case) if self.coverage.fails_wholly(case.layer.cell, t)]
+        tiny = all(getattr(case.layer, size) <= 3 for size in sizes_of(case.layer))
         advice = [Finding("needs", needs=cause.needs)] * bool(cause.needs)
-        return advice + [Finding("whole-option", flags=whole)] * bool(whole and cause.shrunk)
+        return advice + [Finding("whole-option", flags=whole)] * bool(
+            whole and tiny and cause.shrunk
+        )
 
     def name(self, position: int) -> str:
         return self._entries[position].name

@@ -123,7 +123,7 @@ def _confirmed(bench: Bench, case: Case) -> Findings:
         bench.passed = bench.passed or case
     if found.verdict != "fail":
         return found
-    if history and not (bench.vouched and _unharmed(bench, found)):
+    if history and not bench.vouched:
         for attempt in (case, replace(case, after=history + case.after)):
             again = bench.run(attempt, fresh=True).findings
             if again.verdict == "fail":
@@ -137,7 +137,7 @@ def _confirmed(bench: Bench, case: Case) -> Findings:
     bench.errors += not found.first_failure
     checkable = bench.passed or found.first_failure or bench.errors > 1
     bench.vouched = bool(checkable) and found.case == case and not bench.refreshes_cheaply(case)
-    if not bench.vouched:
+    if not (bench.vouched and _unharmed(bench, found)):
         bench.refresh()
     return found
 

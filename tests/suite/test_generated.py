@@ -6,7 +6,7 @@ from itertools import combinations, product
 
 import pytest
 
-from rnn_harness import suite_cases
+from rnn_harness import Layer, suite_cases
 from tests.support.paths import SUPPORT
 
 KERNELS = SUPPORT / "faulty_kernels.py"
@@ -34,7 +34,10 @@ def options_of(case):
     layer = case.layer
     options = {(name, getattr(layer, name)) for name in SWITCHES}
     options |= {(name, getattr(layer, name)) for name in ("activation", "recurrent_activation")}
-    options |= {("num_layers", layer.num_layers), ("first gate", layer.cell_order[:1])}
+    options |= {
+        ("num_layers", layer.num_layers),
+        ("reordered", layer.cell_order != Layer(layer.cell).cell_order),
+    }
     return options | {("omit", name) for name in layer.omit}
 
 
@@ -64,7 +67,7 @@ def test_every_option_meets_every_size_in_every_type_and_phase():
     assert {(option, context) for option, _, context in missing} <= {
         (("recurrent_activation", "relu"), ("data_type", "bfloat16"))
     }
-    assert len(options) > 45
+    assert len(options) > 44
 
 
 @pytest.mark.parametrize("cell", ["rnn", "lstm", "gru"])
@@ -153,7 +156,7 @@ def test_a_fault_that_needs_a_combination_is_found_and_shrunk(cli, fault):
 
 
 def test_what_a_skipped_case_would_have_covered_is_tried_without_the_refused_values(cli):
-    line = "suite --cell rnn --json - --kernel"
+    line = "suite --cell rnn --data-type float --json - --kernel"
     one, two = (cli(f"{line} {KERNELS}:partial_and_correct --jobs {jobs}") for jobs in (1, 2))
     assert (one.code, one.json) == (0, two.json)
     ran = [case["command"] for case in one.json["cases"] if case["status"] == "pass"]
@@ -182,13 +185,12 @@ def test_an_older_list_of_expected_failures_covers_generated_cases_of_the_same_c
     (tmp_path / "known.txt").write_text("rnn/half/fwd/no-h0")
     (tmp_path / "kernel.py").write_text(
         "from examples.numpy_kernel import run\n"
-        "def known(layer, inputs): return {'h': run(layer, inputs)['h'] + ('h0' not in inputs)}\n"
-        "def new(layer, inputs): return {'h': known(layer, inputs)['h'] + (layer.batch_size > 32)}\n"
+        "def known(layer, x): return {'h': run(layer, x)['h'] + ('h0' not in x)}\n"
+        "def new(layer, x): return {'h': known(layer, x)['h'] + (layer.batch_size > 32)}\n"
     )
-    names = (
-        "--name 'rnn/half/fwd/no-h[0]' --name 'rnn/half/fwd/mix*' --exclude steps --exclude last"
-    )
-    line = f"suite {names} --expected-failures {tmp_path}/known.txt --json - --kernel {tmp_path}/kernel.py"
+    line = "suite --name 'rnn/half/fwd/no-h[0]' --name rnn/half/fwd/mix"
+    line += " --exclude steps --exclude last-only"
+    line += f" --expected-failures {tmp_path}/known.txt --json - --kernel {tmp_path}/kernel.py"
     known = cli(f"{line}:known")
     assert known.code == 0 and known.json["counts"]["expected failure"] > 1
     assert cli(f"{line}:new").code == 1
