@@ -78,7 +78,7 @@ def _list_tiles(tiles: Sequence[int]) -> str:
 
 
 def diagnosis_of(found: Findings) -> list[str]:
-    return [word(each) for each in (*found.mistakes, found.pattern) if each]
+    return [word(each) for each in (*found.mistakes, found.near_miss, found.pattern) if each]
 
 
 def describe_findings(found: Findings) -> list[str]:

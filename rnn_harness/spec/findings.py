@@ -39,8 +39,14 @@ Mistake = Literal[  # a change to the layer under which the outputs are right
     "read-reversed", "not-transposed", "path-cut", "no-slope", "no-gate-slope", "lacks-first-step",
     "lacks-last-step", "only-first-step", "only-last-step", "only-first-row", "late-state",
     "gates-written", "not-cleared", "factor", "narrow-sums", "narrow-storage", "half-partials",
-    "narrow-operands",
+    "narrow-operands", "state-kept", "others-state", "first-rows-state", "state-lost",
+    "state-restarts", "state-narrowed", "state-narrow", "gradient-cut", "in-place",
+    "in-place-blocks", "bias-outside-reset", "bias-inside-reset", "interleaved",
+    "directions-apart", "states-by-direction", "states-batch-first", "batch-first",
+    "strides-ignored", "memory-order", "one-block", "sums-one-block", "lengths-ignored-from",
+    "first-length", "reversed-in-chunks", "chunks-reversed",
 ]
+NearMiss = Literal["near-miss", "flags", "not-enough"]  # which declarations make the run pass
 Pattern = Literal[  # where the wrong elements lie, if no mistake explains them
     "pattern", "nan-swallowed", "all-non-finite", "all-zero", "in-padding", "placed", "only-in",
     "from-step-on", "only-last", "only-between",
@@ -50,7 +56,7 @@ Need = Literal[  # of a suite's shrunk case
     "whole-option",
 ]
 # fmt: on
-Kind = Need | Doubt | Breach | Reason | Remedy | Caution | Mistake | Pattern
+Kind = Need | Doubt | Breach | Reason | Remedy | Caution | Mistake | NearMiss | Pattern
 Index = tuple[int, ...]
 Note = TypeVar("Note")
 
@@ -129,6 +135,7 @@ class Findings:
     tensors: list[Judged] = field(default_factory=list)
     first_failure: Failure | None = None
     mistakes: list[Finding] = field(default_factory=list)
+    near_miss: Finding | None = None
     pattern: Finding | None = None
     device: DeviceSummary | None = None
     reason: Finding | None = None

@@ -13,7 +13,7 @@ from ..kernels.simulated import Compiled, DoesNotFit, SimulatedDevice, note_fit
 from ..spec.case import Case, can_cancel
 from ..spec.command import command_line, idle_flags
 from ..spec.findings import Finding, Findings, KernelFailure, doubts
-from ..spec.layer import cell_of
+from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Arrays, Role, outputs_of
 from .judge import LOADED, Judgement, Progress, judge, overall
 
@@ -40,7 +40,7 @@ def check_kernel(
     outcome, runs, started = Outcome(found), [], time.perf_counter()
     portion = 1 if loaded else 1 / len(case.data_sets)
     try:
-        _make_earlier_calls(case, kernel)
+        earlier = _make_earlier_calls(case, kernel, keep=diagnose)
         for data, inputs in [(LOADED, loaded)] if loaded else data_of(case):
             if not found.first_failure:
                 outcome.run, outcome.judgement = Run(data, inputs, {}), None
@@ -69,7 +69,7 @@ def check_kernel(
 
         runs += [] if loaded or found.reason else _more_evidence(case, kernel)
         runs = [run for run in runs if failure.tensor in run.outputs]
-        found.mistakes, found.pattern = explain(case, runs, failure)
+        found.mistakes, found.near_miss, found.pattern = explain(case, earlier, runs, failure)
     return outcome
 
 
@@ -97,11 +97,19 @@ def _judge_calls(
     return telling
 
 
-def _make_earlier_calls(case: Case, kernel: Kernel) -> None:
+def _make_earlier_calls(case: Case, kernel: Kernel, keep: bool) -> list[tuple[Layer, Run]]:
+    """Returns the calls whose leftovers a diagnosis could recognise, if asked to keep them."""
+    kept = []
     for earlier in case.after:
-        for _, inputs in data_of(earlier):
+        layer = earlier.layer
+        for data, inputs in data_of(earlier):
             with suppress(NotImplementedError):
-                kernel(earlier.layer, inputs)
+                returned = kernel(layer, inputs)
+                if keep and layer.output_size == case.layer.output_size:
+                    with suppress(KernelFailure):  # these calls are not judged
+                        outputs, _ = accept_outputs(layer, inputs, returned)
+                        kept.append((layer, Run(data, inputs, outputs)))
+    return kept
 
 
 def _more_evidence(case: Case, kernel: Kernel) -> list[Run]:

@@ -17,7 +17,7 @@ from ...spec.cells.declaration import UNITS
 from ...spec.findings import Finding
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Role, Tensor, having
-from .story import Change, Guess, Story, blocks_transposed, of_inputs, of_output
+from .story import Change, Guess, Story, block_sizes, blocks_transposed, of_inputs, of_output
 
 Sweeps = Iterator[tuple[Finding, type[Sweep]]]
 
@@ -93,6 +93,10 @@ def _summed_wrongly(layer: Layer, tensor: Tensor) -> Sweeps:
         yield Finding("only-last-step", tensor.name), over(-1)
     if layer.batch_size > 1:
         yield Finding("only-first-row", tensor.name), over(np.s_[:, 0])
+    for size in block_sizes(layer.sequence_size, 32):
+        yield Finding("sums-one-block", tensor.name, size=size, of="steps"), over(np.s_[:size])
+    for size in block_sizes(layer.batch_size):
+        yield Finding("sums-one-block", tensor.name, size=size, of="rows"), over(np.s_[:, :size])
     if tensor.slot.fan_in is UNITS:
         yield Finding("late-state", tensor.name), Late
 
@@ -101,7 +105,8 @@ def _stored_wrongly(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
     name = tensor.name
 
     def without_earlier_call(story: Story) -> Story:
-        earlier = story.previous.outputs[name].astype(np.float64) if story.previous else 0
+        gradients = (other.outputs[name] for other in story.earlier() if name in other.outputs)
+        earlier = next((g.astype(np.float64) for g in gradients if g.shape == tensor.shape), 0)
         return story.with_outputs([name], lambda gradient: gradient - earlier)
 
     if tensor.fan_in:

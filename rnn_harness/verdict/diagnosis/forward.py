@@ -10,9 +10,9 @@ from ...spec.cells.declaration import BLOCKS
 from ...spec.findings import Finding, Mistake
 from ...spec.layer import Layer, cell_of, layer_options
 from ...spec.options import Effect
-from ...spec.tensors import Array, Name, Role, having
+from ...spec.tensors import Array, Name, Role, Shape, having
 from ...spec.values import spell
-from .story import Guess, Story, blocks_transposed, of_inputs, of_settings
+from .story import Guess, Story, block_sizes, blocks_transposed, of_inputs, of_settings
 from .timing import timing_guesses
 
 _VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64, 128)
@@ -35,7 +35,8 @@ def forward_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
     yield from _left_out(layer, names)
     yield from _weights(layer)
     yield from timing_guesses(layer, names)
-    yield Guess(Finding("stale-weights"), _stale_weights)
+    for call in (0, -1):
+        yield Guess(Finding("stale-weights"), partial(_stale_weights, call))
 
 
 def _options(layer: Layer) -> Iterator[Guess]:
@@ -72,6 +73,12 @@ def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
         if len(pair) == 2:
             yield of_inputs(mistake, pair, np.zeros_like)
             yield Guess(Finding("swapped", pair[0], other=pair[1]), partial(_swapped, pair))
+    if layer.reset_after:
+        outer, inner = (slot.stem for slot in cell.parameters if slot.axes == (BLOCKS,))
+        if inner in names:
+            yield Guess(Finding("bias-outside-reset", inner), partial(_bias_moved, inner, outer))
+        if outer in names:
+            yield Guess(Finding("bias-inside-reset", outer), partial(_bias_moved, outer, inner))
     if biases and "forget" in layer.cell_order:
         forget = np.repeat([gate == "forget" for gate in layer.cell_order], layer.output_size)
         yield of_inputs(Finding("forget-bias"), biases[:1], lambda b: b + 1.0 * forget)
@@ -89,16 +96,23 @@ def _weights(layer: Layer) -> Iterator[Guess]:
             mistake = Finding("stored-transposed", name)
             yield of_inputs(mistake, [name], lambda w: w.reshape(w.shape[::-1]).T)
         for tail in sorted({1, *(inner % width for width in _VECTOR_WIDTHS)} - {0, inner}):
-            mistake = Finding("tail-dropped", rows=tail, weight=name)
+            mistake = Finding("tail-dropped", rows=tail, kept=inner - tail, weight=name)
             yield of_inputs(mistake, [name], partial(_without_tail, tail))
+        for kept in block_sizes(inner):
+            mistake = Finding("tail-dropped", rows=inner - kept, kept=kept, weight=name)
+            yield of_inputs(mistake, [name], partial(_first_rows, kept))
     for width in _VECTOR_WIDTHS:
         if len(inners) > 1 and all(inner % width for inner in inners.values()):
             mistake = Finding("tails-dropped", width=width)
             yield of_inputs(mistake, inners, partial(_in_whole_vectors, width))
 
 
+def _first_rows(kept: int, weights: Array) -> Array:
+    return np.where(np.arange(len(weights))[:, None] < kept, weights, 0)
+
+
 def _without_tail(tail: int, weights: Array) -> Array:
-    return np.where(np.arange(len(weights))[:, None] < len(weights) - tail, weights, 0)
+    return _first_rows(len(weights) - tail, weights)
 
 
 def _in_whole_vectors(width: int, weights: Array) -> Array:
@@ -113,9 +127,22 @@ def _swapped(pair: list[str], story: Story) -> Story:
     return story._replace(inputs=story.inputs | swaps)
 
 
-def _stale_weights(story: Story) -> Story:
-    first = story
-    while first.previous:
-        first = first.previous
-    stale = {name: first.inputs[name] for name in having(story.layer, Role.PARAMETER)}
+def _stale_weights(call: int, story: Story) -> Story:
+    """Those of the latest (0) or the first (-1) call whose weights had the same shapes."""
+
+    def shapes(story: Story) -> dict[str, Shape]:
+        return {name: t.shape for name, t in having(story.layer, Role.PARAMETER).items()}
+
+    alike = [other for other in story.earlier() if shapes(other) == shapes(story)] or [story]
+    stale = {name: alike[call].inputs[name] for name in shapes(story)}
     return story._replace(inputs=story.inputs | stale)
+
+
+def _bias_moved(source: str, target: str, story: Story) -> Story:
+    """Only the candidate's block is affected: in the gates, the two biases simply add up."""
+    inputs = dict(story.inputs)
+    for name in map(Name.parse, story.inputs):
+        if name.stem == source:
+            other = str(name._replace(stem=target))
+            inputs[other] = inputs.pop(str(name)).astype(np.float64) + inputs.get(other, 0)
+    return story._replace(inputs=inputs)

@@ -1,15 +1,34 @@
 """What a kernel may really have computed."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from ...reference.sweep import Sweep
 from ...spec.findings import Finding
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, Name
+from ...spec.tensors import Array, Arrays, Name, Tensor
 
 Change = Callable[[Array], Array]
+Fate = Literal["zero", "initial", "half", "bfloat16", "no-gradient"]
+
+
+class Seams(NamedTuple):
+    """What befalls some states between one step and the next."""
+
+    after: Array  # (S, B, directions): marks the steps that a seam follows
+    states: tuple[str, ...]
+    fate: Fate
+    shown: bool = False  # the step's own result has met that fate too
+
+
+class Chunks(NamedTuple):
+    """The reverse direction turns only the chunks round, or only the steps inside each."""
+
+    size: int
+    inside: bool
 
 
 class Story(NamedTuple):
@@ -19,8 +38,26 @@ class Story(NamedTuple):
     data: str
     inputs: Arrays
     outputs: Arrays
+    given: Arrays  # the inputs as the kernel got them: packed, and with their strides
     previous: "Story | None" = None  # the call before, in the same process
+    unwritten: Array | None = None  # elements of the wrong tensor that are not held against it
+    # These change the equations from within; insides.py carries them out.
     sweep: type[Sweep] = Sweep
+    seams: Seams | None = None
+    chunks: Chunks | None = None
+    in_place: int = 0  # the number of units that are updated at once
+
+    @property
+    def lengths(self) -> Array:
+        full = np.full(self.layer.batch_size, self.layer.sequence_size)
+        return self.inputs.get("lengths", full)
+
+    def earlier(self) -> "Iterator[Story]":
+        """The calls before, the latest first."""
+        story = self.previous
+        while story:
+            yield story
+            story = story.previous
 
     def with_layer(self, **changes: Any) -> "Story":
         return self._replace(layer=replace(self.layer, **changes))
@@ -35,9 +72,24 @@ class Story(NamedTuple):
         return self._replace(outputs=self.outputs | changed)
 
 
+Retell = Callable[[Story], Story]
+
+
+class Clue(NamedTuple):
+    """The first wrong tensor, in the run that shows most about it."""
+
+    story: Story
+    tensor: Tensor
+    share: Array  # error / budget
+
+    @property
+    def wrong(self) -> Array:
+        return self.share > 1
+
+
 class Guess(NamedTuple):
     mistake: Finding
-    retell: Callable[[Story], Story]
+    retell: Retell
     typical_on: tuple[str, ...] = ()  # for a wider budget: the data sets that have to use it
 
 
@@ -51,6 +103,24 @@ def of_inputs(mistake: Finding, stems: Collection[str], change: Change) -> Guess
 
 def of_output(mistake: Finding, name: str, undo: Change) -> Guess:
     return Guess(mistake, lambda story: story.with_outputs([name], undo))
+
+
+def of_story(mistake: Finding, **changes: Any) -> Guess:
+    return Guess(mistake, lambda story: story._replace(**changes))
+
+
+def alone_and_together(names: Collection[str]) -> list[tuple[str, ...]]:
+    return [*((name,) for name in names), *[tuple(names)] * (len(names) > 1)]
+
+
+def block_sizes(size: int, least: int = 16) -> list[int]:
+    """The powers of two that a kernel's block may have, and that `size` exceeds."""
+    return [2**power for power in range((size - 1).bit_length()) if 2**power >= least]
+
+
+def periods(steps: int) -> list[int]:
+    """The likely lengths of a chunk of time: any, if trying them all is cheap."""
+    return list(range(2, steps)) if steps <= 16 else block_sizes(steps, 2)
 
 
 def blocks_transposed(weights: Array) -> Array:

@@ -1,7 +1,8 @@
-"""Mistakes about time: lengths, padding, directions, and the order of the axes."""
+"""Mistakes about time: lengths, padding and directions."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -9,16 +10,15 @@ from ...data.packing import valid_steps
 from ...reference.cells.cell import Numbers
 from ...reference.network import free_running, turn_round
 from ...reference.sweep import Sweep
-from ...spec.findings import Finding
+from ...spec.findings import Finding, Mistake
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, tensors_of
 from ..expected import equations_of
-from .story import Guess, Story, of_inputs, of_output
+from .story import Chunks, Guess, Story, of_inputs, of_story, periods
 
 
 def timing_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
-    steps, rows = layer.sequence_size, layer.batch_size
-    x, h = cell_of(layer).sequences[0].stem, cell_of(layer).output.stem
+    steps, h = layer.sequence_size, cell_of(layer).output.stem
     turned = layer.reverse or layer.bidirectional
     if "lengths" in names:
         yield of_inputs(Finding("lengths-ignored"), ["lengths"], lambda n: np.full_like(n, steps))
@@ -29,24 +29,11 @@ def timing_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
             yield Guess(Finding("padding-reversed"), _padding_first)
         mistake = Finding("padding-reversed" if turned else "through-padding")
         yield Guess(mistake, partial(_through_padding, h))
-    if steps == 1:
-        return
-    if turned:
+    if turned and steps > 1:
         yield Guess(Finding("stored-reversed"), partial(_turned_back, h))
-    if layer.bidirectional:
-        swap = partial(np.roll, shift=layer.output_size, axis=-1)
-        yield of_output(Finding("directions-swapped"), h, swap)
-    if rows > 1:
-
-        def batch_major(sequence: Array) -> Array:
-            return sequence.reshape(rows, steps, -1).swapaxes(0, 1)
-
-        yield of_inputs(Finding("batch-major", x), [x], batch_major)
-        yield Guess(
-            Finding("batch-major", f"{x} and {h}"),
-            lambda story: story.with_inputs([x], batch_major).with_outputs([h], batch_major),
-        )
-        yield of_output(Finding("batch-major", h), h, batch_major)
+        for size, inside in product(periods(steps), (True, False)):
+            kind: Mistake = "reversed-in-chunks" if inside else "chunks-reversed"
+            yield of_story(Finding(kind, sizes=[size]), chunks=Chunks(size, inside))
 
 
 def _valid(story: Story) -> Array:

@@ -1,0 +1,81 @@
+"""Block limits: a kernel that handles only so many units, rows or steps."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ...spec.cells.declaration import INPUTS, UNITS
+from ...spec.findings import Finding
+from ...spec.tensors import Array, Role, having
+from .story import Clue, Guess, Retell, Story, block_sizes, of_inputs
+
+
+def block_guesses(clue: Clue) -> Iterator[Guess]:
+    yield from _unwritten(clue)
+    if "lengths" in clue.story.inputs and clue.tensor.role is not Role.PARAMETER:
+        yield from _lengths(clue)
+
+
+def _places(clue: Clue) -> Iterator[tuple[str, Array]]:
+    """What each axis of the tensor counts, and each element's place in that count."""
+    tensor, units = clue.tensor, clue.story.layer.output_size
+    own = ["inputs" if axis is INPUTS else "units" for axis in tensor.slot.axes]
+    leading = ["steps", "rows"] if tensor.per_step else ["rows"] * (tensor.role != Role.PARAMETER)
+    nouns = leading + own
+    for noun, place in zip(
+        nouns, np.indices(tensor.shape, sparse=True)[-len(nouns) :], strict=True
+    ):
+        yield noun, place % units if noun == "units" else place
+
+
+def _unwritten(clue: Clue) -> Iterator[Guess]:
+    """Past the block, the tensor is blank: one value throughout, or nothing finite."""
+    actual = clue.story.outputs[clue.tensor.name]
+    for noun, place in _places(clue):
+        for size in block_sizes(int(place.max()) + 1):
+            beyond = np.broadcast_to(place >= size, actual.shape)
+            rest = actual[beyond]
+            blank = not rest.any() or not np.isfinite(rest).any()
+            if (blank or (rest.size > 2 and (rest == rest[0]).all())) and clue.wrong[beyond].any():
+                mistake = Finding("one-block", noun, size=size)
+                for retell in _ways_to_stop(clue, noun, size, beyond):
+                    yield Guess(mistake, partial(_excusing, beyond, retell))
+                break
+
+
+def _excusing(beyond: Array, retell: Retell, story: Story) -> Story:
+    return retell(story)._replace(unwritten=beyond)
+
+
+def _ways_to_stop(clue: Clue, noun: str, size: int, beyond: Array) -> Iterator[Retell]:
+    """What the block's own elements were computed from."""
+    name, layer = clue.tensor.name, clue.story.layer
+    yield lambda story: story  # the blanks
+    if clue.tensor.per_step:  # or values never stored: the reference ignores a kernel's own NaN
+        yield lambda story: story.with_outputs([name], lambda a: np.where(beyond, np.nan, a))
+    if noun == "steps":
+        yield lambda s: s._replace(inputs=s.inputs | {"lengths": np.minimum(s.lengths, size)})
+    if noun == "units":
+        parameters = having(layer, Role.PARAMETER).items()
+        names = [n for n, t in parameters if t.slot.fan_in is UNITS or (t.fan_in and t.level)]
+
+        def within(weights: Array) -> Array:
+            inside = np.arange(len(weights)) % layer.output_size < size
+            return np.where(inside[:, None], weights, 0)
+
+        yield lambda s: s._replace(inputs=s.inputs | {n: within(s.inputs[n]) for n in names})
+
+
+def _lengths(clue: Clue) -> Iterator[Guess]:
+    lengths, steps = clue.story.lengths, clue.story.layer.sequence_size
+    rows = np.arange(len(lengths))
+    first = int(np.nonzero(clue.wrong)[1 if clue.tensor.per_step else -2].min())
+    if clue.tensor.backward or not first:
+        return
+    yield of_inputs(Finding("first-length"), ["lengths"], lambda n: np.full_like(n, n[0]))
+    if short := np.flatnonzero(lengths[:first] < steps).tolist():
+        # Full rows look the same either way, so the limit may lie before the first wrong one.
+        limit = next((n for n in block_sizes(first + 1, 1) if n > short[-1]), first)
+        mistake = Finding("lengths-ignored-from", row=limit)
+        yield of_inputs(mistake, ["lengths"], lambda n: np.where(rows < limit, n, steps))

@@ -1,0 +1,143 @@
+"""The kernel's calls, and whether a guess fits them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...data.packing import Run, padded_run
+from ...reference.budget.number import Number
+from ...reference.cells.cell import Numbers
+from ...reference.network import expectations
+from ...spec.case import Case
+from ...spec.findings import Failure
+from ...spec.layer import Layer
+from ...spec.tensors import Array, Arrays, outputs_of, tensors_of
+from ..compare import CHECKED_SHARE, Comparison
+from ..expected import equations_of, precision_of
+from ..judge import LOADED, compare_output, judge, overall, without_trace_padding
+from .glance import fails_at_a_glance
+from .insides import sweep_of
+from .story import Clue, Guess, Story
+
+# A wider budget excuses any small error. It explains one only if the worst error takes the
+# share of it that a correct kernel's would.
+TYPICAL_SHARE = (0.03, 0.7)
+Calls = Sequence[tuple[Layer, Run]]
+
+
+class Evidence:
+    def __init__(self, case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> None:
+        self.case, self.runs, self.tensor = case, runs, failure.tensor
+        self.kind = outputs_of(case.layer)[failure.tensor]
+        calls: list[Story] = []
+        for layer, run in (*earlier, *((case.layer, run) for run in runs)):
+            _, inputs, outputs = padded_run(layer, run)
+            layer = replace(layer, packed=False, phase=layer.phase if self.kind.backward else "fwd")
+            previous = calls[-1] if calls else None
+            calls.append(Story(layer, run.data, inputs, outputs, run.inputs, previous))
+        self.stories = calls[len(earlier) :]
+        self._declared: dict[str, tuple[Story, Number]] = {}
+        self._verdicts: dict[Layer, str] = {}
+        self.failing = next(story for story in self.stories if story.data == failure.data)
+        # `scaled` keeps every gate sensitive, so it shows best where a mistake begins.
+        self.stories.sort(key=lambda story: (story.data != "scaled", story is not self.failing))
+        clues = (Clue(story, self.kind, self.judged(story)[1].share) for story in self.stories)
+        self.clue = next(clue for clue in clues if clue.wrong.any())
+        self.stories.sort(key=lambda story: story is not self.clue.story)
+
+    def _all_expected(self, story: Story) -> tuple[Numbers, Arrays]:
+        """What the story expects of every tensor, and the outputs to hold against that."""
+        layer = replace(story.layer, sequence_size=self.case.layer.sequence_size)  # not a window's
+        precision = precision_of(replace(self.case, layer=layer, data_set=()))
+        outputs = without_trace_padding(story.layer, story.inputs, story.outputs)
+        equations, sweep = equations_of(story.layer), sweep_of(story)
+        return expectations(equations, story.inputs, outputs, precision, sweep_type=sweep), outputs
+
+    def expected(self, story: Story) -> tuple[Number, Array]:
+        """Of the wrong tensor, with its actual values."""
+        declared, number = self._declared.get(story.data, (None, None))
+        if not (declared and number and _expect_the_same(story, declared)):
+            number = self._all_expected(story)[0][self.tensor]
+            if any(story is each for each in self.stories):
+                self._declared[story.data] = story, number
+        actual = without_trace_padding(story.layer, story.inputs, story.outputs)[self.tensor]
+        if story.unwritten is not None:
+            actual = np.where(story.unwritten, number.value, actual)
+        return number, actual
+
+    def judged(self, story: Story) -> tuple[Array, Comparison]:
+        expected, actual = self.expected(story)
+        return expected.value, compare_output(story.layer, self.tensor, expected, actual)
+
+    def ruled_out(self, guess: Guess) -> bool:
+        """A cheap look, which most wrong guesses do not survive."""
+        story = guess.retell(self.clue.story)
+        if _expect_the_same(story, self.clue.story):
+            return bool(self.judged(story)[1].share.max() > 1)
+        return fails_at_a_glance(story, self.clue, self.expected)
+
+    def fits(self, guess: Guess) -> bool:
+        """Whether the tensor then fails on no data set, and passes on one."""
+        if self.ruled_out(guess):
+            return False
+        passes = False
+        for story in self.stories:
+            comparison = self.judged(guess.retell(story))[1]
+            least, most = TYPICAL_SHARE if story.data in guess.typical_on else (0, 1)
+            if not least <= comparison.share.max() <= most:
+                return False
+            passes |= (comparison.checked or 0) >= CHECKED_SHARE
+        return passes
+
+    def explaining_most(self, guesses: list[Guess]) -> list[Guess]:
+        """Where several fit the first wrong tensor, the other tensors may tell them apart."""
+        if all(guess.mistake == guesses[0].mistake for guess in guesses):
+            return guesses
+        left = [self._tensors_wrong(guess.retell(self.clue.story)) for guess in guesses]
+        return [m for m, count in zip(guesses, left, strict=True) if count == min(left)]
+
+    def _tensors_wrong(self, story: Story) -> int:
+        expected, outputs = self._all_expected(story)
+        others = (outputs.keys() & expected.keys() & outputs_of(story.layer).keys()) - {self.tensor}
+        return sum(
+            bool(compare_output(story.layer, name, expected[name], outputs[name]).share.max() > 1)
+            for name in others
+        )
+
+    def verdict_with(self, **declarations: Any) -> str:
+        """The verdict of the whole run, had the layer declared that."""
+        layer = replace(self.case.layer, **declarations)
+        if layer not in self._verdicts:
+            self._verdicts[layer] = self._verdict(layer)
+        return self._verdicts[layer]
+
+    def _verdict(self, layer: Layer) -> str:
+        case, tensors = replace(self.case, layer=layer), []
+        runs = {run.data: run for run in self.runs}
+        wanted = {LOADED} if LOADED in runs else set(case.data_sets)
+        if not wanted <= runs.keys():  # a call broke off, which no declaration mends
+            return "fail"
+        for data in sorted(wanted, key=lambda data: data != self.failing.data):
+            judgement = judge(case, runs[data])
+            if judgement.first_failure:
+                return "fail"
+            tensors += judgement.tensors
+        return overall(layer, tensors)[0]
+
+
+def _expect_the_same(story: Story, declared: Story) -> bool:
+    """Whether it differs only in outputs that the reference does not restart from."""
+
+    def same(ours: Arrays, theirs: Arrays, names: set[str]) -> bool:
+        return all(ours[n] is theirs[n] or np.array_equal(ours[n], theirs[n]) for n in names)
+
+    restarts = {name for name, kind in tensors_of(story.layer).items() if kind.per_step}
+    return (
+        (story.layer, story.sweep) == (declared.layer, declared.sweep)
+        and not (story.seams or story.chunks or story.in_place)
+        and story.inputs.keys() == declared.inputs.keys()
+        and same(story.inputs, declared.inputs, set(story.inputs))
+        and same(story.outputs, declared.outputs, restarts & story.outputs.keys())
+    )

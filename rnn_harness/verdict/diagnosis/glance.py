@@ -1,0 +1,103 @@
+"""Rules a guess out at little cost, from a few steps of one row.
+
+A window that is cut out of a row starts from an unknown state. So it runs twice, from two different
+ones, and only an error far beyond the difference counts. A recurrence that forgets soon shows one.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ...reference.budget.number import Number
+from ...spec.layer import cell_of
+from ...spec.tensors import Array, Arrays, Role, Tensor, tensors_of
+from .story import Clue, Story
+
+Expect = Callable[[Story], tuple[Number, Array]]  # of the wrong tensor, and its actual values
+_RADII = (2, 10, 40, 160)
+_MARGIN = 8  # times the difference that the unknown state makes
+
+
+def fails_at_a_glance(story: Story, clue: Clue, expect: Expect) -> bool:
+    tensor = clue.tensor
+    if tensor.role is Role.PARAMETER or story.unwritten is not None:
+        return False
+    worst = np.unravel_index(clue.share.argmax(), clue.share.shape)
+    step, row = np.argwhere(clue.wrong)[0][:2] if tensor.per_step else (0, worst[-2])
+    row = min(int(row), story.layer.batch_size - 1)
+    return any(
+        _fails_in(story, tensor, row, window, expect)
+        for window in _windows(story, tensor, row, int(step))
+    )
+
+
+def _windows(story: Story, tensor: Tensor, row: int, step: int) -> Iterator[slice]:
+    """Ever wider ones, at the row's two ends and at its first wrong step."""
+    steps, grid = story.layer.sequence_size, story.chunks.size if story.chunks else 1
+    last = max(int(story.lengths[row]) - 1, 0)
+    centres = [last, 0] if story.layer.reverse != tensor.backward else [0, last]
+    if tensor.per_step:
+        centres.insert(1, min(step, steps - 1))
+    else:  # a state, at the far end
+        centres = [] if story.chunks else centres[not story.layer.bidirectional :]
+    seen = []
+    for radius in _RADII:
+        for centre in centres:
+            start, stop = max(centre - radius, 0), centre + radius + 1
+            window = slice(start - start % grid, min(stop + -stop % grid, steps))
+            if 2 * (window.stop - window.start) <= steps and window not in seen:
+                seen.append(window)
+                yield window
+    if story.layer.batch_size > 2:
+        yield slice(0, steps)
+
+
+def _fails_in(story: Story, tensor: Tensor, row: int, window: slice, expect: Expect) -> bool:
+    layer = story.layer
+    early, late = window.start > 0, window.stop < story.lengths[row]  # which edges are cuts
+    turned = np.arange(layer.num_layers * layer.directions) % layer.directions + layer.reverse > 0
+    starts_cut, ends_cut = np.where(turned, late, early), np.where(turned, early, late)
+    if story.chunks:
+        starts_cut |= early or late
+    twice, unknown = cropped(story, [row, row], window), {}
+    for slot in cell_of(layer).states:
+        shape = (len(turned), 2, layer.output_size)
+        shift = np.array([0, 1])[:, None] * np.cos(np.arange(layer.output_size) ** 2)
+        entering = {Role.INITIAL.stem(slot): starts_cut, Role.FINAL.stem(slot, True): ends_cut}
+        for name, cut in entering.items():
+            state = twice.inputs.get(name, np.zeros(shape)).reshape(shape)
+            unknown[name] = state + cut[:, None, None] * shift
+    expected, actual = expect(twice._replace(inputs=twice.inputs | unknown))
+    shape = (len(actual) if tensor.per_step else len(turned), 2, -1)
+    value, threshold, actual = (
+        array.reshape(shape) for array in (expected.value, expected.threshold, actual)
+    )
+    with np.errstate(all="ignore"):
+        doubt = np.abs(value[:, 0] - value[:, 1])
+        sides = layer.directions if tensor.per_step and tensor.role is not Role.SEQUENCE else 1
+        by_side = doubt.reshape(len(doubt), sides, -1)
+        by_side[:] = by_side.max(axis=-1, keepdims=True)
+        wrong = np.abs(actual[:, 0] - value[:, 0]) > threshold.max(axis=1) + _MARGIN * doubt
+    if not tensor.per_step:  # at a cut, the window's last state is not the row's
+        wrong = wrong[~(starts_cut if tensor.backward else ends_cut)]
+    return bool(wrong.any())
+
+
+def cropped(story: Story, rows: list[int], window: slice) -> Story:
+    steps = window.stop - window.start
+    small = story.with_layer(batch_size=len(rows), sequence_size=steps, variable_time_steps=())
+    kinds = tensors_of(story.with_layer(omit=()).layer)
+
+    def crop(tensors: Arrays) -> Arrays:
+        result = dict(tensors)
+        for name, array in tensors.items():
+            if name in kinds and kinds[name].per_step:
+                result[name] = array[window, rows]
+            elif name in kinds and kinds[name].role in (Role.INITIAL, Role.FINAL):
+                result[name] = array.take(rows, -1 - len(kinds[name].slot.axes))
+            elif name == "lengths":
+                result[name] = np.clip(array[rows] - window.start, 0, steps)
+        return result
+
+    seams = story.seams and story.seams._replace(after=story.seams.after[window, rows])
+    return small._replace(inputs=crop(story.inputs), outputs=crop(story.outputs), seams=seams)

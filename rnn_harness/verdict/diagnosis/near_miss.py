@@ -1,0 +1,95 @@
+"""Finds the declarations under which the whole run passes. That names no cause: a wider budget
+excuses any error that is small enough."""
+
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+
+from ...spec.findings import Finding
+from ...spec.layer import Layer, layer_options
+from ...spec.options import Effect
+from .evidence import TYPICAL_SHARE, Evidence
+from .story import of_settings
+
+Declarations = dict[str, Any]
+_ERROR = "activation_error"
+# Beyond the last of these, an activation is another function, and the miss is not near.
+_ROUND_ERRORS = (*(float(f"{m}e{e}") for e in range(-7, -2) for m in (1, 2, 3, 5)), 0.01)
+_SPREAD = 0.02  # of the worst error's share: what a quarter of the elements have to reach
+
+
+def find_near_miss(evidence: Evidence) -> Finding | None:
+    options = _looser(evidence.case.layer)
+    widest = {field: values[-1] for field, values in options.items()}
+    if not widest or _fails(evidence, widest):
+        return None
+    singles = (_least(evidence, {}, field, values) for field, values in options.items())
+    ways = [way for way in singles if way and _plausible(evidence, way)]
+    if {"flush_subnormals": True} in ways:  # which leaves all other budgets as they are
+        ways = [{"flush_subnormals": True}]
+    if not ways:
+        ways = [way for way in [_together(evidence, options)] if way and _plausible(evidence, way)]
+    known = layer_options(evidence.case.layer.cell, Effect.PRECISION)
+    flags = [
+        Finding("flags", words=[word for f, value in way.items() for word in known[f].words(value)])
+        for way in ways
+    ]
+    return Finding("near-miss", ways=flags) if flags else None
+
+
+def _looser(layer: Layer) -> dict[str, list[Any]]:
+    """What the layer could still declare: each option's values, from the tightest on."""
+    half, full = layer.data_type == "half", layer.data_type == "float"
+    summed = layer.phase in ("wu", "all")
+    accumulators, operands = ["float", "half", "bfloat16"], [None, "tf32", "bfloat16"]
+    options: dict[str, list[Any]] = {
+        _ERROR: [error for error in _ROUND_ERRORS if error > layer.activation_error],
+        "operand_type": operands[operands.index(layer.operand_type) + 1 :] * (full or half),
+        "partials_type": ["half"] * (half and layer.partials_type != "half"),
+        "accumulators_type": accumulators[accumulators.index(layer.accumulators_type) + 1 :]
+        * summed,
+        "rounding": ["stochastic"] * (layer.rounding != "stochastic"),
+        "flush_subnormals": [True] * (half and not layer.flush_subnormals),
+    }
+    return {field: values for field, values in options.items() if values}
+
+
+def _fails(evidence: Evidence, declarations: Declarations) -> bool:
+    guess = of_settings(Finding("near-miss", ways=[]), **declarations)
+    return evidence.ruled_out(guess) or evidence.verdict_with(**declarations) == "fail"
+
+
+def _least(
+    evidence: Evidence, others: Declarations, field: str, values: list[Any]
+) -> Declarations | None:
+    """With the option's tightest value under which nothing fails, if the run then passes."""
+    at = bisect_left(values, True, key=lambda v: not _fails(evidence, others | {field: v}))
+    if at == len(values) or evidence.verdict_with(**others | {field: values[at]}) != "pass":
+        return None
+    return others | {field: values[at]}
+
+
+def _together(evidence: Evidence, options: dict[str, list[Any]]) -> Declarations | None:
+    """Starts from all of them, and drops or tightens each one as far as it can."""
+    needed = {field: values[-1] for field, values in options.items()}
+    for field in sorted(options, key=lambda field: field != "operand_type"):  # the widest first
+        others = {name: value for name, value in needed.items() if name != field}
+        tries = [others, *(others | {field: value} for value in options[field])]
+        at = bisect_left(tries, True, hi=len(tries) - 1, key=lambda t: not _fails(evidence, t))
+        needed = tries[at]
+    return needed if len(needed) > 1 and evidence.verdict_with(**needed) == "pass" else None
+
+
+def _plausible(evidence: Evidence, declarations: Declarations) -> bool:
+    """Whether the errors look like what is declared: neither far smaller, nor in a few places."""
+    if declarations.keys() <= {"flush_subnormals"}:
+        return True
+    story = evidence.clue.story.with_layer(**declarations)
+    share = evidence.judged(story)[1].share
+    share = share[evidence.expected(story)[0].value != 0]
+    if not share.size:
+        return False
+    # The activations' error is searched for, so it is never far too wide.
+    used = _ERROR in declarations or share.max() >= TYPICAL_SHARE[0]
+    return used and bool(np.quantile(share, 0.75) >= _SPREAD * share.max())

@@ -1,0 +1,109 @@
+"""Mistakes of scale and of precision, which are tried once no other fits."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...data.datasets import to_data_type
+from ...reference.budget.precision import LIMITS
+from ...spec.findings import Finding, Mistake
+from ...spec.layer import cell_of
+from ...spec.tensors import Array, Role, inputs_of
+from ..judge import LOADED
+from .evidence import Evidence
+from .seams import NARROWER, narrow_state_guesses
+from .story import of_output, of_settings
+
+# A factor any closer to 1 only shuffles the last digits, or is an inexact activation's.
+_LEAST_FACTOR_ROUNDINGS, _LEAST_FACTOR_CHANGE = 8, 0.001
+# For each --operand-type: its name, and the bits of a float that it drops.
+_OPERANDS = {"tf32": ("TF32 or half", 13), "bfloat16": ("bfloat16", 16)}
+_ERROR_LEFT = 0.9  # of the RMS error, once the true narrowing of the inputs is taken into account
+
+
+def constant_factor(evidence: Evidence) -> Finding | None:
+    tensor, kind, story = evidence.tensor, evidence.kind, evidence.failing
+    # Only the first step, for a state: later ones restart from the scaled values.
+    expected, actual = evidence.judged(story)[0], story.outputs[tensor].astype(np.float64)
+    cell = cell_of(story.layer)
+    if kind.per_step and kind.slot not in (*cell.sequences, *cell.traces_ahead):
+        first = -1 if story.layer.reverse != kind.backward else 0
+        expected, actual = (
+            a[first, :, : a.shape[-1] // story.layer.directions] for a in (expected, actual)
+        )
+    with np.errstate(all="ignore"):
+        factor = float(np.nansum(actual * expected) / np.nansum(expected * expected))
+    roundoff = LIMITS[story.layer.data_type].roundoff
+    least_change = max(_LEAST_FACTOR_ROUNDINGS * roundoff, _LEAST_FACTOR_CHANGE)
+    if least_change < abs(factor - 1) < np.inf and factor and expected.size > 1:
+        for digits in (1, 2, 3, 8):  # the round number, if that is close enough
+            rounded = float(f"{factor:.{digits}g}")
+            mistake = Finding("factor", tensor, factor=rounded)
+            if evidence.fits(of_output(mistake, tensor, partial(_divided, rounded))):
+                return mistake
+    return None
+
+
+def _divided(factor: float, actual: Array) -> Array:
+    return actual.astype(np.float64) / factor
+
+
+def narrower(evidence: Evidence) -> Finding | None:
+    """The first narrow format that fits."""
+    return next(_narrow_formats(evidence), None)
+
+
+def _narrow_formats(evidence: Evidence) -> Iterator[Finding]:
+    layer = evidence.failing.layer
+
+    def fits(mistake: Finding, on: str, changes: dict[str, Any]) -> bool:
+        return evidence.fits(of_settings(mistake, **changes)._replace(typical_on=(on, LOADED)))
+
+    def declared(
+        kind: Mistake, field: str, value: str, on: str = "scaled", **details: str
+    ) -> Iterator[Finding]:
+        if fits(Finding(kind), on, {field: value}):
+            passes = evidence.verdict_with(**{field: value}) == "pass"
+            yield Finding(kind, value, caveat="" if passes else Finding("not-enough"), **details)
+
+    if narrow := next(filter(partial(_holds_only, evidence), NARROWER[layer.data_type]), None):
+        mistake = Finding("narrow-storage", narrow, tensor=evidence.tensor)
+        if evidence.kind.role is Role.PARAMETER:  # everything before it passed
+            yield from declared("narrow-sums", "accumulators_type", narrow)
+        elif fits(mistake, "scaled", {"data_type": narrow, "accumulators_type": narrow}):
+            yield mistake
+    elif layer.data_type == "half" and layer.partials_type == "float":
+        yield from declared("half-partials", "partials_type", "half", "cancelling")
+    yield from (g.mistake for g in narrow_state_guesses(evidence.clue) if evidence.fits(g))
+    for name, (words, bits) in _OPERANDS.items() if layer.data_type == "float" else ():
+        for mistake in declared("narrow-operands", "operand_type", name, format=words):
+            if _follows_the_operands(evidence, bits):
+                yield mistake
+
+
+def _holds_only(evidence: Evidence, data_type: str) -> bool:
+    tensors = (story.outputs[evidence.tensor] for story in evidence.stories)
+    return all(np.array_equal(a, to_data_type(a, data_type), equal_nan=True) for a in tensors)
+
+
+def _follows_the_operands(evidence: Evidence, bits: int) -> bool:
+    """The wider budget would excuse an inexact activation too. But only narrow operands leave
+    errors that shrink when the reference narrows the same inputs."""
+    story = evidence.clue.story
+    first = cell_of(story.layer).sequences[0]
+    operands = [t.stem for t in inputs_of(story.layer).values() if t.fan_in]
+    operands += [first.stem] * (not story.layer.no_input_weights)
+
+    def error(carry: int, dropped: int) -> float:
+        def narrowed(array: Array) -> Array:
+            raw = array.astype(np.float32).view(np.uint32)
+            return np.asarray((raw + carry) >> dropped << dropped).view(np.float32)
+
+        expected, actual = evidence.expected(story.with_inputs(operands, narrowed))
+        with np.errstate(all="ignore"):
+            return float(np.sqrt(np.nanmean(np.square(actual - expected.value))))
+
+    rounded_or_cut = (error(carry, bits) for carry in (1 << bits - 1, 0))
+    return any(left < _ERROR_LEFT * error(0, 0) for left in rounded_or_cut)

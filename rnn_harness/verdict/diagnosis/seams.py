@@ -1,0 +1,151 @@
+"""Mistakes at the seams between chunks of time: a state lost or narrowed, or its gradient cut."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from ...spec.findings import Finding
+from ...spec.layer import cell_of
+from ...spec.tensors import Array, Role
+from .story import Clue, Fate, Guess, Seams, Story, alone_and_together, periods
+
+# bfloat16 first, since half can hold most of its values too.
+NARROWER: dict[str, tuple[Fate, ...]] = {
+    "float": ("bfloat16", "half"),
+    "half": ("bfloat16",),
+    "bfloat16": (),
+}
+_CLEAR_SHARE = 2  # a smaller failure could hide in the doubt about which way a state is rounded
+_MOST_BLIND_STEPS = 64  # beyond this, only the commonest forms are tried where no site shows
+
+# What the forward and the reverse direction count their steps from.
+_CLOCKS = (
+    ("start", "start"),
+    ("start", "end"),
+    ("start", "length"),
+    ("start", "second"),
+    ("second", "second"),
+    ("second", "start"),
+    ("end", "start"),
+    ("length", "start"),
+)
+_COMMON_CLOCKS = _CLOCKS[:3]
+
+
+class _Site(NamedTuple):
+    """The first wrong step of a row, in the order of computation."""
+
+    row: int
+    direction: int
+    steps: Array  # of the row up to that one, in the same order
+
+
+def seam_guesses(clue: Clue) -> Iterator[Guess]:
+    story, tensor = clue.story, clue.tensor
+    if not _steps_may_be_wrong(clue):
+        return
+    groups = alone_and_together(story.layer.states)
+    if not _site(clue) and story.layer.sequence_size > _MOST_BLIND_STEPS:
+        groups = groups[-1:]
+    for states in groups:
+        name = " ".join(states)
+        if tensor.backward:
+            for size, clocks in _rhythms(clue, shown=False):
+                mistake = Finding("gradient-cut", name, tensors=states, sizes=[size])
+                yield Guess(mistake, partial(_seamed, size, clocks, states, "no-gradient", False))
+            continue
+        for size, clocks in _rhythms(clue, shown=False):
+            mistake = Finding("state-lost", name, tensors=states, sizes=[size])
+            yield Guess(mistake, partial(_seamed, size, clocks, states, "zero", False))
+            if any(f"{state}0" in story.inputs for state in states):
+                mistake = Finding("state-restarts", name, tensors=states, sizes=[size])
+                yield Guess(mistake, partial(_seamed, size, clocks, states, "initial", False))
+        for fate, shown in _narrowings(clue, states):
+            for size, clocks in _rhythms(clue, shown):
+                mistake = Finding("state-narrowed", name, tensors=states, type=fate, sizes=[size])
+                yield Guess(mistake, partial(_seamed, size, clocks, states, fate, shown))
+
+
+def narrow_state_guesses(clue: Clue) -> Iterator[Guess]:
+    """A seam after every step."""
+    if clue.tensor.backward or not _steps_may_be_wrong(clue):
+        return
+    for states in alone_and_together(clue.story.layer.states):
+        for fate, shown in _narrowings(clue, states):
+            mistake = Finding("state-narrow", " ".join(states), tensors=states, type=fate)
+            yield Guess(mistake, partial(_seamed, 1, _CLOCKS[0], states, fate, shown))
+
+
+def _steps_may_be_wrong(clue: Clue) -> bool:
+    """Not if a tensor that shows every step has passed."""
+    cell, tensor = cell_of(clue.story.layer), clue.tensor
+    witness = Role.SEQUENCE.stem(cell.sequences[0], True) if tensor.backward else cell.output.stem
+    return tensor.per_step or witness not in clue.story.outputs
+
+
+def _narrowings(clue: Clue, states: tuple[str, ...]) -> Iterator[tuple[Fate, bool]]:
+    """Each narrower type, and whether the kernel returns the states after narrowing them."""
+    if clue.share.max() > _CLEAR_SHARE:
+        returned = any(name in clue.story.outputs for name in states) or not clue.tensor.per_step
+        yield from product(NARROWER[clue.story.layer.data_type], (False, True)[: 1 + returned])
+
+
+def _site(clue: Clue) -> _Site | None:
+    """There is none where the tensor mixes the directions, or hides the steps."""
+    layer, tensor = clue.story.layer, clue.tensor
+    if not tensor.per_step or (layer.bidirectional and (tensor.backward or tensor.level)):
+        return None
+    sites = []
+    sides = clue.wrong.reshape(*clue.wrong.shape[:2], layer.directions, -1).any(axis=-1)
+    for row, direction in np.argwhere(sides.any(axis=0)).tolist():
+        steps = np.arange(clue.story.lengths[row])
+        steps = steps[::-1] if (layer.reverse or direction > 0) != tensor.backward else steps
+        for turn in np.flatnonzero(sides[steps, row, direction])[:1]:
+            sites.append(_Site(row, direction, steps[: turn + 1]))
+    return min(sites, key=lambda site: len(site.steps), default=_Site(0, 0, np.arange(0)))
+
+
+def _rhythms(clue: Clue, shown: bool) -> Iterator[tuple[int, tuple[str, str]]]:
+    """Each period and pair of clocks that would put its first seam where the failure begins."""
+    story, site, seen = clue.story, _site(clue), set()
+    steps = story.layer.sequence_size
+    sizes, all_clocks = periods(steps), _CLOCKS if site else _COMMON_CLOCKS
+    if site:
+        # The steps that a seam may follow: only the last of them has one.
+        leading = site.steps if shown else site.steps[:-1]
+        leading = site.steps[1:] if clue.tensor.backward else leading
+        if not len(leading):
+            return
+    for clocks in all_clocks:
+        if site:
+            count = _counts(clocks, story)[leading, site.row, site.direction]
+            any_size = range(len(count), abs(count[-1]) + 1) if count[-1] else periods(steps)
+            sizes = [n for n in any_size if n > 1 and not count[-1] % n and (count[:-1] % n).all()]
+        for size in sizes:
+            marks = (size, (_counts(clocks, story) % size == 0).tobytes())
+            if marks not in seen:
+                seen.add(marks)
+                yield size, clocks
+
+
+def _counts(clocks: tuple[str, str], story: Story) -> Array:
+    """What each direction's clock reads as it leaves a step: (S, B, directions)."""
+    layer = story.layer
+    origins = {"start": 0, "second": 1, "end": layer.sequence_size, "length": story.lengths}
+    time = np.arange(layer.sequence_size)[:, None] + np.zeros(layer.batch_size, int)
+    both = [time + 1 - origins[clocks[0]], time - origins[clocks[1]]]
+    return np.stack(both if layer.bidirectional else [both[layer.reverse]], axis=-1)
+
+
+def _seamed(
+    size: int,
+    clocks: tuple[str, str],
+    states: tuple[str, ...],
+    fate: Fate,
+    shown: bool,
+    story: Story,
+) -> Story:
+    return story._replace(seams=Seams(_counts(clocks, story) % size == 0, states, fate, shown))

@@ -1,0 +1,112 @@
+"""Mistakes about where a state comes from: another call, layer or row, or the step itself."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from ...reference.network import free_running
+from ...spec.findings import Finding
+from ...spec.layer import Layer, cell_of
+from ...spec.tensors import Array, Role, outputs_of
+from ..expected import equations_of
+from .glance import cropped
+from .story import Clue, Guess, Story, alone_and_together, of_inputs
+
+_MOST_UPDATES = 2048  # an update in place costs the reference a whole step for each unit
+
+
+def state_guesses(clue: Clue, stories: Sequence[Story]) -> Iterator[Guess]:
+    """In the backward pass, the states' gradients enter at the end and leave at the start."""
+    story, backward = clue.story, clue.tensor.backward
+    layer = story.layer
+    way_in, way_out = (Role.FINAL, Role.INITIAL) if backward else (Role.INITIAL, Role.FINAL)
+    sources = {way_in.stem(s, backward): way_out.stem(s, backward) for s in cell_of(layer).states}
+    left = {id(each): _left_behind(each, list(sources.values())) for each in stories}
+    for names in alone_and_together(sources) if any(left.values()) else ():
+        kept = {name: sources[name] for name in names}
+        mistake = Finding("state-kept", " ".join(names), tensors=names, sources=[*kept.values()])
+        for starts_empty in (False, True):
+            yield Guess(mistake, partial(_kept, kept, left, starts_empty))
+    for names in alone_and_together([name for name in sources if name in story.inputs]):
+        for entries in _other_entries(layer):
+            mistake = Finding("others-state", " ".join(names), tensors=names, entries=entries)
+            yield of_inputs(mistake, names, partial(np.take, indices=entries, axis=0))
+        if layer.batch_size > 1:
+            mistake = Finding("first-rows-state", " ".join(names), tensors=names)
+            yield of_inputs(mistake, names, lambda state: state[..., :1, :] + 0 * state)
+    if not backward:
+        yield from _in_place(clue)
+
+
+def _left_behind(story: Story, names: list[str]) -> dict[str, Array]:
+    """The states with which the latest call of the same shape ended."""
+    shapes = {name: outputs_of(story.layer)[name].shape for name in names}
+    for call in story.earlier():
+        kinds = outputs_of(call.layer)
+        if all(name in kinds and kinds[name].shape == shape for name, shape in shapes.items()):
+            results = call.outputs
+            if not shapes.keys() <= results.keys():
+                results = free_running(equations_of(call.layer), call.inputs) | results
+            return {name: results[name] for name in names}
+    return {}
+
+
+def _kept(
+    sources: dict[str, str], left: dict[int, dict[str, Array]], starts_empty: bool, story: Story
+) -> Story:
+    """The very first call finds no such state, and takes either the given one or zeros."""
+    if states := left[id(story)]:
+        kept = {name: states[source] for name, source in sources.items()}
+        return story._replace(inputs=story.inputs | kept)
+    return story.with_inputs(sources, np.zeros_like) if starts_empty else story
+
+
+def _other_entries(layer: Layer) -> list[tuple[int, ...]]:
+    """Ways to miscount which entry of a stacked state belongs to each level and direction."""
+    levels, sides = layer.num_layers, layer.directions
+    level, side = np.divmod(np.arange(levels * sides), sides)
+    ways = (
+        0 * level,
+        0 * level + levels * sides - 1,
+        side,
+        level,
+        level + side,
+        level * sides,
+        level * sides + sides - 1,
+        level * sides + (sides - 1 - side),
+        side * levels + level,
+        (levels - 1) * sides + side,
+        (levels - 1 - level) * sides + side,
+        np.maximum(level - 1, 0) * sides + side,
+    )
+    return sorted({tuple(way.tolist()) for way in ways} - {tuple(range(levels * sides))})
+
+
+def _in_place(clue: Clue) -> Iterator[Guess]:
+    story, tensor, units = clue.story, clue.tensor, clue.story.layer.output_size
+    layer, state, blocks = story.layer, story.layer.states[0], {1}
+    row, length = int(story.lengths.argmax()), int(story.lengths.max())
+    if tensor.per_step and not tensor.level:
+        # The first block sees nothing new, so at a row's first step it is right.
+        rows = np.flatnonzero(story.lengths)
+        first = clue.wrong[story.lengths[rows] - 1 if layer.reverse else 0, rows]
+        first = first[:, : first.shape[1] // layer.directions]
+        wrong = np.flatnonzero(first.any(axis=0)) % units
+        if not len(wrong) or not wrong.min():
+            return
+        blocks |= {int(wrong.min())} & {2**power for power in range(1, 11)}
+    for block in (block for block in sorted(blocks) if block < units):
+        steps = _MOST_UPDATES * block // (units * layer.num_layers * layer.directions)
+        mistake = Finding("in-place-blocks", state, size=block)
+        mistake = mistake if block > 1 else Finding("in-place", state)
+        if layer.sequence_size <= steps:
+            yield Guess(mistake, partial(Story._replace, in_place=block))
+        elif steps > 1 and tensor.per_step and not layer.bidirectional and length:
+            yield Guess(mistake, partial(_first_steps_in_place, block, steps, row))
+
+
+def _first_steps_in_place(block: int, steps: int, row: int, story: Story) -> Story:
+    length = max(int(story.lengths[row]), 1)
+    start = max(length - steps, 0) if story.layer.reverse else 0
+    return cropped(story, [row], slice(start, start + steps))._replace(in_place=block)
