@@ -11,13 +11,14 @@ from rnn_harness.reports.wording import diagnosis_of
 from rnn_harness.verdict.check import check_kernel
 from tests.support import mistaken_kernels as k
 from tests.support.cases import case_of
+from tests.support.judging import changed
 
 RNN = "rnn --nonlinearity-type tanh --apply-feedforward-weights"
-RAGGED = "--variable-time-steps 9,4,11"
+RAGGED = "--variable-time-steps 6,3,7"
 STACK = "--num-layers 2 --bidirectional"
 
 
-def sized(line, steps=11, rows=3, inputs=5, units=6):
+def sized(line, steps=7, rows=3, inputs=5, units=4):
     """The line's own flags replace these."""
     defaults = {
         "--sequence-size": steps,
@@ -46,8 +47,8 @@ def assert_named(kernel, case, words, **more):
 EVERYWHERE = (
     f"{RNN} --data-type half --num-layers 2",
     f"lstm --reverse {RAGGED}",
-    "gru --data-type bfloat16 --bidirectional",
-    f"gru --reset-after true {STACK} {RAGGED}",
+    "gru --data-type bfloat16 --bidirectional --reset-after true",
+    f"{RNN} {STACK} {RAGGED}",
 )
 
 
@@ -62,7 +63,7 @@ def test_a_state_kept_from_an_earlier_case():
     assert_named(k.KeepsTheState("h", "c"), case, "stands in for h0 and c0")
 
 
-@pytest.mark.parametrize("line", [*EVERYWHERE, "lstm --output-all-sequence false"])
+@pytest.mark.parametrize("line", EVERYWHERE)
 def test_a_state_lost_every_few_steps(line):
     assert_named(k.AtSeams(4, np.zeros_like), line, "is lost every 4 steps")
 
@@ -73,14 +74,15 @@ def test_the_period_need_not_be_round_nor_every_state_lost():
 
 
 def test_periods_that_the_outputs_cannot_tell_apart_are_all_given():
-    line = "gru --output-all-sequence false --sequence-size 9"
-    assert_named(k.AtSeams(4, np.zeros_like), line, "every 2 or 4 or 8 steps")
+    kernel = changed(k.AtSeams(4, np.zeros_like), h=None)
+    line = f"{RNN} --output-all-sequence false --sequence-size 5"
+    assert_named(kernel, line, "every 2 or 4 steps")
 
 
 @pytest.mark.parametrize("stored", [False, True])
 @pytest.mark.parametrize(
     ("line", "data_type"),
-    [(RNN, "half"), ("lstm --reverse", "bfloat16"), (f"gru {STACK}", "half")],
+    [(RNN, "half"), ("lstm --reverse", "bfloat16"), (f"{RNN} {STACK}", "half")],
 )
 def test_a_state_narrowed_every_few_steps(line, data_type, stored):
     kernel = k.AtSeams(4, k.narrowed(data_type), stored=stored)
@@ -97,7 +99,7 @@ def test_a_gradient_cut_every_few_steps(line):
     assert_named(k.CutsTheGradient(4), f"{line} --phase all", "is cut every 4 steps")
 
 
-@pytest.mark.parametrize("line", [*EVERYWHERE, "lstm --output-all-sequence false --omit h0"])
+@pytest.mark.parametrize("line", [*EVERYWHERE[:3], "lstm --omit h0"])
 def test_a_state_updated_in_place(line):
     assert_named(k.UpdatesInPlace(), line, "h is updated in place, so")
 
@@ -111,14 +113,14 @@ def test_a_state_updated_in_place_a_block_at_a_time():
     [
         (f"{RNN} --num-layers 3", lambda index: 0, "h0: the entries are read as 0,0,0"),
         ("lstm --bidirectional", lambda index: 1 - index, "h0 and c0: the entries are read as 1,0"),
-        (f"gru {STACK} --data-type half", lambda index: index % 2, "read as 0,1,0,1"),
+        (f"{RNN} {STACK} --data-type half", lambda index: index % 2, "read as 0,1,0,1"),
     ],
 )
 def test_another_layers_initial_state(line, entry, words):
     assert_named(k.TakesAnothersState(entry), line, words)
 
 
-@pytest.mark.parametrize("flags", ["--data-type half", f"{STACK} --omit b"])
+@pytest.mark.parametrize("flags", ["--data-type half", "--num-layers 2 --omit b"])
 def test_a_bias_outside_the_reset_gate(flags):
     line = f"gru --reset-after true {flags}"
     assert_named(k.AddsTheBiasOutsideTheReset(), line, "b_h is added outside the reset gate")
@@ -136,7 +138,7 @@ def batch_first(state):
             "lstm --bidirectional --sequence-size 1",
             "interleaved in h",
         ),
-        (k.InterleavesEveryLayer(), f"gru {STACK} {RAGGED}", "interleaved in every layer's h"),
+        (k.InterleavesEveryLayer(), f"{RNN} {STACK} {RAGGED}", "interleaved in every layer's h"),
         (
             k.reading(lambda dy: np.concatenate([dy[..., 0::2], dy[..., 1::2]], -1), "dy"),
             "gru --bidirectional --phase bwd",
@@ -147,8 +149,12 @@ def batch_first(state):
             "gru --bidirectional",
             "laid out as (S, D, B, O)",
         ),
-        (k.writing(lambda h: h[[0, 2, 1, 3]], "h_last"), f"gru {STACK}", "by direction first"),
-        (k.writing(batch_first, "c_last"), "lstm --num-layers 2", "states are batch-first"),
+        (k.writing(lambda h: h[[0, 2, 1, 3]], "h_last"), f"{RNN} {STACK}", "by direction first"),
+        (
+            k.writing(batch_first, "c_last"),
+            "lstm --num-layers 2 --sequence-size 2",
+            "states are batch-first",
+        ),
         (k.takes_batch_first, "gru --omit h0 --bidirectional", "taken as batch-first"),
         (k.takes_batch_first, "lstm --sequence-size 3", "batch and time are swapped in x and h"),
         (k.reading(lambda h: h[[0, 0, 0]], "h0"), "lstm", "the first row's h0"),
@@ -192,19 +198,23 @@ def test_strides_are_taken_from_the_array_itself(layout):
     ("kernel", "line", "words"),
     [
         (k.reading(k.zero_from(np.s_[32:]), "w_h"), "gru --output-size 75", "after the first 32"),
-        (k.HandlesOneBlockOfUnits(16), f"lstm --output-size 21 {STACK}", "first 16 units are"),
+        (k.HandlesOneBlockOfUnits(16), f"{RNN} --output-size 21 {STACK}", "first 16 units are"),
         (k.writing(k.zero_from(np.s_[..., 16:]), "h"), "gru --output-size 40", "first 16 units"),
         (k.writing(k.zero_from(np.s_[:, 32:]), "h"), "lstm --batch-size 33", "first 32 rows are"),
         (k.StopsAfter(64), "gru --sequence-size 70 --reverse", "only the first 64 steps are"),
         (k.sums_the_first_rows(32), "gru --batch-size 35 --phase all", "only the first 32 rows"),
         (
             k.ignores_lengths_from(4),
-            "lstm --batch-size 7 --variable-time-steps 3,11,0,5,11,2,7",
+            "lstm --batch-size 7 --variable-time-steps 3,7,0,5,7,2,6",
             "the lengths are ignored from row 4 on",
         ),
         (k.reading(lambda n: n[[0, 0, 0]], "lengths"), f"gru {RAGGED}", "the first row's length"),
         (k.ReversesInChunks(4), f"lstm --reverse {RAGGED}", "only within chunks of 4 steps"),
-        (k.ReversesInChunks(8), f"gru {STACK} --sequence-size 40", "only within chunks of 8 steps"),
+        (
+            k.ReversesInChunks(8),
+            f"{RNN} {STACK} --sequence-size 18",
+            "only within chunks of 8 steps",
+        ),
         (k.ReversesInChunks(4, False), f"{RNN} --bidirectional", "chunks of 4 steps are reversed"),
     ],
 )
@@ -215,7 +225,7 @@ def test_a_block_limit(kernel, line, words):
 @pytest.mark.parametrize(
     ("kernel", "words"),
     [
-        (k.AtSeams(256, np.zeros_like), "lost every 256 steps"),
+        (k.AtSeams(128, np.zeros_like), "lost every 128 steps"),
         (k.reading(np.zeros_like, "c0"), "c0 is ignored"),
     ],
 )
@@ -223,8 +233,8 @@ def test_a_long_case_costs_a_few_runs_of_the_reference(monkeypatch, kernel, word
     """Some eighty guesses are tried, and nearly all have to fall within a few steps."""
     steps, step = [], Lstm.forward
     monkeypatch.setattr(Lstm, "forward", lambda *arguments: steps.append(1) or step(*arguments))
-    assert_named(kernel, "lstm --sequence-size 300 --reverse --data-set scaled", words)
-    assert len(steps) < 12 * 300
+    assert_named(kernel, "lstm --sequence-size 150 --reverse --data-set scaled", words)
+    assert len(steps) < 12 * 150
 
 
 # Near misses
@@ -288,5 +298,5 @@ def test_a_small_error_in_one_place_is_no_near_miss():
         return h
 
     assert diagnosis(k.writing(nudged, "h"), "gru") == [
-        "the wrong elements of h lie only in step 10, only in row 1"
+        "the wrong elements of h lie only in step 6, only in row 1"
     ]

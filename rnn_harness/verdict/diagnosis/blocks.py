@@ -73,7 +73,8 @@ def _lengths(clue: Clue) -> Iterator[Guess]:
     first = int(np.nonzero(clue.wrong)[1 if clue.tensor.per_step else -2].min())
     if clue.tensor.backward or not first:
         return
-    yield of_inputs(Finding("first-length"), ["lengths"], lambda n: np.full_like(n, n[0]))
+    if lengths[0] < steps:  # or else they are simply ignored
+        yield of_inputs(Finding("first-length"), ["lengths"], lambda n: np.full_like(n, n[0]))
     if short := np.flatnonzero(lengths[:first] < steps).tolist():
         # Full rows look the same either way, so the limit may lie before the first wrong one.
         limit = next((n for n in block_sizes(first + 1, 1) if n > short[-1]), first)

@@ -1,6 +1,7 @@
 """Tries each mistake on the evidence, and names only those under which the failure goes away."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ...data.packing import Run
@@ -14,9 +15,10 @@ from .layout import layout_guesses
 from .near_miss import find_near_miss
 from .pattern import find_pattern
 from .precision import constant_factor, narrower
-from .seams import seam_guesses
+from .seams import seam_guesses, steps_before_failure
 from .states import state_guesses
 from .story import Guess
+from .timing import chunk_guesses
 
 
 class Diagnosis(NamedTuple):
@@ -28,8 +30,10 @@ class Diagnosis(NamedTuple):
 def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> Diagnosis:
     """`earlier` holds calls that were made first, and not judged."""
     evidence = Evidence(case, earlier, runs, failure)
-    if fitting := [guess for guess in _structural(evidence) if evidence.fits(guess)]:
-        return Diagnosis(_merged([guess.mistake for guess in evidence.explaining_most(fitting)]))
+    for guesses in _structural(evidence):
+        if fitting := [guess for guess in guesses if evidence.fits(guess)]:
+            best = evidence.explaining_most(fitting)
+            return Diagnosis(_merged([guess.mistake for guess in best]))
     if mistake := constant_factor(evidence) or narrower(evidence):
         settled = mistake.details.get("caveat") == ""  # it names a declaration that passes
         return Diagnosis([mistake], None if settled else find_near_miss(evidence))
@@ -38,17 +42,22 @@ def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -
     return Diagnosis([], find_near_miss(evidence), pattern)
 
 
-def _structural(evidence: Evidence) -> Iterator[Guess]:
+def _structural(evidence: Evidence) -> Iterator[Iterable[Guess]]:
+    """In rounds: what the failure's place points to, then the usual, then a search in the dark."""
     clue, layer = evidence.clue, evidence.failing.layer
     names = {name for story in evidence.stories for name in story.inputs}
-    if clue.tensor.backward:
-        yield from backward_guesses(layer, names, clue.tensor)
-    else:
-        yield from forward_guesses(layer, names)
-    yield from state_guesses(clue, evidence.stories)
-    yield from seam_guesses(clue)
-    yield from layout_guesses(clue)
-    yield from block_guesses(clue)
+    seams, right_steps = seam_guesses(clue), steps_before_failure(clue)
+    # From the second step on, a failure may just as well be a mistake with the recurrent weights.
+    yield chain(block_guesses(clue), seams if (right_steps or 0) > 1 else ())
+    backward = clue.tensor.backward
+    yield chain(
+        backward_guesses(layer, names, clue.tensor) if backward else forward_guesses(layer, names),
+        state_guesses(clue, evidence.stories),
+        layout_guesses(clue),
+        seams if right_steps == 1 else (),
+    )
+    yield seams  # unless an earlier round has used them up
+    yield () if backward else chunk_guesses(layer)
 
 
 def _merged(mistakes: list[Finding]) -> list[Finding]:

@@ -23,7 +23,7 @@ from .story import Clue, Guess, Story
 
 # A wider budget excuses any small error. It explains one only if the worst error takes the
 # share of it that a correct kernel's would.
-TYPICAL_SHARE = (0.03, 0.7)
+_TYPICAL_SHARE = (0.03, 0.7)
 Calls = Sequence[tuple[Layer, Run]]
 
 
@@ -35,6 +35,8 @@ class Evidence:
         for layer, run in (*earlier, *((case.layer, run) for run in runs)):
             _, inputs, outputs = padded_run(layer, run)
             layer = replace(layer, packed=False, phase=layer.phase if self.kind.backward else "fwd")
+            known = {"lengths", *tensors_of(layer)}
+            inputs, outputs = ({n: t[n] for n in t if n in known} for t in (inputs, outputs))
             previous = calls[-1] if calls else None
             calls.append(Story(layer, run.data, inputs, outputs, run.inputs, previous))
         self.stories = calls[len(earlier) :]
@@ -43,9 +45,15 @@ class Evidence:
         self.failing = next(story for story in self.stories if story.data == failure.data)
         # `scaled` keeps every gate sensitive, so it shows best where a mistake begins.
         self.stories.sort(key=lambda story: (story.data != "scaled", story is not self.failing))
-        clues = (Clue(story, self.kind, self.judged(story)[1].share) for story in self.stories)
-        self.clue = next(clue for clue in clues if clue.wrong.any())
+        self.clue = next(clue for clue in map(self._clue, self.stories) if clue.wrong.any())
         self.stories.sort(key=lambda story: story is not self.clue.story)
+
+    def _clue(self, story: Story) -> Clue:
+        expected, comparison = self.judged(story)
+        wrong, actual = comparison.share > 1, story.outputs[self.tensor]
+        with np.errstate(all="ignore"):
+            error = np.abs(actual - expected)[wrong].max(initial=0) / np.abs(expected).max()
+        return Clue(story, self.kind, comparison.share, float(error))
 
     def _all_expected(self, story: Story) -> tuple[Numbers, Arrays]:
         """What the story expects of every tensor, and the outputs to hold against that."""
@@ -85,7 +93,7 @@ class Evidence:
         passes = False
         for story in self.stories:
             comparison = self.judged(guess.retell(story))[1]
-            least, most = TYPICAL_SHARE if story.data in guess.typical_on else (0, 1)
+            least, most = _TYPICAL_SHARE if story.data in guess.typical_on else (0, 1)
             if not least <= comparison.share.max() <= most:
                 return False
             passes |= (comparison.checked or 0) >= CHECKED_SHARE

@@ -14,7 +14,8 @@ from ...spec.tensors import Array, Arrays, Role, Tensor, tensors_of
 from .story import Clue, Story
 
 Expect = Callable[[Story], tuple[Number, Array]]  # of the wrong tensor, and its actual values
-_RADII = (2, 10, 40, 160)
+_RADII = (1, 8, 32, 128)
+_MANY_ELEMENTS = 512  # in a step: with fewer, one row costs about as much as all
 _MARGIN = 8  # times the difference that the unknown state makes
 
 
@@ -40,21 +41,24 @@ def _windows(story: Story, tensor: Tensor, row: int, step: int) -> Iterator[slic
         centres.insert(1, min(step, steps - 1))
     else:  # a state, at the far end
         centres = [] if story.chunks else centres[not story.layer.bidirectional :]
-    seen = []
-    for radius in _RADII:
+    seen: list[slice] = []
+    # In a bidirectional stack, even a row's first step depends on the unknown state.
+    for radius in _RADII[story.layer.bidirectional and story.layer.num_layers > 1 :]:
         for centre in centres:
             start, stop = max(centre - radius, 0), centre + radius + 1
             window = slice(start - start % grid, min(stop + -stop % grid, steps))
-            if 2 * (window.stop - window.start) <= steps and window not in seen:
+            within = any(w.start <= window.start and window.stop <= w.stop for w in seen)
+            if 3 * (window.stop - window.start) <= steps + 2 and not within:
                 seen.append(window)
                 yield window
-    if story.layer.batch_size > 2:
+    if (story.layer.batch_size - 2) * story.layer.gate_width > _MANY_ELEMENTS:
         yield slice(0, steps)
 
 
 def _fails_in(story: Story, tensor: Tensor, row: int, window: slice, expect: Expect) -> bool:
     layer = story.layer
-    early, late = window.start > 0, window.stop < story.lengths[row]  # which edges are cuts
+    # Which edges are cuts. The first step of padding counts, since a seam may lie there.
+    early, late = window.start > 0, window.stop < min(story.lengths[row] + 1, layer.sequence_size)
     turned = np.arange(layer.num_layers * layer.directions) % layer.directions + layer.reverse > 0
     starts_cut, ends_cut = np.where(turned, late, early), np.where(turned, early, late)
     if story.chunks:

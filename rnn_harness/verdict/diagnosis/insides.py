@@ -26,14 +26,17 @@ def sweep_of(story: Story) -> type[Sweep]:
 
 def _with_seams(story: Story, seams: Seams) -> type[Sweep]:
     directions = cycle(range(story.layer.directions))
+    time = np.arange(story.layer.sequence_size)[:, None]
 
     class Seamed(Sweep):
         def forward(self, x: Number, initial: Numbers, *rest: Any, **more: Any) -> Number | None:
             direction = next(directions)
             after = seams.after[..., direction, None]
-            turned = direction or story.layer.reverse
+            turned = direction > 0 or story.layer.reverse
             self.after = turn_round(after, self.lengths) if turned else after
-            self.ahead = np.concatenate([np.zeros_like(after[:1]), self.after[:-1]])
+            # In reverse, a short row's first step comes after its padding.
+            first = (after & (time == story.lengths)[..., None]).any(axis=0) & turned
+            self.ahead = np.concatenate([first[None], self.after[:-1]])
             self.initial = initial
             return super().forward(x, initial, *rest, **more)
 
@@ -53,6 +56,7 @@ def _with_seams(story: Story, seams: Seams) -> type[Sweep]:
                 for name in seams.states if seams.shown else ():
                     marked = self.after[checker.span]
                     checker.expected[name] = self.befallen(name, checker.expected[name], marked)
+                    now[name] = self.befallen(name, now[name], marked)
                 yield checker, now
 
         def _steps_backwards(self, operands: Any) -> Iterator[tuple[slice, Numbers]]:
@@ -79,7 +83,7 @@ def _narrowed(state: Number, data_type: str) -> Number:
         to_data_type(state.value + side * state.threshold, data_type).astype(np.float64)
         for side in (-1, 1)
     )
-    rounded = Number((low + high) / 2, state.rough(np.square((high - low) / 4)), state.precision)
+    rounded = Number((low + high) / 2, state.rough(np.square((high - low) / 2)), state.precision)
     return rounded.where(np.isfinite(high - low), state)
 
 

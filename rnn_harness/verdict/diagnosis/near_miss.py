@@ -9,13 +9,15 @@ import numpy as np
 from ...spec.findings import Finding
 from ...spec.layer import Layer, layer_options
 from ...spec.options import Effect
-from .evidence import TYPICAL_SHARE, Evidence
+from ...spec.tensors import Role
+from .evidence import Evidence
 from .story import of_settings
 
 Declarations = dict[str, Any]
 _ERROR = "activation_error"
 # Beyond the last of these, an activation is another function, and the miss is not near.
 _ROUND_ERRORS = (*(float(f"{m}e{e}") for e in range(-7, -2) for m in (1, 2, 3, 5)), 0.01)
+_LEAST_USED = 0.1  # of the wider budget, by the first wrong tensor
 _SPREAD = 0.02  # of the worst error's share: what a quarter of the elements have to reach
 
 
@@ -85,11 +87,9 @@ def _plausible(evidence: Evidence, declarations: Declarations) -> bool:
     """Whether the errors look like what is declared: neither far smaller, nor in a few places."""
     if declarations.keys() <= {"flush_subnormals"}:
         return True
-    story = evidence.clue.story.with_layer(**declarations)
-    share = evidence.judged(story)[1].share
-    share = share[evidence.expected(story)[0].value != 0]
-    if not share.size:
-        return False
-    # The activations' error is searched for, so it is never far too wide.
-    used = _ERROR in declarations or share.max() >= TYPICAL_SHARE[0]
-    return used and bool(np.quantile(share, 0.75) >= _SPREAD * share.max())
+    if _ERROR in declarations and evidence.kind.role is Role.PARAMETER:
+        return False  # every activation has passed by then
+    judged = (evidence.judged(story.with_layer(**declarations)) for story in evidence.stories)
+    shares = (comparison.share[expected != 0] for expected, comparison in judged)
+    used = next((share for share in shares if share.max(initial=0) >= _LEAST_USED), None)
+    return used is not None and bool(np.quantile(used, 0.75) >= _SPREAD * used.max())

@@ -1,13 +1,13 @@
 """Mistakes at the seams between chunks of time: a state lost or narrowed, or its gradient cut."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from ...spec.findings import Finding
+from ...spec.findings import Finding, Mistake
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Role
 from .story import Clue, Fate, Guess, Seams, Story, alone_and_together, periods
@@ -19,9 +19,12 @@ NARROWER: dict[str, tuple[Fate, ...]] = {
     "bfloat16": (),
 }
 _CLEAR_SHARE = 2  # a smaller failure could hide in the doubt about which way a state is rounded
+_GROSS_ERROR = 0.05  # no rounding does that
 _MOST_BLIND_STEPS = 64  # beyond this, only the commonest forms are tried where no site shows
 
-# What the forward and the reverse direction count their steps from.
+Rhythm = Callable[[Story], Array]  # marks the steps that a seam follows: (S, B, directions)
+
+# What the forward and the reverse direction count their steps from, the commonest first.
 _CLOCKS = (
     ("start", "start"),
     ("start", "end"),
@@ -50,33 +53,29 @@ def seam_guesses(clue: Clue) -> Iterator[Guess]:
     groups = alone_and_together(story.layer.states)
     if not _site(clue) and story.layer.sequence_size > _MOST_BLIND_STEPS:
         groups = groups[-1:]
+    rhythms = {shown: list(_rhythms(clue, shown)) for shown in (False, True)}
     for states in groups:
-        name = " ".join(states)
-        if tensor.backward:
-            for size, clocks in _rhythms(clue, shown=False):
-                mistake = Finding("gradient-cut", name, tensors=states, sizes=[size])
-                yield Guess(mistake, partial(_seamed, size, clocks, states, "no-gradient", False))
-            continue
-        for size, clocks in _rhythms(clue, shown=False):
-            mistake = Finding("state-lost", name, tensors=states, sizes=[size])
-            yield Guess(mistake, partial(_seamed, size, clocks, states, "zero", False))
+        fates: list[tuple[Mistake, Fate, bool]] = [("gradient-cut", "no-gradient", False)]
+        if not tensor.backward:
+            fates = [("state-lost", "zero", False)]
             if any(f"{state}0" in story.inputs for state in states):
-                mistake = Finding("state-restarts", name, tensors=states, sizes=[size])
-                yield Guess(mistake, partial(_seamed, size, clocks, states, "initial", False))
-        for fate, shown in _narrowings(clue, states):
-            for size, clocks in _rhythms(clue, shown):
-                mistake = Finding("state-narrowed", name, tensors=states, type=fate, sizes=[size])
-                yield Guess(mistake, partial(_seamed, size, clocks, states, fate, shown))
+                fates.append(("state-restarts", "initial", False))
+            fates += [("state-narrowed", *each) for each in _narrowings(clue, states)]
+        for kind, fate, shown in fates:
+            for size, rhythm in rhythms[shown]:
+                mistake = Finding(kind, " ".join(states), tensors=states, type=fate, sizes=[size])
+                yield Guess(mistake, partial(_seamed, rhythm, states, fate, shown))
 
 
 def narrow_state_guesses(clue: Clue) -> Iterator[Guess]:
     """A seam after every step."""
     if clue.tensor.backward or not _steps_may_be_wrong(clue):
         return
+    always = partial(_marks, 1, _CLOCKS[0], 0)
     for states in alone_and_together(clue.story.layer.states):
         for fate, shown in _narrowings(clue, states):
             mistake = Finding("state-narrow", " ".join(states), tensors=states, type=fate)
-            yield Guess(mistake, partial(_seamed, 1, _CLOCKS[0], states, fate, shown))
+            yield Guess(mistake, partial(_seamed, always, states, fate, shown))
 
 
 def _steps_may_be_wrong(clue: Clue) -> bool:
@@ -88,13 +87,14 @@ def _steps_may_be_wrong(clue: Clue) -> bool:
 
 def _narrowings(clue: Clue, states: tuple[str, ...]) -> Iterator[tuple[Fate, bool]]:
     """Each narrower type, and whether the kernel returns the states after narrowing them."""
-    if clue.share.max() > _CLEAR_SHARE:
+    if clue.share.max() > _CLEAR_SHARE and clue.error < _GROSS_ERROR:
         returned = any(name in clue.story.outputs for name in states) or not clue.tensor.per_step
         yield from product(NARROWER[clue.story.layer.data_type], (False, True)[: 1 + returned])
 
 
 def _site(clue: Clue) -> _Site | None:
-    """There is none where the tensor mixes the directions, or hides the steps."""
+    """There is none where the tensor mixes the directions, or hides the steps, or where the
+    first seam may lie in the padding."""
     layer, tensor = clue.story.layer, clue.tensor
     if not tensor.per_step or (layer.bidirectional and (tensor.backward or tensor.level)):
         return None
@@ -105,11 +105,25 @@ def _site(clue: Clue) -> _Site | None:
         steps = steps[::-1] if (layer.reverse or direction > 0) != tensor.backward else steps
         for turn in np.flatnonzero(sides[steps, row, direction])[:1]:
             sites.append(_Site(row, direction, steps[: turn + 1]))
+    at_once = [site for site in sites if len(site.steps) == 1 and not tensor.backward]
+    if at_once and all(_after_padding(clue.story, site) for site in at_once):
+        return None
     return min(sites, key=lambda site: len(site.steps), default=_Site(0, 0, np.arange(0)))
 
 
-def _rhythms(clue: Clue, shown: bool) -> Iterator[tuple[int, tuple[str, str]]]:
-    """Each period and pair of clocks that would put its first seam where the failure begins."""
+def _after_padding(story: Story, site: _Site) -> bool:
+    turned = story.layer.reverse or site.direction > 0
+    return turned and bool(story.lengths[site.row] < story.layer.sequence_size)
+
+
+def steps_before_failure(clue: Clue) -> int | None:
+    """How many steps every row gets right, where that can be told."""
+    site = _site(clue)
+    return max(len(site.steps) - 1, 0) if site else None
+
+
+def _rhythms(clue: Clue, shown: bool) -> Iterator[tuple[int, Rhythm]]:
+    """Each period, and way of counting it, that would put its first seam where the failure begins."""
     story, site, seen = clue.story, _site(clue), set()
     steps = story.layer.sequence_size
     sizes, all_clocks = periods(steps), _CLOCKS if site else _COMMON_CLOCKS
@@ -124,11 +138,20 @@ def _rhythms(clue: Clue, shown: bool) -> Iterator[tuple[int, tuple[str, str]]]:
             count = _counts(clocks, story)[leading, site.row, site.direction]
             any_size = range(len(count), abs(count[-1]) + 1) if count[-1] else periods(steps)
             sizes = [n for n in any_size if n > 1 and not count[-1] % n and (count[:-1] % n).all()]
-        for size in sizes:
-            marks = (size, (_counts(clocks, story) % size == 0).tobytes())
-            if marks not in seen:
+        for size, reach in product(sizes, (0,) if clue.tensor.backward else (0, 1, steps)):
+            rhythm = partial(_marks, size, clocks, reach)
+            if (marks := (size, rhythm(story).tobytes())) not in seen:
                 seen.add(marks)
-                yield size, clocks
+                yield size, rhythm
+
+
+def _marks(size: int, clocks: tuple[str, str], reach: int, story: Story) -> Array:
+    """A reversed row also meets the seams within `reach` steps of padding, before it starts."""
+    layer, marked = story.layer, _counts(clocks, story) % size == 0
+    past = (np.arange(layer.sequence_size)[:, None] - story.lengths)[..., None]
+    turned = np.arange(layer.directions) + layer.reverse > 0
+    met = (marked & (past >= 0) & (past < reach)).any(axis=0) & turned
+    return np.where(past < 0, marked, met & (past == 0))
 
 
 def _counts(clocks: tuple[str, str], story: Story) -> Array:
@@ -141,11 +164,6 @@ def _counts(clocks: tuple[str, str], story: Story) -> Array:
 
 
 def _seamed(
-    size: int,
-    clocks: tuple[str, str],
-    states: tuple[str, ...],
-    fate: Fate,
-    shown: bool,
-    story: Story,
+    rhythm: Rhythm, states: tuple[str, ...], fate: Fate, shown: bool, story: Story
 ) -> Story:
-    return story._replace(seams=Seams(_counts(clocks, story) % size == 0, states, fate, shown))
+    return story._replace(seams=Seams(rhythm(story), states, fate, shown))

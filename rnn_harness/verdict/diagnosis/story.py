@@ -81,6 +81,7 @@ class Clue(NamedTuple):
     story: Story
     tensor: Tensor
     share: Array  # error / budget
+    error: float  # the largest, as a share of the largest expected value
 
     @property
     def wrong(self) -> Array:

@@ -31,7 +31,11 @@ def timing_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
         yield Guess(mistake, partial(_through_padding, h))
     if turned and steps > 1:
         yield Guess(Finding("stored-reversed"), partial(_turned_back, h))
-        for size, inside in product(periods(steps), (True, False)):
+
+
+def chunk_guesses(layer: Layer) -> Iterator[Guess]:
+    if layer.reverse or layer.bidirectional:
+        for size, inside in product(periods(layer.sequence_size), (True, False)):
             kind: Mistake = "reversed-in-chunks" if inside else "chunks-reversed"
             yield of_story(Finding(kind, sizes=[size]), chunks=Chunks(size, inside))
 
