@@ -47,7 +47,7 @@ class Stepwise(NumpyKernel):
     """Lets a subclass wrap each step, and tells it the time and the number of steps taken."""
 
     def schedule(self, backwards):
-        for self.turn, (self.time, valid) in enumerate(super().schedule(backwards)):  # noqa: B020
+        for self.turn, (self.time, valid) in enumerate(super().schedule(backwards)):
             yield self.time, valid
 
     def rnn(self, *arguments):

@@ -75,7 +75,7 @@ def test_the_period_need_not_be_round_nor_every_state_lost():
 
 def test_periods_that_the_outputs_cannot_tell_apart_are_all_given():
     kernel = changed(k.AtSeams(4, np.zeros_like), h=None)
-    line = f"{RNN} --output-all-sequence false --sequence-size 5"
+    line = f"{RNN} --output-all-sequence false --sequence-size 6"
     assert_named(kernel, line, "every 2 or 4 steps")
 
 

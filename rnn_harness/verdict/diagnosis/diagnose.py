@@ -12,7 +12,7 @@ from .blocks import block_guesses
 from .evidence import Calls, Evidence
 from .forward import forward_guesses
 from .layout import layout_guesses
-from .near_miss import find_near_miss
+from .near_miss import find_near_miss, only_subnormals
 from .pattern import find_pattern
 from .precision import constant_factor, narrower
 from .seams import seam_guesses, steps_before_failure
@@ -30,13 +30,16 @@ class Diagnosis(NamedTuple):
 def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> Diagnosis:
     """`earlier` holds calls that were made first, and not judged."""
     evidence = Evidence(case, earlier, runs, failure)
+    # First, since values that are flushed to zero also look like a lost state or a cut gradient.
+    if near_miss := only_subnormals(evidence):
+        return Diagnosis([], near_miss)
     for guesses in _structural(evidence):
         if fitting := [guess for guess in guesses if evidence.fits(guess)]:
             best = evidence.explaining_most(fitting)
             return Diagnosis(_merged([guess.mistake for guess in best]))
     if mistake := constant_factor(evidence) or narrower(evidence):
-        settled = mistake.details.get("caveat") == ""  # it names a declaration that passes
-        return Diagnosis([mistake], None if settled else find_near_miss(evidence))
+        unsettled = mistake.kind == "factor" or mistake.details.get("caveat")
+        return Diagnosis([mistake], find_near_miss(evidence) if unsettled else None)
     expected, comparison = evidence.judged(evidence.failing)
     pattern = find_pattern(evidence.failing, evidence.kind, expected, comparison.share > 1)
     return Diagnosis([], find_near_miss(evidence), pattern)
@@ -54,7 +57,7 @@ def _structural(evidence: Evidence) -> Iterator[Iterable[Guess]]:
         backward_guesses(layer, names, clue.tensor) if backward else forward_guesses(layer, names),
         state_guesses(clue, evidence.stories),
         layout_guesses(clue),
-        seams if right_steps == 1 else (),
+        seams if right_steps == 1 or not clue.tensor.per_step else (),
     )
     yield seams  # unless an earlier round has used them up
     yield () if backward else chunk_guesses(layer)

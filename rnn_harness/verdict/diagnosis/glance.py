@@ -11,10 +11,12 @@ import numpy as np
 from ...reference.budget.number import Number
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Arrays, Role, Tensor, tensors_of
+from ..judge import LOADED
 from .story import Clue, Story
 
 Expect = Callable[[Story], tuple[Number, Array]]  # of the wrong tensor, and its actual values
 _RADII = (1, 8, 32, 128)
+_FEW_STEPS = 16
 _MANY_ELEMENTS = 512  # in a step: with fewer, one row costs about as much as all
 _MARGIN = 8  # times the difference that the unknown state makes
 
@@ -41,6 +43,11 @@ def _windows(story: Story, tensor: Tensor, row: int, step: int) -> Iterator[slic
         centres.insert(1, min(step, steps - 1))
     else:  # a state, at the far end
         centres = [] if story.chunks else centres[not story.layer.bidirectional :]
+    if tensor.backward and steps <= _FEW_STEPS:
+        centres = []
+    elif story.data not in ("scaled", LOADED):  # saturated gates may hide the unknown state
+        exact = tensor.per_step and not (tensor.backward or story.layer.bidirectional)
+        centres = centres[: exact and not story.chunks]
     seen: list[slice] = []
     # In a bidirectional stack, even a row's first step depends on the unknown state.
     for radius in _RADII[story.layer.bidirectional and story.layer.num_layers > 1 :]:

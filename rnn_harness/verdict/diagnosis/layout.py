@@ -53,8 +53,8 @@ def _strides(clue: Clue) -> Iterator[Guess]:
                 groups.setdefault(key, []).append(name)
         for group in groups.values():
             # Without gaps, the two readings are the same.
-            if (key := tuple((name, hash(misread[name])) for name in group)) not in tried:
-                tried.add(key)
+            if (reading := tuple((name, hash(misread[name])) for name in group)) not in tried:
+                tried.add(reading)
                 mistake = Finding(kind, group[0] if len(group) == 1 else "", tensors=group)
                 yield Guess(mistake, partial(_misread, group, read))
 

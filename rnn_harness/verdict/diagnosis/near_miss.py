@@ -14,11 +14,18 @@ from .evidence import Evidence
 from .story import of_settings
 
 Declarations = dict[str, Any]
-_ERROR = "activation_error"
+_ERROR, _FLUSH = "activation_error", "flush_subnormals"
 # Beyond the last of these, an activation is another function, and the miss is not near.
 _ROUND_ERRORS = (*(float(f"{m}e{e}") for e in range(-7, -2) for m in (1, 2, 3, 5)), 0.01)
 _LEAST_USED = 0.1  # of the wider budget, by the first wrong tensor
 _SPREAD = 0.02  # of the worst error's share: what a quarter of the elements have to reach
+
+
+def only_subnormals(evidence: Evidence) -> Finding | None:
+    """That declaration leaves the budgets of all larger values as they are."""
+    values = _looser(evidence.case.layer).get(_FLUSH)
+    way = values and _least(evidence, _FLUSH, values)
+    return _near_miss(evidence, [way] if way else [])
 
 
 def find_near_miss(evidence: Evidence) -> Finding | None:
@@ -26,12 +33,14 @@ def find_near_miss(evidence: Evidence) -> Finding | None:
     widest = {field: values[-1] for field, values in options.items()}
     if not widest or _fails(evidence, widest):
         return None
-    singles = (_least(evidence, {}, field, values) for field, values in options.items())
+    singles = (_least(evidence, field, values) for field, values in options.items())
     ways = [way for way in singles if way and _plausible(evidence, way)]
-    if {"flush_subnormals": True} in ways:  # which leaves all other budgets as they are
-        ways = [{"flush_subnormals": True}]
     if not ways:
         ways = [way for way in [_together(evidence, options)] if way and _plausible(evidence, way)]
+    return _near_miss(evidence, ways)
+
+
+def _near_miss(evidence: Evidence, ways: list[Declarations]) -> Finding | None:
     known = layer_options(evidence.case.layer.cell, Effect.PRECISION)
     flags = [
         Finding("flags", words=[word for f, value in way.items() for word in known[f].words(value)])
@@ -52,7 +61,7 @@ def _looser(layer: Layer) -> dict[str, list[Any]]:
         "accumulators_type": accumulators[accumulators.index(layer.accumulators_type) + 1 :]
         * summed,
         "rounding": ["stochastic"] * (layer.rounding != "stochastic"),
-        "flush_subnormals": [True] * (half and not layer.flush_subnormals),
+        _FLUSH: [True] * (half and not layer.flush_subnormals),
     }
     return {field: values for field, values in options.items() if values}
 
@@ -62,14 +71,12 @@ def _fails(evidence: Evidence, declarations: Declarations) -> bool:
     return evidence.ruled_out(guess) or evidence.verdict_with(**declarations) == "fail"
 
 
-def _least(
-    evidence: Evidence, others: Declarations, field: str, values: list[Any]
-) -> Declarations | None:
+def _least(evidence: Evidence, field: str, values: list[Any]) -> Declarations | None:
     """With the option's tightest value under which nothing fails, if the run then passes."""
-    at = bisect_left(values, True, key=lambda v: not _fails(evidence, others | {field: v}))
-    if at == len(values) or evidence.verdict_with(**others | {field: values[at]}) != "pass":
+    at = bisect_left(values, True, key=lambda value: not _fails(evidence, {field: value}))
+    if at == len(values) or evidence.verdict_with(**{field: values[at]}) != "pass":
         return None
-    return others | {field: values[at]}
+    return {field: values[at]}
 
 
 def _together(evidence: Evidence, options: dict[str, list[Any]]) -> Declarations | None:
@@ -85,8 +92,6 @@ def _together(evidence: Evidence, options: dict[str, list[Any]]) -> Declarations
 
 def _plausible(evidence: Evidence, declarations: Declarations) -> bool:
     """Whether the errors look like what is declared: neither far smaller, nor in a few places."""
-    if declarations.keys() <= {"flush_subnormals"}:
-        return True
     if _ERROR in declarations and evidence.kind.role is Role.PARAMETER:
         return False  # every activation has passed by then
     judged = (evidence.judged(story.with_layer(**declarations)) for story in evidence.stories)

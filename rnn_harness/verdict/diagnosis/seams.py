@@ -99,7 +99,7 @@ def _site(clue: Clue) -> _Site | None:
     if not tensor.per_step or (layer.bidirectional and (tensor.backward or tensor.level)):
         return None
     sites = []
-    sides = clue.wrong.reshape(*clue.wrong.shape[:2], layer.directions, -1).any(axis=-1)
+    sides = clue.wrong.reshape(*clue.wrong.shape[:2], layer.directions, -1).max(axis=-1)
     for row, direction in np.argwhere(sides.any(axis=0)).tolist():
         steps = np.arange(clue.story.lengths[row])
         steps = steps[::-1] if (layer.reverse or direction > 0) != tensor.backward else steps
@@ -123,14 +123,13 @@ def steps_before_failure(clue: Clue) -> int | None:
 
 
 def _rhythms(clue: Clue, shown: bool) -> Iterator[tuple[int, Rhythm]]:
-    """Each period, and way of counting it, that would put its first seam where the failure begins."""
+    """Each period, and way of counting it, whose first seam lies where the failure begins."""
     story, site, seen = clue.story, _site(clue), set()
     steps = story.layer.sequence_size
     sizes, all_clocks = periods(steps), _CLOCKS if site else _COMMON_CLOCKS
     if site:
         # The steps that a seam may follow: only the last of them has one.
-        leading = site.steps if shown else site.steps[:-1]
-        leading = site.steps[1:] if clue.tensor.backward else leading
+        leading = site.steps[1:] if clue.tensor.backward else site.steps[: None if shown else -1]
         if not len(leading):
             return
     for clocks in all_clocks:
@@ -151,13 +150,18 @@ def _marks(size: int, clocks: tuple[str, str], reach: int, story: Story) -> Arra
     past = (np.arange(layer.sequence_size)[:, None] - story.lengths)[..., None]
     turned = np.arange(layer.directions) + layer.reverse > 0
     met = (marked & (past >= 0) & (past < reach)).any(axis=0) & turned
-    return np.where(past < 0, marked, met & (past == 0))
+    return np.asarray(np.where(past < 0, marked, met & (past == 0)))
 
 
 def _counts(clocks: tuple[str, str], story: Story) -> Array:
     """What each direction's clock reads as it leaves a step: (S, B, directions)."""
     layer = story.layer
-    origins = {"start": 0, "second": 1, "end": layer.sequence_size, "length": story.lengths}
+    origins: dict[str, Array | int] = {
+        "start": 0,
+        "second": 1,
+        "end": layer.sequence_size,
+        "length": story.lengths,
+    }
     time = np.arange(layer.sequence_size)[:, None] + np.zeros(layer.batch_size, int)
     both = [time + 1 - origins[clocks[0]], time - origins[clocks[1]]]
     return np.stack(both if layer.bidirectional else [both[layer.reverse]], axis=-1)
