@@ -138,7 +138,6 @@ class InterleavesEveryLayer(NumpyKernel):
 
 
 def as_if_contiguous(array):
-    """Stays inside the array's buffer, unless a stride is 0."""
     return np.lib.stride_tricks.as_strided(
         array, array.shape, np.empty_like(array, order="C").strides
     )

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rnn_harness.data.datasets import generate
 from rnn_harness.reference.cells.lstm import Lstm
 from rnn_harness.reports.wording import diagnosis_of
 from rnn_harness.verdict.check import check_kernel
@@ -30,14 +29,14 @@ def sized(line, steps=7, rows=3, inputs=5, units=4):
     return case_of(line + "".join(f" {f} {v}" for f, v in defaults.items() if f not in line))
 
 
-def diagnosis(kernel, case, **more):
-    found = check_kernel(sized(case) if isinstance(case, str) else case, kernel, **more).findings
+def diagnosis(kernel, case):
+    found = check_kernel(sized(case) if isinstance(case, str) else case, kernel).findings
     assert found.verdict == "fail"
     return diagnosis_of(found)
 
 
-def assert_named(kernel, case, words, **more):
-    lines = diagnosis(kernel, case, **more)
+def assert_named(kernel, case, words):
+    lines = diagnosis(kernel, case)
     assert len(lines) == 1, lines
     assert lines[0].startswith("matches if")
     assert words in lines[0]
@@ -177,21 +176,17 @@ def test_strides_ignored(read, stems, line, words):
     assert_named(k.reading(read, *stems), f"{line} --data-variant strided", words)
 
 
-def pitched(array):
-    return np.pad(array, [(0, 0), (0, 0), (2, 3)], constant_values=0.5)[..., 2:-3]
-
-
-def broadcast(array):
-    """Its first step throughout, in a buffer that has room for a contiguous reading."""
-    return np.lib.stride_tricks.as_strided(array, strides=(0, *array.strides[1:]))
-
-
-@pytest.mark.parametrize("layout", [pitched, np.asfortranarray, broadcast])
-def test_strides_are_taken_from_the_array_itself(layout):
-    case = sized("gru")
-    inputs = generate(case.layer, "scaled", 0)
-    inputs["x"] = layout(inputs["x"])
-    assert_named(k.reading(k.as_if_contiguous, "x"), case, "strides of x are", loaded=inputs)
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("x", f"{RNN} --data-variant pitched"),
+        ("h0", "gru --data-variant transposed"),
+        ("dy", f"{RNN} --data-variant broadcast --phase bwd"),
+        ("lengths", f"{RNN} --data-variant mixed-layouts {RAGGED}"),
+    ],
+)
+def test_strides_are_taken_from_the_array_itself(name, line):
+    assert_named(k.reading(k.as_if_contiguous, name), line, f"strides of {name} are ignored")
 
 
 @pytest.mark.parametrize(

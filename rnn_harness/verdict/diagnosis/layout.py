@@ -38,6 +38,7 @@ def _strides(clue: Clue) -> Iterator[Guess]:
     given, kinds = clue.story.given, inputs_of(clue.story.layer)
     # After a right forward pass, only the gradients that come in are still to be read.
     names = [n for n, t in kinds.items() if n in given and t.backward == clue.tensor.backward]
+    names += ["lengths"] * ("lengths" in given and not clue.tensor.backward)
     tried = set()
     readings: dict[Mistake, Change] = {
         "strides-ignored": _as_if_contiguous,
@@ -49,7 +50,9 @@ def _strides(clue: Clue) -> Iterator[Guess]:
         misread = {name: raw for name, raw in misread.items() if raw != given[name].tobytes()}
         groups: dict[object, list[str]] = {}
         for name in misread:
-            for key in (name, ("stem", kinds[name].stem), kinds[name].role, "all"):
+            kind_of = kinds.get(name)
+            shared = (("stem", kind_of.stem), kind_of.role, "floats") if kind_of else ()
+            for key in (name, *shared, "all"):
                 groups.setdefault(key, []).append(name)
         for group in groups.values():
             # Without gaps, the two readings are the same.
@@ -83,6 +86,8 @@ def _in_memory_order(array: Array) -> Array:
 def _misread(names: list[str], read: Change, story: Story) -> Story:
     names = [name for name in names if name in story.given]
     padded = padded_inputs(story.layer, story.given | {n: read(story.given[n]) for n in names})
+    if "lengths" in names:  # what lies in the gaps may exceed the sequence
+        padded["lengths"] = np.clip(padded["lengths"], 0, story.layer.sequence_size)
     return story._replace(inputs=story.inputs | {name: padded[name] for name in names})
 
 
