@@ -233,6 +233,14 @@ class NarrowsTheSums(InexactActivations):
         return narrowed("half")(so_far + more)
 
 
+class SumsInHalf(NumpyKernel):
+    def matmul(self, a, b, start=0):
+        total = np.float16(0)
+        for column, row in zip(a.T, b, strict=True):
+            total = (total + np.outer(column, row)).astype(np.float16)
+        return total.astype(np.float32) + start
+
+
 class FlushesSubnormals(NumpyKernel):
     def store(self, value):
         return np.where(np.abs(value) < 2.0**-14, 0, value)

@@ -134,18 +134,18 @@ def batch_first(state):
     [
         (
             k.writing(k.interleaved, "h"),
-            "lstm --bidirectional --sequence-size 1",
+            "gru --bidirectional --sequence-size 1",
             "interleaved in h",
         ),
         (k.InterleavesEveryLayer(), f"{RNN} {STACK} {RAGGED}", "interleaved in every layer's h"),
         (
             k.reading(lambda dy: np.concatenate([dy[..., 0::2], dy[..., 1::2]], -1), "dy"),
-            "gru --bidirectional --phase bwd",
+            f"{RNN} --bidirectional --phase bwd",
             "interleaved in dy",
         ),
         (
             k.writing(lambda h: np.stack(np.split(h, 2, -1), 1).reshape(h.shape), "h"),
-            "gru --bidirectional",
+            f"{RNN} --bidirectional",
             "laid out as (S, D, B, O)",
         ),
         (k.writing(lambda h: h[[0, 2, 1, 3]], "h_last"), f"{RNN} {STACK}", "by direction first"),
@@ -167,7 +167,7 @@ def test_a_wrong_layout(kernel, line, words):
     ("read", "stems", "line", "words"),
     [
         (k.as_if_contiguous, ["x"], "lstm", "strides of x are ignored: memory is read as if"),
-        (k.in_memory_order, ["w_h"], "gru --num-layers 2", "of w_h, w_h_l1 are ignored"),
+        (k.in_memory_order, ["w_h"], f"{RNN} --num-layers 2", "of w_h, w_h_l1 are ignored"),
         (k.in_memory_order, ["dy"], "lstm --phase all --data-type half", "strides of dy are"),
         (k.in_memory_order, [""], RNN, "strides of x, w_x, w_h, h0 are ignored"),
     ],
@@ -196,7 +196,7 @@ def test_strides_are_taken_from_the_array_itself(name, line):
         (k.HandlesOneBlockOfUnits(16), f"{RNN} --output-size 21 {STACK}", "first 16 units are"),
         (k.writing(k.zero_from(np.s_[..., 16:]), "h"), "gru --output-size 40", "first 16 units"),
         (k.writing(k.zero_from(np.s_[:, 32:]), "h"), "lstm --batch-size 33", "first 32 rows are"),
-        (k.StopsAfter(64), "gru --sequence-size 70 --reverse", "only the first 64 steps are"),
+        (k.StopsAfter(64), f"{RNN} --sequence-size 70 --reverse", "only the first 64 steps are"),
         (k.sums_the_first_rows(32), "gru --batch-size 35 --phase all", "only the first 32 rows"),
         (
             k.ignores_lengths_from(4),
@@ -247,7 +247,7 @@ def verdict(kernel, line):
     ("kernel", "line"),
     [
         (k.InexactActivations(factor=1 - 2e-6), RNN),
-        (k.InexactActivations(ripple=3e-4), "gru --phase all"),
+        (k.InexactActivations(ripple=3e-4), f"{RNN} --phase all"),
         (k.InexactActivations(ripple=5e-3), "lstm --data-type half"),
     ],
 )
@@ -263,9 +263,14 @@ def test_a_near_miss_gives_close_to_the_least_activation_error(kernel, line):
 @pytest.mark.parametrize(
     ("kernel", "line", "flags"),
     [
-        (k.NarrowsTheOperands("half"), "lstm --phase all", "--operand-type tf32"),
+        (k.NarrowsTheOperands("half"), f"{RNN} --phase all", "--operand-type tf32"),
         (k.NarrowsTheOperands("bfloat16"), "gru", "--operand-type bfloat16"),
-        (k.NarrowsTheSums(), "gru --phase all", "--accumulators-type half"),
+        (
+            k.SumsInHalf(),
+            f"{RNN} --data-type half --input-size 40 --data-set scaled --data-set cancelling",
+            "--partials-type half",
+        ),
+        (k.NarrowsTheSums(), f"{RNN} --phase all", "--accumulators-type half"),
         (
             k.FlushesSubnormals(),
             "lstm --data-type half --phase all --data-variant last-dy --sequence-size 30",
@@ -280,8 +285,22 @@ def test_the_declaration_that_is_named_passes(kernel, line, flags):
     assert verdict(kernel, f"{line} {flags}") == "pass"
 
 
+def test_errors_just_over_the_budget_pass_with_stochastic_rounding():
+    line = "rnn --nonlinearity-type relu --sequence-size 1 --output-size 64 --data-set scaled"
+    kernels = (k.InexactActivations(factor=1 + steps * 2.0**-23) for steps in range(1, 99))
+    kernel = next(kernel for kernel in kernels if verdict(kernel, line) == "fail")
+    assert "--rounding stochastic" in declarations(diagnosis(kernel, line)[0])
+    assert verdict(kernel, f"{line} --rounding stochastic") == "pass"
+
+
+def test_a_declaration_that_leaves_the_run_undecided_says_so():
+    line = f"{RNN} --data-type half --input-size 40 --data-set cancelling"
+    assert "(--partials-type half), though declaring" in diagnosis(k.SumsInHalf(), line)[0]
+    assert verdict(k.SumsInHalf(), f"{line} --partials-type half") == "inconclusive"
+
+
 def test_a_near_miss_may_need_two_declarations():
-    kernel, line = k.NarrowsTheSums(ripple=1e-5), "gru --phase all"
+    kernel, line = k.NarrowsTheSums(ripple=1e-5), f"{RNN} --phase all"
     (way,) = declarations(diagnosis(kernel, line)[0])
     assert way.split()[::2] == ["--activation-error", "--accumulators-type"]
     assert verdict(kernel, f"{line} {way}") == "pass"

@@ -95,10 +95,12 @@ def _weights(layer: Layer) -> Iterator[Guess]:
         if inner != layer.gate_width:
             mistake = Finding("stored-transposed", name)
             yield of_inputs(mistake, [name], lambda w: w.reshape(w.shape[::-1]).T)
-        for tail in sorted({1, *(inner % width for width in _VECTOR_WIDTHS)} - {0, inner}):
+        blocks = block_sizes(inner)
+        tails = {1, *(inner % width for width in _VECTOR_WIDTHS)} - {0, inner}
+        for tail in sorted(tails - {inner - kept for kept in blocks if layer.num_layers == 1}):
             mistake = Finding("tail-dropped", rows=tail, kept=inner - tail, weight=name)
             yield of_inputs(mistake, [name], partial(_without_tail, tail))
-        for kept in block_sizes(inner):
+        for kept in blocks:
             mistake = Finding("tail-dropped", rows=inner - kept, kept=kept, weight=name)
             yield of_inputs(mistake, [name], partial(_first_rows, kept))
     for width in _VECTOR_WIDTHS:
