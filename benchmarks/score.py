@@ -100,6 +100,7 @@ DIAGNOSES = {
     "half-partials": ("the partials are half",),
     "half-accumulators": ("summed in half",),
     "half-operands": ("TF32",),
+    "bfloat16-weights": ("are rounded to bfloat16",),
     "bfloat16-state": ("h is kept in bfloat16",),
 }
 

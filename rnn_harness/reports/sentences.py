@@ -157,6 +157,7 @@ SENTENCES: dict[Kind, str] = {
     "half-partials": "the partials are half (--partials-type half){caveat}",
     "narrow-operands": "the matmuls' operands are narrowed to {format} (--operand-type {0})"
         "{caveat}",
+    "narrow-weights": "the weights ({tensors:, }) are rounded to {0}",
     "state-kept": "the previous call's {sources: and } is kept, and stands in for {tensors: and }",
     "others-state": "a layer or direction takes another's {tensors: and }: "
         "the entries are read as {entries:,}",

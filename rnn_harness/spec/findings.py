@@ -44,7 +44,7 @@ Mistake = Literal[  # a change to the layer under which the outputs are right
     "in-place-blocks", "bias-outside-reset", "bias-inside-reset", "interleaved",
     "directions-apart", "states-by-direction", "states-batch-first", "batch-first",
     "strides-ignored", "memory-order", "one-block", "sums-one-block", "lengths-ignored-from",
-    "first-length", "reversed-in-chunks", "chunks-reversed",
+    "first-length", "reversed-in-chunks", "chunks-reversed", "narrow-weights",
 ]
 NearMiss = Literal["near-miss", "flags", "not-enough"]  # which declarations make the run pass
 Pattern = Literal[  # where the wrong elements lie, if no mistake explains them

@@ -64,7 +64,7 @@ def test_a_state_kept_from_an_earlier_case():
 
 @pytest.mark.parametrize("line", EVERYWHERE)
 def test_a_state_lost_every_few_steps(line):
-    assert_named(k.AtSeams(4, np.zeros_like), line, "is lost every 4 steps")
+    assert_named(k.AtSeams(2, np.zeros_like), line, "is lost every 2 steps")
 
 
 def test_the_period_need_not_be_round_nor_every_state_lost():
@@ -167,7 +167,12 @@ def test_a_wrong_layout(kernel, line, words):
     ("read", "stems", "line", "words"),
     [
         (k.as_if_contiguous, ["x"], "lstm", "strides of x are ignored: memory is read as if"),
-        (k.in_memory_order, ["w_h"], f"{RNN} --num-layers 2", "of w_h, w_h_l1 are ignored"),
+        (
+            k.in_memory_order,
+            ["w_h"],
+            "gru --num-layers 2 --sequence-size 2",
+            "of w_h, w_h_l1 are ignored",
+        ),
         (k.in_memory_order, ["dy"], "lstm --phase all --data-type half", "strides of dy are"),
         (k.in_memory_order, [""], RNN, "strides of x, w_x, w_h, h0 are ignored"),
     ],

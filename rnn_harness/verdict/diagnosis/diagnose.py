@@ -38,7 +38,7 @@ def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -
             best = evidence.explaining_most(fitting)
             return Diagnosis(_merged([guess.mistake for guess in best]))
     if mistake := constant_factor(evidence) or narrower(evidence):
-        unsettled = mistake.kind == "factor" or mistake.details.get("caveat")
+        unsettled = mistake.kind in ("factor", "narrow-weights") or mistake.details.get("caveat")
         return Diagnosis([mistake], find_near_miss(evidence) if unsettled else None)
     expected, comparison = evidence.judged(evidence.failing)
     pattern = find_pattern(evidence.failing, evidence.kind, expected, comparison.share > 1)

@@ -51,12 +51,13 @@ def _near_miss(evidence: Evidence, ways: list[Declarations]) -> Finding | None:
 
 def _looser(layer: Layer) -> dict[str, list[Any]]:
     """What the layer could still declare: each option's values, from the tightest on."""
-    half, full = layer.data_type == "half", layer.data_type == "float"
+    half = layer.data_type == "half"
+    as_narrow = ("float", "half", "bfloat16").index(layer.data_type)  # TF32 has half's digits
     summed = layer.phase in ("wu", "all")
     accumulators, operands = ["float", "half", "bfloat16"], [None, "tf32", "bfloat16"]
     options: dict[str, list[Any]] = {
         _ERROR: [error for error in _ROUND_ERRORS if error > layer.activation_error],
-        "operand_type": operands[operands.index(layer.operand_type) + 1 :] * (full or half),
+        "operand_type": operands[max(operands.index(layer.operand_type), as_narrow) + 1 :],
         "partials_type": ["half"] * (half and layer.partials_type != "half"),
         "accumulators_type": accumulators[accumulators.index(layer.accumulators_type) + 1 :]
         * summed,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,12 @@ import numpy as np
 from ...data.datasets import to_data_type
 from ...reference.budget.precision import LIMITS
 from ...spec.findings import Finding, Mistake
-from ...spec.layer import cell_of
+from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Role, inputs_of
 from ..judge import LOADED
 from .evidence import Evidence
 from .seams import NARROWER, narrow_state_guesses
-from .story import of_output, of_settings
+from .story import Guess, alone_and_together, of_inputs, of_output, of_settings
 
 # A factor any closer to 1 only shuffles the last digits, or is an inexact activation's.
 _LEAST_FACTOR_ROUNDINGS, _LEAST_FACTOR_CHANGE = 8, 0.001
@@ -77,10 +78,18 @@ def _narrow_formats(evidence: Evidence) -> Iterator[Finding]:
     elif layer.data_type == "half" and layer.partials_type == "float":
         yield from declared("half-partials", "partials_type", "half", "cancelling")
     yield from (g.mistake for g in narrow_state_guesses(evidence.clue) if evidence.fits(g))
+    yield from (g.mistake for g in _narrow_weights(layer) if evidence.fits(g))
     for name, (words, bits) in _OPERANDS.items() if layer.data_type == "float" else ():
         for mistake in declared("narrow-operands", "operand_type", name, format=words):
             if _follows_the_operands(evidence, bits):
                 yield mistake
+
+
+def _narrow_weights(layer: Layer) -> Iterator[Guess]:
+    weights = list(dict.fromkeys(t.stem for t in inputs_of(layer).values() if t.fan_in))
+    for names, narrow in product(alone_and_together(weights), NARROWER[layer.data_type]):
+        mistake = Finding("narrow-weights", narrow, tensors=names)
+        yield of_inputs(mistake, names, partial(to_data_type, data_type=narrow))
 
 
 def _holds_only(evidence: Evidence, data_type: str) -> bool:
