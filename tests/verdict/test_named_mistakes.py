@@ -98,6 +98,11 @@ def test_a_gradient_cut_every_few_steps(line):
     assert_named(k.CutsTheGradient(4), f"{line} --phase all", "is cut every 4 steps")
 
 
+def test_a_gradient_cut_in_a_long_sequence():
+    line = f"{RNN} --phase bwd --sequence-size 65 --data-set scaled"
+    assert_named(k.CutsTheGradient(32), line, "is cut every 32 steps")
+
+
 @pytest.mark.parametrize("line", [*EVERYWHERE[:3], "lstm --omit h0"])
 def test_a_state_updated_in_place(line):
     assert_named(k.UpdatesInPlace(), line, "h is updated in place, so")

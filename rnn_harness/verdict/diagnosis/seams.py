@@ -20,6 +20,7 @@ NARROWER: dict[str, tuple[Fate, ...]] = {
 }
 _CLEAR_SHARE = 2  # a smaller failure could hide in the doubt about which way a state is rounded
 _GROSS_ERROR = 0.05  # no rounding does that
+_LEAP = 1000  # between the errors of two steps in a row
 _MOST_BLIND_STEPS = 64  # beyond this, only the commonest forms are tried where no site shows
 
 Rhythm = Callable[[Story], Array]  # marks the steps that a seam follows: (S, B, directions)
@@ -137,11 +138,22 @@ def _rhythms(clue: Clue, shown: bool) -> Iterator[tuple[int, Rhythm]]:
             count = _counts(clocks, story)[leading, site.row, site.direction]
             any_size = range(len(count), abs(count[-1]) + 1) if count[-1] else periods(steps)
             sizes = [n for n in any_size if n > 1 and not count[-1] % n and (count[:-1] % n).all()]
+            if clue.tensor.backward and steps > _MOST_BLIND_STEPS:
+                sizes = [size for size in sizes if _errors_keep_time(clue, site, clocks, size)]
         for size, reach in product(sizes, (0,) if clue.tensor.backward else (0, 1, steps)):
             rhythm = partial(_marks, size, clocks, reach)
             if (marks := (size, rhythm(story).tobytes())) not in seen:
                 seen.add(marks)
                 yield size, rhythm
+
+
+def _errors_keep_time(clue: Clue, site: _Site, clocks: tuple[str, str], size: int) -> bool:
+    """Whether the row's gradient is wrong after most seams, and its error leaps nowhere else."""
+    order = np.arange(clue.story.lengths[site.row])[:: 1 if clue.story.layer.reverse else -1]
+    shares = clue.share[order, site.row].reshape(len(order), -1).max(axis=1)
+    seams = _counts(clocks, clue.story)[order[1:], site.row, site.direction] % size == 0
+    leaps = shares[1:] > _LEAP * np.maximum(shares[:-1], 1)
+    return bool(seams[leaps].all() and np.mean(shares[1:][seams] > 1) > 0.5)
 
 
 def _marks(size: int, clocks: tuple[str, str], reach: int, story: Story) -> Array:
