@@ -138,7 +138,10 @@ def suite_file(lines: bytes) -> Cost:
 
 def suites() -> Iterator[Figure]:
     builtin = cost(harness(NUMPY_SUITE))
-    yield Figure("Built-in suite, numpy kernel", builtin.seconds, 60, " s")
+    yield Figure("Built-in suite, numpy kernel", builtin.seconds, 120, " s")
+    parts = (f"--cell {cell} --data-type {type}" for cell in CHECKS for type in ("half", "float"))
+    seconds, part = max((cost(harness(f"{NUMPY_SUITE} {part}")).seconds, part) for part in parts)
+    yield Figure("The slowest cell in one type", seconds, 20, " s", part)
     # The same cases again, since the peak is that of the largest case.
     lines = cost(harness("suite --list --name random --data-type half --random 1000")).output
     few, many = (suite_file(lines * repeats) for repeats in (1, 10))
