@@ -21,6 +21,29 @@ class RoundedAtTheEnd(NumpyKernel):
         return {name: to_data_type(array, layer.data_type) for name, array in outputs.items()}
 
 
+class RoundedOnceAStep(RoundedAtTheEnd):
+    """A fused step: only the states and gradients that leave it are rounded."""
+
+    def rounded(self, value):
+        return to_data_type(value, self.layer.data_type).astype(np.float32)
+
+    def fused(self, states, back):
+        def rounded_back(*gradients):
+            dz, earlier, found = back(*gradients)
+            return self.rounded(dz), [self.rounded(each) for each in earlier], found
+
+        return [self.rounded(state) for state in states], rounded_back
+
+    def rnn(self, *operands):
+        return self.fused(*super().rnn(*operands))
+
+    def lstm(self, *operands):
+        return self.fused(*super().lstm(*operands))
+
+    def gru(self, *operands):
+        return self.fused(*super().gru(*operands))
+
+
 class Sequential(Narrow):
     """A plain loop in float, which starts from the bias or the other product."""
 
