@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 from benchmarks.kernels import Narrow, RoundedAtTheEnd, RoundedOnceAStep
 from rnn_harness import Layer
+from rnn_harness.data.datasets import data_of
+from rnn_harness.data.packing import Run
 from rnn_harness.spec.case import Case
 from rnn_harness.spec.command import command_line
-from rnn_harness.verdict.check import inputs_of
-from rnn_harness.verdict.judge import Run, judge, overall
+from rnn_harness.verdict.judge import judge, overall
 
 CELLS = (
     {"cell": "rnn", "activation": "tanh"},
@@ -26,11 +27,13 @@ CELLS = (
     {"cell": "gru", "reset_after": True},
 )
 TYPES = ("half", "bfloat16")
-SHAPES = ((60, 4, 16, 32), (150, 3, 24, 16), (300, 2, 16, 24))  # S, B, I, O
+SIZES = ("sequence_size", "batch_size", "input_size", "output_size")
+SHAPES = ((60, 4, 16, 32), (150, 3, 24, 16), (300, 2, 16, 24))
 DATA = {"plain": (), "long-memory": ("long-memory",), "constant": ("constant",),
         "last-dy": ("last-dy",)}  # fmt: skip
 # Each kernel, and the factor by which its faulty twin's dx is off.
 KERNELS = {Narrow: 1.2, RoundedOnceAStep: 0.8, RoundedAtTheEnd: 1.2}
+MOST_INCONCLUSIVE = 87  # half as many as release 0.1.0 had
 
 
 class Record(NamedTuple):
@@ -43,14 +46,15 @@ class Record(NamedTuple):
 
 def cases(seed):
     for cell, data_type, shape, variant in product(CELLS, TYPES, SHAPES, DATA.values()):
-        sizes = dict(zip(("sequence_size", "batch_size", "input_size", "output_size"), shape))  # noqa: B905
-        layer = Layer(**cell, **sizes, data_type=data_type, phase="all")
+        layer = Layer(
+            **cell, **dict(zip(SIZES, shape, strict=True)), data_type=data_type, phase="all"
+        )
         yield Case(layer, data_set=("scaled",), data_variant=variant, seed=seed)
 
 
 def score(case):
     """One record for each kernel. They return what PyTorch does, and no trace."""
-    ((data, inputs),), layer, records = inputs_of(case), case.layer, []
+    ((data, inputs),), layer, records = data_of(case), case.layer, []
     for kernel, factor in KERNELS.items():
         outputs = kernel()(layer, inputs)
         tensors = judge(case, Run(data, inputs, outputs)).tensors
@@ -82,7 +86,8 @@ def report(records):
     print(f"\nA dx that is 20% off, in half: {', '.join(counts)}")
     alarms = [record.where for record in records if record.verdict == "fail"]
     print("False alarms on hard data:", *alarms or ["none"], sep="\n  ")
-    return not alarms and "pass" not in wrong
+    undecided = sum(record.verdict == "inconclusive" for record in records)
+    return not alarms and "pass" not in wrong and undecided <= MOST_INCONCLUSIVE
 
 
 def measure(pool, seed=4):

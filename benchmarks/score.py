@@ -16,6 +16,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
+from benchmarks import hard_data
 from benchmarks.kernels import NUMPY_KERNELS, Narrow
 from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
@@ -295,7 +296,9 @@ def main():
     with get_context("spawn").Pool() as pool:
         correct = [r for records in pool.imap(score_correct, correct_cases()) for r in records]
         faulty = [r for records in pool.imap(score_faulty, layers(SHAPES)) for r in records]
-    met = report(correct, faulty)
+        met = report(correct, faulty)
+        print()
+        met &= hard_data.measure(pool)
     print("Every target is met." if met else "A target is missed.")
     return 0 if met else 1
 

@@ -1,26 +1,38 @@
 """Stacked and bidirectional layers: the reference's entry point."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from .budget.number import Array, Number, join, total
+from .budget.number import Array, Number, Numbers, join, total
 from .budget.precision import Precision
-from .cells.cell import Cell, Equations, Numbers
-from .cells.gru import Gru
-from .cells.lstm import Lstm
-from .cells.rnn import Rnn
-from .sweep import Sweep
-
-CELLS: dict[str, type[Cell]] = {"rnn": Rnn, "lstm": Lstm, "gru": Gru}
-_PER_STEP = ("xw", "gates", "c", "h", "dz")
+from .sweep import Sweep, Timing
+from .tape.nodes import Shape
+from .tape.overrides import Override, Reversal
+from .tape.tape import Cell, Misfit, Signature, Tape, tape_of
 
 
-def free_running(equations: Equations, inputs: Mapping[str, Array]) -> dict[str, Array]:
+class Equations(NamedTuple):
+    """A cell, and how the tensors of a layer of it are named."""
+
+    cell: Cell
+    phase: str
+    state_shapes: tuple[Shape, ...]  # for each of the cell's states, of one row
+    parameters: tuple[str, ...]  # every one that the cell can have
+    sequences: tuple[str, ...] = ("x",)  # likewise; above level 0, the first is the output below
+    suffixes: tuple[tuple[str, ...], ...] = (("",),)  # of parameters, by level and direction
+    trace_suffixes: tuple[str, ...] = ("",)  # for each level
+    reverse: bool = False
+
+
+def free_running(
+    equations: Equations, inputs: Mapping[str, Array], overrides: Sequence[Override] = ()
+) -> dict[str, Array]:
     """Every result of the layer in float64, with no budget and no restarts."""
     with np.errstate(all="ignore"):
-        results = _Network(equations, inputs, None, {}, lambda steps: None, Sweep).run()
+        results = _Network(equations, inputs, None, {}, lambda steps: None, overrides).run()
     return {name: number.value for name, number in results.items()}
 
 
@@ -30,11 +42,20 @@ def expectations(
     outputs: Mapping[str, Array],
     precision: Precision,
     on_steps: Callable[[int], None] = lambda steps: None,
-    sweep_type: type[Sweep] = Sweep,
+    overrides: Sequence[Override] = (),
 ) -> Numbers:
-    """What each output should be, and its budget, given the kernel's earlier outputs."""
+    """What each output should be, and its budget, given the kernel's earlier outputs.
+
+    A value of each step, such as a state, is among the results only if it is among the `outputs`.
+    """
     with np.errstate(all="ignore"):
-        return _Network(equations, inputs, precision, outputs, on_steps, sweep_type).run()
+        return _Network(equations, inputs, precision, outputs, on_steps, overrides).run()
+
+
+def first_tape(equations: Equations, inputs: Mapping[str, Array]) -> Tape:
+    """That of the lowest level, whose names and paths overrides can use for every level."""
+    sequences = {name: inputs[name] for name in equations.sequences if name in inputs}
+    return _tape(equations, sequences, _parameters(equations, inputs, 0, 0), ())
 
 
 def turn_round(sequence: Array, lengths: Array | None) -> Array:
@@ -46,6 +67,31 @@ def turn_round(sequence: Array, lengths: Array | None) -> Array:
     return np.asarray(sequence[source, np.arange(len(lengths))])
 
 
+def _parameters(
+    equations: Equations, inputs: Mapping[str, Array], level: int, direction: int
+) -> dict[str, Array]:
+    names = {stem: stem + equations.suffixes[level][direction] for stem in equations.parameters}
+    return {stem: inputs[name] for stem, name in names.items() if name in inputs}
+
+
+def _tape(
+    equations: Equations,
+    sequences: Mapping[str, Array],
+    parameters: Mapping[str, Array],
+    overrides: Sequence[Override],
+) -> Tape:
+    signature = Signature(
+        tuple((name, array.shape[2:]) for name, array in sequences.items()),
+        tuple(zip(equations.cell.states, equations.state_shapes, strict=True)),
+        tuple((name, array.shape) for name, array in parameters.items()),
+    )
+    return (
+        Tape(equations.cell, signature, overrides)
+        if overrides
+        else tape_of(equations.cell, signature)
+    )
+
+
 class _Network:
     def __init__(
         self,
@@ -54,97 +100,120 @@ class _Network:
         precision: Precision | None,
         outputs: Mapping[str, Array],
         on_steps: Callable[[int], None],
-        sweep_type: type[Sweep],
+        overrides: Sequence[Override],
     ) -> None:
-        self.equations, self.precision, self.outputs = equations, precision, outputs
-        self.on_steps, self.sweep_type = on_steps, sweep_type
-        self.lengths = inputs.get("lengths")
-        self.inputs = {name: Number.given(array, precision) for name, array in inputs.items()}
+        self.equations, self.inputs, self.outputs = equations, inputs, outputs
+        self.precision, self.on_steps, self.overrides = precision, on_steps, overrides
+        self.lengths, cell = inputs.get("lengths"), equations.cell
+        self.levels = range(len(equations.suffixes))
         self.directions = range(len(equations.suffixes[0]))  # the second runs backwards
-        self.steps, self.rows = inputs["x"].shape[:2]
-        self.width = len(inputs["w_h"])
-        self.states = CELLS[equations.cell].states
+        self.steps, self.rows = inputs[equations.sequences[0]].shape[:2]
+        self.per_step = {*cell.states, cell.output, *cell.traces}
         self.sweeps: dict[tuple[int, int], Sweep] = {}
 
     def run(self) -> Numbers:
-        levels, x = range(len(self.equations.suffixes)), self.inputs["x"]
-        for level in levels:
-            outputs = [self._forward(level, direction, x) for direction in self.directions]
-            x = join(list(filter(None, outputs)) or [x])
+        first = self.equations.sequences[0]
+        sequences = {n: self._given(n) for n in self.equations.sequences if n in self.inputs}
+        for level in self.levels:
+            outputs = [self._forward(level, direction, sequences) for direction in self.directions]
+            sequences[first] = join(list(filter(None, outputs)) or [sequences[first]])
+        for override in self.overrides:
+            if not any(sweep.tape.has(override) for sweep in self.sweeps.values()):
+                raise Misfit(f"the cell has no node for {override}")
         if self.equations.phase == "fwd":
             return self._gather()
-        dy = self.inputs.get("dy")
-        for level in reversed(levels):
-            dy = total(*(self._backward(level, direction, dy) for direction in self.directions))
-        assert dy is not None
-        return self._gather() | {"dx": self._padded(dy)}
+        dy = self._given("dy") if "dy" in self.inputs else None
+        shares: dict[str, list[Number]] = {name: [] for name in sequences}
+        for level in reversed(self.levels):
+            shares[first] = []
+            for direction in self.directions:
+                for name, share in self._backward(level, direction, dy).items():
+                    shares[name].append(share)
+            dy = total(*shares[first])
+        assert dy
+        shares[first] = [dy]
+        return self._gather() | {f"d{n}": self._padded(total(*each)) for n, each in shares.items()}
+
+    def _given(self, name: str) -> Number:
+        return Number.given(self.inputs[name], self.precision)
 
     def _padded(self, sequence: Number) -> Number:
         """With exact zeros past each row's length."""
         if self.lengths is None:
             return sequence
-        return sequence.where((np.arange(self.steps)[:, None] < self.lengths)[..., None])
+        valid = np.arange(self.steps)[:, None] < self.lengths
+        return sequence.where(valid.reshape(valid.shape + (1,) * (sequence.value.ndim - 2)))
 
-    def _ordering(self, direction: int) -> Callable[[Array], Array]:
-        """From time order to the direction's order, and back."""
-        if direction or self.equations.reverse:
-            return lambda sequence: turn_round(sequence, self.lengths)
-        return lambda sequence: sequence
+    def _ordering(self, direction: int, back: bool = False) -> Callable[[Array], Array]:
+        """From time order to the direction's order, or back."""
+        if not (direction or self.equations.reverse):
+            return lambda sequence: sequence
+        for override in self.overrides:
+            if isinstance(override, Reversal):
+                source = np.argsort(override.times, axis=0) if back else override.times
+                return itemgetter((source, np.arange(self.rows)))
+        return lambda sequence: turn_round(sequence, self.lengths)
 
-    def _state(self, name: str, level: int, direction: int) -> Number:
-        if name not in self.inputs:
-            return Number(np.zeros((1, self.rows, self.width)), None, self.precision)
-        index = level * len(self.directions) + direction
-        stack = self.inputs[name].map(lambda array: array.reshape(-1, self.rows, self.width))
-        return stack[index : index + 1]
+    def _states(self, pattern: str, level: int, direction: int) -> Numbers:
+        index, found = level * len(self.directions) + direction, {}
+        for state, own in zip(self.equations.cell.states, self.equations.state_shapes, strict=True):
+            name, shape = pattern.format(state), (1, self.rows, *own)
+            found[state] = Number(np.zeros(shape), None, self.precision)
+            if name in self.inputs:
+                stack = self.inputs[name].reshape(-1, *shape)
+                found[state] = Number.given(stack[index], self.precision)
+        return found
 
-    def _forward(self, level: int, direction: int, x: Number) -> Number | None:
-        order = self._ordering(direction)
-        names = {
-            n: n + self.equations.suffixes[level][direction] for n in self.equations.parameters
-        }
-        weights = {stem: self.inputs[name] for stem, name in names.items() if name in self.inputs}
+    def _forward(self, level: int, direction: int, sequences: Numbers) -> Number | None:
+        equations, order = self.equations, self._ordering(direction)
+        parameters = _parameters(equations, self.inputs, level, direction)
+        values = {name: number.value for name, number in sequences.items()}
+        tape = _tape(equations, values, parameters, self.overrides)
         observed = {
             name: order(np.split(output, len(self.directions), axis=-1)[direction])
-            for name in _PER_STEP
-            if (output := self.outputs.get(name + self.equations.trace_suffixes[level])) is not None
+            for name in self.per_step
+            if (output := self.outputs.get(name + equations.trace_suffixes[level])) is not None
         }
-        make_cell = partial(CELLS[self.equations.cell], self.equations)
-        sweep = self.sweep_type(make_cell, weights, self.lengths, observed, self.on_steps)
-        self.sweeps[level, direction] = sweep
-        initial = {name: self._state(f"{name}0", level, direction) for name in self.states}
-        attention = (
-            self.inputs["attention"].map(order)[..., None] if "attention" in self.inputs else None
+        times = order(np.broadcast_to(np.arange(self.steps)[:, None], (self.steps, self.rows)))
+        lengths = np.full(self.rows, self.steps) if self.lengths is None else self.lengths
+        feeds_a_layer = level + 1 < len(self.levels)
+        with_dy = feeds_a_layer or "dy" in self.inputs
+        self.sweeps[level, direction] = sweep = Sweep(
+            tape,
+            None if equations.phase == "fwd" else tape.backward(with_dy),
+            {name: Number.given(array, self.precision) for name, array in parameters.items()},
+            observed,
+            Timing(times, np.minimum(lengths, self.steps).astype(int), direction, self.on_steps),
+            self.precision,
         )
-        gates = "gates" in observed or not self.precision
-        feeds_a_layer = level + 1 < len(self.equations.suffixes)
-        h = sweep.forward(x.map(order), initial, attention, gates, feeds_a_layer)
-        return h and h.map(order)
+        ordered = {name: number.map(order) for name, number in sequences.items()}
+        result = sweep.forward(ordered, self._states("{}0", level, direction), feeds_a_layer)
+        return result and result.map(self._ordering(direction, back=True))
 
-    def _backward(self, level: int, direction: int, dy: Number | None) -> Number:
+    def _backward(self, level: int, direction: int, dy: Number | None) -> Numbers:
         order = self._ordering(direction)
         own_dy = dy and dy.split(len(self.directions))[direction].map(order)
-        grads = {name: self._state(f"d{name}_last", level, direction) for name in self.states}
-        return self.sweeps[level, direction].backward(own_dy, grads).map(order)
+        final = self._states("d{}_last", level, direction)
+        found = self.sweeps[level, direction].backward(own_dy, final, self.equations.phase != "bwd")
+        back = self._ordering(direction, back=True)
+        return {name: gradient.map(back) for name, gradient in found.items()}
 
     def _gather(self) -> Numbers:
         """Give the sweeps' results the names and shapes of the whole network's."""
-        parts: dict[str, list[Number]] = {}
+        by_step: dict[str, list[Number]] = {}
+        by_sweep: dict[str, list[Number]] = {}
+        results = {}
         for (level, direction), sweep in self.sweeps.items():
             for name, number in sweep.expected.items():
-                if name in _PER_STEP or name == "dattention":
-                    number = number.map(self._ordering(direction))
-                if name in _PER_STEP:
+                if name in self.per_step:
                     name += self.equations.trace_suffixes[level]
-                elif name in (f"d{parameter}" for parameter in sweep.weights):
-                    name += self.equations.suffixes[level][direction]
-                parts.setdefault(name, []).append(number)
-        results = {}
-        for name, numbers in parts.items():
-            if name == "dattention":
-                results[name] = self._padded(total(*numbers))[..., 0]
-            elif any(name in (f"{state}_last", f"d{state}0") for state in self.states):
-                results[name] = join(numbers, axis=0) if len(numbers) > 1 else numbers[0][0]
-            else:
-                results[name] = join(numbers)
+                    back = self._ordering(direction, back=True)
+                    by_step.setdefault(name, []).append(number.map(back))
+                elif name in (f"d{parameter}" for parameter in sweep.tape.parameters):
+                    results[name + self.equations.suffixes[level][direction]] = number
+                else:
+                    by_sweep.setdefault(name, []).append(number.flattened())
+        results |= {name: join(numbers) for name, numbers in by_step.items()}
+        for name, numbers in by_sweep.items():
+            results[name] = join(numbers, axis=0) if len(numbers) > 1 else numbers[0][0]
         return results

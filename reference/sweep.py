@@ -1,182 +1,217 @@
-"""One cell's passes over time, restarting each step from the kernel's own values.
+"""One cell's passes over time: what its kernel should have returned, under one-layer names.
 
-Restarting keeps a chaotic recurrence from amplifying rounding, and makes the first failing step
-the faulty one. Whatever the kernel did not return carries its budget on from step to step.
 Each row's valid steps come first here; network.py reorders them for the reverse direction.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from .budget.number import Array, Assembly, Number, join, total
-from .budget.products import Matrix, sum_over_time, times
-from .cells.cell import Cell, Numbers
-from .drift import Drift
+from .budget.drift import BlockSums
+from .budget.number import Array, Assembly, Number, Numbers, join
+from .budget.operations import constant, over_time
+from .budget.precision import Precision
+from .scan import Course, Scan, Values, evaluate
+from .tape.nodes import Node, ancestry
+from .tape.tape import Backward, Carry, Tape
 
-_ELEMENTS_AT_ONCE = 2**15  # steps are judged in spans that fit the processor's cache
-
-
-class _Checker:
-    """The `Check` for the steps in `span`."""
-
-    def __init__(self, observed: Mapping[str, Array], span: slice) -> None:
-        self.observed, self.span = observed, span
-        self.expected: Numbers = {}
-
-    def __call__(self, name: str, expected: Number, columns: slice | None = None) -> Number:
-        if columns is None:
-            self.expected[name] = expected
-        if name not in self.observed:
-            return expected
-        return expected.restarted(self.observed[name][self.span, :, columns or slice(None)])
+_ELEMENTS_AT_ONCE = 2**15  # of a state: steps are judged in spans that fit the processor's cache
 
 
-class _Timeline(defaultdict[str, Assembly]):
-    """Collects spans of steps, by name."""
+class Timing(NamedTuple):
+    times: Array  # for each step and row, its index in the sequence
+    lengths: Array  # for each row
+    direction: int
+    on_steps: Callable[[int], None]
 
-    def __init__(self, steps: int) -> None:
-        super().__init__(lambda: Assembly(steps))
 
-    def add(self, span: slice, numbers: Numbers) -> None:
-        for name, number in numbers.items():
-            self[name][span] = number
+class _Traces:
+    """What a kernel shows of each step. With no precision, every trace is reported."""
 
-    def joined(self) -> Numbers:
-        return {name: self.pop(name).whole for name in list(self)}
+    def __init__(
+        self, named: Mapping[str, Node], declared: Mapping[str, Sequence[str]], sweep: "Sweep"
+    ) -> None:
+        self.parts = {
+            name: [named[part] for part in parts]
+            for name, parts in declared.items()
+            if parts[0] in named and (name in sweep.observed or not sweep.precision)
+        }
+        self.nodes = [part for parts in self.parts.values() for part in parts]
+        self.expected = {name: Assembly(sweep.steps) for name in self.parts}
+        self.restarts: dict[Node, Array] = {}
+        for name, parts in self.parts.items():
+            if name in sweep.observed and sweep.tape.restarts:
+                cuts = np.cumsum([part.shape[-1] for part in parts[:-1]], dtype=int)
+                self.restarts |= zip(parts, np.split(sweep.observed[name], cuts, -1), strict=True)
+
+    def note(self, span: slice, values: Values) -> None:
+        for name, parts in self.parts.items():
+            expected = join([values[part.operands[0]] for part in parts])
+            self.expected[name][span] = expected.flattened()
 
 
 class Sweep:
-    """`expected` gathers what the kernel should have returned, under one-layer names."""
+    """`observed` holds what the kernel shows of each step, and `expected` gathers the results."""
 
     def __init__(
         self,
-        make_cell: Callable[[Numbers], Cell],
-        weights: Numbers,
-        lengths: Array | None,
+        tape: Tape,
+        back: Backward | None,
+        parameters: Numbers,
         observed: Mapping[str, Array],
-        on_steps: Callable[[int], None],
+        timing: Timing,
+        precision: Precision | None,
     ) -> None:
-        self.make_cell, self.lengths = make_cell, lengths
-        self.observed, self.on_steps = observed, on_steps
-        self.expected: Numbers = {}
-        self.use_weights(weights)
+        """`back` is the backward pass to prepare for, if there will be one."""
+        self.tape, self.back, self.observed = tape, back, observed
+        self.timing, self.precision, self.expected = timing, precision, Numbers()
+        self.steps, self.rows = timing.times.shape
+        self.step = np.arange(self.steps)[:, None]
+        self.alive = self.step < timing.lengths
+        self.statics: Values = {tape.parameters[n]: p[None, None] for n, p in parameters.items()}
+        self.sequences: Values = {}  # the givens of every step
+        self.saved: list[tuple[slice, Values]] = []  # what else the backward pass reads
 
-    def use_weights(self, weights: Numbers) -> None:
-        self.weights, self.cell = weights, self.make_cell(weights)
-        self.w_x = Matrix(weights["w_x"], self.cell.w_h.gates) if "w_x" in weights else None
-
-    def forward(
-        self, x: Number, initial: Numbers, attention: Number | None, gates: bool, need_output: bool
-    ) -> Number | None:
-        """Every step's output, if that is needed. `initial` holds the states, as (1, B, O)."""
-        steps = len(x.value)
-        self.alive = None
-        if self.lengths is not None:
-            self.alive = (np.arange(steps)[:, None] < self.lengths)[..., None]
-        self.x = x.where(self.alive)
-        whole = _Checker(self.observed, slice(None))
-        self.inputs = {"xw": whole("xw", times(self.x, self.w_x)) if self.w_x else self.x}
-        if attention:
-            self.inputs["attention"] = attention.where(self.alive)
-
-        equations = self.cell.equations
-        expected, kept = _Timeline(steps), _Timeline(steps)
-        self.spans: list[Numbers] = []  # what the backward pass needs
-        for checker, now in self._forward_spans(initial):
-            expected.add(checker.span, checker.expected)
-            if gates and equations.cell_order:
-                expected.add(checker.span, {"gates": self.cell.in_order(now)})
-            if need_output:
-                kept.add(checker.span, {"h": now["h"]})
-            if equations.phase != "fwd":
-                self.spans.append(now)
-            self.on_steps(len(now["h"].value))
-        per_step = whole.expected | expected.joined()
-        self.expected |= {name: number.where(self.alive) for name, number in per_step.items()}
+    def forward(self, sequences: Numbers, initial: Numbers, need_output: bool) -> Number | None:
+        """Every step's output, if that is needed. `initial` holds the states, as (1, B, ...)."""
+        tape, cell, reads = self.tape, self.tape.cell, self.back.reads if self.back else []
+        own = {name: (name,) for name in (*cell.states, cell.output)}
+        traces, output = _Traces(tape.named, own | dict(cell.traces), self), tape.named[cell.output]
+        roots = [output, *traces.nodes, *reads]
+        starts = {tape.carries[name]: start for name, start in initial.items()}
+        for carry in tape.echoes(roots):
+            zeros = np.zeros((1, self.rows, *carry.after.shape))
+            starts[carry] = Number(zeros, None, self.precision)
+        self.sequences = {tape.sequences[n]: self._masked(each) for n, each in sequences.items()}
+        self.sequences[tape.position] = self._positions()
         for name, start in initial.items():
-            self.expected[f"{name}_last"] = self._at_last_step(per_step[name], start)
-        del self.inputs["xw"]
-        return kept.joined()["h"].where(self.alive) if need_output else None
+            repeated = partial(np.broadcast_to, shape=(self.steps, *start.value.shape[1:]))
+            self.sequences[tape.initial[name]] = start.map(repeated)
+        course = Course(False, self.alive & (self.step > 0))
+        scan = self._scan(roots, (), starts, traces, course)
 
-    def _forward_spans(self, state: Numbers) -> Iterator[tuple[_Checker, Numbers]]:
-        steps, rows, width = self.inputs["xw"].value.shape
-        all_visible = all(name in self.observed for name in state)
-        length = max(1, _ELEMENTS_AT_ONCE // (rows * width)) if all_visible else 1
-        start = 0
-        while start < steps:
-            span = slice(start, min(steps, start + length))
-            checker = _Checker(self.observed, span)
-            before = {f"{name}_before": self._before(name, state[name], span) for name in state}
-            inputs = {name: number[span] for name, number in self.inputs.items()}
-            now = self.cell.forward(inputs | before, checker)
-            states = (*before.values(), *(now[name] for name in state))
-            if length > 1 and not all(each.budget.max() < np.inf for each in states):
-                length = 1  # an overflow or a NaN bears on the steps after it, so take them singly
-                continue
-            yield checker, now | before
-            state = {name: now[name][-1:] for name in state}
-            start = span.stop
+        outputs, finals = Assembly(self.steps), dict(initial)
+        widest = max(math.prod(node.shape) for node in (output, *(c.after for c in starts)))
+        length = max(1, _ELEMENTS_AT_ONCE // (self.rows * widest))
+        spans = (slice(at, min(self.steps, at + length)) for at in range(0, self.steps, length))
+        for span, values in self._run(scan, traces, ((span, {}) for span in spans)):
+            if need_output:
+                outputs[span] = values[output].scattered()
+            for name, so_far in finals.items():
+                finals[name] = self._final(values[tape.named[name].operands[0]], span, so_far)
+            if self.back:
+                self.saved.append((span, {node: values[node].scattered() for node in reads}))
+        self.expected |= {f"{name}_last": final for name, final in finals.items()}
+        return self._masked(outputs.whole) if need_output else None
 
-    def _before(self, name: str, first: Number, span: slice) -> Number:
-        """The state that enters each step of the span."""
-        if span.stop - span.start == 1:
-            return first
-        return join([first, first.observed(self.observed[name][span][:-1])], axis=0)
+    def backward(self, dy: Number | None, final: Numbers, of_parameters: bool) -> Numbers:
+        """The gradient of each sequence. `final` holds those of the final states."""
+        back, tape = self.back, self.tape
+        assert back
+        traces = _Traces(back.named, tape.cell.traces, self)
+        results = {name: back.gradients[name] for name in tape.sequences}
+        sums = back.sums if of_parameters else []
+        terms = {
+            node: [back.first_with(each, traces.restarts) for each in node.operands]
+            for node in sums
+        }
+        kept = list(
+            dict.fromkeys([*results.values(), *(t for each in terms.values() for t in each)])
+        )
+        if back.dy and dy:
+            self.sequences[back.dy] = self._masked(dy)
+        starts = {back.carries[name]: start for name, start in final.items()}
+        course = Course(True, self.step < self.timing.lengths - 1)
+        summed = [gradient for gradient, *_ in terms.values()]
+        scan = self._scan([*kept, *traces.nodes], back.reads, starts, traces, course, summed)
 
-    def _at_last_step(self, states: Number, initial: Number) -> Number:
-        if self.lengths is None:
-            return states[-1:]
-        last = states[np.maximum(self.lengths - 1, 0), np.arange(len(self.lengths))][None]
-        return last.where((self.lengths > 0)[:, None], initial)
+        timeline: dict[Node, Assembly] = defaultdict(lambda: Assembly(self.steps))
+        last_first = (self.saved.pop() for _ in range(len(self.saved)))
+        for span, values in self._run(scan, traces, last_first):
+            for node in kept:
+                if node not in self.sequences:
+                    timeline[node][span] = self._masked(values[node], span)
+            for name, start in final.items() if span.start == 0 else ():
+                first = values[back.carries[name].after][:1]
+                self.expected[f"d{name}0"] = first.where(_rows(self.alive[:1], first), start)
+        del values
+        whole = self.sequences | {node: timeline.pop(node).whole for node in list(timeline)}
+        if of_parameters:
+            self._sum_over_time(terms, whole, scan.progress.sums, hidden=not traces.restarts)
+        self.sequences, self.statics = {}, {}
+        return {name: whole[node] for name, node in results.items()}
 
-    def backward(self, dy: Number | None, grads: Numbers) -> Number:
-        """The gradient of x. `grads` holds those of the final states."""
-        hidden = "dz" not in self.observed
-        drift = Drift(self.cell) if hidden and self.x.precision else None
-        expected, results, operands = (_Timeline(len(self.x.value)) for _ in range(3))
-        for span, now in self._steps_backwards(operands):
-            alive = None if self.alive is None else self.alive[span]
-            entering = grads | {"h": total(grads["h"], dy and dy[span].where(alive))}
-            if drift:
-                entering = drift.floored(entering, alive)
-                drift.step_back(now)
-            checker = _Checker(self.observed, span)
-            found = self.cell.backward(now, entering, checker)
-            grads = {name: found.pop(name).where(alive, grads[name]) for name in grads}
-            if not hidden:
-                expected.add(span, checker.expected)
-            results.add(span, found)
-            self.on_steps(1)
-        per_step = {name: number.where(self.alive) for name, number in results.joined().items()}
-        dz = per_step.pop("dz")
-        self.expected |= per_step | {f"d{name}0": number for name, number in grads.items()}
-        self.expected["dz"] = dz if hidden else expected.joined()["dz"].where(self.alive)
-        if self.cell.equations.phase != "bwd":
-            steps = {name: each.where(self.alive) for name, each in operands.joined().items()}
-            gradients = self.weight_gradients(steps, dz, hidden)
-            self.expected |= {f"d{name}": number for name, number in gradients.items()}
-        return times(dz, self.w_x.T).where(self.alive) if self.w_x else dz
+    def _sum_over_time(
+        self,
+        terms: Mapping[Node, Sequence[Node]],
+        whole: Values,
+        drifts: Mapping[Node, BlockSums],
+        hidden: bool,
+    ) -> None:
+        assert self.back
+        for node, operands in terms.items():
+            numbers, drift = [whole[each] for each in operands], drifts.get(operands[0])
+            self.statics[node] = over_time(node.shape, *numbers, hidden=hidden, drift=drift)
+        for name in self.tape.parameters:
+            self._prepare([gradient := self.back.gradients[name]])
+            self.expected[f"d{name}"] = self.statics[gradient][0, 0]
 
-    def _steps_backwards(self, operands: _Timeline) -> Iterator[tuple[slice, Numbers]]:
-        """Each step's saved values. A span is dropped once used, but for its `operands`."""
-        step = len(self.x.value)
-        while self.spans:
-            saved = self.spans.pop()
-            if self.cell.equations.phase != "bwd":
-                span = slice(step - len(saved["h"].value), step)
-                operands.add(span, {name: saved[name] for name in self.cell.operands})
-            for index in reversed(range(len(saved["h"].value))):
-                step -= 1
-                now = {name: number[index : index + 1] for name, number in saved.items()}
-                now |= {name: number[step : step + 1] for name, number in self.inputs.items()}
-                yield slice(step, step + 1), now
+    def _scan(
+        self,
+        roots: Sequence[Node],
+        saved: Sequence[Node],
+        starts: Mapping[Carry, Number],
+        traces: _Traces,
+        course: Course,
+        summed: Sequence[Node] = (),
+    ) -> Scan:
+        self._prepare([*roots, *(carry.after for carry in starts)])
+        known = [*self.statics, *self.sequences, *saved]
+        return Scan(roots, known, starts, traces.restarts, course, self.precision, summed)
 
-    def weight_gradients(self, steps: Numbers, dz: Number, hidden: bool) -> Numbers:
-        gradients = self.cell.recurrent_gradients(steps, dz, hidden)
-        if self.w_x:
-            gradients["w_x"] = sum_over_time(self.x, dz, hidden)
-        if self.cell.b:
-            gradients["b"] = sum_over_time(None, dz, hidden)
-        return gradients
+    def _run(
+        self, scan: Scan, traces: _Traces, spans: Iterable[tuple[slice, Values]]
+    ) -> Iterator[tuple[slice, Values]]:
+        for whole, saved in spans:
+            given = {node: sequence[whole] for node, sequence in self.sequences.items()}
+            for span, values in scan.run(whole, self.statics | saved | given):
+                traces.note(span, values)
+                yield span, values
+                self.timing.on_steps(span.stop - span.start)
+        for name in traces.parts:
+            self.expected[name] = self._masked(traces.expected.pop(name).whole)
+
+    def _prepare(self, roots: Iterable[Node]) -> None:
+        """Computes whatever they need that is the same at every step."""
+        for node in ancestry(roots, self.statics):
+            if node.op == "constant":
+                self.statics[node] = constant(node.detail, self.precision)
+            elif node.static:
+                evaluate([node], self.statics)
+
+    def _positions(self) -> Number:
+        times, _, direction, _ = self.timing
+        axes = np.broadcast_arrays(self.step, times, np.arange(self.rows), direction)
+        return Number(np.stack(axes, axis=-1), None, self.precision)
+
+    def _masked(self, sequence: Number, span: slice = slice(None)) -> Number:
+        """With exact zeros past each row's length."""
+        return sequence.where(_rows(self.alive[span], sequence))
+
+    def _final(self, states: Number, span: slice, so_far: Number) -> Number:
+        """The final state, now also of the rows that end in this span."""
+        at = self.timing.lengths - 1 - span.start
+        here = (at >= 0) & (at < len(states.value))
+        if not here.any():
+            return so_far
+        last = states[np.where(here, at, 0), np.arange(self.rows)][None]
+        return last.where(_rows(here[None], last), so_far)
+
+
+def _rows(mask: Array, like: Number) -> Array | None:
+    """A mask over steps and rows, ready for `where`."""
+    return None if mask.all() else mask.reshape(mask.shape + (1,) * (like.value.ndim - 2))

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .number import Array, Number, combine
-from .precision import SIGMAS, Precision
-from .products import row_sum
+from .number import Array, Number
+from .precision import BOUND_AS_SIGMA, SIGMAS, Precision
 
 Function = Callable[[Array], Array]
+_FLOAT_ERROR = 2.0**-23  # a float library's activations are off by a last place or two
 
 
 def _sigmoid(z: Array) -> Array:
@@ -18,7 +18,7 @@ def _sigmoid(z: Array) -> Array:
 
 def _phi(z: Array) -> Array:
     """The standard normal distribution function."""
-    return np.asarray((1 + np.vectorize(math.erf, otypes=[np.float64])(z / math.sqrt(2))) / 2)
+    return np.asarray((1 + np.vectorize(math.erf, otypes=[z.dtype])(z / math.sqrt(2))) / 2)
 
 
 def _gelu_tanh(z: Array) -> Array:
@@ -32,50 +32,63 @@ def _gelu_slope(z: Array) -> Array:
     )
 
 
-def _spread(f: Function, z: Number, at_z: Array, turns: tuple[float, ...] = ()) -> Array:
-    """The variance that `f` passes on: its secant over ±4σ, which survives saturation.
+def furthest(f: Function, z: Number, at_z: Array, turns: tuple[float, ...] = ()) -> Array:
+    """How far `f` strays while z stays within its budget. Unlike a slope, this survives saturation.
 
     `turns` are the points where f changes direction, and so may peak within that interval.
     """
     reach = z.threshold
     low, high = z.value - reach, z.value + reach
-    furthest = np.abs(f(low) - at_z)
+    distance = np.abs(f(low) - at_z)
     for point in (high, *(np.clip(turn, low, high) for turn in turns)):
-        np.maximum(furthest, np.abs(f(point) - at_z), out=furthest)
-    return _as_variance(z.rough(furthest), reach)
-
-
-def _as_variance(furthest: Array, reach: Array) -> Array:
+        np.maximum(distance, np.abs(f(point) - at_z), out=distance)
     # A bounded function must not make an unjudged input look judged: 0·∞ keeps it unjudged.
-    variance: Array = np.square(furthest / SIGMAS) + 0 * reach
-    return variance
+    return np.asarray(z.rough(distance) + 0 * reach)
 
 
-def _own_error(y: Array, precision: Precision, gain: Array | float = 1.0) -> Array:
-    """Real sigmoids and tanhs are accurate absolutely, not relatively."""
+def _own_error(
+    y: Array, precision: Precision, roundings: float = 2, gain: Array | float = 1.0
+) -> Array:
+    """Real sigmoids and tanhs are accurate absolutely, not relatively. `gain` scales that part."""
     roundoff = precision.data.roundoff
-    absolute = max(roundoff / 2, 2.0**-23, precision.activation_error)
-    relative = np.square(y.astype(precision.budget_type, copy=False)) * (2 * roundoff) ** 2
-    variance: Array = relative + (absolute * gain) ** 2
+    relative, absolute = max(roundings * roundoff, _FLOAT_ERROR), max(roundoff / 2, _FLOAT_ERROR)
+    squares = np.square(y.astype(precision.budget_type, copy=False))
+    variance: Array = squares * relative**2 + (absolute * gain) ** 2
     return variance
+
+
+def _as_declared(y: Number, gain: Array | float = 1.0) -> Number:
+    """With the error that the kernel declares for its activations."""
+    assert y.precision
+    error = y.precision.activation_error * (1 + SIGMAS * y.precision.data.roundoff)  # it rounds too
+    return y.off_by(error * gain) if error else y
 
 
 class Activation:
     """The identity; the others refine it."""
 
-    def __call__(self, z: Number) -> Number:
-        return z
+    name = "identity"
 
-    def backward(self, z: Number, y: Number, dy: Number) -> Number:
-        """The gradient at z, given y = f(z) and the gradient at y."""
-        return dy
+    def __call__(self, z: Number) -> Number:
+        return _as_declared(z) if z.precision else z
+
+    def slope(self, z: Number, y: Number) -> Number:
+        """The derivative at z, given y = f(z)."""
+        return Number(np.ones_like(z.value), None, z.precision)
+
+    def backward(self, dy: Number, slope: Number) -> Number:
+        return dy * slope
 
 
 class Squashing(Activation):
     """A bounded function, symmetric about z = 0, whose slope is a + b·y - y²."""
 
-    def __init__(self, f: Function, a: float, b: float) -> None:
-        self.f, self.a, self.b = f, a, b
+    def __init__(self, name: str, f: Function, a: float, b: float) -> None:
+        self.name, self.f, self.a, self.b = name, f, a, b
+
+    def _own_error(self, y: Array, precision: Precision) -> Array:
+        # tanh may be 2·sigmoid(2z) - 1, which doubles the sigmoid's errors.
+        return _own_error(y, precision, 1) if self.b else _own_error(y, precision, 2, gain=1.5)
 
     def __call__(self, z: Number) -> Number:
         y = self.f(z.value)
@@ -83,98 +96,123 @@ class Squashing(Activation):
             return Number(y, None, None)
         # The secant is steepest on the side towards zero, so one end of the interval is enough.
         reach, rough = z.threshold, z.rough(y)
-        furthest = np.abs(rough - self.b / 2) + self.b / 2 - self.f(z.size() - reach)
-        return z.stored(y, _as_variance(furthest, reach), _own_error(rough, z.precision))
+        distance = np.abs(rough - self.b / 2) + self.b / 2 - self.f(z.size() - reach) + 0 * reach
+        return _as_declared(z.passed(y, distance, self._own_error(rough, z.precision)))
 
-    def backward(self, z: Number, y: Number, dy: Number) -> Number:
+    def slope(self, z: Number, y: Number) -> Number:
         slope = self.a + (self.b - y.value) * y.value
         if not y.precision:
-            return dy * Number(slope, None, None)
+            return Number(slope, None, None)
         # Even where y is the kernel's own, its slope may come from z by another route.
         rough = y.rough(y.value)
-        doubt = np.maximum(y.budget, _own_error(rough, y.precision))
+        own = (
+            self._own_error(rough, y.precision)
+            + (BOUND_AS_SIGMA * y.precision.activation_error) ** 2
+        )
+        doubt = np.maximum(y.budget, own)
         inherited = doubt * (np.square(self.b - 2 * rough) + SIGMAS**2 * doubt)
         rounding = np.square(y.precision.data.roundoff * (rough * rough + np.abs(y.rough(slope))))
-        return dy * y.stored(slope, inherited, rounding)
+        return y.stored(slope, inherited, rounding)
 
 
-class SelfGated(Activation):
-    """z·gate(z). It dips to a minimum at `dip`, and its slope peaks at ±`bend`."""
+class Unbounded(Activation):
+    """Like z·gate(z). It may dip to a minimum, and its slope may peak at ±`bend`."""
 
-    def __init__(self, gate: Function, slope: Function, dip: float, bend: float) -> None:
-        self.gate, self.slope, self.dip, self.bend = gate, slope, dip, bend
+    def __init__(
+        self, name: str, f: Function, derivative: Function, dip: float = 0, bend: float = 0
+    ) -> None:
+        self.name, self.f, self.derivative, self.dip, self.bend = name, f, derivative, dip, bend
 
     def _through(self, f: Function, z: Number, turns: tuple[float, ...]) -> Number:
         y = f(z.value)
         if not z.precision:
             return Number(y, None, None)
-        gain = 1 + z.size()  # z multiplies the gate's absolute error
-        return z.stored(y, _spread(f, z, y, turns), _own_error(y, z.precision, gain))
+        gain = 1 + z.size() if self.dip else 1  # z multiplies a gate's absolute error
+        own = _own_error(y, z.precision, gain=gain)
+        return _as_declared(z.passed(y, furthest(f, z, y, turns), own), gain)
 
     def __call__(self, z: Number) -> Number:
-        return self._through(lambda x: x * self.gate(x), z, (self.dip,))
+        return self._through(self.f, z, (self.dip,))
 
-    def backward(self, z: Number, y: Number, dy: Number) -> Number:
-        return dy * self._through(self.slope, z, (-self.bend, self.bend))
+    def slope(self, z: Number, y: Number) -> Number:
+        return self._through(self.derivative, z, (-self.bend, self.bend)).scattered()
 
 
 class PiecewiseLinear(Activation):
     """Has the slope `gain` between `low` and `high`, and is flat outside."""
 
-    def __init__(self, f: Function, gain: float, low: float, high: float) -> None:
-        self.f, self.gain, self.low, self.high = f, gain, low, high
+    def __init__(self, name: str, f: Function, gain: float, low: float, high: float) -> None:
+        self.name, self.f, self.gain, self.low, self.high = name, f, gain, low, high
 
     def __call__(self, z: Number) -> Number:
         y = self.f(z.value)
         if not z.precision:
             return Number(y, None, None)
         own = None if self.gain == 1 else _own_error(y, z.precision)  # relu computes nothing
-        return z.stored(y, _spread(self.f, z, y), own)
+        return _as_declared(z.passed(y, furthest(self.f, z, y), own))
 
-    def backward(self, z: Number, y: Number, dy: Number) -> Number:
+    def slope(self, z: Number, y: Number) -> Number:
         floor, ceiling = self.f(np.array([self.low, self.high]))
+        slope = self.gain * ((floor < y.value) & (y.value < ceiling))
         if not y.precision:
-            return dy * Number(self.gain * ((floor < y.value) & (y.value < ceiling)), None, None)
+            return Number(slope, None, None)
         # Near a corner a correct kernel may take either side, unless its own y shows which.
         inside = (floor < y.value - y.threshold) & (y.value + y.threshold < ceiling)
         outside = (z.value + z.threshold < self.low) | (z.value - z.threshold > self.high)
-        slope = self.gain * ((floor < y.value) & (y.value < ceiling))
         either_side = np.where(inside | outside, 0, (self.gain / 2) ** 2)
-        dz = dy * y.stored(slope, y.rough(either_side) + 0 * y.budget)
+        either_side[inside & outside] = self.gain**2  # a declared error can part y from z
+        return y.stored(slope, y.rough(either_side) + 0 * y.budget).unjudged(np.isnan(z.value))
+
+    def backward(self, dy: Number, slope: Number) -> Number:
+        dz = dy * slope
         # Kernels select where this multiplies, so they need not pass a NaN on.
-        return dz.unjudged(np.isnan(dz.value) | np.isnan(z.value))
+        return dz.unjudged(np.isnan(dz.value)) if dz.precision else dz
+
+
+def clipping(low: float, high: float) -> PiecewiseLinear:
+    return PiecewiseLinear("clip", lambda z: np.clip(z, low, high), 1, low, high)
 
 
 class Softmax(Activation):
+    """Over the last axis. It has no slope of its own: tape/gradients.py spells its gradient out."""
+
+    name = "softmax"
+
     def __call__(self, z: Number) -> Number:
         shifted = z.value - z.value.max(axis=-1, keepdims=True)
         y = np.exp(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
         if not z.precision:
             return Number(y, None, None)
         # δlog yᵢ = δzᵢ - Σ yⱼ·δzⱼ. The budget of z also covers the subtraction of the maximum.
-        sigma = np.sqrt(z.budget)
+        sigma = z.threshold / SIGMAS
         of_log = (1 - y) * sigma + ((y * sigma).sum(axis=-1, keepdims=True) - y * sigma)
         reach = np.minimum(1, y * np.expm1(np.minimum(SIGMAS * of_log, 700))) + 0 * of_log
         summing = y.shape[-1] * np.square(z.precision.partials.roundoff * y)
-        own = combine(_own_error(y, z.precision), summing)
-        return z.stored(y, z.rough(np.square(reach / SIGMAS)), z.rough(own))
+        own = _own_error(y, z.precision) + summing
+        return _as_declared(z.stored(y, z.rough(np.square(reach / SIGMAS)), z.rough(own)))
 
-    def backward(self, z: Number, y: Number, dy: Number) -> Number:
-        return y * (dy - row_sum(y * dy))
+
+def _gelu_erf_slope(z: Array) -> Array:
+    return np.asarray(_phi(z) + z * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
+
+
+def _swish_slope(z: Array) -> Array:
+    return np.asarray(_sigmoid(z) * (1 + z * _sigmoid(-z)))
 
 
 ACTIVATIONS: dict[str, Activation] = {
-    "identity": Activation(),
-    "tanh": Squashing(np.tanh, 1, 0),
-    "sigmoid": Squashing(_sigmoid, 0, 1),
-    "relu": PiecewiseLinear(lambda z: np.maximum(0, z), 1, 0, np.inf),
-    "hard_sigmoid": PiecewiseLinear(lambda z: np.clip(0.2 * z + 0.5, 0, 1), 0.2, -2.5, 2.5),
-    "gelu": SelfGated(lambda z: (1 + _gelu_tanh(z)) / 2, _gelu_slope, -0.7525, 1.4185),
-    "gelu_erf": SelfGated(
-        _phi, lambda z: _phi(z) + z * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi), -0.7518, 2**0.5
-    ),
-    "swish": SelfGated(_sigmoid, lambda z: _sigmoid(z) * (1 + z * _sigmoid(-z)), -1.2785, 2.3994),
-    "softmax": Softmax(),
-    "softmax_stable": Softmax(),
-    "softmax_scaled": Softmax(),
+    each.name: each
+    for each in (
+        Activation(),
+        Squashing("tanh", np.tanh, 1, 0),
+        Squashing("sigmoid", _sigmoid, 0, 1),
+        PiecewiseLinear("relu", lambda z: np.maximum(0, z), 1, 0, np.inf),
+        PiecewiseLinear("hard_sigmoid", lambda z: np.clip(0.2 * z + 0.5, 0, 1), 0.2, -2.5, 2.5),
+        Unbounded("gelu", lambda z: z * (1 + _gelu_tanh(z)) / 2, _gelu_slope, -0.7525, 1.4185),
+        Unbounded("gelu_erf", lambda z: z * _phi(z), _gelu_erf_slope, -0.7518, 2**0.5),
+        Unbounded("swish", lambda z: z * _sigmoid(z), _swish_slope, -1.2785, 2.3994),
+        Unbounded("softplus", lambda z: np.logaddexp(0, z), _sigmoid),
+        Softmax(),
+    )
 }
+ACTIVATIONS |= dict.fromkeys(("softmax_stable", "softmax_scaled"), ACTIVATIONS["softmax"])

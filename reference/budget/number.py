@@ -2,7 +2,8 @@
 
 The budget is a variance-like sum of all the rounding that a correct kernel could have met on the
 way to this value; docs/verdict.md explains each rule. Without a Precision no budget is kept, and
-the same equations give the plain, free-running reference.
+the same equations give the plain, free-running reference. An error that the kernel declares is no
+random variable, so it is kept apart, as a bound.
 
 An infinite variance means "unjudged": the value, or one that it depends on, could overflow.
 A NaN value only ever comes from a NaN in the input.
@@ -15,21 +16,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .precision import SIGMAS, Precision
+from .precision import BOUND_AS_SIGMA, SIGMAS, Precision
 
 Array = NDArray[Any]
 
 
 class Number:
-    __slots__ = ("additions", "precision", "value", "variance")
+    __slots__ = ("additions", "bound", "precision", "value", "variance")
 
     def __init__(
-        self, value: Array, variance: Array | None, precision: Precision | None, additions: int = 0
+        self,
+        value: Array,
+        variance: Array | None,
+        precision: Precision | None,
+        additions: int = 0,
+        bound: Array | None = None,
     ) -> None:
         self.value = value
         self.variance = variance  # None: known exactly
         self.precision = precision
         self.additions = additions  # for a matmul's result, the length of its sums
+        self.bound = bound
 
     @classmethod
     def given(cls, data: Array, precision: Precision | None) -> "Number":
@@ -62,13 +69,35 @@ class Number:
     def threshold(self) -> Array:
         threshold = np.sqrt(self.budget)
         threshold *= SIGMAS
-        return threshold
+        return threshold if self.bound is None else threshold + self.bound
+
+    def off_by(self, bound: Array | float | None) -> "Number":
+        """With a further error of at most this size."""
+        if bound is None:
+            return self
+        bound = bound + (np.zeros_like(self.budget) if self.bound is None else self.bound)
+        bound = np.where(np.isfinite(self.budget), bound, 0)
+        return Number(self.value, self.budget, self.precision, self.additions, bound)
+
+    def scattered(self) -> "Number":
+        """With its bound in its variance: in a sum of many terms, the errors meet by chance."""
+        if self.bound is None:
+            return self
+        return Number(
+            self.value, self.budget + np.square(BOUND_AS_SIGMA * self.bound), self.precision
+        )
+
+    def flattened(self) -> "Number":
+        """With the same threshold, and no separate bound."""
+        if self.bound is None:
+            return self
+        return Number(self.value, np.square(self.threshold / SIGMAS), self.precision)
 
     def unjudged(self, mask: Array) -> "Number":
         if not mask.any():
             return self
         value, variance = np.where(mask, 0, self.value), np.where(mask, np.inf, self.budget)
-        return Number(value, variance, self.precision, self.additions)
+        return Number(value, variance, self.precision, self.additions, self.bound)
 
     def stored(self, value: Array, inherited: Array | None, fresh: Array | None = None) -> "Number":
         """A result in the data type: what it inherits, plus `fresh`, by default one rounding."""
@@ -79,12 +108,19 @@ class Number:
             fresh = np.square(self.rough(value))
             fresh *= roundoff**2
         fresh += tiny * tiny
-        variance = fresh if inherited is None else combine(inherited, fresh)
+        variance = fresh if inherited is None else inherited + fresh
         result = Number(value, variance, self.precision)
         # The variance is at least (u·value)², so this one comparison usually rules overflow out.
         if variance.max() < (roundoff * largest / 2) ** 2:
             return result
         return result.unjudged(~(np.abs(value) + result.threshold <= largest) & ~np.isnan(value))
+
+    def passed(self, value: Array, furthest: Array, fresh: Array | None) -> "Number":
+        """A function's result, which strays by `furthest` while this stays within its budget."""
+        if self.bound is None:
+            return self.stored(value, np.square(furthest / SIGMAS), fresh)
+        bound = furthest * np.fmin(self.bound / self.threshold, 1)
+        return self.stored(value, np.square((furthest - bound) / SIGMAS), fresh).off_by(bound)
 
     def restarted(self, actual: Array) -> "Number":
         """Go on from the kernel's own value. It may hold a wider copy, so allow one rounding."""
@@ -102,11 +138,11 @@ class Number:
 
     def map(self, rearrange: Callable[[Array], Array]) -> "Number":
         variance = None if self.variance is None else rearrange(self.variance)
-        return Number(rearrange(self.value), variance, self.precision, self.additions)
+        bound = None if self.bound is None else rearrange(self.bound)
+        return Number(rearrange(self.value), variance, self.precision, self.additions, bound)
 
     def __getitem__(self, index: Any) -> "Number":
-        variance = None if self.variance is None else self.variance[index]
-        return Number(self.value[index], variance, self.precision, self.additions)
+        return self.map(lambda array: array[index])
 
     def split(self, parts: int) -> "list[Number]":
         width = self.value.shape[-1] // parts
@@ -118,13 +154,12 @@ class Number:
             return self
         if otherwise is None:
             return self.map(lambda array: np.where(mask, array, 0))
-        variance = self.precision and np.where(mask, self.budget, otherwise.budget)
-        return Number(np.where(mask, self.value, otherwise.value), variance, self.precision)
+        return arranged(lambda arrays: np.where(mask, *arrays), [self, otherwise])
 
     # Arithmetic
 
     def __neg__(self) -> "Number":
-        return Number(-self.value, self.variance, self.precision)
+        return Number(-self.value, self.variance, self.precision, self.additions, self.bound)
 
     def __add__(self, other: "Number") -> "Number":
         return total(self, other)
@@ -132,30 +167,25 @@ class Number:
     def __sub__(self, other: "Number") -> "Number":
         return total(self, -other)
 
-    def __rsub__(self, constant: float) -> "Number":
-        return total(-self, Number(np.array(float(constant)), None, self.precision))
-
     def __mul__(self, other: "Number") -> "Number":
-        return self.stored(self.value * other.value, _product_variance(self, other))
+        if not self.precision:
+            return Number(self.value * other.value, None, None)
+        value, inherited = self.value * other.value, _product_variance(self, other)
+        product = self.stored(value, inherited)
+        if not value.all():  # an exact zero, as an absent h0 is, leaves nothing to round
+            product = product.where(
+                value != 0 if inherited is None else (value != 0) | (inherited != 0)
+            )
+        for a, b in ((self, other), (other, self)):
+            if a.bound is not None:
+                product = product.off_by(a.bound * (b.size() + b.threshold))
+        return product
 
 
-def combine(a: Array, b: Array) -> Array:
-    """Two budgets as one.
-
-    Independent errors would add in quadrature, but a long chain can repeat the same error, so the
-    smaller σ always counts for at least a quarter of its size. Chains then grow linearly.
-    """
-    linear: Array = a * b
-    np.sqrt(linear, out=linear)
-    linear *= 0.5
-    linear += np.maximum(a, b)
-    np.maximum(linear, a + b, out=linear)
-    return linear
-
-
-def _combined(variances: Sequence[Array | None]) -> Array | None:
-    known = [variance for variance in variances if variance is not None]
-    return reduce(combine, known) if known else None
+def _added(errors: Sequence[Array | None]) -> Array | None:
+    known = [each for each in errors if each is not None]
+    result: Array | None = reduce(np.add, known) if known else None
+    return result
 
 
 def _product_variance(a: Number, b: Number) -> Array | None:
@@ -164,7 +194,8 @@ def _product_variance(a: Number, b: Number) -> Array | None:
     from_b: Array = b.variance * a.square()
     if a.variance is None:
         return from_b
-    return combine(from_b, a.variance * (b.square() + SIGMAS**2 * b.variance))
+    from_a: Array = a.variance * (b.square() + SIGMAS**2 * b.variance)
+    return from_a + from_b
 
 
 def total(first: Number, *rest: Number | None) -> Number:
@@ -175,16 +206,19 @@ def total(first: Number, *rest: Number | None) -> Number:
     value = reduce(np.add, (term.value for term in terms))
     if not first.precision:
         return Number(value, None, None)
-    # A fused kernel may keep the other terms in its accumulator throughout a matmul's sums.
+    # No partial sum is larger than the terms of one sign. A fused kernel may keep the other terms
+    # in its accumulator throughout a matmul's sums.
+    roundoff, _, _, largest = first.precision.data
+    result_size = np.abs(first.rough(value))
+    of_one_sign = reduce(np.add, (term.size() for term in terms), result_size) / 2
     additions = sum(term.additions for term in terms)
-    roundings = (len(terms) - 1) * first.precision.data.roundoff**2
-    roundings += additions * first.precision.partials.roundoff**2 / 2
-    size = reduce(np.add, (term.size() for term in terms))
-    result = first.stored(value, _combined([t.variance for t in terms]), roundings * size * size)
-    largest = first.precision.data.largest
-    if size.max() < largest:
-        return result
-    return result.unjudged(size + np.abs(value) > 2 * largest)  # the terms of one sign overflow
+    roundings = (len(terms) - 2) * roundoff**2 + additions * first.precision.partials.roundoff**2
+    fresh = np.square(roundoff * result_size)
+    if roundings:
+        fresh += roundings * np.square(of_one_sign)
+    result = first.stored(value, _added([term.variance for term in terms]), fresh)
+    result = result.off_by(_added([term.bound for term in terms]))
+    return result if of_one_sign.max() < largest else result.unjudged(of_one_sign > largest)
 
 
 def blend(weight: Number, a: Number, b: Number) -> Number:
@@ -193,32 +227,49 @@ def blend(weight: Number, a: Number, b: Number) -> Number:
     value = weight.value * a.value + rest * b.value
     if not weight.precision:
         return Number(value, None, None)
-    doubt, share, other = SIGMAS**2 * weight.budget, weight.size(), np.abs(weight.rough(rest))
-    inherited = _combined(
-        [
-            weight.budget * np.square(weight.rough(a.value - b.value)),
-            a.budget * (share * share + doubt),
-            b.budget * (other * other + doubt),
-        ]
-    )
+    reach, share, other = weight.threshold, weight.size(), np.abs(weight.rough(rest))
+    gap = np.abs(weight.rough(a.value - b.value))
+    inherited = weight.budget * np.square(gap)
+    inherited += a.budget * np.square(share + reach) + b.budget * np.square(other + reach)
     size = (a.size() + b.size()) * (share + other)
     roundoff, _, _, largest = weight.precision.data
-    return weight.stored(value, inherited, np.square(roundoff * size)).unjudged(size > largest)
+    result = weight.stored(value, inherited, np.square(roundoff * size)).unjudged(size > largest)
+    for operand, gain in ((weight, gap), (a, share), (b, other)):
+        if operand.bound is not None:
+            result = result.off_by(operand.bound * (gain + reach))
+    return result
+
+
+def contrast(factor: Number, a: Number, b: Number) -> Number:
+    """factor·(a - b), which a kernel may also compute as factor·a - factor·b."""
+    result = factor * (a - b)
+    if not factor.precision:
+        return result
+    apart = (factor.size() + factor.threshold) * np.maximum(a.size(), b.size())
+    return result.unjudged(apart > factor.precision.data.largest)
+
+
+def arranged(arrange: Callable[[list[Array]], Array], parts: Sequence[Number]) -> Number:
+    """One Number from several, by a function that only moves elements."""
+    variance = bound = None
+    if any(part.variance is not None for part in parts):
+        variance = arrange([part.budget for part in parts])
+    if any(part.bound is not None for part in parts):
+        bound = arrange([np.zeros_like(p.budget) if p.bound is None else p.bound for p in parts])
+    return Number(arrange([part.value for part in parts]), variance, parts[0].precision, 0, bound)
 
 
 def join(parts: Sequence[Number], axis: int = -1) -> Number:
     if len(parts) == 1:
         return parts[0]
-    variance = None
-    if any(part.variance is not None for part in parts):
-        variance = np.concatenate([part.budget for part in parts], axis)
-    return Number(
-        np.concatenate([part.value for part in parts], axis), variance, parts[0].precision
-    )
+    return arranged(lambda arrays: np.concatenate(arrays, axis), parts)
 
 
 class Assembly:
-    """A Number that is made a span of its first axis at a time, without a copy at the end."""
+    """A Number that is made a span of its first axis at a time, without a copy at the end.
+
+    Its parts have no bound.
+    """
 
     def __init__(self, length: int) -> None:
         self.length = length
@@ -239,3 +290,6 @@ class Assembly:
             if whole.variance is None:
                 whole.variance = np.zeros(whole.value.shape, part.variance.dtype)
             whole.variance[span] = part.variance
+
+
+Numbers = dict[str, Number]

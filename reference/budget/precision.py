@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SIGMAS = 4  # an element fails beyond this many standard deviations
+# A rounding's typical error is half of its largest, which is its σ. A declared error may be met in
+# full every time, so it needs the same margin.
+BOUND_AS_SIGMA = 2
 
 
 class Limits(NamedTuple):

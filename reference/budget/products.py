@@ -1,6 +1,7 @@
 """Matrix products of Numbers, and their budgets."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, reduce
 from itertools import pairwise
 
 import numpy as np
@@ -8,10 +9,6 @@ import numpy as np
 from .number import Array, Assembly, Number
 from .precision import SIGMAS, Precision
 
-# A sum's running total can be far larger than its result, if runs of terms share a sign. To see
-# that, sums are taken in a few runs: one for each gate, or for each quarter of the time.
-_RUNS_OVER_TIME = 4
-_SHORTEST_RUN = 16
 # Rows are taken in bands that fit the processor's cache, but are tall enough for BLAS.
 _ELEMENTS_AT_ONCE, _LEAST_ROWS = 2**17, 256
 
@@ -19,15 +16,21 @@ _ELEMENTS_AT_ONCE, _LEAST_ROWS = 2**17, 256
 class Matrix:
     """An operand, with the arrays that its budget needs; weights reuse them at every step."""
 
-    def __init__(self, number: Number, gates: int = 1, runs: int = 1) -> None:
-        """`gates` counts blocks of columns, and `runs` blocks of rows."""
-        self.number = number.map(lambda array: array.reshape(-1, array.shape[-1]))
-        self.value, self.variance = self.number.value, self.number.variance
-        self.gates, self.runs = max(gates, 1), runs
+    def __init__(self, number: Number, runs: int = 1) -> None:
+        """A sum's running total can be far larger than its result, if runs of terms share a sign.
+
+        To see that, sums over the rows are taken in a few `runs`, such as one for each gate.
+        """
+        self.number = number.scattered().map(lambda array: array.reshape(-1, array.shape[-1]))
+        self.value, self.variance, self.runs = self.number.value, self.number.variance, runs
 
     @cached_property
     def T(self) -> "Matrix":
-        return Matrix(self.number.map(np.transpose), runs=self.gates)
+        return Matrix(self.number.map(np.transpose))
+
+    @cached_property
+    def rough(self) -> Array:
+        return self.number.rough(self.value)
 
     @cached_property
     def square(self) -> Array:
@@ -48,15 +51,19 @@ class Matrix:
 
 def times(x: Number, weights: Matrix) -> Number:
     """x · weights, over the last axis of x."""
+    if not x.precision:
+        matrix = weights.value if x.value.dtype == np.float64 else weights.rough
+        plain = x.value.reshape(-1, len(matrix)) @ matrix
+        return Number(plain.reshape(*x.value.shape[:-1], -1), None, None)
     rows = Matrix(x)
     band = max(_LEAST_ROWS, _ELEMENTS_AT_ONCE // max(weights.value.shape))
     if len(rows.value) <= band:
-        product = _product(rows, weights)
+        product = matrix_product(rows, weights)
     else:
         bands = Assembly(len(rows.value))
         for start in range(0, len(rows.value), band):
             span = slice(start, start + band)
-            bands[span] = _product(Matrix(rows.number[span]), weights)
+            bands[span] = matrix_product(Matrix(rows.number[span]), weights)
         product = bands.whole
         product.additions = len(weights.value)
     return product.map(lambda array: array.reshape(*x.value.shape[:-1], -1))
@@ -66,18 +73,9 @@ def row_sum(x: Number) -> Number:
     return times(x, Matrix(Number(np.ones((x.value.shape[-1], 1)), None, x.precision)))
 
 
-def sum_over_time(x: Number | None, dz: Number, hidden: bool) -> Number:
-    """A weight's gradient, Σ xᵀ·dz over steps and rows. A bias has no `x`.
-
-    `hidden` says that dz is the reference's own, not restarted from the kernel's.
-    """
-    ones = Number(np.ones((*dz.value.shape[:-1], 1)), None, dz.precision)
-    operands = Matrix(x or ones).T, Matrix(dz, runs=_RUNS_OVER_TIME)
-    gradient = _product(*operands, over_time=True, repeats_errors=hidden)
-    return gradient if x else gradient[0]
-
-
-def _product(a: Matrix, b: Matrix, over_time: bool = False, repeats_errors: bool = False) -> Number:
+def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array] = ()) -> Number:
+    """With `steps`, the sums run over that many steps and their rows. `floors` are variances."""
+    over_time = steps > 0
     precision = a.number.precision
     if not precision:
         return Number(a.value @ b.value, None, None)
@@ -103,10 +101,16 @@ def _product(a: Matrix, b: Matrix, over_time: bool = False, repeats_errors: bool
     stored_tiny = max(precision.accumulators.tiny, precision.data.tiny)
     variance += inner * precision.partials.tiny**2 + accumulations * stored_tiny**2
 
-    floor = _correlated_errors(a, b, swing, precision, accumulations)
-    if repeats_errors and b.variance is not None:  # as when dy is the same at every step
-        np.maximum(floor, a.number.size() @ np.sqrt(b.variance) / 4, out=floor)
-    np.maximum(variance, np.square(floor, out=floor), out=variance)
+    floor = np.square(_correlated_errors(a, b, swing, precision))
+    if over_time:
+        # If the steps' shares are alike, each addition loses the same digits. The swing of such
+        # shares is `steps` times their size, and that of random ones only the root of that.
+        squares = a.square.mean(axis=1)[:, None] * b.square.sum(axis=0)
+        alike = np.fmin(swing / np.sqrt(steps * squares), 1)
+        stagnation = accumulations * precision.accumulators.roundoff / 8 * alike * swing
+        floor = reduce(np.fmax, [floor, np.square(stagnation), *floors])
+    # A floor is NaN where it means nothing. A NaN in the variance itself means "unjudged".
+    np.maximum(variance, np.fmax(floor, 0, out=floor), out=variance)
 
     product = a.number.stored(value, variance)
     product.additions = inner
@@ -119,8 +123,7 @@ def _product(a: Matrix, b: Matrix, over_time: bool = False, repeats_errors: bool
 def _in_runs(a: Matrix, b: Matrix) -> tuple[Array, Array]:
     """The product, and its swing: the sum of the sizes of its runs."""
     inner = len(b.value)
-    runs = b.runs if inner >= b.runs * _SHORTEST_RUN else 1
-    bounds = pairwise(inner * run // runs for run in range(runs + 1))
+    bounds = pairwise(inner * run // b.runs for run in range(b.runs + 1))
     parts = (a.value[:, start:stop] @ b.value[start:stop] for start, stop in bounds)
     value = next(parts)
     swing = np.abs(a.number.rough(value))
@@ -130,9 +133,7 @@ def _in_runs(a: Matrix, b: Matrix) -> tuple[Array, Array]:
     return value, swing
 
 
-def _correlated_errors(
-    a: Matrix, b: Matrix, swing: Array, precision: Precision, accumulations: int
-) -> Array:
+def _correlated_errors(a: Matrix, b: Matrix, swing: Array, precision: Precision) -> Array:
     """A floor for σ. Where terms share a sign (ρ near 1) their errors may too, and add linearly.
 
     Sums of sizes, such as Σ|a·b|, are taken as Σ|a| · Σ|b| / n, which saves a matmul each. That
@@ -142,7 +143,6 @@ def _correlated_errors(
     mean_size = a.T.column_sizes[:, None] / inner
     rho = np.fmin(swing / (mean_size * b.column_sizes), 1)
     stagnation = (inner * precision.partials.roundoff / 8) * rho
-    stagnation += accumulations * precision.accumulators.roundoff / 8
     floor: Array = stagnation * swing
     np.square(rho, out=rho)
     if a.variance is not None:

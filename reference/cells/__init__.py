@@ -1,1 +1,1 @@
-"""The equations of each cell."""
+"""The equations of each cell: one forward step. The tape derives the rest."""

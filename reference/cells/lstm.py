@@ -1,36 +1,28 @@
-"""The LSTM. With z = x·w_x + h·w_h + b, cut into four blocks in the cell order:
+"""The LSTM. Its weights and bias have a block of columns for each gate, in the cell order."""
 
-c = g(z_forget)·c + g(z_input)·f(z_cell)
-h = g(z_output)·f(c)
-"""
+from functools import cache
 
-from ..budget.number import total
-from ..budget.products import times
-from .cell import Cell, Check, Numbers
+from ..tape import tracing
+from ..tape.tape import Cell
+from .parts import Value, by_gate, projected
 
 
-class Lstm(Cell):
-    states = ("h", "c")
+@cache
+def lstm(activation: str, recurrent_activation: str, cell_order: tuple[str, ...]) -> Cell:
+    f, g = tracing.activation(activation), tracing.activation(recurrent_activation)
 
-    def forward(self, now: Numbers, check: Check) -> Numbers:
-        f, g = self.f, self.g
-        pre = total(now["xw"], times(now["h_before"], self.w_h), self.b)
-        z = self.by_gate(pre)
+    def step(
+        x: Value, h: Value, c: Value, w_h: Value, w_x: Value = None, b: Value = 0
+    ) -> dict[str, Value]:
+        xw = projected(x, w_x)
+        blocks = xw + h @ w_h + b
+        z = by_gate(blocks, cell_order)
         forget, input, cell, output = g(z["forget"]), g(z["input"]), f(z["cell"]), g(z["output"])
-        c = check("c", forget * now["c_before"] + input * cell)
+        c = forget * c + input * cell
         squashed = f(c)
-        h = check("h", output * squashed)
+        h = output * squashed
         gates = {"forget": forget, "input": input, "cell": cell, "output": output}
-        return {**gates, "z": pre, "c": c, "squashed": squashed, "h": h}
+        inner = {"xw": xw, "z": blocks, **{f"z_{gate}": z[gate] for gate in z}}
+        return {**inner, **gates, "c": c, "squashed": squashed, "h": h}
 
-    def backward(self, now: Numbers, grads: Numbers, check: Check) -> Numbers:
-        f, g, z, dh = self.f, self.g, self.by_gate(now["z"]), grads["h"]
-        dc = grads["c"] + f.backward(now["c"], now["squashed"], dh * now["output"])
-        blocks = {
-            "forget": g.backward(z["forget"], now["forget"], dc * now["c_before"]),
-            "input": g.backward(z["input"], now["input"], dc * now["cell"]),
-            "cell": f.backward(z["cell"], now["cell"], dc * now["input"]),
-            "output": g.backward(z["output"], now["output"], dh * now["squashed"]),
-        }
-        dz = check("dz", self.in_order(blocks))
-        return {"dz": dz, "h": times(dz, self.w_h.T), "c": dc * now["forget"]}
+    return Cell(step, ("h", "c"), traces={"xw": ("xw",), "gates": cell_order, "dz": ("dz",)})

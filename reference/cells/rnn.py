@@ -1,15 +1,19 @@
-"""The vanilla RNN:  h = f(x·w_x + h·w_h + b)."""
+"""The vanilla RNN."""
 
-from ..budget.number import total
-from ..budget.products import times
-from .cell import Cell, Check, Numbers
+from functools import cache
+
+from ..tape import tracing
+from ..tape.tape import Cell
+from .parts import Value, projected
 
 
-class Rnn(Cell):
-    def forward(self, now: Numbers, check: Check) -> Numbers:
-        z = total(now["xw"], times(now["h_before"], self.w_h), self.b)
-        return {"z": z, "h": check("h", self.f(z))}
+@cache
+def rnn(activation: str) -> Cell:
+    f = tracing.activation(activation)
 
-    def backward(self, now: Numbers, grads: Numbers, check: Check) -> Numbers:
-        dz = check("dz", self.f.backward(now["z"], now["h"], grads["h"]))
-        return {"dz": dz, "h": times(dz, self.w_h.T)}
+    def step(x: Value, h: Value, w_h: Value, w_x: Value = None, b: Value = 0) -> dict[str, Value]:
+        xw = projected(x, w_x)
+        z = xw + h @ w_h + b
+        return {"xw": xw, "z": z, "h": f(z)}
+
+    return Cell(step, traces={"xw": ("xw",), "dz": ("dz",)})

@@ -4,9 +4,8 @@ import numpy as np
 
 from ..data.datasets import to_data_type
 from ..reference import losses
-from ..reference.budget.number import Number, total
+from ..reference.budget.number import Number, Numbers, total
 from ..reference.budget.precision import Precision, limits
-from ..reference.cells.cell import Numbers
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, inputs_of
 from .batch import IGNORED

@@ -11,7 +11,8 @@ from ..spec.tensors import Array
 
 CHECKED_SHARE = 0.9
 _ELEMENTS_AT_ONCE = 2**16  # steps are compared in spans that fit the processor's cache
-_SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
+_AGREEMENT = 8  # the tight budget that close agreement stands for, over the RMS error
+_SHARP = 2.0**-6  # a budget this tight leaves the last digits to the final rounding
 _COARSE_SAMPLES = 24  # distinct values; by chance, once in 8**24
 _BIAS_SAMPLES = 100
 _BIAS_SHARE = 0.02
@@ -45,16 +46,24 @@ class _Tally:
 
 
 def compare(
-    expected: Number, actual: Array, per_step: bool, vanished: float, seek_bias: bool = False
+    expected: Number,
+    actual: Array,
+    per_step: bool,
+    vanished: float,
+    seek_bias: bool = False,
+    by_agreement: bool = False,
 ) -> Comparison:
-    """`vanished` is the size below which an element is held to zero rather than checked."""
+    """`vanished` is the size below which an element is held to zero rather than checked.
+
+    `by_agreement` lets small errors check an element whose budget is too wide to do so.
+    """
     share, overflow = np.empty(actual.shape, expected.budget.dtype), np.zeros(actual.shape, bool)
     steps = max(1, _ELEMENTS_AT_ONCE // actual[0].size) if per_step else len(actual)
     tally = _Tally()
     for span in (slice(start, start + steps) for start in range(0, len(actual), steps)):
         with np.errstate(all="ignore"):
             share[span], overflow[span] = _compare_span(
-                expected[span], actual[span], per_step, vanished, seek_bias, tally
+                expected[span], actual[span], per_step, vanished, seek_bias, by_agreement, tally
             )
     if not tally.counted:
         return Comparison(share, None if tally.any_budget else 1.0)
@@ -63,12 +72,18 @@ def compare(
 
 
 def _compare_span(
-    expected: Number, actual: Array, per_step: bool, vanished: float, seek_bias: bool, tally: _Tally
+    expected: Number,
+    actual: Array,
+    per_step: bool,
+    vanished: float,
+    seek_bias: bool,
+    by_agreement: bool,
+    tally: _Tally,
 ) -> tuple[Array, Array | bool]:
     """Each element's share of its budget, and which are unjudged. It adds to the tally."""
     value, threshold = expected.value, expected.threshold
-    signed = expected.rough(actual - value)
-    signed /= threshold
+    error = expected.rough(actual - value)
+    signed = error / threshold
     share, size = np.abs(signed), expected.size()
     unjudged: Array | bool = False
     if not (np.isfinite(share.max()) and np.isfinite(threshold.max())):
@@ -82,7 +97,13 @@ def _compare_span(
         threshold = np.where(nan, 0, threshold)
         size[nan] = 1
     counted = ~(size + threshold < vanished)
-    checked = counted & (2 * threshold < np.maximum(size, _rms(size, threshold, per_step)))
+    scale = np.maximum(size, _rms(size, threshold, per_step))
+    checked = counted & (2 * threshold < scale)
+    if by_agreement and np.count_nonzero(checked) < np.count_nonzero(counted):
+        # A wide budget cannot convict, but close agreement acquits: a tight one would have passed.
+        typical = _rms(np.where(np.isfinite(threshold + error), error, 0), threshold, per_step)
+        tight = np.maximum(np.abs(error), _AGREEMENT * typical) + 0 * threshold
+        checked |= counted & (2 * tight < scale)
     tally.counted += int(np.count_nonzero(counted))
     tally.checked += int(np.count_nonzero(checked))
     tally.any_budget = tally.any_budget or bool(threshold.any())

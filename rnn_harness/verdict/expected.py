@@ -4,20 +4,28 @@ import math
 
 from ..data.packing import pack, padded_inputs
 from ..reference.budget.precision import OPERAND_ROUNDOFF, Precision, limits
-from ..reference.cells.cell import Equations
-from ..reference.network import free_running
+from ..reference.network import Equations, free_running
 from ..spec.case import Case
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import Effect
-from ..spec.tensors import Arrays, outputs_of, suffixes, trace_suffixes
+from ..spec.tensors import Arrays, outputs_of, slot_shape, suffixes, trace_suffixes
 
 
 def equations_of(layer: Layer) -> Equations:
     """An option that the reference does not know is a TypeError, and never ignored."""
-    parameters = tuple(slot.stem for slot in cell_of(layer).parameters)
+    cell = cell_of(layer)
     options = {name: getattr(layer, name) for name in layer_options(layer.cell, Effect.EQUATIONS)}
-    names = parameters, suffixes(layer), trace_suffixes(layer)
-    return Equations(layer.cell, layer.phase, *names, **options)
+    reverse = options.pop("reverse")
+    return Equations(
+        cell.equations(**options),
+        layer.phase,
+        tuple(slot_shape(layer, slot) for slot in cell.states),
+        tuple(slot.stem for slot in cell.parameters),
+        tuple(slot.stem for slot in cell.sequences),
+        suffixes(layer),
+        trace_suffixes(layer),
+        reverse,
+    )
 
 
 def precision_of(case: Case) -> Precision:

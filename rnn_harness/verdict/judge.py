@@ -85,8 +85,10 @@ def compare_output(
     layer: Layer, name: str, expected: Number, actual: Array, seek_bias: bool = False
 ) -> Comparison:
     assert expected.precision
-    per_step = outputs_of(layer)[name].per_step
-    comparison = compare(expected, actual, per_step, expected.precision.vanished, seek_bias)
+    kind, vanished = outputs_of(layer)[name], expected.precision.vanished
+    # A gradient's budget has to grow with the steps behind it, and nothing restarts from one.
+    by_agreement = kind.backward and not kind.trace
+    comparison = compare(expected, actual, kind.per_step, vanished, seek_bias, by_agreement)
     if (
         name == cell_of(layer).output.stem
         and layer.data_type == "half"

@@ -60,6 +60,16 @@ def test_a_subnormal_input_may_be_flushed(x, weight):
     assert_passes(kernels.Flushing(), layer, inputs)
 
 
+def test_gradients_that_are_flushed_fail_once_they_fade():
+    class FlushesGradients(Narrow):
+        def through(self, name, z, y, dy):
+            dz = super().through(name, z, y, dy)
+            return np.where(np.abs(dz) < 2.0**-14, 0, dz)
+
+    layer = small_layer(activation="tanh", sequence_size=40, phase="bwd", output_all_sequence=False)
+    assert judged(FlushesGradients(), layer, inputs_for(layer))["dx"] == "fail"
+
+
 def test_stochastic_rounding_may_take_the_farther_neighbour():
     layer = small_layer(
         batch_size=32, input_size=256, output_size=128, partials_type="half", rounding="stochastic"
@@ -159,6 +169,27 @@ def test_a_gru_may_blend_by_way_of_a_difference():
     inputs = inputs_for(layer, w_h=0)
     gate(layer, inputs["x"], "update")[:], inputs["h0"][FIRST_ROW] = -1, 100
     assert_passes(kernels.OtherGru(), layer, inputs)
+
+
+def test_two_exact_terms_that_cancel_leave_a_small_error():
+    layer = bare_layer(omit=("h0",))
+    inputs = inputs_for(layer, x=66, b=-62)
+    assert judged(changed(Narrow(), h=lambda h: h + 0.25), layer, inputs)["h"] == "fail"
+
+
+def test_the_weight_of_a_blend_does_not_matter_between_equal_values():
+    layer = bare_layer("gru", data_type="float", activation="identity", activation_error=0.01)
+    inputs = inputs_for(layer, x=0, w_h=0, h0=64)
+    gate(layer, inputs["x"], "cell")[:] = 64
+    assert judged(changed(Narrow(), h=lambda h: h + 0.1), layer, inputs)["h"] == "fail"
+
+
+def test_nor_does_the_error_of_its_gradient():
+    layer = bare_layer("gru", activation="identity", phase="bwd", sequence_size=40, batch_size=1)
+    inputs = inputs_for(layer, x=0, w_h=0, h0=1, dy=1)
+    gate(layer, inputs["x"], "cell")[:], gate(layer, inputs["x"], "update")[:] = 1, 2
+    at = 0, 0, 16 * layer.cell_order.index("update")
+    assert judged(changed(Narrow(), dx=setting(at, 0.01)), layer, inputs)["dx"] == "fail"
 
 
 def linear_layer(cell, **settings):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels import Narrow
+from rnn_harness import Layer, verify
+from rnn_harness.data.datasets import to_data_type
 from tests.support import correct_kernels as kernels
 from tests.support.correct_kernels import with_traces
 from tests.support.judging import (
@@ -50,6 +52,59 @@ def test_an_activation_may_have_its_declared_error(activation):
     inputs["h0"] *= 32
     inputs["w_h"] /= 32
     assert_passes(kernels.Tabled(layer.activation_error), layer, inputs)
+
+
+@pytest.mark.parametrize("phase", ["fwd", "all"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"activation": name} for name in ("tanh", "sigmoid", "gelu_erf")),
+        {"cell": "lstm"},
+        {"cell": "lstm", "num_layers": 2, "recurrent_activation": "hard_sigmoid"},
+        {"cell": "gru"},
+        {"cell": "gru", "reset_after": True, "activation": "identity"},
+    ],
+    ids=str,
+)
+def test_the_declared_error_is_a_bound(settings, phase):
+    layer = Layer(
+        sequence_size=8, data_type="float", activation_error=0.001, phase=phase, **settings
+    )
+    for times, verdict in ((1, "pass"), (-1, "pass"), (3, "fail"), (-3, "fail")):
+        assert verify(kernels.OffBy(times), layer).verdict == verdict, times
+
+
+def test_a_declared_error_may_lean_one_way_through_a_long_sum():
+    layer = Layer(
+        "lstm", 40, 4, data_type="float", phase="all", num_layers=2, activation_error=1e-5
+    )
+    assert verify(kernels.OffBy(1), layer, data_sets="scaled", seed=40).verdict == "pass"
+
+
+def test_a_relu_that_is_off_may_still_take_its_slope_from_z():
+    layer = bare_layer(data_type="float", activation_error=0.001, phase="bwd")
+
+    class Both(kernels.OffBy, kernels.Selecting):
+        pass
+
+    assert judged(Both(1), layer, inputs_for(layer)).verdict != "fail"
+    assert judged(Both(3), layer, inputs_for(layer))["h"] == "fail"
+
+
+def test_tanh_may_have_twice_the_error_of_a_sigmoid():
+    layer = bare_layer(activation="tanh", batch_size=256)
+    inputs = inputs_for(layer, w_h=0, x=uniform(-0.1, 0.1, 256, 16))
+    assert_passes(kernels.Composed(), layer, inputs)
+
+
+def test_the_error_of_a_sigmoid_does_not_hide_bfloat16_operands():
+    class NarrowOperands(Narrow):
+        def matmul(self, a, b, start=0):
+            return super().matmul(to_data_type(a, "bfloat16"), to_data_type(b, "bfloat16"), start)
+
+    layer = Layer("rnn", 12, 4, 40, 38, activation="sigmoid")
+    assert verify(kernels.Composed(), layer, data_sets="scaled").verdict == "pass"
+    assert verify(NarrowOperands(), layer, data_sets="scaled").verdict == "fail"
 
 
 def test_relu_has_no_error_of_its_own():

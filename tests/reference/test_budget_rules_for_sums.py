@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels import Narrow, Sequential
-from rnn_harness import verify
+from rnn_harness import Layer, verify
+from rnn_harness.spec.case import Case
 from tests.support import correct_kernels as kernels
 from tests.support.correct_kernels import with_traces
 from tests.support.judging import (
@@ -15,6 +16,7 @@ from tests.support.judging import (
     bare_layer,
     changed,
     inputs_for,
+    judged,
     small_layer,
     uniform,
 )
@@ -99,6 +101,13 @@ def test_an_accumulator_of_equal_steps_may_stagnate():
     assert_passes(Narrow(), layer, inputs)
 
 
+def test_an_accumulator_of_random_steps_keeps_most_of_its_digits():
+    layer = summing_layer(1024, 1, input_size=64, output_size=64)
+    inputs = inputs_for(layer, w_x=0, w_h=0, b=4)
+    assert_passes(Narrow(), layer, inputs)
+    assert judged(changed(Narrow(), dw_x=lambda dw: 1.08 * dw), layer, inputs)["dw_x"] == "fail"
+
+
 def test_each_steps_share_may_be_stored_before_it_is_added():
     layer = summing_layer(2, 16, accumulators_type="float")
     inputs = inputs_for(layer, w_h=0, b=4)
@@ -116,6 +125,27 @@ def test_a_constant_dy_may_repeat_the_errors_of_a_hidden_dz():
     assert_passes(kernels.FloatAccumulators(), layer, inputs)
 
 
+def test_an_error_in_a_hidden_gradient_may_last_whatever_its_sign():
+    layer = summing_layer(8000, 1, input_size=1, output_size=2, data_type="float")
+    inputs = inputs_for(layer, w_x=0, w_h=np.eye(2), b=1)
+    # The 0.99 is lost in the first addition, and stays lost while the gradient turns and turns.
+    dh = np.concatenate([uniform(-1, 1, 7996), np.array([0, -1, 1, 0]) * 2**24 + 0.99])
+    inputs["dy"][:] = -np.diff(dh, append=0)[:, None, None]
+    assert judged(Narrow(), layer, inputs).verdict != "fail"
+
+
+def test_an_error_from_the_forward_pass_may_last_while_dz_keeps_its_sign():
+    layer = Layer("gru", 60, 2, 8, 24, phase="all", num_layers=3, reset_after=True)
+    case = Case(layer, data_set=("scaled",), data_variant=("long-memory", "constant-dy"))
+    assert verify(kernels.Composed(), case).verdict != "fail"
+
+
+def test_the_units_of_a_narrow_gate_may_all_err_one_way():
+    layer = Layer("gru", 40, 1, 16, 8, "bfloat16", phase="all", reset_after=True)
+    case = Case(layer, data_set=("scaled",), data_variant=("constant",), seed=327522359)
+    assert max(tensor.worst for tensor in verify(kernels.Composed(), case).tensors) < 0.5
+
+
 # Chains through hidden state
 
 
@@ -123,6 +153,12 @@ def test_a_long_chain_may_repeat_one_error():
     layer = bare_layer(sequence_size=160, batch_size=1, output_size=4, output_all_sequence=False)
     inputs = inputs_for(layer, x=0.00046, w_h=np.eye(4), h0=1)  # just too small to move h
     assert_passes(changed(Narrow(), h=None), layer, inputs)
+
+
+def test_units_that_are_alike_may_repeat_the_same_error():
+    layer = bare_layer(sequence_size=400, batch_size=1, output_size=256, output_all_sequence=False)
+    inputs = inputs_for(layer, x=0.00046, w_h=1 / 256, h0=1)  # each unit becomes the mean of all
+    assert judged(changed(Narrow(), h=None), layer, inputs).verdict != "fail"
 
 
 def test_errors_may_outlast_a_hidden_gradient():

@@ -9,6 +9,8 @@ from rnn_harness.spec.cells.classic import RNN_ACTIVATIONS
 from rnn_harness.spec.layer import ACTIVATIONS
 from rnn_harness.verdict.expected import equations_of
 from tests.support.cases import case_of, widened
+from tests.support.foreign_cells import CELLS, problem
+from tests.support.gradients import assert_matches_finite_differences
 
 SIZES = "--sequence-size 4 --batch-size 3 --input-size 2 --output-size 3 --phase all"
 RAGGED = "--variable-time-steps {3,0,4}"
@@ -37,28 +39,10 @@ OPTIONS = [
 ]
 
 
-def assert_matches_finite_differences(layer, inputs):
-    equations, step = equations_of(layer), 1e-6
-    seeds = {"h": "dy", "h_last": "dh_last", "c_last": "dc_last"}
-
-    def loss(name, change):
-        results = free_running(
-            equations._replace(phase="fwd"), inputs | {name: inputs[name] + change}
-        )
-        return sum((results[n] * inputs[seed]).sum() for n, seed in seeds.items() if seed in inputs)
-
-    gradients, random = free_running(equations, inputs), np.random.default_rng(0)
-    for name in sorted(inputs.keys() - {"lengths", *seeds.values()}):
-        direction = random.normal(size=inputs[name].shape)
-        slope = (loss(name, step * direction) - loss(name, -step * direction)) / (2 * step)
-        claimed = (gradients[f"d{name}"] * direction).sum()
-        assert claimed == pytest.approx(slope, rel=1e-6, abs=1e-7), name
-
-
 @pytest.mark.parametrize("options", OPTIONS)
 def test_the_reference_matches_finite_differences(options):
     layer = case_of(f"{options} {SIZES} --data-type float --final-state-gradients").layer
-    assert_matches_finite_differences(layer, widened(generate(layer, "scaled", 1)))
+    assert_matches_finite_differences(equations_of(layer), widened(generate(layer, "scaled", 1)))
 
 
 @pytest.mark.parametrize("options", OPTIONS)
@@ -67,11 +51,20 @@ def test_the_device_matches_the_reference(cli, options):
     assert result.code == 0, result.err
 
 
+@pytest.mark.parametrize("lengths", [None, (4, 0, 5)])
+@pytest.mark.parametrize("name", CELLS)
+def test_a_foreign_cell_matches_finite_differences(name, lengths):
+    equations, inputs = problem(name)
+    if lengths:
+        equations, inputs["lengths"] = equations._replace(reverse=True), np.array(lengths)
+    assert_matches_finite_differences(equations, inputs)
+
+
 def test_an_attention_score_of_one_has_its_true_gradient():
     layer = case_of(f"gru {SIZES} --with-attention true").layer
     inputs = widened(generate(layer, "scaled", 1))
     inputs["attention"][1:3] = 1
-    assert_matches_finite_differences(layer, inputs)
+    assert_matches_finite_differences(equations_of(layer), inputs)
 
 
 def test_a_saturated_hard_sigmoid_has_no_slope():

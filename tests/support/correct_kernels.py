@@ -170,6 +170,25 @@ class TanhFromSigmoid(Narrow):
         return self.store(2 * self.store(1 / (1 + np.exp(-2 * z))) - 1)
 
 
+class Composed(Narrow):
+    """Builds its sigmoid from three rounded operations, and its tanh from that."""
+
+    def activate(self, name, z):
+        if name == "tanh":
+            return self.store(2 * self.activate("sigmoid", 2 * z) - 1)
+        return self.store(1 / self.store(1 + self.store(np.exp(-z))))
+
+
+class OffBy(NumpyKernel):
+    """Every activation is too high, by this many times the error that the layer declares."""
+
+    def __init__(self, times):
+        self.times = times
+
+    def activate(self, name, z):
+        return super().activate(name, z) + np.float32(self.times * self.layer.activation_error)
+
+
 class TanhFromTwoExps(Narrow):
     def activate(self, name, z):
         up, down = self.store(np.exp(z)), self.store(np.exp(-z))

@@ -23,7 +23,7 @@ wide = NumpyKernel()  # in float, so far inside the budget of half
 
 
 def tanh_of(x, activation_error, **settings):
-    """A layer and inputs with h = tanh(x), whose budget is four times `activation_error`."""
+    """A layer and inputs with h = tanh(x), whose budget is `activation_error`."""
     layer = bare_layer(
         activation="tanh", data_type="float", activation_error=activation_error, **settings
     )
@@ -33,10 +33,11 @@ def tanh_of(x, activation_error, **settings):
 # Wrong elements
 
 
-@pytest.mark.parametrize(("error", "verdict"), [(0.0035, "pass"), (0.0045, "fail")])
+@pytest.mark.parametrize(("error", "verdict"), [(0.0025, "pass"), (0.003, "fail")])
 def test_one_element_beyond_four_sigmas_fails(error, verdict):
-    kernel = changed(wide, h=setting((0, 3, 5), np.tanh(0.5) + error))
-    assert judged(kernel, *tanh_of(0.5, 0.001)).verdict == verdict
+    layer = bare_layer()  # two roundings of 1, so 4σ is 0.00276
+    kernel = changed(wide, h=setting((0, 3, 5), 1 + error))
+    assert judged(kernel, layer, inputs_for(layer, x=1, w_h=0)).verdict == verdict
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -75,27 +76,47 @@ def test_nine_tenths_have_to_be_checked(rows, verdict):
     assert report.tensors["h"]["note"] == "overflow from step 0"
 
 
-@pytest.mark.parametrize(("error", "verdict"), [(0.05, "pass"), (0.07, "inconclusive")])
+@pytest.mark.parametrize(("error", "verdict"), [(0.2, "pass"), (0.28, "inconclusive")])
 def test_a_budget_has_to_be_below_half_of_the_value(error, verdict):
     assert judged(wide, *tanh_of(0.5, error)).verdict == verdict
 
 
 def test_a_small_value_is_checked_against_the_size_of_its_step():
-    assert_passes(wide, *tanh_of(np.arange(16) % 2, 0.01))
+    assert_passes(wide, *tanh_of(np.arange(16) % 2, 0.04))
 
 
 def test_a_large_value_is_checked_against_its_own_size():
-    report = judged(wide, *tanh_of(np.arange(16) < 1, 0.05))
+    report = judged(wide, *tanh_of(np.arange(16) < 1, 0.2))
     assert report.tensors["h"]["checked"] == 1 / 16
 
 
 def test_a_large_step_does_not_vouch_for_a_small_one():
-    assert judged(wide, *tanh_of([[[1]], [[0.01]]], 0.01, sequence_size=2))["h"] == "inconclusive"
+    assert judged(wide, *tanh_of([[[1]], [[0.01]]], 0.04, sequence_size=2))["h"] == "inconclusive"
 
 
 def test_padding_does_not_dilute_the_size_of_a_step():
     lengths = (1, *[0] * 15)
-    assert_passes(wide, *tanh_of(np.arange(16) % 2, 0.03, variable_time_steps=lengths))
+    assert_passes(wide, *tanh_of(np.arange(16) % 2, 0.12, variable_time_steps=lengths))
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.03, "pass"), (1.1, "inconclusive")])
+def test_close_agreement_checks_a_gradient_whose_budget_is_wide(factor, verdict):
+    layer, inputs = tanh_of(2, 0.05, phase="bwd")
+    assert judged(changed(wide, dx=lambda dx: factor * dx), layer, inputs)["dx"] == verdict
+
+
+def test_agreement_elsewhere_does_not_check_an_element_that_is_far_off():
+    layer, inputs = tanh_of(2, 0.05, phase="bwd", batch_size=256)
+    inputs["dy"][:] = 1
+    report = judged(changed(wide, dx=setting((0, 0, 0), 0)), layer, inputs)
+    assert report.tensors["dx"]["checked"] == 1 - 1 / 4096
+
+
+def test_agreement_does_not_check_what_could_overflow():
+    layer = bare_layer(phase="bwd")
+    inputs = inputs_for(layer, x=1, w_h=np.eye(16), h0=0)
+    inputs["dy"][:, :8] = 65504
+    assert judged(changed(wide, dx=setting(np.s_[:, :8], 0)), layer, inputs)["dx"] == "inconclusive"
 
 
 # Vanished values
@@ -166,7 +187,7 @@ def in_bfloat16(array):
 
 
 def test_an_h_on_the_grid_of_bfloat16_fails_inside_its_budget():
-    layer = bare_layer(activation="tanh", activation_error=0.002)
+    layer = bare_layer(activation="tanh", activation_error=0.006)
     inputs = inputs_for(layer, x=uniform(0.5, 1, 16, 16), w_h=0)
     assert judged(changed(wide, h=in_bfloat16), layer, inputs)["h"] == "fail"
 

@@ -171,8 +171,8 @@ def test_bfloat16_cannot_hide_inside_the_budget_of_half():
 
 
 def test_a_long_sum_in_half_is_settled_by_float_accumulators(cli):
-    line = "--sequence-size 1280 --batch-size 32 --input-size 8 --output-size 8 --phase all"
-    line += " --data-set scaled --tiles-per-ipu 16"
+    line = "--sequence-size 4000 --batch-size 1 --input-size 8 --output-size 8 --phase all"
+    line += " --data-set scaled --data-variant constant --tiles-per-ipu 16 --steps-per-wu 1"
     result = cli(line)
     assert result.code == 3
     assert "--accumulators-type float" in result.err

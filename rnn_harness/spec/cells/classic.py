@@ -1,5 +1,8 @@
 """The RNN, the LSTM and the GRU. Each step starts from z = x·w_x + h·w_h + b."""
 
+from ...reference.cells.gru import gru
+from ...reference.cells.lstm import lstm
+from ...reference.cells.rnn import rnn
 from ..values import choice
 from .declaration import BLOCKS, INPUTS, UNITS, Cell, Memory, Slot
 
@@ -21,6 +24,7 @@ _CLASSIC = Cell(
     parameters=(_W_X, Slot("w_h", (UNITS, BLOCKS), UNITS), Slot("b", (BLOCKS,), optional=True)),
     states=(_H,),
     output=_H,
+    equations=rnn,
     traces_ahead=(Slot("xw", (BLOCKS,), needs=_W_X.needs),),
     backward_traces=(Slot("dz", (BLOCKS,)),),
 )
@@ -47,6 +51,7 @@ RNN = _CLASSIC._replace(
 LSTM = _CLASSIC._replace(
     name="lstm",
     title="an LSTM",
+    equations=lstm,
     gates=("forget", "input", "cell", "output"),
     states=(_H, _C),
     traces=(_GATES, _C),
@@ -56,6 +61,7 @@ LSTM = _CLASSIC._replace(
 GRU = _CLASSIC._replace(
     name="gru",
     title="a GRU",
+    equations=gru,
     gates=("reset", "update", "cell"),
     sequences=(_X, Slot("attention", (), switch="with_attention", span=(0, 1))),
     parameters=(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from ...reference.tape import tape
     from ..layer import Layer
 
 
@@ -50,6 +51,7 @@ class Cell(NamedTuple):
     parameters: tuple[Slot, ...]
     states: tuple[Slot, ...]
     output: Slot  # at each step; it may be one of the states
+    equations: Callable[..., "tape.Cell"]  # its step, from the options that decide the maths
     gates: tuple[str, ...] = ()
     # Optional looks inside, in the order of computation.
     traces_ahead: tuple[Slot, ...] = ()  # which need no state, so come before the first step

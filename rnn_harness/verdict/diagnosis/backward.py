@@ -1,6 +1,6 @@
 """Mistakes in the backward pass and the weight gradients, after a correct forward pass."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import permutations
 from typing import Any
@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 
 from ...data.conventions import reorder
-from ...reference.budget.activations import ACTIVATIONS
-from ...reference.budget.number import Number
-from ...reference.cells.cell import Numbers
-from ...reference.network import turn_round
-from ...reference.sweep import Sweep
+from ...reference.tape.overrides import Position, Rule, Saved, Summed, altered
 from ...spec.cells.declaration import UNITS
-from ...spec.findings import Finding
+from ...spec.findings import Finding, Mistake
 from ...spec.layer import Layer, cell_of
-from ...spec.tensors import Role, Tensor, having
-from .story import Change, Guess, Story, block_sizes, blocks_transposed, of_inputs, of_output
-
-Sweeps = Iterator[tuple[Finding, type[Sweep]]]
+from ...spec.tensors import Array, Role, Tensor, having
+from .story import (
+    Change,
+    Guess,
+    Story,
+    block_sizes,
+    blocks_transposed,
+    of_inputs,
+    of_output,
+    of_tape,
+)
 
 
 def backward_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Iterator[Guess]:
@@ -31,74 +34,61 @@ def backward_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> It
         yield of_inputs(mistake, finals, np.zeros_like)
     for name in having(layer, Role.OUTPUT, backward=True) if layer.sequence_size > 1 else ():
         yield of_inputs(Finding("read-reversed", name), [name], lambda dy: dy[::-1])
-    sweeps = list(_sent_back_wrongly(layer))
     if tensor.role is Role.PARAMETER:
         yield from _stored_wrongly(layer, tensor)
-        sweeps += _summed_wrongly(layer, tensor)
-    yield from (Guess(mistake, partial(Story._replace, sweep=sweep)) for mistake, sweep in sweeps)
+    yield from _sent_back_wrongly(layer)
+    if tensor.role is Role.PARAMETER:
+        yield from _summed_wrongly(layer, tensor)
 
 
-def _sent_back_wrongly(layer: Layer) -> Sweeps:
+def _sent_back_wrongly(layer: Layer) -> Iterator[Guess]:
     for name, weight in having(layer, Role.PARAMETER).items():
         if weight.fan_in == layer.output_size and not weight.suffix:
-            yield Finding("not-transposed", name), _with_weights(name, blocks_transposed)
+            yield of_tape(Finding("not-transposed", name), _read_as(name, blocks_transposed))
     for name in cell_of(layer).weights_from(UNITS):
-        yield Finding("path-cut", name), _with_weights(name, np.zeros_like)
-    yield Finding("no-slope"), _without_slope("f")
+        yield of_tape(Finding("path-cut", name), _read_as(name, np.zeros_like))
+    yield Guess(Finding("no-slope"), partial(_without_slopes, "activation"))
     if layer.cell_order:
-        yield Finding("no-gate-slope"), _without_slope("g")
+        yield Guess(Finding("no-gate-slope"), partial(_without_slopes, "recurrent_activation"))
 
 
-def _with_weights(name: str, change: Change) -> type[Sweep]:
-    class OtherWeights(Sweep):
-        def backward(self, dy: Number | None, grads: Numbers) -> Number:
-            if name in self.weights:
-                self.use_weights(self.weights | {name: self.weights[name].map(change)})
-            return super().backward(dy, grads)
-
-    return OtherWeights
+def _read_as(name: str, change: Change) -> Saved:
+    return Saved(name, lambda weights, scope: altered(weights, change))
 
 
-def _without_slope(which: str) -> type[Sweep]:
-    class Linear(Sweep):
-        def backward(self, dy: Number | None, grads: Numbers) -> Number:
-            setattr(self.cell, which, ACTIVATIONS["identity"])
-            return super().backward(dy, grads)
+def _without_slopes(option: str, story: Story) -> Story:
+    """The functions that this option decides are those that change with it."""
+    other = "tanh" if getattr(story.layer, option) == "sigmoid" else "sigmoid"
+    others = story.with_layer(**{option: other}).tape.paths
+    paths = (path for path in story.tape.paths if path.function and path not in others)
+    return story.with_overrides(*(Rule(path, lambda way: way.gradient) for path in paths))
 
-    return Linear
 
+def _summed_wrongly(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
+    def keeping(kind: Mistake, keeps: Callable[[Position], Array], **details: Any) -> Guess:
+        return of_tape(Finding(kind, tensor.name, **details), Summed(None, keeps))
 
-def _summed_wrongly(layer: Layer, tensor: Tensor) -> Sweeps:
-    def over(index: Any) -> type[Sweep]:
-        kept = np.zeros((layer.sequence_size, layer.batch_size, 1), bool)
-        kept[index] = True
-
-        class Partial(Sweep):
-            def weight_gradients(self, steps: Numbers, dz: Number, hidden: bool) -> Numbers:
-                turned = layer.reverse or tensor.reverse  # as the sweep sees time
-                mask = turn_round(kept, self.lengths) if turned else kept
-                return super().weight_gradients(steps, dz.where(mask), hidden)
-
-        return Partial
-
-    class Late(Sweep):
-        def weight_gradients(self, steps: Numbers, dz: Number, hidden: bool) -> Numbers:
-            return super().weight_gradients(steps | {"h_before": self.expected["h"]}, dz, hidden)
-
-    if layer.sequence_size > 1:
-        yield Finding("lacks-first-step", tensor.name), over(np.s_[1:])
-        yield Finding("lacks-last-step", tensor.name), over(np.s_[:-1])
-    if layer.sequence_size > 2:
-        yield Finding("only-first-step", tensor.name), over(0)
-        yield Finding("only-last-step", tensor.name), over(-1)
+    last = layer.sequence_size - 1
+    if last > 0:
+        yield keeping("lacks-first-step", lambda at: at.time > 0)
+        yield keeping("lacks-last-step", lambda at: at.time < last)
+    if last > 1:
+        yield keeping("only-first-step", lambda at: at.time == 0)
+        yield keeping("only-last-step", lambda at: at.time == last)
     if layer.batch_size > 1:
-        yield Finding("only-first-row", tensor.name), over(np.s_[:, 0])
+        yield keeping("only-first-row", lambda at: at.row == 0)
     for size in block_sizes(layer.sequence_size, 32):
-        yield Finding("sums-one-block", tensor.name, size=size, of="steps"), over(np.s_[:size])
+        yield keeping("sums-one-block", partial(_below, "time", size), size=size, of="steps")
     for size in block_sizes(layer.batch_size):
-        yield Finding("sums-one-block", tensor.name, size=size, of="rows"), over(np.s_[:, :size])
+        yield keeping("sums-one-block", partial(_below, "row", size), size=size, of="rows")
     if tensor.slot.fan_in is UNITS:
-        yield Finding("late-state", tensor.name), Late
+        state = cell_of(layer).states[0].stem
+        late = Saved(f"{state}_before", lambda old, scope: scope[state], tensor.slot.stem)
+        yield of_tape(Finding("late-state", tensor.name), late)
+
+
+def _below(axis: str, size: int, at: Position) -> Array:
+    return np.asarray(getattr(at, axis) < size)
 
 
 def _stored_wrongly(layer: Layer, tensor: Tensor) -> Iterator[Guess]:

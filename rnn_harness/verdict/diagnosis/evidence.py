@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from ...data.packing import Run, padded_run
-from ...reference.budget.number import Number
-from ...reference.cells.cell import Numbers
+from ...reference.budget.number import Number, Numbers
 from ...reference.network import expectations
 from ...spec.case import Case
 from ...spec.findings import Failure
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, outputs_of, tensors_of
 from ..compare import CHECKED_SHARE, Comparison
-from ..expected import equations_of, precision_of
+from ..expected import precision_of
 from ..judge import LOADED, compare_output, judge, overall, without_trace_padding
 from .glance import fails_at_a_glance
-from .insides import sweep_of
+from .insides import insides_of
 from .story import Clue, Guess, Story
 
 # A wider budget excuses any small error. It explains one only if the worst error takes the
@@ -60,8 +59,9 @@ class Evidence:
         layer = replace(story.layer, sequence_size=self.case.layer.sequence_size)  # not a window's
         precision = precision_of(replace(self.case, layer=layer, data_set=()))
         outputs = without_trace_padding(story.layer, story.inputs, story.outputs)
-        equations, sweep = equations_of(story.layer), sweep_of(story)
-        return expectations(equations, story.inputs, outputs, precision, sweep_type=sweep), outputs
+        equations, overrides = insides_of(story)
+        expected = expectations(equations, story.inputs, outputs, precision, overrides=overrides)
+        return expected, outputs
 
     def expected(self, story: Story) -> tuple[Number, Array]:
         """Of the wrong tensor, with its actual values."""
@@ -143,7 +143,7 @@ def _expect_the_same(story: Story, declared: Story) -> bool:
 
     restarts = {name for name, kind in tensors_of(story.layer).items() if kind.per_step}
     return (
-        (story.layer, story.sweep) == (declared.layer, declared.sweep)
+        (story.layer, story.overrides) == (declared.layer, declared.overrides)
         and not (story.seams or story.chunks or story.in_place)
         and story.inputs.keys() == declared.inputs.keys()
         and same(story.inputs, declared.inputs, set(story.inputs))

@@ -6,10 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ...reference.sweep import Sweep
+from ...reference.network import first_tape
+from ...reference.tape.overrides import Override
+from ...reference.tape.tape import Tape
 from ...spec.findings import Finding
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Name, Tensor
+from ..expected import equations_of
 
 Change = Callable[[Array], Array]
 Fate = Literal["zero", "initial", "half", "bfloat16", "no-gradient"]
@@ -42,7 +45,7 @@ class Story(NamedTuple):
     previous: "Story | None" = None  # the call before, in the same process
     unwritten: Array | None = None  # elements of the wrong tensor that are not held against it
     # These change the equations from within; insides.py carries them out.
-    sweep: type[Sweep] = Sweep
+    overrides: tuple[Override, ...] = ()
     seams: Seams | None = None
     chunks: Chunks | None = None
     in_place: int = 0  # the number of units that are updated at once
@@ -51,6 +54,14 @@ class Story(NamedTuple):
     def lengths(self) -> Array:
         full = np.full(self.layer.batch_size, self.layer.sequence_size)
         return self.inputs.get("lengths", full)
+
+    @property
+    def tape(self) -> Tape:
+        """With the names and paths that overrides can use."""
+        return first_tape(equations_of(self.layer), self.inputs)
+
+    def with_overrides(self, *overrides: Override) -> "Story":
+        return self._replace(overrides=self.overrides + overrides)
 
     def earlier(self) -> "Iterator[Story]":
         """The calls before, the latest first."""
@@ -100,6 +111,10 @@ def of_settings(mistake: Finding, **changes: Any) -> Guess:
 
 def of_inputs(mistake: Finding, stems: Collection[str], change: Change) -> Guess:
     return Guess(mistake, lambda story: story.with_inputs(stems, change))
+
+
+def of_tape(mistake: Finding, *overrides: Override) -> Guess:
+    return Guess(mistake, lambda story: story.with_overrides(*overrides))
 
 
 def of_output(mistake: Finding, name: str, undo: Change) -> Guess:

@@ -7,9 +7,8 @@ from itertools import product
 import numpy as np
 
 from ...data.packing import valid_steps
-from ...reference.cells.cell import Numbers
 from ...reference.network import free_running, turn_round
-from ...reference.sweep import Sweep
+from ...reference.tape.overrides import NoRestarts
 from ...spec.findings import Finding, Mistake
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, tensors_of
@@ -58,12 +57,6 @@ def _padding_first(story: Story) -> Story:
     return moved.with_outputs(sequences, lambda sequence: sequence[source])
 
 
-class _WithoutRestarts(Sweep):
-    def use_weights(self, weights: Numbers) -> None:
-        super().use_weights(weights)
-        self.observed = {}
-
-
 def _through_padding(output: str, story: Story) -> Story:
     """The lengths only mask the output, which hides the state that the kernel went on from."""
     if np.where(_valid(story), 0, story.outputs.get(output, 0)).any():
@@ -72,7 +65,7 @@ def _through_padding(output: str, story: Story) -> Story:
     full = story.with_inputs(["lengths"], lambda lengths: np.full_like(lengths, steps))
     unmasked = free_running(equations_of(full.layer), full.inputs)[output]
     filled = full.with_outputs([output], lambda h: np.where(_valid(story), h, unmasked))
-    return filled._replace(sweep=_WithoutRestarts)
+    return filled.with_overrides(NoRestarts())
 
 
 def _turned_back(output: str, story: Story) -> Story:

@@ -1,0 +1,287 @@
+"""A cell, and its tape: the nodes of one step forward and one step back."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
+from operator import add
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from . import nodes
+from .gradients import differentiate, passed_back
+from .naming import with_names
+from .nodes import REARRANGEMENTS, Node, Shape, ancestry, rewriter
+from .overrides import (
+    POSITION,
+    Change,
+    Gradient,
+    Leaving,
+    NoRestarts,
+    Override,
+    Reversal,
+    Rule,
+    Saved,
+    Scope,
+    Summed,
+    Value,
+    Way,
+)
+from .paths import PAIRED, Path, paths
+from .tracing import Traced, traced
+
+Kind = TypeVar("Kind")
+Shapes = tuple[tuple[str, Shape], ...]
+
+
+class Misfit(ValueError):
+    """An override names no node, or gives a value that cannot stand for the one it replaces."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One forward step, in array notation.
+
+    `step` takes its inputs, states and parameters as keywords. It returns a dict of the new
+    states, the output, and any other values that deserve a name. The gradient of `z` is named `dz`.
+    """
+
+    step: Callable[..., Mapping[str, Any]]
+    states: tuple[str, ...] = ("h",)
+    output: str = "h"
+    # What else a kernel may show of each step: named values, side by side on their last axis.
+    traces: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+class Signature(NamedTuple):
+    """The shapes of what a step takes, without the axes of steps and rows."""
+
+    sequences: Shapes
+    states: Shapes
+    parameters: Shapes
+
+
+class Carry(NamedTuple):
+    """A value that passes from one step to the next."""
+
+    before: Node
+    after: Node
+
+
+class Backward(NamedTuple):
+    carries: dict[str, Carry]  # of each state's gradient
+    gradients: dict[str, Node]  # of each sequence and parameter
+    named: dict[str, Node]
+    dy: Node | None
+    reads: list[Node]  # the values of each forward step that it needs
+    sums: list[Node]  # over time, from which the parameters' gradients follow
+
+    def first_with(self, node: Node, restarted: Container[Node]) -> Node:
+        """The first node with this very value, so that a sweep keeps it only once."""
+        while node in self.named.values() and node not in restarted:
+            (node,) = node.operands
+        return node
+
+
+class Tape:
+    def __init__(
+        self, cell: Cell, signature: Signature, overrides: Sequence[Override] = ()
+    ) -> None:
+        self.cell, self.overrides = cell, overrides
+        self.sequences = {name: nodes.given(name, shape) for name, shape in signature.sequences}
+        self.parameters = {n: nodes.given(n, shape, True) for n, shape in signature.parameters}
+        before = {name: nodes.given(f"{name}_before", shape) for name, shape in signature.states}
+        self.position = nodes.given(POSITION, (4,))
+        self.initial = {n: nodes.given(f"{n}_initial", shape) for n, shape in signature.states}
+        arguments = self.sequences | self.parameters | before
+        self.sources = list(arguments.values())
+        results = cell.step(**{name: Traced(node) for name, node in arguments.items()})
+        recorded = {name: traced(value).node for name, value in results.items()}
+        self._check(recorded, before)
+        aside = (self.position, *self.initial.values())
+        plain = {node.detail: node for node in (*self.sources, *aside)}
+        plain |= with_names(recorded)
+        changed = self._with_values(plain)
+        self.named = {name: changed(node) for name, node in plain.items()}
+        self.names = [name for name, node in plain.items() if node not in aside]  # to override
+        for name, change in self._all(Leaving):
+            left = _applied(change, self.named[name], Scope(self.named.__getitem__))
+            self.named[name] = nodes.unary("named", left, name)
+        self.carries = {name: Carry(before[name], self.named[name]) for name in before}
+        self._plain, self._changed = ancestry(plain.values()), changed
+        self.backward = cache(self._backward)
+
+    def _check(self, recorded: Mapping[str, Node], before: Mapping[str, Node]) -> None:
+        for name in (*before, self.cell.output):
+            if name not in recorded or recorded[name].static:
+                raise ValueError(f"the step must return {name}, with a value for each row")
+            if name in before and recorded[name].shape != before[name].shape:
+                old, new = (("B", *each[name].shape) for each in (before, recorded))
+                raise ValueError(f"the step changes the shape of {name} from {old} to {new}")
+        if taken := recorded.keys() & {node.detail for node in self.sources}:
+            raise ValueError(f"the step returns {min(taken)}, which already names an argument")
+
+    @cached_property
+    def _paths(self) -> dict[Path, Node]:
+        return {path: node for node, path in paths(self._plain, self.sources)}
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(self._paths)
+
+    def has(self, override: Override) -> bool:
+        """Whether it has what the override names. Levels may differ in that."""
+        if isinstance(override, Rule):
+            return any(path[:2] == override.path[:2] for path in self._paths)
+        if isinstance(override, Summed):
+            return override.parameter in (None, *self.parameters)
+        return isinstance(override, NoRestarts | Reversal) or override.name in self.named
+
+    @cached_property
+    def restarts(self) -> bool:
+        """Whether each step of a kernel goes on from what it shows of the step before.
+
+        Not so if the step is linear in the states: a parallel scan reaches each by its own route.
+        """
+        degrees = {carry.before: 1 for carry in self.carries.values()}
+        after = [carry.after for carry in self.carries.values()]
+        for node in ancestry(after, degrees):
+            own = [degrees[each] for each in node.operands]
+            own = list(map(add, own[::2], own[1::2])) if node.op in PAIRED else own
+            degrees[node] = max(own, default=0) * (2 if node.op == "function" else 1)
+        return any(degrees[node] > 1 for node in after) and not self._all(NoRestarts)
+
+    def echoes(self, roots: Iterable[Node]) -> list[Carry]:
+        """The carries of the earlier values that these nodes, or the states, read."""
+        found: list[Carry] = []
+        needed = ancestry([*roots, *(carry.after for carry in self.carries.values())])
+        for node in needed:  # it grows, since one earlier value may need another
+            if node.op == "previous" and (carry := Carry(node, node.detail)) not in found:
+                found.append(carry)
+                needed += ancestry([carry.after])
+        return found
+
+    def _all(self, kind: type[Kind]) -> list[Kind]:
+        return [override for override in self.overrides if isinstance(override, kind)]
+
+    def _with_values(self, plain: Mapping[str, Node]) -> Callable[[Node], Node]:
+        changes = {plain[name]: change for name, change in self._all(Value) if name in plain}
+
+        def change(old: Node, new: Node) -> Node:
+            if old not in changes:
+                return new
+            scope = Scope(lambda name: changed(plain[name]))
+            if old.op == "named":
+                return new.on([_applied(changes[old], new.operands[0], scope)])
+            return _applied(changes[old], new, scope)
+
+        changed = rewriter(change)
+        return changed
+
+    def _reader(self, saved: Sequence[Saved]) -> Callable[[Node], Node]:
+        """Slices and other views of a changed value change with it. Results of it do not."""
+        scope = Scope(self.named.__getitem__)
+        changes = {self.named[each.name]: each.change for each in saved if each.name in self.named}
+        views = (*REARRANGEMENTS, "matrix")
+
+        def change(old: Node, new: Node) -> Node:
+            if old in changes:
+                return _applied(changes[old], old, scope)
+            return new if old.op in views or old.static else old
+
+        read = rewriter(change) if changes else lambda node: node
+        # A rule that needs its own result takes the kernel's, which goes by the result's name.
+        names = {node.operands[0]: node for node in self.named.values() if node.op == "named"}
+        return lambda node: read(names.get(node, node))
+
+    def _backward(self, with_dy: bool) -> Backward:
+        scope, output = Scope(self.named.__getitem__), self.named[self.cell.output]
+        entering = {n: nodes.given(f"d{n}_after", c.after.shape) for n, c in self.carries.items()}
+        seeds = {self.named[name]: [node] for name, node in entering.items()}
+        dy = nodes.given("dy", output.shape) if with_dy else None
+        if dy:
+            seeds.setdefault(output, []).append(dy)
+        changes = {self.named[n]: change for n, change in self._all(Gradient) if n in self.named}
+        named: dict[str, Node] = {}
+
+        def finish(node: Node, gradient: Node) -> Node:
+            if node in changes:
+                gradient = _applied(changes[node], gradient, scope)
+            if node.op == "named":
+                name = f"d{node.detail}"
+                gradient = named[name] = nodes.unary("named", gradient, name)
+            return gradient
+
+        found = differentiate(ancestry(seeds), seeds, self.sources, self._sharer(scope), finish)
+
+        for source in self.sources:  # some may have no bearing on the results
+            zero = nodes.constant(np.zeros(source.shape))
+            found.setdefault(
+                source,
+                zero
+                if source.static
+                else Node("zero", [self.position], source.shape, source.shape),
+            )
+        forward = set(ancestry(self.named.values()))
+        steps = ancestry(found.values(), forward)
+        reads = [each for node in steps for each in node.operands if each in forward]
+        reads += [node for node in steps if node.op == "previous"]
+        return Backward(
+            {name: Carry(entering[name], found[c.before]) for name, c in self.carries.items()},
+            {name: found[node] for name, node in (self.sequences | self.parameters).items()},
+            named,
+            dy,
+            [node for node in dict.fromkeys(reads) if not node.static],
+            [node for node in steps if node.op == "over_time"],
+        )
+
+    def _sharer(self, scope: Scope) -> Callable[[Node, int, Node], Node | None]:
+        """`passed_back`, with the overrides."""
+        saved = self._all(Saved)
+        readers = {
+            parameter: self._reader([each for each in saved if each.only_for in (None, parameter)])
+            for parameter in {None, *(each.only_for for each in saved)}
+        }
+        rules = {(path.node, path.which): share for path, share in self._all(Rule)}
+        shares = {
+            (self._changed(node), path.which): rules[path.node, path.which]
+            for path, node in (self._paths.items() if rules else ())
+            if (path.node, path.which) in rules
+        }
+
+        def share_of(node: Node, which: int, gradient: Node) -> Node | None:
+            operand, read = node.operands[which], readers[None]
+            if operand.static and not node.static and self.overrides:
+                owners = {each.detail for each in ancestry([operand]) if each.op == "given"}
+                read = next((readers[owner] for owner in sorted(owners & readers.keys())), read)
+                for parameter, keeps in self._all(Summed):
+                    if parameter is None or parameter in owners:
+                        kept = scope.where(keeps, Traced(gradient))
+                        gradient = nodes.elementwise("kept", gradient, kept.node)
+            usual = passed_back(node, which, gradient, read)
+            if (node, which) not in shares:
+                return usual
+            factor = None
+            if node.op in PAIRED:
+                other = node.operands[which ^ 1]
+                factor = Traced(read(other.operands[0] if other.op == "matrix" else other))
+            values = Traced(gradient), Traced(usual), Traced(read(operand)), Traced(read(node))
+            share = shares[node, which](Way(*values, factor, scope))
+            return None if share is None else _in_place_of(usual, share.node)
+
+        return share_of
+
+
+def _applied(change: Change, node: Node, scope: Scope) -> Node:
+    return _in_place_of(node, traced(change(Traced(node), scope)).node)
+
+
+def _in_place_of(old: Node, new: Node) -> Node:
+    if (old.shape, old.static) != (new.shape, new.static):
+        raise Misfit(f"an override turns the shape {Traced(old).shape} into {Traced(new).shape}")
+    return new
+
+
+@lru_cache(maxsize=128)
+def tape_of(cell: Cell, signature: Signature, overrides: tuple[Override, ...] = ()) -> Tape:
+    return Tape(cell, signature, overrides)
