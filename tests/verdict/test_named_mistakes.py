@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rnn_harness.reference.cells.lstm import Lstm
+from rnn_harness.reference.sweep import Sweep
 from rnn_harness.reports.wording import diagnosis_of
 from rnn_harness.verdict.check import check_kernel
 from tests.support import mistaken_kernels as k
@@ -236,10 +236,15 @@ def test_a_block_limit(kernel, line, words):
 )
 def test_a_long_case_costs_a_few_runs_of_the_reference(monkeypatch, kernel, words):
     """Some eighty guesses are tried, and nearly all have to fall within a few steps."""
-    steps, step = [], Lstm.forward
-    monkeypatch.setattr(Lstm, "forward", lambda *arguments: steps.append(1) or step(*arguments))
+    steps, forward = [], Sweep.forward
+
+    def counted(sweep, *arguments):
+        steps.append(sweep.steps)
+        return forward(sweep, *arguments)
+
+    monkeypatch.setattr(Sweep, "forward", counted)
     assert_named(kernel, "lstm --sequence-size 150 --reverse --data-set scaled", words)
-    assert len(steps) < 12 * 150
+    assert sum(steps) < 12 * 150
 
 
 # Near misses
