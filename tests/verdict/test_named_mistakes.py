@@ -315,7 +315,7 @@ def test_a_declaration_that_leaves_the_run_undecided_says_so():
 
 
 def test_a_near_miss_may_need_two_declarations():
-    kernel, line = k.NarrowsTheSums(ripple=1e-5), f"{RNN} --phase all"
+    kernel, line = k.NarrowsTheSums(ripple=3e-6), f"{RNN} --phase all"
     (way,) = declarations(diagnosis(kernel, line)[0])
     assert way.split()[::2] == ["--activation-error", "--accumulators-type"]
     assert verdict(kernel, f"{line} {way}") == "pass"
