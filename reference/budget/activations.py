@@ -159,8 +159,8 @@ class PiecewiseLinear(Activation):
         # Near a corner a correct kernel may take either side, unless its own y shows which.
         inside = (floor < y.value - y.threshold) & (y.value + y.threshold < ceiling)
         outside = (z.value + z.threshold < self.low) | (z.value - z.threshold > self.high)
-        either_side = np.where(inside | outside, 0, (self.gain / 2) ** 2)
-        either_side[inside & outside] = self.gain**2  # a declared error can part y from z
+        # It is both if a declared error parts y from z.
+        either_side = np.where(inside != outside, 0, self.gain**2)
         return y.stored(slope, y.rough(either_side) + 0 * y.budget).unjudged(np.isnan(z.value))
 
     def backward(self, dy: Number, slope: Number) -> Number:

@@ -12,7 +12,7 @@ from ..spec.tensors import Array
 CHECKED_SHARE = 0.9
 _ELEMENTS_AT_ONCE = 2**16  # steps are compared in spans that fit the processor's cache
 _AGREEMENT = 8  # the tight budget that close agreement stands for, over the RMS error
-_SHARP = 2.0**-6  # a budget this tight leaves the last digits to the final rounding
+_SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
 _COARSE_SAMPLES = 24  # distinct values; by chance, once in 8**24
 _BIAS_SAMPLES = 100
 _BIAS_SHARE = 0.02
@@ -128,6 +128,9 @@ def too_coarse(expected: Number, actual: Array) -> Comparison | None:
     size = np.abs(expected.value)
     sharp = expected.threshold < _SHARP * size
     if not on_grid[sharp].all() or len(np.unique(actual[sharp])) < _COARSE_SAMPLES:
+        return None
+    # Cancellation can leave so few digits too, but not in values whose budget is tighter still.
+    if 3 * len(np.unique(actual[2 * expected.threshold < _SHARP * size])) < _COARSE_SAMPLES:
         return None
     share = np.zeros(size.shape)
     share[sharp] = (

@@ -197,6 +197,14 @@ def test_rounding_may_carry_a_hidden_gate_over_a_corner():
     assert_passes(Narrow(), layer, inputs)
 
 
+def test_the_other_side_of_a_corner_may_reach_the_steps_before():
+    layer = Layer(
+        "gru", 5, 33, 64, 129, phase="all", activation="identity", variable_time_steps=(3,),
+        recurrent_activation="hard_sigmoid",
+    )  # fmt: skip
+    assert verify(Narrow(), layer, data_sets="extreme", seed=1002).verdict != "fail"
+
+
 def test_a_kernels_own_output_shows_its_side_of_the_corner():
     layer = small_layer(input_size=3, partials_type="half", phase="bwd")
     inputs = lossy_sum(layer, 2048, -0.5, b=1)  # z is in doubt, but the kernel's h is 1
