@@ -6,6 +6,7 @@ import pytest
 from benchmarks.kernels import Narrow
 from rnn_harness import Layer, verify
 from rnn_harness.data.datasets import to_data_type
+from rnn_harness.spec.case import Case
 from tests.support import correct_kernels as kernels
 from tests.support.correct_kernels import with_traces
 from tests.support.judging import (
@@ -202,7 +203,8 @@ def test_the_other_side_of_a_corner_may_reach_the_steps_before():
         "gru", 5, 33, 64, 129, phase="all", activation="identity", variable_time_steps=(3,),
         recurrent_activation="hard_sigmoid",
     )  # fmt: skip
-    assert verify(Narrow(), layer, data_sets="extreme", seed=1002).verdict != "fail"
+    case = Case(layer, data_set=("extreme",), data_variant=("damped",))
+    assert verify(Narrow(), case).verdict != "fail"
 
 
 def test_a_kernels_own_output_shows_its_side_of_the_corner():
