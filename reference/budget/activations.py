@@ -46,6 +46,14 @@ def furthest(f: Function, z: Number, at_z: Array, turns: tuple[float, ...] = ())
     return np.asarray(z.rough(distance) + 0 * reach)
 
 
+def _hemmed(distance: Array, reach: Array) -> Array:
+    """Once z is uncertain by about 1, a bounded function's furthest value is common, not rare.
+
+    Several may then occur together, so each counts double.
+    """
+    return np.asarray(distance * (1 + np.square(np.minimum(reach / SIGMAS, 1))))
+
+
 def _own_error(
     y: Array, precision: Precision, roundings: float = 2, gain: Array | float = 1.0
 ) -> Array:
@@ -97,7 +105,7 @@ class Squashing(Activation):
         # The secant is steepest on the side towards zero, so one end of the interval is enough.
         reach, rough = z.threshold, z.rough(y)
         distance = np.abs(rough - self.b / 2) + self.b / 2 - self.f(z.size() - reach) + 0 * reach
-        return _as_declared(z.passed(y, distance, self._own_error(rough, z.precision)))
+        return _as_declared(z.passed(y, _hemmed(distance, reach), self._own_error(rough, z.precision)))
 
     def slope(self, z: Number, y: Number) -> Number:
         slope = self.a + (self.b - y.value) * y.value
@@ -149,7 +157,9 @@ class PiecewiseLinear(Activation):
         if not z.precision:
             return Number(y, None, None)
         own = None if self.gain == 1 else _own_error(y, z.precision)  # relu computes nothing
-        return _as_declared(z.passed(y, furthest(self.f, z, y), own))
+        distance = furthest(self.f, z, y)
+        distance = distance if self.high == np.inf else _hemmed(distance, z.threshold)
+        return _as_declared(z.passed(y, distance, own))
 
     def slope(self, z: Number, y: Number) -> Number:
         floor, ceiling = self.f(np.array([self.low, self.high]))

@@ -25,9 +25,10 @@ COSTLY = [
     f"{_LONG} stacked|bidirectional {_WIDE}|{_ACTIVATED}|{_TWICE}",
     f"{_STEPS} stacked {_ACTIVATED}|{_TWICE}",
     f"broadcast-operands|long-memory {_ACTIVATED}|{_STEPS}|stacked",
+    f"cancelling {_ACTIVATED}",
 ]
 
-# Here a correct kernel's results would be inconclusive. Any two of a line's three still meet.
+# Here a correct kernel's results would be inconclusive. 
 UNDECIDABLE = [
     "rows-1 empty-row",
     # A narrow sum over many steps has too few digits left.
@@ -38,6 +39,7 @@ UNDECIDABLE = [
     f"bfloat16 gates-relu {_STEPS}",
     # Errors add up through a long memory, or through rows that are all alike.
     f"long-memory {_ACTIVATED} {_STEPS}|{_NARROW}",
+    "long-memory gates-hard_sigmoid",  # the gate is fully open, so nothing else shows
     f"long-memory {_NARROW} {_BACKWARD}|{_LONG}|no-h0",
     f"broadcast-operands {_NARROW} {_BACKWARD}|{_ACTIVATED}",
     # Nothing is left of a signal that only shrinks.

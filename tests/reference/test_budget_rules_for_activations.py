@@ -230,3 +230,8 @@ def test_a_slope_that_selects_need_not_pass_a_nan_on(x, dy):
     inputs["x"][0, 0, 0], inputs["dy"][0, 0, 0] = x, dy
     for kernel in (kernels.Selecting(), kernels.SlopeFromSign()):
         assert_passes(kernel, layer, inputs)
+
+
+def test_after_chaos_several_bounded_activations_may_be_at_their_limits_together():
+    layer = Layer("gru", 64, 3, 7, 128, "float", reset_after=True, num_layers=2, omit=("b", "h0"))
+    assert verify(Narrow(), layer, data_sets="poplibs").verdict == "inconclusive"
