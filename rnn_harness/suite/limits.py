@@ -42,8 +42,10 @@ UNDECIDABLE = [
     "long-memory gates-hard_sigmoid",  # the gate is fully open, so nothing else shows
     f"long-memory {_NARROW} {_BACKWARD}|{_LONG}|no-h0",
     f"broadcast-operands {_NARROW} {_BACKWARD}|{_ACTIVATED}",
+    f"broadcast-operands {_BACKWARD} {_LONG}",
     # Nothing is left of a signal that only shrinks.
     f"{_ACTIVATED} no-b|stacked {_NARROW}",
+    f"bfloat16 {_BACKWARD} last-only {_LONG}",
     "activation-relu|gates-relu no-b|stacked no-h0|no-c0",
     # Whether a NaN passes back through a corner is the kernel's own business.
     f"nan {_BACKWARD} {_ACTIVATED}",

@@ -31,15 +31,16 @@ def _serve(connection: Connection) -> None:
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """The processes fill the cores already."""
-    chosen = "OPENBLAS_NUM_THREADS" in os.environ
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+def _sharing_the_cores() -> Iterator[None]:
+    """The processes fill them already. A kernel keeps its own threads, where races may hide."""
+    wanted = {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
     try:
         yield
     finally:
-        if not chosen:
-            del os.environ["OPENBLAS_NUM_THREADS"]
+        for name in added:
+            del os.environ[name]
 
 
 class Pool:
@@ -60,7 +61,7 @@ class Pool:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs,))
-        with _one_blas_thread():
+        with _sharing_the_cores():
             process.start()
         theirs.close()
         self._processes[ours] = process
