@@ -55,11 +55,17 @@ def _hemmed(distance: Array, reach: Array) -> Array:
 
 
 def _own_error(
-    y: Array, precision: Precision, roundings: float = 2, gain: Array | float = 1.0
+    y: Array,
+    precision: Precision,
+    roundings: tuple[float, float] = (2, 0.5),
+    gain: Array | float = 1.0,
 ) -> Array:
-    """Real sigmoids and tanhs are accurate absolutely, not relatively. `gain` scales that part."""
+    """Real sigmoids and tanhs are accurate absolutely, not relatively.
+
+    `roundings` counts the relative error and the absolute one, and `gain` scales the second.
+    """
     roundoff = precision.data.roundoff
-    relative, absolute = max(roundings * roundoff, _FLOAT_ERROR), max(roundoff / 2, _FLOAT_ERROR)
+    relative, absolute = (max(count * roundoff, _FLOAT_ERROR) for count in roundings)
     squares = np.square(y.astype(precision.budget_type, copy=False))
     variance: Array = squares * relative**2 + (absolute * gain) ** 2
     return variance
@@ -96,7 +102,7 @@ class Squashing(Activation):
 
     def _own_error(self, y: Array, precision: Precision) -> Array:
         # tanh may be 2·sigmoid(2z) - 1, which doubles the sigmoid's errors.
-        return _own_error(y, precision, 1) if self.b else _own_error(y, precision, 2, gain=1.5)
+        return _own_error(y, precision, (1, 0.5) if self.b else (2, 0.75))
 
     def __call__(self, z: Number) -> Number:
         y = self.f(z.value)
@@ -105,7 +111,9 @@ class Squashing(Activation):
         # The secant is steepest on the side towards zero, so one end of the interval is enough.
         reach, rough = z.threshold, z.rough(y)
         distance = np.abs(rough - self.b / 2) + self.b / 2 - self.f(z.size() - reach) + 0 * reach
-        return _as_declared(z.passed(y, _hemmed(distance, reach), self._own_error(rough, z.precision)))
+        return _as_declared(
+            z.passed(y, _hemmed(distance, reach), self._own_error(rough, z.precision))
+        )
 
     def slope(self, z: Number, y: Number) -> Number:
         slope = self.a + (self.b - y.value) * y.value

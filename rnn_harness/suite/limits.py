@@ -28,7 +28,7 @@ COSTLY = [
     f"cancelling {_ACTIVATED}",
 ]
 
-# Here a correct kernel's results would be inconclusive. 
+# Here a correct kernel's results would be inconclusive.
 UNDECIDABLE = [
     "rows-1 empty-row",
     # A narrow sum over many steps has too few digits left.

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from examples.numpy_kernel import NumpyKernel
+from rnn_harness import Layer, verify
 from rnn_harness.reference.sweep import Sweep
 from rnn_harness.reports.wording import diagnosis_of
 from rnn_harness.verdict.check import check_kernel
@@ -329,3 +331,14 @@ def test_a_small_error_in_one_place_is_no_near_miss():
     assert diagnosis(k.writing(nudged, "h"), "gru") == [
         "the wrong elements of h lie only in step 6, only in row 1"
     ]
+
+
+class EightPartsInTenMillionLow(NumpyKernel):
+    def activate(self, name, z):
+        return super().activate(name, z) * np.float32(1 - 8e-7)
+
+
+def test_a_float_tanh_that_is_thirteen_roundings_low_is_a_near_miss():
+    layer = Layer("rnn", 8, 1, 17, data_type="float", activation="tanh")
+    (diagnosis,) = verify(EightPartsInTenMillionLow(), layer).diagnosis
+    assert "passes with --activation-error" in diagnosis
