@@ -12,8 +12,8 @@ from rnn_harness.spec.tensors import inputs_of
 CELLS = {
     "rnn": {"cell": "rnn", "activation": "tanh"},
     "lstm": {"cell": "lstm"},
-    "gru": {"cell": "gru"},
-    "gru_after": {"cell": "gru", "reset_after": True},
+    "gru": {"cell": "gru", "origin_mode": False},
+    "gru_after": {"cell": "gru", "origin_mode": False, "reset_after": True},
 }
 
 
@@ -29,7 +29,9 @@ class Planted(NamedTuple):
         source, names = "\n".join(map(inspect.getsource, parts)), dict(vars(plain_kernel))
         assert source.count(self.right) == 1 or not self.right, self
         exec(source.replace(self.right, self.wrong), names)
-        given = {n: np.float32(inputs.get(n, np.zeros(t.shape))) for n, t in inputs_of(layer).items()}
+        given = {
+            n: np.float32(inputs.get(n, np.zeros(t.shape))) for n, t in inputs_of(layer).items()
+        }
         with np.errstate(all="ignore"):
             outputs = names[self.cell](**given)
             return {name: to_data_type(array, layer.data_type) for name, array in outputs.items()}

@@ -194,8 +194,9 @@ class Sweep:
                 evaluate([node], self.statics)
 
     def _positions(self) -> Number:
-        times, _, direction, _ = self.timing
-        axes = np.broadcast_arrays(self.step, times, np.arange(self.rows), direction)
+        times, lengths, direction, _ = self.timing
+        remaining = lengths - 1 - self.step
+        axes = np.broadcast_arrays(self.step, times, np.arange(self.rows), direction, remaining)
         return Number(np.stack(axes, axis=-1), None, self.precision)
 
     def _masked(self, sequence: Number, span: slice = slice(None)) -> Number:

@@ -1,7 +1,8 @@
 """Changes to a tape, each a mistake that a kernel could have made.
 
 They name nodes as the cell's step does. A state's value before the step is `h_before`, and so on.
-A scope also has its value before the first step, as `h_initial`.
+A scope also has its value before the first step, as `h_initial`, and unnamed results
+under their labels. On the way back it has `dh_after`, and the gradients so far, such as `dz`.
 Their functions work on traced values, in the same notation as a step.
 """
 
@@ -28,6 +29,7 @@ class Position(NamedTuple):
     time: Array  # its index in the sequence, which differs in a reversed direction
     row: Array
     direction: Array  # 1 for the second of a bidirectional layer, and otherwise 0
+    remaining: Array  # how many steps of its row are computed after it
 
 
 class Scope:
@@ -83,6 +85,13 @@ class Value(NamedTuple):
     change: Change
 
 
+class Computed(NamedTuple):
+    """The operation with this label gives something else. It need not have a name."""
+
+    label: str
+    change: Change
+
+
 class Leaving(NamedTuple):
     """A state changes as it leaves the step, after the step's own use of it."""
 
@@ -102,6 +111,13 @@ class Gradient(NamedTuple):
     """The whole gradient of this node is changed before it passes on."""
 
     name: str
+    change: Change
+
+
+class Arriving(NamedTuple):
+    """A state's gradient changes as it arrives from the step after. None stands for dy."""
+
+    state: str | None
     change: Change
 
 
@@ -144,4 +160,6 @@ class Reversal(NamedTuple):
     times: Array  # for each step and row, its index in the sequence
 
 
-Override = Value | Leaving | Saved | Gradient | Summed | Rule | NoRestarts | Reversal
+Override = (
+    Value | Computed | Leaving | Saved | Gradient | Arriving | Summed | Rule | NoRestarts | Reversal
+)

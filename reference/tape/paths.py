@@ -1,7 +1,7 @@
 """Names for a tape's nodes, and for the paths by which gradients pass between them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from .nodes import REARRANGEMENTS, Node
@@ -21,8 +21,8 @@ class Path(NamedTuple):
     factor: str = ""  # what the gradient is multiplied by, if the operation multiplies
 
 
-def labels(forward: Sequence[Node]) -> dict[Node, str]:
-    """Each node's name, or else its formula in terms of named nodes."""
+def labels(forward: Sequence[Node], parts: Mapping[Node, str] = {}) -> dict[Node, str]:
+    """Each node's name, or else its formula in terms of named nodes. `parts` names slices."""
     found: dict[Node, str] = {}
     uses: Counter[str] = Counter()
     names = {node.operands[0]: node.detail for node in forward if node.op == "named"}
@@ -30,14 +30,16 @@ def labels(forward: Sequence[Node]) -> dict[Node, str]:
         if node in names and node.op in _COMPUTING:
             found[node] = names[node]
             continue
-        found[node] = label = _formula(node, [found[each] for each in node.operands])
+        found[node] = label = _formula(
+            node, [found[each] for each in node.operands], parts.get(node)
+        )
         if node.op in _COMPUTING:
             uses[label] += 1
             found[node] += f" #{uses[label]}" * (uses[label] > 1)
     return found
 
 
-def _formula(node: Node, words: list[str]) -> str:
+def _formula(node: Node, words: list[str], part_name: str | None) -> str:
     tight = [f"({word})" if " " in word and word[-1] not in ")]" else word for word in words]
     factors = [
         f"({word})" if each.op == "sum" else close
@@ -60,6 +62,8 @@ def _formula(node: Node, words: list[str]) -> str:
             return f"{node.detail.name}({words[0]})"
         case "reduce":
             return f"sum({words[0]})"
+        case "slice" if part_name:
+            return f"{factors[0]}[{part_name}]"
         case "slice":
             part = node.detail[1]
             return f"{factors[0]}[{part.start or 0}:{'' if part.stop is None else part.stop}]"
@@ -68,10 +72,10 @@ def _formula(node: Node, words: list[str]) -> str:
     return words[0] if node.op in (*REARRANGEMENTS, "matrix") else f"{node.op}({', '.join(words)})"
 
 
-def paths(forward: Sequence[Node], sources: Sequence[Node]) -> Iterator[tuple[Node, Path]]:
+def paths(label: Mapping[Node, str], sources: Sequence[Node]) -> Iterator[tuple[Node, Path]]:
     """Every path through an operation that computes, to an operand that has a gradient."""
-    label, moving = labels(forward), set(sources)
-    for node in forward:
+    moving = set(sources)
+    for node in label:
         for which, operand in enumerate(node.operands):
             if operand in moving:
                 moving.add(node)

@@ -1,5 +1,6 @@
 """A cell, and its tape: the nodes of one step forward and one step back."""
 
+from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
@@ -14,11 +15,14 @@ from .naming import with_names
 from .nodes import REARRANGEMENTS, Node, Shape, ancestry, rewriter
 from .overrides import (
     POSITION,
+    Arriving,
     Change,
+    Computed,
     Gradient,
     Leaving,
     NoRestarts,
     Override,
+    Position,
     Reversal,
     Rule,
     Saved,
@@ -27,7 +31,7 @@ from .overrides import (
     Value,
     Way,
 )
-from .paths import PAIRED, Path, paths
+from .paths import PAIRED, Path, labels, paths
 from .tracing import Traced, traced
 
 Kind = TypeVar("Kind")
@@ -91,7 +95,7 @@ class Tape:
         self.sequences = {name: nodes.given(name, shape) for name, shape in signature.sequences}
         self.parameters = {n: nodes.given(n, shape, True) for n, shape in signature.parameters}
         before = {name: nodes.given(f"{name}_before", shape) for name, shape in signature.states}
-        self.position = nodes.given(POSITION, (4,))
+        self.position = nodes.given(POSITION, (len(Position._fields),))
         self.initial = {n: nodes.given(f"{n}_initial", shape) for n, shape in signature.states}
         arguments = self.sequences | self.parameters | before
         self.sources = list(arguments.values())
@@ -101,14 +105,14 @@ class Tape:
         aside = (self.position, *self.initial.values())
         plain = {node.detail: node for node in (*self.sources, *aside)}
         plain |= with_names(recorded)
-        changed = self._with_values(plain)
+        self._plain = ancestry(plain.values())
+        self._changed = changed = self._with_values(plain)
         self.named = {name: changed(node) for name, node in plain.items()}
         self.names = [name for name, node in plain.items() if node not in aside]  # to override
         for name, change in self._all(Leaving):
             left = _applied(change, self.named[name], Scope(self.named.__getitem__))
             self.named[name] = nodes.unary("named", left, name)
         self.carries = {name: Carry(before[name], self.named[name]) for name in before}
-        self._plain, self._changed = ancestry(plain.values()), changed
         self.backward = cache(self._backward)
 
     def _check(self, recorded: Mapping[str, Node], before: Mapping[str, Node]) -> None:
@@ -122,8 +126,19 @@ class Tape:
             raise ValueError(f"the step returns {min(taken)}, which already names an argument")
 
     @cached_property
+    def labels(self) -> dict[Node, str]:
+        """Of the step's nodes as it was written, operands first."""
+        return labels(self._plain)
+
+    @cached_property
     def _paths(self) -> dict[Path, Node]:
-        return {path: node for node, path in paths(self._plain, self.sources)}
+        return {path: node for node, path in paths(self.labels, self.sources)}
+
+    def _labelled(self, label: str) -> Node:
+        for node, its in self.labels.items():
+            if its == label:
+                return node
+        raise Misfit(f"the cell has no value {label}")
 
     @property
     def paths(self) -> list[Path]:
@@ -133,6 +148,10 @@ class Tape:
         """Whether it has what the override names. Levels may differ in that."""
         if isinstance(override, Rule):
             return any(path[:2] == override.path[:2] for path in self._paths)
+        if isinstance(override, Computed):
+            return any(path.node == override.label for path in self._paths)
+        if isinstance(override, Arriving):
+            return override.state in (None, *self.carries)
         if isinstance(override, Summed):
             return override.parameter in (None, *self.parameters)
         return isinstance(override, NoRestarts | Reversal) or override.name in self.named
@@ -166,11 +185,19 @@ class Tape:
 
     def _with_values(self, plain: Mapping[str, Node]) -> Callable[[Node], Node]:
         changes = {plain[name]: change for name, change in self._all(Value) if name in plain}
+        results = {
+            node: result
+            for label, result in self._all(Computed)
+            for path, node in self._paths.items()
+            if path.node == label
+        }
+        scope = Scope(lambda name: changed(plain.get(name) or self._labelled(name)))
 
         def change(old: Node, new: Node) -> Node:
+            if old in results:
+                return _applied(results[old], new, scope)
             if old not in changes:
                 return new
-            scope = Scope(lambda name: changed(plain[name]))
             if old.op == "named":
                 return new.on([_applied(changes[old], new.operands[0], scope)])
             return _applied(changes[old], new, scope)
@@ -195,14 +222,21 @@ class Tape:
         return lambda node: read(names.get(node, node))
 
     def _backward(self, with_dy: bool) -> Backward:
-        scope, output = Scope(self.named.__getitem__), self.named[self.cell.output]
+        output = self.named[self.cell.output]
         entering = {n: nodes.given(f"d{n}_after", c.after.shape) for n, c in self.carries.items()}
-        seeds = {self.named[name]: [node] for name, node in entering.items()}
         dy = nodes.given("dy", output.shape) if with_dy else None
-        if dy:
-            seeds.setdefault(output, []).append(dy)
-        changes = {self.named[n]: change for n, change in self._all(Gradient) if n in self.named}
         named: dict[str, Node] = {}
+        known = ChainMap(self.named, named, {node.detail: node for node in entering.values()})
+        scope = Scope(lambda name: known.get(name) or self._changed(self._labelled(name)))
+
+        def arriving(state: str | None, node: Node) -> Node:
+            change = dict(self._all(Arriving)).get(state)
+            return _applied(change, node, scope) if change else node
+
+        seeds = {self.named[name]: [arriving(name, node)] for name, node in entering.items()}
+        if dy:
+            seeds.setdefault(output, []).append(arriving(None, dy))
+        changes = {self.named[n]: change for n, change in self._all(Gradient) if n in self.named}
 
         def finish(node: Node, gradient: Node) -> Node:
             if node in changes:

@@ -14,6 +14,8 @@ _BIASED = (
     "{0} is within its budget but biased %s zero, by {share:.0%%} of the budget on average; "
     "look for truncation or an inexact constant"
 )
+_PATH = "the gradient from {node} to {operand}"
+_SLOPE = "the slope of {call}"
 
 # fmt: off
 SENTENCES: dict[Kind, str] = {
@@ -186,6 +188,52 @@ SENTENCES: dict[Kind, str] = {
     "first-length": "every row takes the first row's length",
     "reversed-in-chunks": "time is reversed only within chunks of {sizes: or } steps",
     "chunks-reversed": "chunks of {sizes: or } steps are reversed, but not the steps within them",
+    "slip": "{slip}{caveats}",
+    # Slips
+    "term-dropped": "{node} lacks its term {term}",
+    "term-negated": "the term {term} of {node} has the wrong sign",
+    "factor-missing": "{node} lacks its factor {right}",
+    "operand-wrong": "{node} is computed with {wrong} in place of {right}",
+    "function-missing": "{node} is computed without its {right}",
+    "function-wrong": "{node} is computed with {wrong} in place of {right}",
+    "state-stuck": "every step starts from {state}0: {state} is not carried on",
+    "state-late": "each step starts from the {state} of two steps before",
+    "gate-lacks": "the {gate} gate is computed without {parameter}",
+    "carry-lost": "d{state} lacks the gradient that is carried from the step after: "
+        "it is overwritten, not added to",
+    "carry-negated": "the d{state} that is carried from the step after has the wrong sign",
+    "carry-not-cleared": "the d{state} for the step before is added to {stale}, "
+        "in a buffer that is not cleared",
+    "dy-negated": "dy has the wrong sign",
+    "dy-once": "dy is added only at the last step",
+    "step-skipped": "the backward loop leaves out the {end} step of the forward pass",
+    "slope-missing": f"{_SLOPE} is left out",
+    "slope-negated": f"{_SLOPE} has the wrong sign",
+    "slope-of-result": f"{_SLOPE} is taken at its result, as if that were its argument",
+    "slope-of-argument": f"{_SLOPE} is computed from its argument, as if that were its result",
+    "slope-of-other": f"{_SLOPE} is that of {{other}}",
+    "slope-miswritten": f"{_SLOPE} is computed as {{formula}}, where y is its result",
+    "slope-misread": f"{_SLOPE} is computed from {{wrong}} in place of {{right}}",
+    "gradient-negated": "d{name} has the wrong sign",
+    "path-dropped": f"{_PATH} is left out",
+    "path-negated": f"{_PATH} has the wrong sign",
+    "path-lacks-factor": f"{_PATH} lacks its factor {{right}}",
+    "path-wrong-factor": f"{_PATH} has the factor {{wrong}} in place of {{right}}",
+    "path-extra-factor": f"{_PATH} has an extra factor, {{wrong}}",
+    "path-wrong-gradient": f"{_PATH} starts from {{wrong}}",
+    "terms-lost": "the gradient of {operand} lacks its terms from {terms}; look for = in place of +=",
+    "misread": "the backward pass reads {wrong} in place of {right}",
+    "loads-swapped": "the backward pass swaps {first} and {second}",
+    "initial-unread": "the backward pass takes {state}0 to be zero",
+    "initial-unsummed": "d{parameter} takes {state}0 to be zero",
+    "gate-not-sent-back": "the gradient that goes back through {parameter} lacks the {gate} gate",
+    "sum-short": "d{parameter} leaves out the {end} step that each row computes",
+    "sum-overwritten": "d{parameter} is overwritten, and holds only the {end} step that each row "
+        "computes",
+    "sum-of-last-row": "d{parameter} is overwritten, and holds only the last row of the batch",
+    "unexplained": ", though that does not explain {tensors:, }",
+    "alternatives": " (one of {count} alternatives that these outputs cannot tell apart{remedy})",
+    "settled-by": "; returning {tensors: or } would settle it",
     # Near misses
     "near-miss": "a near miss: the run passes with {ways:, or with }. "
         "Declare only what is true of the kernel",
@@ -211,6 +259,10 @@ SENTENCES: dict[Kind, str] = {
     "from-step-on": "in every step from {first} on",
     "only-last": "only in the last {count} {0}s",
     "only-between": "only in {0}s {first} to {last}",
+    "only-gates": "only in the {gates: and } {0}",
+    "only-direction": "only in the {0} direction",
+    "look-inside": "no single mistake explains {0}. Return {tensors:, } too: that shows which part "
+        "of which step goes wrong first, or else that the fault lies in {0}'s own product",
 }
 # fmt: on
 

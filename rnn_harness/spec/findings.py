@@ -44,19 +44,31 @@ Mistake = Literal[  # a change to the layer under which the outputs are right
     "in-place-blocks", "bias-outside-reset", "bias-inside-reset", "interleaved",
     "directions-apart", "states-by-direction", "states-batch-first", "batch-first",
     "strides-ignored", "memory-order", "one-block", "sums-one-block", "lengths-ignored-from",
-    "first-length", "reversed-in-chunks", "chunks-reversed", "narrow-weights",
+    "first-length", "reversed-in-chunks", "chunks-reversed", "narrow-weights", "slip",
 ]
+Slip = Literal[  # a mistake within one step, in the names of the cell's own equations
+    "term-dropped", "term-negated", "factor-missing", "operand-wrong", "function-missing",
+    "function-wrong", "state-stuck", "state-late", "gate-lacks", "carry-lost", "carry-negated",
+    "carry-not-cleared", "dy-negated", "dy-once", "step-skipped", "slope-missing", "slope-negated",
+    "slope-of-result", "slope-of-argument", "slope-of-other", "slope-miswritten", "slope-misread",
+    "gradient-negated", "path-dropped", "path-negated", "path-lacks-factor", "path-wrong-factor",
+    "path-extra-factor", "path-wrong-gradient", "terms-lost", "misread", "loads-swapped",
+    "initial-unread", "initial-unsummed", "gate-not-sent-back", "sum-short", "sum-overwritten",
+    "sum-of-last-row",
+]
+Caveat = Literal["unexplained", "alternatives", "settled-by"]  # to a slip
 NearMiss = Literal["near-miss", "flags", "not-enough"]  # which declarations make the run pass
 Pattern = Literal[  # where the wrong elements lie, if no mistake explains them
     "pattern", "nan-swallowed", "all-non-finite", "all-zero", "in-padding", "placed", "only-in",
-    "from-step-on", "only-last", "only-between",
+    "from-step-on", "only-last", "only-between", "only-gates", "only-direction", "look-inside",
 ]
 Need = Literal[  # of a suite's shrunk case
     "needs", "more-than", "exactly", "with-flag", "with-backward", "with-earlier-calls",
     "whole-option",
 ]
 # fmt: on
-Kind = Need | Doubt | Breach | Reason | Remedy | Caution | Mistake | NearMiss | Pattern
+Diagnosed = Mistake | Slip | Caveat | NearMiss | Pattern
+Kind = Need | Doubt | Breach | Reason | Remedy | Caution | Diagnosed
 Index = tuple[int, ...]
 Note = TypeVar("Note")
 

@@ -13,8 +13,9 @@ from .evidence import Calls, Evidence
 from .forward import forward_guesses
 from .layout import layout_guesses
 from .near_miss import find_near_miss, only_subnormals
-from .pattern import find_pattern
+from .pattern import find_pattern, look_inside
 from .precision import constant_factor, narrower
+from .proposed import proposed_mistakes
 from .seams import seam_guesses, steps_before_failure
 from .states import state_guesses
 from .story import Guess
@@ -40,9 +41,14 @@ def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -
     if mistake := constant_factor(evidence) or narrower(evidence):
         unsettled = mistake.kind in ("factor", "narrow-weights") or mistake.details.get("caveat")
         return Diagnosis([mistake], find_near_miss(evidence) if unsettled else None)
+    if mistakes := proposed_mistakes(evidence):
+        return Diagnosis(mistakes)
     expected, comparison = evidence.judged(evidence.failing)
     pattern = find_pattern(evidence.failing, evidence.kind, expected, comparison.share > 1)
-    return Diagnosis([], find_near_miss(evidence), pattern)
+    near_miss = find_near_miss(evidence)
+    if not (near_miss or pattern):
+        pattern = look_inside(evidence.failing, evidence.kind)
+    return Diagnosis([], near_miss, pattern)
 
 
 def _structural(evidence: Evidence) -> Iterator[Iterable[Guess]]:

@@ -87,9 +87,10 @@ class Evidence:
         return fails_at_a_glance(story, self.clue, self.expected)
 
     def fits(self, guess: Guess) -> bool:
+        return not self.ruled_out(guess) and self.holds(guess)
+
+    def holds(self, guess: Guess) -> bool:
         """Whether the tensor then fails on no data set, and passes on one."""
-        if self.ruled_out(guess):
-            return False
         passes = False
         for story in self.stories:
             comparison = self.judged(guess.retell(story))[1]
@@ -103,16 +104,17 @@ class Evidence:
         """Where several fit the first wrong tensor, the other tensors may tell them apart."""
         if all(guess.mistake == guesses[0].mistake for guess in guesses):
             return guesses
-        left = [self._tensors_wrong(guess.retell(self.clue.story)) for guess in guesses]
+        left = [len(self.others_wrong(guess.retell(self.clue.story))) for guess in guesses]
         return [m for m, count in zip(guesses, left, strict=True) if count == min(left)]
 
-    def _tensors_wrong(self, story: Story) -> int:
+    def others_wrong(self, story: Story) -> list[str]:
         expected, outputs = self._all_expected(story)
         others = (outputs.keys() & expected.keys() & outputs_of(story.layer).keys()) - {self.tensor}
-        return sum(
-            bool(compare_output(story.layer, name, expected[name], outputs[name]).share.max() > 1)
-            for name in others
-        )
+        return [
+            name
+            for name in sorted(others)
+            if compare_output(story.layer, name, expected[name], outputs[name]).share.max() > 1
+        ]
 
     def verdict_with(self, **declarations: Any) -> str:
         """The verdict of the whole run, had the layer declared that."""

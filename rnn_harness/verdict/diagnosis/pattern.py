@@ -3,8 +3,10 @@
 import numpy as np
 
 from ...data.packing import valid_steps
+from ...spec.cells.declaration import BLOCKS
 from ...spec.findings import Finding
-from ...spec.tensors import Array, Tensor
+from ...spec.layer import Layer
+from ...spec.tensors import Array, Role, Tensor, having, slot_shape
 from .story import Story
 
 
@@ -22,21 +24,53 @@ def find_pattern(story: Story, tensor: Tensor, expected: Array, wrong: Array) ->
         and not wrong[valid_steps(lengths, len(wrong))].any()
     ):
         traits.append(Finding("in-padding"))
-    elif places := _places(wrong, tensor.per_step):
+    elif places := _places(wrong, story.layer, tensor):
         traits.append(Finding("placed", places=places))
     return Finding("pattern", tensor.name, traits=traits) if traits else None
 
 
-def _places(wrong: Array, per_step: bool) -> list[Finding]:
-    nouns = ("step", "row", "unit") if per_step else ("layer", "row", "column")[-wrong.ndim :]
-    places = []
-    for axis, (noun, size) in enumerate(zip(nouns, wrong.shape, strict=False)):
+def look_inside(story: Story, tensor: Tensor) -> Finding | None:
+    """An input's gradient mixes all gates and all later steps. A trace keeps them apart."""
+    traces = having(story.layer, Role.TRACE, backward=True)
+    hidden = [name for name in traces if name not in story.outputs]
+    if hidden and tensor.backward and tensor.role in (Role.SEQUENCE, Role.INITIAL):
+        return Finding("look-inside", tensor.name, tensors=hidden)
+    return None
+
+
+def _axes(layer: Layer, tensor: Tensor) -> list[tuple[str, int]]:
+    """What the tensor's axes count, with the directions and the gates on axes of their own."""
+    shape = slot_shape(layer, tensor.slot, tensor.level)
+    own = [(f"{a.symbol}-position", size) for a, size in zip(tensor.slot.axes, shape, strict=True)]
+    last = own[-1:] and [("unit" if tensor.per_step else "column", shape[-1])]
+    if tensor.slot.axes[-1:] == (BLOCKS,) and layer.cell_order:
+        last = [("gate", len(layer.cell_order)), ("unit", layer.output_size)]
+    rows, sides = ("row", layer.batch_size), ("direction", layer.directions)
+    if tensor.role is Role.PARAMETER:
+        return ([("row", shape[0])] if len(shape) == 2 else own[:-1]) + last
+    if not tensor.per_step:
+        return [("layer", layer.num_layers), sides, rows, *own[:-1], *last]
+    side_by_side = [sides] * (tensor.role is not Role.SEQUENCE)
+    return [("step", layer.sequence_size), rows, *own[:-1], *side_by_side, *last]
+
+
+def _places(wrong: Array, layer: Layer, tensor: Tensor) -> list[Finding]:
+    axes, places = _axes(layer, tensor), []
+    wrong = wrong.reshape([size for _, size in axes])
+    for axis, (noun, size) in enumerate(axes):
         hit = np.flatnonzero(np.moveaxis(wrong, axis, 0).reshape(size, -1).any(axis=1))
         first, last = int(hit[0]), int(hit[-1])
         # One or two elements fall somewhere by chance; that is no pattern.
-        if len(hit) == size or len(hit) != last - first + 1 or np.count_nonzero(wrong) < 3:
+        if len(hit) == size or np.count_nonzero(wrong) < 3:
             continue
-        if first == last:
+        if noun == "gate":
+            gates = [layer.cell_order[at] for at in hit]
+            places.append(Finding("only-gates", "gate" + "s" * (len(hit) > 1), gates=gates))
+        elif noun == "direction":
+            places.append(Finding("only-direction", "reverse" if first else "forward"))
+        elif len(hit) != last - first + 1:
+            continue
+        elif first == last:
             places.append(Finding("only-in", noun, first=first))
         elif last == size - 1 and noun == "step":
             places.append(Finding("from-step-on", first=first))

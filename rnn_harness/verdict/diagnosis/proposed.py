@@ -1,0 +1,99 @@
+"""Names slips that no list foresaw: the cell's own tape proposes them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from ...data.datasets import generate
+from ...reference.tape.tape import Misfit
+from ...spec.findings import Finding
+from ...spec.tensors import Arrays, Role, outputs_of
+from .anatomy import Anatomy, Proposal
+from .evidence import Evidence
+from .shortlist import results_of, shortlist
+from .slips_backward import backward_slips
+from .slips_forward import forward_slips
+from .story import Clue, Guess, Story, of_tape
+
+_LEAST_ERROR = 0.004  # of the largest value: a smaller one is a matter of precision
+_LEAST_WRONG = 6  # elements; among hundreds of proposals, one may fit fewer by chance
+_MOST_JUDGED, _MOST_ALTERNATIVES = 8, 3
+_PROBE_STEPS, _PROBE_ROWS = 4, 2
+
+
+def proposed_mistakes(evidence: Evidence) -> list[Finding]:
+    """One slip, or a few that the outputs cannot tell apart."""
+    clue = evidence.clue
+    if clue.error < _LEAST_ERROR or np.count_nonzero(clue.wrong) < _LEAST_WRONG:
+        return []
+    likely = list(_distinct(clue.story, shortlist(clue, _proposals(clue))))
+    if len(likely) > _MOST_JUDGED:
+        return []
+    fitting = []
+    for each in likely:
+        with suppress(Misfit):
+            if evidence.holds(guess := of_tape(each.slip, *each.overrides)):
+                fitting.append((guess, evidence.others_wrong(guess.retell(clue.story))))
+    fewest = min((len(unexplained) for _, unexplained in fitting), default=0)
+    best = {_key(g.mistake): (g, left) for g, left in fitting[::-1] if len(left) == fewest}
+    if len(best) > _MOST_ALTERNATIVES:
+        return []
+    rivals = _rivalry(clue.story, [guess for guess, _ in best.values()])
+    return [
+        Finding("slip", key, slip=guess.mistake, caveats=_unexplained(left) + rivals)
+        for key, (guess, left) in reversed(best.items())
+    ]
+
+
+def _proposals(clue: Clue) -> list[Proposal]:
+    story, tensor, step = clue.story, clue.tensor, Anatomy(clue.story)
+    if not tensor.backward:
+        return list(forward_slips(step))
+    of_parameter = tensor.role is Role.PARAMETER
+    kinds = [kind for name, kind in outputs_of(story.layer).items() if name in story.outputs]
+    # Then every step's gradient has passed, and the slip lies in this parameter's own sum.
+    steps_right = of_parameter and any(kind.backward and kind.per_step for kind in kinds)
+    return [
+        each
+        for each in backward_slips(step)
+        if (of_parameter and tensor.slot.stem in each.only_for)
+        or not (each.only_for or steps_right)
+    ]
+
+
+def _distinct(story: Story, proposals: list[Proposal]) -> Iterator[Proposal]:
+    """Two that give the same results on fresh data, traces and all, are one slip in other words."""
+    sizes = {"sequence_size": _PROBE_STEPS, "batch_size": _PROBE_ROWS, "variable_time_steps": ()}
+    if proposals:
+        story = story.with_layer(**sizes)
+        story = story._replace(inputs=generate(story.layer, "scaled", 0))
+    seen: list[Arrays] = []
+    for each in proposals:
+        results = results_of(story, each.overrides)
+        if all(_differing(results, other) & outputs_of(story.layer).keys() for other in seen):
+            seen.append(results)
+            yield each
+
+
+def _differing(ours: Arrays, theirs: Arrays) -> set[str]:
+    return {n for n in ours if not np.allclose(ours[n], theirs[n], 1e-9, 1e-12, equal_nan=True)}
+
+
+def _key(slip: Finding) -> str:
+    return " ".join([slip.kind, *map(str, slip.details.values())])
+
+
+def _unexplained(tensors: list[str]) -> list[Finding]:
+    return [Finding("unexplained", tensors=tensors)] if tensors else []
+
+
+def _rivalry(story: Story, guesses: list[Guess]) -> list[Finding]:
+    """With the outputs that would tell them apart, if the kernel returned them."""
+    if len(guesses) < 2:
+        return []
+    first, *others = (results_of(story, guess.retell(story).overrides) for guess in guesses)
+    differing = set().union(*(_differing(first, other) for other in others))
+    hidden = [name for name in outputs_of(story.layer) if name in differing - story.outputs.keys()]
+    remedy = Finding("settled-by", tensors=hidden) if hidden else ""
+    return [Finding("alternatives", count=len(guesses), remedy=remedy)]

@@ -1,0 +1,83 @@
+"""Slips in the forward step, proposed from the tape. Of two that come to the same, the first is named."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from ...reference.budget.activations import ACTIVATIONS, Activation
+from ...reference.tape import nodes
+from ...reference.tape.nodes import Node, ancestry
+from ...reference.tape.overrides import Computed, Scope, Value
+from ...reference.tape.tracing import Traced
+from .anatomy import COMMON_ACTIVATIONS, Anatomy, Edge, Proposal, StandIn, proposal
+
+Edit = Callable[[Traced, Scope], Traced | None]  # of an operand; None leaves it out
+
+
+def forward_slips(step: Anatomy) -> Iterator[Proposal]:
+    for edge in reversed(step.edges):
+        yield from _of_operand(step, edge)
+    for edge in step.functions:
+        on = partial(proposal, node=step.words[edge.node], right=edge.path.function)
+        yield on("function-missing", Computed(edge.path.node, _argument))
+        for name in COMMON_ACTIVATIONS:
+            if (other := ACTIVATIONS[name]) is not edge.node.detail:
+                wrong = Computed(edge.path.node, partial(_through, other))
+                yield on("function-wrong", wrong, wrong=name)
+    for state in step.tape.carries:
+        stuck = Value(f"{state}_before", StandIn(state, f"{state}_initial").read)
+        yield proposal("state-stuck", stuck, state=state)
+        late = Value(f"{state}_before", StandIn(state, change="clamped").read)
+        yield proposal("state-late", late, state=state)
+    for name, parameter in step.tape.parameters.items():
+        for gate in step.gates if step.has_gates(parameter) else ():
+            lacking = Value(name, partial(step.without_gate, gate))
+            yield proposal("gate-lacks", lacking, parameter=name, gate=gate)
+
+
+def _of_operand(step: Anatomy, edge: Edge) -> Iterator[Proposal]:
+    node, operand, which = edge.node, edge.operand, edge.path.which
+    words = {"node": step.words[node], "right": step.words[operand]}
+
+    def edited(edit: Edit) -> Computed:
+        return Computed(edge.path.node, partial(_edited, node.op, which, edit))
+
+    if node.op == "sum" or (node.op == "blend" and which % 2):
+        term = words["right"]
+        term = f"{step.tight(edge.factor)} * {term}" if node.op == "blend" else term
+        dropped = edited(lambda value, _: 0.0 * value if node.op == "blend" else None)
+        yield proposal("term-dropped", dropped, node=words["node"], term=term)
+        yield proposal(
+            "term-negated", edited(lambda value, _: -value), node=words["node"], term=term
+        )
+    if node.op in ("product", "blend"):
+        yield proposal("factor-missing", edited(lambda value, _: None), **words)
+    if node.op != "sum":
+        # A value cannot stand in for one that it is computed from.
+        later = {step.labels[each] for each in step.kept if node in ancestry([each])}
+        for other in step.factor_stand_ins(operand):
+            if other.label not in later:
+                yield proposal("operand-wrong", edited(other.read), wrong=other.words, **words)
+
+
+def _edited(op: str, which: int, edit: Edit, node: Traced, scope: Scope) -> Traced:
+    operands: list[Node | None] = list(node.node.operands)
+    new = edit(Traced(node.node.operands[which]), scope)
+    operands[which] = None if new is None else new.node
+    if op == "blend":  # its two weights need no longer add up to 1
+        return Traced(nodes.add(_product(operands[:2]), _product(operands[2:])))
+    left = list(filter(None, operands))
+    result = node.node.on(left) if len(left) > 1 or new is not None else left[0]
+    return Traced(nodes.broadcast(result, node.node.shape))
+
+
+def _product(factors: Sequence[Node | None]) -> Node:
+    first, *others = filter(None, factors)
+    return nodes.multiply(first, *others) if others else first
+
+
+def _through(f: Activation, node: Traced, scope: Scope) -> Traced:
+    return Traced(nodes.unary("function", node.node.operands[0], f))
+
+
+def _argument(node: Traced, scope: Scope) -> Traced:
+    return Traced(node.node.operands[0])
