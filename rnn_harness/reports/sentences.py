@@ -214,7 +214,7 @@ SENTENCES: dict[Kind, str] = {
     "slope-of-other": f"{_SLOPE} is that of {{other}}",
     "slope-miswritten": f"{_SLOPE} is computed as {{formula}}, where y is its result",
     "slope-misread": f"{_SLOPE} is computed from {{wrong}} in place of {{right}}",
-    "gradient-negated": "d{name} has the wrong sign",
+    "gradient-negated": "the gradient of {name} has the wrong sign",
     "path-dropped": f"{_PATH} is left out",
     "path-negated": f"{_PATH} has the wrong sign",
     "path-lacks-factor": f"{_PATH} lacks its factor {{right}}",

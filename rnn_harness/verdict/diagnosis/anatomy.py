@@ -1,6 +1,6 @@
 """A cell's step as its tape shows it: the places where a slip can happen, and words for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -101,25 +101,24 @@ class Anatomy:
     def plainly(self, node: Node) -> StandIn:
         return StandIn(self.words[node], self.labels[node])
 
-    def stand_ins(self, right: Node) -> Iterator[StandIn]:
-        """Its neighbours in time, its own sum before the activation, and the values beside it."""
+    def stand_ins(self, right: Node, among: Iterable[Node]) -> Iterator[StandIn]:
+        """Its neighbours in time, its own sum before the activation, and some other values."""
         if right.static:
             return
         right = _viewed(right)
-        others = [node for node in self.kept if _extents(node) == _extents(right)]
-        if right in self.activated:
-            others.append(self.activated[right].operand)
-        yield from (self.plainly(node) for node in others if node is not right)
-        if all(right is not carry.after for carry in self.tape.carries.values()):
-            for change in ("earlier", "clamped"):
-                yield StandIn(f"the previous step's {self.tight(right)}", change=change)
+        twins = [c[c.before is right] for c in self.tape.carries.values() if right in c]
+        argument = [self.activated[right].operand] if right in self.activated else []
+        others = (node for node in among if _extents(node) == _extents(right) and node is not right)
+        yield from map(self.plainly, dict.fromkeys([*twins, *argument, *others]))
+        for change in () if twins else ("earlier", "clamped"):
+            yield StandIn(f"the previous step's {self.tight(right)}", change=change)
 
     def factor_stand_ins(self, right: Node) -> Iterator[StandIn]:
         if gate := complement_of(right):
             yield StandIn(self.words[gate], change="complement")
         elif _viewed(right) in self.activated:
             yield StandIn(f"1 - {self.words[right]}", change="complement")
-        yield from self.stand_ins(right)
+        yield from self.stand_ins(right, among=self.kept)
 
     def tight(self, node: Node) -> str:
         words = self.words[node]

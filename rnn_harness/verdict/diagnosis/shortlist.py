@@ -39,6 +39,8 @@ def shortlist(clue: Clue, proposals: Sequence[Proposal]) -> list[Proposal]:
     if not sample or len(proposals) * _work(clue.story, sample) > _MOST_WORK:
         return []
     rows = cropped(clue.story, sample.rows, slice(0, clue.story.layer.sequence_size))
+    if clue.tensor.backward and clue.tensor.role is not Role.PARAMETER:
+        rows = rows.with_layer(phase="bwd")
     error = (rows.outputs[name] - results_of(rows)[name])[sample.watched]
     finite, window = np.isfinite(error), _window_of(rows, sample.window)
     declared, watched = results_of(window)[name], sample.watched

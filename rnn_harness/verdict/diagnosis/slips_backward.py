@@ -103,7 +103,7 @@ def _slopes(step: Anatomy) -> Iterator[Proposal]:
         yield from _slope_formulas(step, [edge], call)
         # tanh's and sigmoid's slopes come from the result, and the others from the argument.
         right = step.named(edge.node) if isinstance(f, Squashing) else edge.operand
-        for other in step.stand_ins(right):
+        for other in step.stand_ins(right, among=step.activated):
             share = partial(_slope_at, f, other)
             words = {"call": call, "wrong": other.words, "right": step.words[right]}
             yield _on(step, [edge], "slope-misread", share, **words)
@@ -115,14 +115,15 @@ def _slopes(step: Anatomy) -> Iterator[Proposal]:
 def _slope_formulas(step: Anatomy, edges: list[Edge], call: str) -> Iterator[Proposal]:
     f, on = edges[0].node.detail, partial(_on, step, edges, call=call)
     yield on("slope-missing", lambda way: way.gradient)
-    yield on("slope-negated", lambda way: -way.usual)
+    if len(edges) > 1:  # or else it is one gradient that has the wrong sign
+        yield on("slope-negated", lambda way: -way.usual)
     yield on("slope-of-result", lambda way: _sloped(f, way, way.result, _applied(f, way.result)))
     if isinstance(f, Squashing):
         yield on("slope-of-argument", lambda way: _sloped(f, way, way.operand, way.operand))
     for name in COMMON_ACTIVATIONS:
         if (other := ACTIVATIONS[name]) is not f:
-            yield on("slope-of-other", partial(_other_slope, other, False), other=name)
-            yield on("slope-of-other", partial(_other_slope, other, True), other=name)
+            for from_argument in (False, True)[: 1 + isinstance(other, Squashing)]:
+                yield on("slope-of-other", partial(_other_slope, other, from_argument), other=name)
     for formula, slope in _MISWRITTEN.get(f.name, {}).items():
         yield on("slope-miswritten", partial(_miswritten, slope), formula=formula)
 
@@ -149,9 +150,8 @@ def _miswritten(slope: Callable[[Traced], Any], way: Way) -> Any:
 
 
 def _paths(step: Anatomy) -> Iterator[Proposal]:
-    for name, node in step.tape.named.items():
-        if node in step.activated:
-            yield proposal("gradient-negated", Gradient(name, _negated), name=name)
+    for edge in step.functions:
+        yield _on(step, [edge], "gradient-negated", lambda w: -w.usual, name=step.words[edge.node])
     for edge in reversed(step.edges):
         node, operand = edge.node, edge.operand
         on = partial(_on, step, [edge], node=step.words[node], operand=step.words[operand])
@@ -221,7 +221,7 @@ def _saved(step: Anatomy) -> Iterator[Proposal]:
     """One wrong load, which every use of the value shares."""
     loads = [(name, each) for name, each in step.tape.named.items() if each in step.kept]
     for name, node in loads:
-        for other in _near_loads(step, node):
+        for other in step.stand_ins(node, among=()):
             yield proposal("misread", Saved(name, other.read), right=name, wrong=other.words)
     for state in step.tape.carries:
         unset = Saved(f"{state}_before", _unless(_ENDS["first"]))
@@ -236,14 +236,6 @@ def _saved(step: Anatomy) -> Iterator[Proposal]:
         yield proposal("loads-swapped", *swaps, first=a, second=b)
     for result, edge in step.activated.items():
         yield from _recomputed(step, result, edge)
-
-
-def _near_loads(step: Anatomy, node: Node) -> Iterator[StandIn]:
-    """The same value at another step, or before its activation."""
-    near = [carry[carry.before is node] for carry in step.tape.carries.values() if node in carry]
-    near += [step.activated[node].operand] if node in step.activated else []
-    yield from map(step.plainly, near)
-    yield from (other for other in step.stand_ins(node) if other.change)
 
 
 def _recomputed(step: Anatomy, result: Node, function: Edge) -> Iterator[Proposal]:
