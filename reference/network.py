@@ -85,11 +85,8 @@ def _tape(
         tuple(zip(equations.cell.states, equations.state_shapes, strict=True)),
         tuple((name, array.shape) for name, array in parameters.items()),
     )
-    return (
-        Tape(equations.cell, signature, overrides)
-        if overrides
-        else tape_of(equations.cell, signature)
-    )
+    tape = tape_of(equations.cell, signature)
+    return tape.overridden(overrides) if overrides else tape
 
 
 class _Network:

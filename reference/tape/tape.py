@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from operator import add
@@ -88,10 +89,8 @@ class Backward(NamedTuple):
 
 
 class Tape:
-    def __init__(
-        self, cell: Cell, signature: Signature, overrides: Sequence[Override] = ()
-    ) -> None:
-        self.cell, self.overrides = cell, overrides
+    def __init__(self, cell: Cell, signature: Signature) -> None:
+        self.cell = cell
         self.sequences = {name: nodes.given(name, shape) for name, shape in signature.sequences}
         self.parameters = {n: nodes.given(n, shape, True) for n, shape in signature.parameters}
         before = {name: nodes.given(f"{name}_before", shape) for name, shape in signature.states}
@@ -105,14 +104,27 @@ class Tape:
         aside = (self.position, *self.initial.values())
         plain = {node.detail: node for node in (*self.sources, *aside)}
         plain |= with_names(recorded)
-        self._plain = ancestry(plain.values())
-        self._changed = changed = self._with_values(plain)
-        self.named = {name: changed(node) for name, node in plain.items()}
         self.names = [name for name, node in plain.items() if node not in aside]  # to override
+        self.labels = labels(ancestry(plain.values()))  # of the step as it was written
+        self._paths = {path: node for node, path in paths(self.labels, self.sources)}
+        self._plain, self._before = plain, before
+        self._apply(())
+
+    def overridden(self, overrides: Sequence[Override]) -> "Tape":
+        """A diagnosis tries hundreds of these, so they share the recording."""
+        tape = copy(self)
+        vars(tape).pop("restarts", None)
+        tape._apply(overrides)
+        return tape
+
+    def _apply(self, overrides: Sequence[Override]) -> None:
+        self.overrides = overrides
+        self._changed = self._with_values(self._plain)
+        self.named = {name: self._changed(node) for name, node in self._plain.items()}
         for name, change in self._all(Leaving):
             left = _applied(change, self.named[name], Scope(self.named.__getitem__))
             self.named[name] = nodes.unary("named", left, name)
-        self.carries = {name: Carry(before[name], self.named[name]) for name in before}
+        self.carries = {name: Carry(node, self.named[name]) for name, node in self._before.items()}
         self.backward = cache(self._backward)
 
     def _check(self, recorded: Mapping[str, Node], before: Mapping[str, Node]) -> None:
@@ -124,15 +136,6 @@ class Tape:
                 raise ValueError(f"the step changes the shape of {name} from {old} to {new}")
         if taken := recorded.keys() & {node.detail for node in self.sources}:
             raise ValueError(f"the step returns {min(taken)}, which already names an argument")
-
-    @cached_property
-    def labels(self) -> dict[Node, str]:
-        """Of the step's nodes as it was written, operands first."""
-        return labels(self._plain)
-
-    @cached_property
-    def _paths(self) -> dict[Path, Node]:
-        return {path: node for node, path in paths(self.labels, self.sources)}
 
     def _labelled(self, label: str) -> Node:
         for node, its in self.labels.items():
@@ -191,6 +194,8 @@ class Tape:
             for path, node in self._paths.items()
             if path.node == label
         }
+        if not (changes or results):
+            return lambda node: node
         scope = Scope(lambda name: changed(plain.get(name) or self._labelled(name)))
 
         def change(old: Node, new: Node) -> Node:
@@ -317,5 +322,5 @@ def _in_place_of(old: Node, new: Node) -> Node:
 
 
 @lru_cache(maxsize=128)
-def tape_of(cell: Cell, signature: Signature, overrides: tuple[Override, ...] = ()) -> Tape:
-    return Tape(cell, signature, overrides)
+def tape_of(cell: Cell, signature: Signature) -> Tape:
+    return Tape(cell, signature)

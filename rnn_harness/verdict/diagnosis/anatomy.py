@@ -1,7 +1,7 @@
 """A cell's step as its tape shows it: the places where a slip can happen, and words for them."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ...reference.tape.nodes import Node, ancestry
 from ...reference.tape.overrides import Override, Scope, altered, previous, selected
 from ...reference.tape.paths import Path, labels, paths
 from ...reference.tape.tape import Misfit
-from ...reference.tape.tracing import Traced
+from ...reference.tape.tracing import Traced, traced
 from ...spec.findings import Finding, Slip
 from .story import Story
 
@@ -47,19 +47,22 @@ class StandIn(NamedTuple):
 
     words: str
     label: str | None = None  # None stands for the right value
-    change: str = ""  # "complement", or one step "earlier": zero at first, or else "clamped"
+    change: Callable[[Traced, Scope], Any] = lambda value, scope: value
 
     def read(self, right: Traced, scope: Scope) -> Traced:
         value = right if self.label is None else scope[self.label]
         if _extents(value.node) != _extents(right.node):  # the levels of a stack differ
             raise Misfit(f"{self.words} has another shape")
-        value = Traced(nodes.reshape(value.node, right.node.shape))
-        if self.change == "clamped":
-            return selected(scope.where(lambda at: at.step == 0, value), value, previous(value))
-        if self.change == "earlier":
-            return previous(value)
-        complement: Traced = 1 - value if self.change else value
-        return complement
+        return traced(self.change(Traced(nodes.reshape(value.node, right.node.shape)), scope))
+
+
+def earlier(value: Traced, scope: Scope) -> Traced:
+    """The previous step's. The first step has none, and takes its own."""
+    return selected(scope.where(lambda at: at.step == 0, value), value, previous(value))
+
+
+def complement(value: Traced, scope: Scope) -> Any:
+    return 1 - value
 
 
 class Anatomy:
@@ -110,15 +113,22 @@ class Anatomy:
         argument = [self.activated[right].operand] if right in self.activated else []
         others = (node for node in among if _extents(node) == _extents(right) and node is not right)
         yield from map(self.plainly, dict.fromkeys([*twins, *argument, *others]))
-        for change in () if twins else ("earlier", "clamped"):
+        for change in () if twins else (earlier, lambda value, _: previous(value)):
             yield StandIn(f"the previous step's {self.tight(right)}", change=change)
 
     def factor_stand_ins(self, right: Node) -> Iterator[StandIn]:
         if gate := complement_of(right):
-            yield StandIn(self.words[gate], change="complement")
+            yield StandIn(self.words[gate], change=complement)
+            yield StandIn(f"1 + {self.words[gate]}", self.labels[gate], lambda value, _: 1 + value)
         elif _viewed(right) in self.activated:
-            yield StandIn(f"1 - {self.words[right]}", change="complement")
+            yield StandIn(f"1 - {self.words[right]}", change=complement)
         yield from self.stand_ins(right, among=self.kept)
+
+    def gates_of_terms(self, node: Node) -> Iterator[tuple[Node, Node]]:
+        """Each term of a sum that a gate scales, with that gate."""
+        for term in node.operands if node.op == "sum" else ():
+            if term.op == "product":
+                yield from ((term, each) for each in term.operands if each in self.activated)
 
     def tight(self, node: Node) -> str:
         words = self.words[node]

@@ -18,7 +18,7 @@ from .anatomy import Proposal
 from .glance import cropped
 from .story import Clue, Story
 
-_ROWS, _WATCHED_STEPS = 4, 3
+_ROWS, _WATCHED_STEPS = 4, 2
 _MARGIN = 6  # steps, in which the error of a guessed state fades
 _MOST_LEFT = 0.5  # of the RMS error
 # A proposal is as good as the best if it leaves at most twice as much, and this share besides.

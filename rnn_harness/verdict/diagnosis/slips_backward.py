@@ -1,4 +1,4 @@
-"""Slips in the step back, proposed from the tape. Of two that come to the same, the first is named."""
+"""Slips in the step back. Of two that come to the same, the first is named."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +24,7 @@ from ...reference.tape.overrides import (
     Way,
     selected,
 )
+from ...reference.tape.paths import PAIRED
 from ...reference.tape.tracing import Traced
 from ...spec.findings import Slip
 from ...spec.tensors import Array
@@ -46,7 +47,7 @@ _MISWRITTEN: dict[str, dict[str, Callable[[Traced], Any]]] = {
     "sigmoid": {"y": lambda y: y, "1 - y": lambda y: 1 - y, "y·(1 + y)": lambda y: y * (1 + y)},
 }
 _MOST_TERMS = 5  # of a gradient, for every subset of them to be tried
-_NEAREST_GRADIENTS = 3
+_NEAREST_GRADIENTS = 2
 
 
 def backward_slips(step: Anatomy) -> Iterator[Proposal]:
@@ -153,26 +154,36 @@ def _paths(step: Anatomy) -> Iterator[Proposal]:
     for edge in step.functions:
         yield _on(step, [edge], "gradient-negated", lambda w: -w.usual, name=step.words[edge.node])
     for edge in reversed(step.edges):
-        node, operand = edge.node, edge.operand
-        on = partial(_on, step, [edge], node=step.words[node], operand=step.words[operand])
-        if node.op == "function":
-            continue
-        yield on("path-dropped", lambda way: None)
-        yield on("path-negated", lambda way: -way.usual)
-        if node.op in ("product", "blend", "matmul"):
-            right = step.words[edge.factor]
-            if node.op != "matmul":
-                yield on("path-lacks-factor", lambda way: way.gradient, right=right)
-            for other in step.factor_stand_ins(edge.factor):
-                share = partial(_with_factor, other)
-                yield on("path-wrong-factor", share, right=right, wrong=other.words)
-        if node.op == "matmul" or operand.static:
-            for name in _gradients_upstream(step, node):
-                yield on("path-wrong-gradient", partial(_with_gradient, name), wrong=name)
-        for gate in _gates_of_other_terms(step, edge):
-            yield on(
-                "path-extra-factor", partial(_times, step.plainly(gate)), wrong=step.words[gate]
-            )
+        if edge.node.op != "function":
+            yield from _of_path(step, edge)
+
+
+def _of_path(step: Anatomy, edge: Edge) -> Iterator[Proposal]:
+    node, operand = edge.node, edge.operand
+    on = partial(_on, step, [edge], node=step.words[node], operand=step.words[operand])
+    yield on("path-dropped", lambda way: None)
+    yield on("path-negated", lambda way: -way.usual)
+    if node.op in PAIRED:
+        right, others = step.words[edge.factor], list(step.factor_stand_ins(edge.factor))
+        if node.op != "matmul":
+            yield on("path-lacks-factor", lambda way: way.gradient, right=right)
+            others.append(step.plainly(node))
+        elif edge.factor.static and len(set(edge.factor.shape)) == 1:
+            yield on("path-not-transposed", _untransposed, right=right)
+        for other in others:
+            share = partial(_with_factor, other)
+            yield on("path-wrong-factor", share, right=right, wrong=other.words)
+    if node.op in PAIRED or operand.static:
+        for name in _gradients_upstream(step, edge):
+            yield on("path-wrong-gradient", partial(_with_gradient, name), wrong=name)
+    for term, gate in step.gates_of_terms(node):  # in a + r·b, b's gradient may reach a too
+        if term is not operand:
+            scaled = partial(_times, step.plainly(gate))
+            yield on("path-extra-factor", scaled, wrong=step.words[gate])
+
+
+def _untransposed(way: Way) -> Any:
+    return way.gradient @ way.factor
 
 
 def _with_factor(other: StandIn, way: Way) -> Traced:
@@ -191,17 +202,15 @@ def _times(gate: StandIn, way: Way) -> Any:
     return way.usual * gate.read(way.usual, way.scope)
 
 
-def _gradients_upstream(step: Anatomy, node: Node) -> list[str]:
-    """Those from which the node's own gradient was just computed."""
+def _gradients_upstream(step: Anatomy, edge: Edge) -> list[str]:
+    """Those from which the node's own was just computed, and a carry's old self."""
+    node = edge.node
     after = (n for n in step.names.values() if n is not step.named(node) and node in ancestry([n]))
-    return [f"d{n.detail}" for n in after if n.shape == node.shape][:_NEAREST_GRADIENTS]
-
-
-def _gates_of_other_terms(step: Anatomy, edge: Edge) -> list[Node]:
-    """In a + r·b, the gradient that was scaled for b may reach a too."""
-    terms = edge.node.operands if edge.node.op == "sum" else ()
-    products = (term for term in terms if term.op == "product" and term is not edge.operand)
-    return [each for term in products for each in term.operands if each in step.activated]
+    nearest = [f"d{n.detail}" for n in after if n.shape == node.shape][:_NEAREST_GRADIENTS]
+    carried = (
+        f"d{name}_after" for name, c in step.tape.carries.items() if c.before is edge.operand
+    )
+    return [*nearest, *carried]
 
 
 def _terms(step: Anatomy) -> Iterator[Proposal]:

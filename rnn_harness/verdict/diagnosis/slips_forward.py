@@ -1,21 +1,38 @@
-"""Slips in the forward step, proposed from the tape. Of two that come to the same, the first is named."""
+"""Slips in the forward step. Of two that come to the same, the first is named."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from ...reference.budget.activations import ACTIVATIONS, Activation
 from ...reference.tape import nodes
 from ...reference.tape.nodes import Node, ancestry
 from ...reference.tape.overrides import Computed, Scope, Value
 from ...reference.tape.tracing import Traced
-from .anatomy import COMMON_ACTIVATIONS, Anatomy, Edge, Proposal, StandIn, proposal
+from .anatomy import (
+    COMMON_ACTIVATIONS,
+    Anatomy,
+    Edge,
+    Proposal,
+    StandIn,
+    complement,
+    complement_of,
+    earlier,
+    proposal,
+)
 
 Edit = Callable[[Traced, Scope], Traced | None]  # of an operand; None leaves it out
 
 
 def forward_slips(step: Anatomy) -> Iterator[Proposal]:
     for edge in reversed(step.edges):
-        yield from _of_operand(step, edge)
+        if not complement_of(edge.node):  # that is tried as a factor
+            yield from _of_operand(step, edge)
+    for node in dict.fromkeys(edge.node for edge in step.edges):
+        for term, gate in step.gates_of_terms(node):
+            scaled = partial(_all_scaled, node.operands.index(term), step.plainly(gate))
+            words = {"node": step.words[node], "gate": step.words[gate]}
+            yield proposal("all-scaled", Computed(step.labels[node], scaled), **words)
     for edge in step.functions:
         on = partial(proposal, node=step.words[edge.node], right=edge.path.function)
         yield on("function-missing", Computed(edge.path.node, _argument))
@@ -26,7 +43,7 @@ def forward_slips(step: Anatomy) -> Iterator[Proposal]:
     for state in step.tape.carries:
         stuck = Value(f"{state}_before", StandIn(state, f"{state}_initial").read)
         yield proposal("state-stuck", stuck, state=state)
-        late = Value(f"{state}_before", StandIn(state, change="clamped").read)
+        late = Value(f"{state}_before", StandIn(state, change=earlier).read)
         yield proposal("state-late", late, state=state)
     for name, parameter in step.tape.parameters.items():
         for gate in step.gates if step.has_gates(parameter) else ():
@@ -54,7 +71,11 @@ def _of_operand(step: Anatomy, edge: Edge) -> Iterator[Proposal]:
     if node.op != "sum":
         # A value cannot stand in for one that it is computed from.
         later = {step.labels[each] for each in step.kept if node in ancestry([each])}
-        for other in step.factor_stand_ins(operand):
+        others = list(step.factor_stand_ins(operand))
+        if node.op == "product" and operand in step.activated:  # as in a cell with coupled gates
+            gates = (gate for gate in step.activated if gate is not operand)
+            others += [StandIn(f"1 - {step.words[g]}", step.labels[g], complement) for g in gates]
+        for other in others:
             if other.label not in later:
                 yield proposal("operand-wrong", edited(other.read), wrong=other.words, **words)
 
@@ -68,6 +89,12 @@ def _edited(op: str, which: int, edit: Edit, node: Traced, scope: Scope) -> Trac
     left = list(filter(None, operands))
     result = node.node.on(left) if len(left) > 1 or new is not None else left[0]
     return Traced(nodes.broadcast(result, node.node.shape))
+
+
+def _all_scaled(scaled: int, gate: StandIn, total: Traced, scope: Scope) -> Any:
+    terms = list(total.node.operands)
+    term = Traced(terms.pop(scaled))
+    return term + gate.read(term, scope) * Traced(nodes.add(*terms))
 
 
 def _product(factors: Sequence[Node | None]) -> Node:
