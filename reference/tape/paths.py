@@ -1,5 +1,6 @@
 """Names for a tape's nodes, and for the paths by which gradients pass between them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -21,8 +22,13 @@ class Path(NamedTuple):
     factor: str = ""  # what the gradient is multiplied by, if the operation multiplies
 
 
-def labels(forward: Sequence[Node], parts: Mapping[Node, str] = {}) -> dict[Node, str]:
-    """Each node's name, or else its formula in terms of named nodes. `parts` names slices."""
+def labels(
+    forward: Sequence[Node], parts: Mapping[Node, str] = {}, longest: float = math.inf
+) -> dict[Node, str]:
+    """Each node's name, or else its formula in terms of named nodes.
+
+    For a reader, `parts` names slices, and an operand of over `longest` characters is left out.
+    """
     found: dict[Node, str] = {}
     uses: Counter[str] = Counter()
     names = {node.operands[0]: node.detail for node in forward if node.op == "named"}
@@ -30,9 +36,8 @@ def labels(forward: Sequence[Node], parts: Mapping[Node, str] = {}) -> dict[Node
         if node in names and node.op in _COMPUTING:
             found[node] = names[node]
             continue
-        found[node] = label = _formula(
-            node, [found[each] for each in node.operands], parts.get(node)
-        )
+        words = [found[each] if len(found[each]) <= longest else "(...)" for each in node.operands]
+        found[node] = label = _formula(node, words, parts.get(node))
         if node.op in _COMPUTING:
             uses[label] += 1
             found[node] += f" #{uses[label]}" * (uses[label] > 1)
@@ -42,7 +47,7 @@ def labels(forward: Sequence[Node], parts: Mapping[Node, str] = {}) -> dict[Node
 def _formula(node: Node, words: list[str], part_name: str | None) -> str:
     tight = [f"({word})" if " " in word and word[-1] not in ")]" else word for word in words]
     factors = [
-        f"({word})" if each.op == "sum" else close
+        f"({word})" if each.op == "sum" and word != "(...)" else close
         for each, word, close in zip(node.operands, words, tight, strict=True)
     ]
     match node.op:

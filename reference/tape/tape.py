@@ -137,6 +137,9 @@ class Tape:
         if taken := recorded.keys() & {node.detail for node in self.sources}:
             raise ValueError(f"the step returns {min(taken)}, which already names an argument")
 
+    def _find(self, name: str) -> Node:
+        return self.named.get(name) or self._changed(self._labelled(name))
+
     def _labelled(self, label: str) -> Node:
         for node, its in self.labels.items():
             if its == label:
@@ -212,7 +215,7 @@ class Tape:
 
     def _reader(self, saved: Sequence[Saved]) -> Callable[[Node], Node]:
         """Slices and other views of a changed value change with it. Results of it do not."""
-        scope = Scope(self.named.__getitem__)
+        scope = Scope(self._find)
         changes = {self.named[each.name]: each.change for each in saved if each.name in self.named}
         views = (*REARRANGEMENTS, "matrix")
 
@@ -231,8 +234,8 @@ class Tape:
         entering = {n: nodes.given(f"d{n}_after", c.after.shape) for n, c in self.carries.items()}
         dy = nodes.given("dy", output.shape) if with_dy else None
         named: dict[str, Node] = {}
-        known = ChainMap(self.named, named, {node.detail: node for node in entering.values()})
-        scope = Scope(lambda name: known.get(name) or self._changed(self._labelled(name)))
+        known = ChainMap(named, {node.detail: node for node in entering.values()})
+        scope = Scope(lambda name: known.get(name) or self._find(name))
 
         def arriving(state: str | None, node: Node) -> Node:
             change = dict(self._all(Arriving)).get(state)

@@ -196,6 +196,7 @@ SENTENCES: dict[Kind, str] = {
     "all-scaled": "{gate} multiplies every term of {node}",
     "operand-wrong": "{node} is computed with {wrong} in place of {right}",
     "function-missing": "{node} is computed without its {right}",
+    "gate-inverted": "{node} and 1 - {node} are swapped",
     "function-wrong": "{node} is computed with {wrong} in place of {right}",
     "state-stuck": "every step starts from {state}0: {state} is not carried on",
     "state-late": "each step starts from the {state} of two steps before",

@@ -15,6 +15,7 @@ from ...spec.findings import Finding, Slip
 from .story import Story
 
 COMMON_ACTIVATIONS = ("tanh", "sigmoid", "relu")
+_LONGEST_OPERAND = 40  # characters
 
 
 class Proposal(NamedTuple):
@@ -70,7 +71,7 @@ class Anatomy:
         self.tape = tape = story.tape
         self.gates, self.labels = story.layer.cell_order, tape.labels
         self.units = story.layer.output_size
-        self.words = labels(list(self.labels), dict(self._gate_slices()))
+        self.words = labels(list(self.labels), dict(self._equal_parts()), _LONGEST_OPERAND)
         self.edges = [Edge(*each) for each in paths(self.labels, tape.sources)]
         self.names = {n.operands[0]: n for n in self.labels if n.op == "named"}
         self.functions = [edge for edge in self.edges if edge.path.function]
@@ -81,15 +82,15 @@ class Anatomy:
         kept = map(_viewed, (*states, *self.activated, *factors))
         self.kept = [n for n in dict.fromkeys(kept) if not (n.static or complement_of(n))]
 
-    def _gate_slices(self) -> Iterator[tuple[Node, str]]:
-        units = self.units
-        for node in self.labels:
-            if node.op == "slice" and self.gates:
-                axis, part = node.detail
-                size = node.operands[0].shape[axis]
-                gate, offset = divmod(part.indices(size)[0], units)
-                if (size, node.shape[axis], offset) == (len(self.gates) * units, units, 0):
-                    yield node, self.gates[gate]
+    def _equal_parts(self) -> Iterator[tuple[Node, str]]:
+        """Names for slices, which stay the same while a suite shrinks the layer."""
+        for node in (node for node in self.labels if node.op == "slice"):
+            axis, part = node.detail
+            size, width = node.operands[0].shape[axis], node.shape[axis]
+            (at, offset), (count, rest) = divmod(part.indices(size)[0], width), divmod(size, width)
+            if not (offset or rest):
+                gated = (count, width) == (len(self.gates), self.units)
+                yield node, self.gates[at] if gated else f"part {at + 1} of {count}"
 
     def has_gates(self, parameter: Node) -> bool:
         return parameter.shape[-1:] == (len(self.gates) * self.units,)

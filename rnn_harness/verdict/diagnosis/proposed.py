@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from ...data.datasets import generate
 from ...reference.tape.tape import Misfit
 from ...spec.findings import Finding
-from ...spec.tensors import Arrays, Role, outputs_of
+from ...spec.tensors import Arrays, Role, inputs_of, outputs_of
 from .anatomy import Anatomy, Proposal
 from .evidence import Evidence
 from .shortlist import results_of, shortlist
@@ -19,7 +20,6 @@ from .story import Clue, Guess, Story, of_tape
 _LEAST_ERROR = 0.004  # of the largest value: a smaller one is a matter of precision
 _LEAST_WRONG = 6  # elements; among hundreds of proposals, one may fit fewer by chance
 _MOST_JUDGED, _MOST_ALTERNATIVES = 8, 3
-_PROBE_STEPS, _PROBE_ROWS = 4, 2
 
 
 def proposed_mistakes(evidence: Evidence) -> list[Finding]:
@@ -64,16 +64,21 @@ def _proposals(clue: Clue) -> list[Proposal]:
 
 def _distinct(story: Story, proposals: list[Proposal]) -> Iterator[Proposal]:
     """Two that give the same results on fresh data, traces and all, are one slip in other words."""
-    sizes = {"sequence_size": _PROBE_STEPS, "batch_size": _PROBE_ROWS, "variable_time_steps": ()}
-    if proposals:
-        story = story.with_layer(**sizes)
-        story = story._replace(inputs=generate(story.layer, "scaled", 0))
+    story = _probe(story) if proposals else story
     seen: list[Arrays] = []
     for each in proposals:
         results = results_of(story, each.overrides)
         if all(_differing(results, other) & outputs_of(story.layer).keys() for other in seen):
             seen.append(results)
             yield each
+
+
+def _probe(story: Story) -> Story:
+    """A few steps, with every input that any data set may have."""
+    layer = replace(story.layer, sequence_size=4, batch_size=2, variable_time_steps=())
+    random = np.random.default_rng(0)
+    absent = {name: random.uniform(-1, 1, each.shape) for name, each in inputs_of(layer).items()}
+    return story._replace(layer=layer, inputs=absent | generate(layer, "scaled", 0))
 
 
 def _differing(ours: Arrays, theirs: Arrays) -> set[str]:

@@ -36,6 +36,9 @@ def forward_slips(step: Anatomy) -> Iterator[Proposal]:
     for edge in step.functions:
         on = partial(proposal, node=step.words[edge.node], right=edge.path.function)
         yield on("function-missing", Computed(edge.path.node, _argument))
+        if edge.path.function == "sigmoid":
+            inverted = Computed(edge.path.node, complement)
+            yield proposal("gate-inverted", inverted, node=step.words[edge.node])
         for name in COMMON_ACTIVATIONS:
             if (other := ACTIVATIONS[name]) is not edge.node.detail:
                 wrong = Computed(edge.path.node, partial(_through, other))
