@@ -115,6 +115,7 @@ def _slopes(step: Anatomy) -> Iterator[Proposal]:
 
 def _slope_formulas(step: Anatomy, edges: list[Edge], call: str) -> Iterator[Proposal]:
     f, on = edges[0].node.detail, partial(_on, step, edges, call=call)
+    yield on("slope-zero", lambda way: None)
     yield on("slope-missing", lambda way: way.gradient)
     if len(edges) > 1:  # or else it is one gradient that has the wrong sign
         yield on("slope-negated", lambda way: -way.usual)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 from ...reference.budget.activations import ACTIVATIONS, Activation
@@ -49,9 +50,17 @@ def forward_slips(step: Anatomy) -> Iterator[Proposal]:
         late = Value(f"{state}_before", StandIn(state, change=earlier).read)
         yield proposal("state-late", late, state=state)
     for name, parameter in step.tape.parameters.items():
-        for gate in step.gates if step.has_gates(parameter) else ():
-            lacking = Value(name, partial(step.without_gate, gate))
-            yield proposal("gate-lacks", lacking, parameter=name, gate=gate)
+        for block in step.gates if step.has_gates(parameter) else ():
+            lacking = Value(name, partial(step.without_gate, block))
+            yield proposal("gate-lacks", lacking, parameter=name, gate=block)
+    for a, b in combinations(step.functions, 2):
+        if a.node.shape == b.node.shape and a.node not in ancestry([b.node]):
+            swaps = (
+                Computed(e.path.node, partial(_edited, "function", 0, step.plainly(z.operand).read))
+                for e, z in ((a, b), (b, a))
+            )
+            first, second = step.words[a.node], step.words[b.node]
+            yield proposal("arguments-swapped", *swaps, first=first, second=second)
 
 
 def _of_operand(step: Anatomy, edge: Edge) -> Iterator[Proposal]:
