@@ -257,13 +257,10 @@ class Tape:
         found = differentiate(ancestry(seeds), seeds, self.sources, self._sharer(scope), finish)
 
         for source in self.sources:  # some may have no bearing on the results
-            zero = nodes.constant(np.zeros(source.shape))
-            found.setdefault(
-                source,
-                zero
-                if source.static
-                else Node("zero", [self.position], source.shape, source.shape),
-            )
+            found.setdefault(source, self._zero(source))
+        for node in ancestry(seeds) if self.overrides else ():  # or none any longer
+            if node.op == "named" and node not in found:
+                finish(node, self._zero(node))
         forward = set(ancestry(self.named.values()))
         steps = ancestry(found.values(), forward)
         reads = [each for node in steps for each in node.operands if each in forward]
@@ -276,6 +273,11 @@ class Tape:
             [node for node in dict.fromkeys(reads) if not node.static],
             [node for node in steps if node.op == "over_time"],
         )
+
+    def _zero(self, like: Node) -> Node:
+        if like.static:
+            return nodes.constant(np.zeros(like.shape))
+        return Node("zero", [self.position], like.shape, like.shape)
 
     def _sharer(self, scope: Scope) -> Callable[[Node, int, Node], Node | None]:
         """`passed_back`, with the overrides."""

@@ -199,6 +199,7 @@ SENTENCES: dict[Kind, str] = {
     "gate-inverted": "{node} and 1 - {node} are swapped",
     "function-wrong": "{node} is computed with {wrong} in place of {right}",
     "arguments-swapped": "the arguments of {first} and {second} are swapped",
+    "parameter-negated": "{parameter} has the wrong sign",
     "state-stuck": "every step starts from {state}0: {state} is not carried on",
     "state-late": "each step starts from the {state} of two steps before",
     "gate-lacks": "the {gate} gate is computed without {parameter}",
@@ -207,6 +208,7 @@ SENTENCES: dict[Kind, str] = {
     "carry-negated": "the d{state} that is carried from the step after has the wrong sign",
     "carry-not-cleared": "the d{state} for the step before is added to {stale}, "
         "in a buffer that is not cleared",
+    "dy-lost": "dy is never added",
     "dy-negated": "dy has the wrong sign",
     "dy-once": "dy is added only at the last step",
     "step-skipped": "the backward loop leaves out the {end} step of the forward pass",
@@ -222,6 +224,7 @@ SENTENCES: dict[Kind, str] = {
     "path-dropped": f"{_PATH} is left out",
     "path-negated": f"{_PATH} has the wrong sign",
     "path-lacks-factor": f"{_PATH} lacks its factor {{right}}",
+    "path-lacks-gradient": f"{_PATH} is not multiplied by the incoming gradient",
     "path-wrong-factor": f"{_PATH} has the factor {{wrong}} in place of {{right}}",
     "path-not-transposed": f"{_PATH} does not transpose {{right}}",
     "path-extra-factor": f"{_PATH} has an extra factor, {{wrong}}",
@@ -267,8 +270,8 @@ SENTENCES: dict[Kind, str] = {
     "only-between": "only in {0}s {first} to {last}",
     "only-gates": "only in the {gates: and } {0}",
     "only-direction": "only in the {0} direction",
-    "look-inside": "no single mistake explains {0}. Return {tensors:, } too: that shows which part "
-        "of which step goes wrong first, or else that the fault lies in {0}'s own product",
+    "look-inside": "no change that was tried explains {0}. Returning {tensors:, } would settle "
+        "whether the fault lies before that or after it, and in which step",
 }
 # fmt: on
 

@@ -55,7 +55,7 @@ Slip = Literal[  # a mistake within one step, in the names of the cell's own equ
     "path-extra-factor", "path-wrong-gradient", "terms-lost", "misread", "loads-swapped",
     "initial-unread", "initial-unsummed", "gate-not-sent-back", "sum-short", "sum-overwritten",
     "sum-of-last-row", "path-not-transposed", "all-scaled", "gate-inverted", "slope-zero",
-    "arguments-swapped",
+    "arguments-swapped", "dy-lost", "path-lacks-gradient", "parameter-negated",
 ]
 Caveat = Literal["unexplained", "alternatives", "settled-by"]  # to a slip
 NearMiss = Literal["near-miss", "flags", "not-enough"]  # which declarations make the run pass

@@ -77,6 +77,7 @@ def _carries(step: Anatomy) -> Iterator[Proposal]:
         for name in (f"d{state}_after", f"d{state}"):
             stale = Gradient(f"{state}_before", partial(_plus, name))
             yield proposal("carry-not-cleared", stale, state=state, stale=name)
+    yield proposal("dy-lost", Arriving(None, _nothing))
     yield proposal("dy-negated", Arriving(None, _negated))
     yield proposal("dy-once", Arriving(None, _unless(lambda at: at.remaining > 0)))
     for end, holds in _ENDS.items():
@@ -174,6 +175,8 @@ def _of_path(step: Anatomy, edge: Edge) -> Iterator[Proposal]:
         for other in others:
             share = partial(_with_factor, other)
             yield on("path-wrong-factor", share, right=right, wrong=other.words)
+    if node.op in ("product", "blend") and not operand.static:
+        yield on("path-lacks-gradient", lambda way: 0.0 * way.gradient + way.factor)
     if node.op in PAIRED or operand.static:
         for name in _gradients_upstream(step, edge):
             yield on("path-wrong-gradient", partial(_with_gradient, name), wrong=name)

@@ -23,6 +23,7 @@ from .anatomy import (
 )
 
 Edit = Callable[[Traced, Scope], Traced | None]  # of an operand; None leaves it out
+_MOST_TERMS = 5  # of a sum, for every pair of them to be tried
 
 
 def forward_slips(step: Anatomy) -> Iterator[Proposal]:
@@ -30,6 +31,7 @@ def forward_slips(step: Anatomy) -> Iterator[Proposal]:
         if not complement_of(edge.node):  # that is tried as a factor
             yield from _of_operand(step, edge)
     for node in dict.fromkeys(edge.node for edge in step.edges):
+        yield from _of_two_terms(step, node)
         for term, gate in step.gates_of_terms(node):
             scaled = partial(_all_scaled, node.operands.index(term), step.plainly(gate))
             words = {"node": step.words[node], "gate": step.words[gate]}
@@ -50,6 +52,8 @@ def forward_slips(step: Anatomy) -> Iterator[Proposal]:
         late = Value(f"{state}_before", StandIn(state, change=earlier).read)
         yield proposal("state-late", late, state=state)
     for name, parameter in step.tape.parameters.items():
+        negated = Value(name, lambda value, _: -value)
+        yield proposal("parameter-negated", negated, parameter=name)
         for block in step.gates if step.has_gates(parameter) else ():
             lacking = Value(name, partial(step.without_gate, block))
             yield proposal("gate-lacks", lacking, parameter=name, gate=block)
@@ -90,6 +94,21 @@ def _of_operand(step: Anatomy, edge: Edge) -> Iterator[Proposal]:
         for other in others:
             if other.label not in later:
                 yield proposal("operand-wrong", edited(other.read), wrong=other.words, **words)
+
+
+def _of_two_terms(step: Anatomy, node: Node) -> Iterator[Proposal]:
+    """A kernel may hold two as one, such as a product and its bias."""
+    count = len(node.operands) if node.op == "sum" else 0
+    for pair in combinations(range(count), 2) if 2 < count <= _MOST_TERMS else ():
+        term = " + ".join(step.words[node.operands[which]] for which in pair)
+        on, label = partial(proposal, node=step.words[node], term=term), step.labels[node]
+        yield on("term-dropped", Computed(label, partial(_scaled_terms, pair, 0.0)))
+        yield on("term-negated", Computed(label, partial(_scaled_terms, pair, -1.0)))
+
+
+def _scaled_terms(some: Sequence[int], factor: float, total: Traced, scope: Scope) -> Traced:
+    terms = enumerate(map(Traced, total.node.operands))
+    return Traced(nodes.add(*((factor * t if at in some else t).node for at, t in terms)))
 
 
 def _edited(op: str, which: int, edit: Edit, node: Traced, scope: Scope) -> Traced:
