@@ -16,7 +16,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from benchmarks import hard_data
+from benchmarks import hard_data, slips
 from benchmarks.kernels import NUMPY_KERNELS, Narrow
 from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
@@ -299,6 +299,8 @@ def main():
         met = report(correct, faulty)
         print()
         met &= hard_data.measure(pool)
+        print()
+        met &= slips.measure(pool)
     print("Every target is met." if met else "A target is missed.")
     return 0 if met else 1
 
