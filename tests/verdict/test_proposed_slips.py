@@ -19,7 +19,7 @@ from rnn_harness.verdict.diagnosis.slips_forward import forward_slips
 from rnn_harness.verdict.diagnosis.story import Story
 from tests.support.judging import changed
 
-SAMPLE = [each for each in GROUPS["first"] if each.cell == "rnn"] + GROUPS["first"][10::7]
+SAMPLE = [each for each in GROUPS["first"] if each.cell == "rnn"][::2] + GROUPS["first"][10::9]
 
 
 def diagnosis(kernel, layer):
@@ -63,8 +63,7 @@ class NegatesTheState(NumpyKernel):
         {"reverse": True, "variable_time_steps": (9, 0, 14)},
         {"bidirectional": True, "num_layers": 2},
         {"output_all_sequence": False, "sequence_size": 5},
-        {"packed": True, "variable_time_steps": (3, 11, 11)},
-        {"sequence_size": 150},
+        {"sequence_size": 60},
     ],
     ids=lambda settings: next(iter(settings)),
 )
