@@ -1,6 +1,5 @@
 """Names for a tape's nodes, and for the paths by which gradients pass between them."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from .nodes import REARRANGEMENTS, Node
 
 PAIRED = ("product", "blend", "matmul")  # their operands are multiplied in pairs
 _COMPUTING = ("sum", "function", "reduce", *PAIRED)
+_LONGEST = 2000  # a formula doubles with each value that is used twice
 
 
 class Path(NamedTuple):
@@ -23,11 +23,11 @@ class Path(NamedTuple):
 
 
 def labels(
-    forward: Sequence[Node], parts: Mapping[Node, str] = {}, longest: float = math.inf
+    forward: Sequence[Node], parts: Mapping[Node, str] = {}, longest: int = _LONGEST
 ) -> dict[Node, str]:
     """Each node's name, or else its formula in terms of named nodes.
 
-    For a reader, `parts` names slices, and an operand of over `longest` characters is left out.
+    `parts` names slices. An operand of over `longest` characters is left out.
     """
     found: dict[Node, str] = {}
     uses: Counter[str] = Counter()

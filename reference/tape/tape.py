@@ -105,8 +105,9 @@ class Tape:
         plain = {node.detail: node for node in (*self.sources, *aside)}
         plain |= with_names(recorded)
         self.names = [name for name, node in plain.items() if node not in aside]  # to override
-        self.labels = labels(ancestry(plain.values()))  # of the step as it was written
-        self._paths = {path: node for node, path in paths(self.labels, self.sources)}
+        # Few tapes need these, and its overridden copies share them.
+        self._labels = cache(lambda: labels(ancestry(plain.values())))
+        self._routes = cache(lambda: {p: node for node, p in paths(self.labels, self.sources)})
         self._plain, self._before = plain, before
         self._apply(())
 
@@ -136,6 +137,15 @@ class Tape:
                 raise ValueError(f"the step changes the shape of {name} from {old} to {new}")
         if taken := recorded.keys() & {node.detail for node in self.sources}:
             raise ValueError(f"the step returns {min(taken)}, which already names an argument")
+
+    @property
+    def labels(self) -> dict[Node, str]:
+        """Of the step's nodes as it was written, operands first."""
+        return self._labels()
+
+    @property
+    def _paths(self) -> dict[Path, Node]:
+        return self._routes()
 
     def _find(self, name: str) -> Node:
         return self.named.get(name) or self._changed(self._labelled(name))

@@ -27,6 +27,8 @@ def proposed_mistakes(evidence: Evidence) -> list[Finding]:
     clue = evidence.clue
     if clue.error < _LEAST_ERROR or np.count_nonzero(clue.wrong) < _LEAST_WRONG:
         return []
+    if not clue.story.outputs[evidence.tensor].any():  # "all zero" says more
+        return []
     likely = list(_distinct(clue.story, shortlist(clue, _proposals(clue))))
     if len(likely) > _MOST_JUDGED:
         return []
