@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from ..spec.case import Case
 from ..spec.cells import CELLS
-from ..spec.errors import BadInput
 from .generated import MARK, Space
 from .scenarios import scenario_cases
 from .selection import Filters
@@ -23,7 +21,7 @@ def spaces_for(filters: Filters, common: Mapping[str, Any]) -> list[Space]:
 
 
 def _may_match(space: Space, pattern: str) -> bool:
-    labels = " ".join([MARK, *space.labelled])
+    labels = " ".join([MARK, *space.labelled, *(v.label for v in space.stand_ins.values())])
     return all(part in labels for part in re.split(r"[/+*?]|\[.*\]", pattern))
 
 
@@ -33,7 +31,5 @@ def builtin_cases(
     """The filters are still to be applied."""
     yield from scenario_cases(common)
     for space in spaces:
-        yield from map(space.case, space.rows)
-        for row in dict.fromkeys(filter(None, map(space.row_named, filters.name))):
-            with suppress(BadInput):
-                yield from [space.case(row)] * (row not in space.rows)
+        cases = *map(space.case, space.rows), *filter(None, map(space.case_named, filters.name))
+        yield from {case.name: case for case in cases}.values()

@@ -68,6 +68,16 @@ def _size(option: Option) -> Factor:
     return Factor(option.name, Group.SIZE, (PLAIN, *values, *extra))
 
 
+def stand_in_for(value: Value) -> Value | None:
+    """For a size just past an edge: a round one past it, for kernels that take only those."""
+    noun, _, number = value.label.rpartition("-")
+    edge = int(number) - 1 if number.isdigit() else 0
+    if edge < 32 or edge.bit_count() > 1:
+        return None
+    size = edge + min(edge, 256)
+    return Value(f"{noun}-{size}", dict.fromkeys(value.flags, size))
+
+
 def _values(cell: Cell, option: Option) -> list[Value]:
     values: list[Value] = []
     for label, value in option.tried.items():

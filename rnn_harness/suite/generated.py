@@ -8,6 +8,7 @@ hiding value alone, the cells that have the value share the work.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import combinations, count, product, starmap
@@ -20,7 +21,7 @@ from ..spec.command import idle_flags
 from ..spec.errors import BadInput
 from ..spec.tensors import Array
 from .covering import Row, Rules, cover, mask_of, wanted
-from .factors import ALIGNED, Group, factors_of
+from .factors import ALIGNED, Group, factors_of, stand_in_for
 from .limits import COSTLY, SLOW, UNDECIDABLE
 from .scenarios import KINDS, build, merged, sized
 
@@ -47,6 +48,11 @@ class Space:
         self.values = dict(enumerate(flat, 1))
         self.factor_of = {n: at for at, numbers in enumerate(self.numbered) for n in numbers}
         self.labelled = {value.label: n for n, value in self.values.items() if value.label}
+        sizes = self.group(Group.SIZE)
+        self.stand_ins = {n: other for n in sizes if (other := stand_in_for(self.values[n]))}
+
+    def use_stand_ins(self, numbers: Iterable[int]) -> None:
+        self.values |= {n: self.stand_ins[n] for n in numbers}
 
     def group(self, group: Group) -> list[int]:
         pairs = zip(self.factors, self.numbered, strict=True)
@@ -131,11 +137,15 @@ class Space:
         kind, data_type, phase, *labels = (self.values[n].label for n in row)
         return f"{kind}/{data_type}/{phase}/{'+'.join([MARK, *filter(None, labels)])}"
 
-    def row_named(self, name: str) -> Row | None:
+    def case_named(self, name: str) -> Case | None:
         """A name says all, so it finds its case whichever array it came from."""
-        labels = name.replace("/", "+").split("+")
-        row = self.completed(self.labelled[label] for label in labels if label in self.labelled)
-        return row if self.name(row) == name else None
+        labels, space = name.replace("/", "+").split("+"), Space(self.cell, self.common)
+        stand_ins = [n for n, value in self.stand_ins.items() if value.label in labels]
+        space.use_stand_ins(stand_ins)
+        row = space.completed(n for n, v in space.values.items() if v.label in labels)
+        with suppress(BadInput):
+            return space.case(row) if space.name(row) == name else None
+        return None
 
     def case(self, row: Row, common: Mapping[str, Any] | None = None) -> Case:
         flags = merged(_SMALL, *(self.values[n].flags for n in row))

@@ -11,7 +11,7 @@ import numpy as np
 from ..spec.case import Case
 from .covering import ANY, Row, count, cover, cross_off, without
 from .generated import Space
-from .refusals import Question
+from .refusals import Answer, Question
 from .selection import Filters
 
 
@@ -25,6 +25,7 @@ class Ledger:
         self.rows = {name: row for row in space.rows if (name := space.name(row)) in names}
         self.refused = [row for name, row in self.rows.items() if filters.excludes(name)]
         self.accepted: set[Row] = set()
+        self.stand_ins: set[int] = set()
         allowed = zip(space.numbered[1:], (filters.data_type, filters.phase), strict=False)
         self.refusals = {
             1 << n
@@ -41,9 +42,8 @@ class Ledger:
             cross_off(left, space.rules, row)
             if row in own:
                 self.owed[block] |= before & ~left[block]
-        if (
-            self.refusals and first_shard and not filters.name
-        ):  # within one type, every pair still meets
+        # Within one type or phase, every pair still meets.
+        if self.refusals and first_shard and not filters.name:
             self.owed |= without(space.pairs(), self.refusals)
         self.total = count(self.owed)
         self._rules, self._judged = space.rules, list[Row]()
@@ -65,8 +65,12 @@ class Ledger:
             return None
         plain = set(self.space.completed(()))
         accepted = sorted(self.accepted, key=lambda row: (len(set(row) - plain), row))
-        cell, common = self.space.cell.name, self.space.common
-        return Question(cell, common, self.filters, accepted, sorted(refused), self.refusals)
+        about = self.space.cell.name, self.space.common, self.filters
+        return Question(*about, accepted, sorted(refused), self.refusals, self.stand_ins)
+
+    def learn(self, answer: Answer) -> None:
+        self.refusals, self.stand_ins = answer.refusals, answer.stand_ins
+        self.space.use_stand_ins(answer.stand_ins)
 
     def further_cases(self) -> list[Case]:
         if not self.owed.any():

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 from ..spec.cells import cell_named
 from ..spec.errors import BadInput
 from .covering import Row, mask_of
+from .factors import ALIGNED
 from .generated import Space
 from .selection import Filters
 from .trial import Bench
 
 _BASES_TRIED = 8  # in each context
+_WIDTHS = "inputs-64", "units-64"
+_ROUND = (), _WIDTHS, ("rows-32", *_WIDTHS), ("steps-64", "rows-32", *_WIDTHS)  # sizes of a base
 
 
 class Question(NamedTuple):
@@ -21,50 +24,74 @@ class Question(NamedTuple):
     filters: Filters
     accepted: Sequence[Row]  # or like a case that was; the simplest first
     refused: Sequence[Row]
-    known: Collection[int]  # masks of values, as the answers are
+    known: Collection[int]  # masks of values, as in the answer
+    stand_ins: Collection[int]
 
 
-def find_refusals(bench: Bench, question: Question) -> Iterator[tuple[str, int]]:
-    """The least sets of values that get a case skipped, or left out by the filters."""
-    filters, known = question.filters, set(question.known)
-    space = Space(cell_named(question.cell), question.common)
+class Answer(NamedTuple):
+    cell: str
+    refusals: set[int]  # the least sets of values that get a case skipped, or filtered out
+    stand_ins: set[int]  # sizes that the kernel refuses, though it takes a round one beyond
+
+
+def find_refusals(bench: Bench, question: Question) -> Iterator[Answer]:
+    probe, known = _Probe(bench, question), set(question.known)
+    space, refuses = probe.space, probe.refuses
     contexts = list(product(*space.numbered[: space.leading]))
-
-    @cache
-    def refuses(row: Row) -> bool | None:
-        """None if there is no such layer."""
-        try:
-            case = space.case(row)
-        except BadInput:
-            return None
-        return not any(filters.select([case])) or bench.refuses(case)
-
-    def base_in(context: Row) -> Row | None:
-        """A simple row that the kernel accepts."""
-        own = [row for row in question.accepted if row[: len(context)] == context]
-        others = [context + row[len(context) :] for row in question.accepted[:1]]
-        rows = space.completed(context), *own[:_BASES_TRIED], *others
-        return next((row for row in rows if refuses(row) is False), None)
-
-    def learn(core: set[int], where: list[Row]) -> Iterator[tuple[str, int]]:
-        for mask in _least(core, where, contexts) - known:
-            known.add(mask)
-            yield question.cell, mask
-
-    bases = {context: base_in(context) for context in contexts}
-    yield from learn(set(), [context for context, base in bases.items() if not base])
+    bases = {context: probe.base_in(context) for context in contexts}
+    known |= _least(set(), [context for context, base in bases.items() if not base], contexts)
+    in_each_type = {base[1]: base for base in reversed(bases.values()) if base}
+    stand_ins = set(question.stand_ins).union(*map(probe.stand_ins, in_each_type.values()))
+    space.use_stand_ins(stand_ins)
     for row in question.refused:
         base = bases[row[: space.leading]]
         if not base or any(not mask & ~mask_of(row) for mask in known):
+            continue
+        if stand_ins.intersection(row) and not refuses(row):
             continue
         for at, value in enumerate(base):  # sizes come first, which makes the later calls cheap
             if refuses(simpler := (*row[:at], value, *row[at + 1 :])):
                 row = simpler
         if core := set(row) - set(base):
             moved = {c: b and space.completed(core, otherwise=b) for c, b in bases.items()}
-            yield from learn(
-                core, [c for c, r in moved.items() if not r or refuses(r) is not False]
-            )
+            where = [c for c, other in moved.items() if not other or refuses(other) is not False]
+            known |= _least(core, where, contexts)
+    yield Answer(question.cell, known, stand_ins)
+
+
+class _Probe:
+    def __init__(self, bench: Bench, question: Question) -> None:
+        self.question, self.kernel_refuses = question, cache(bench.refuses)
+        self.space = Space(cell_named(question.cell), question.common)
+        self.space.use_stand_ins(question.stand_ins)
+
+    def refuses(self, row: Row, space: Space | None = None) -> bool | None:
+        """None if there is no such layer."""
+        try:
+            case = (space or self.space).case(row)
+        except BadInput:
+            return None
+        return not any(self.question.filters.select([case])) or self.kernel_refuses(case)
+
+    def base_in(self, context: Row) -> Row | None:
+        """A simple row that the kernel accepts."""
+        space, accepted, labelled = self.space, self.question.accepted, self.space.labelled
+        sizes = ([labelled[label] for label in labels if label in labelled] for labels in _ROUND)
+        rows = [space.completed((*context, *numbers)) for numbers in sizes]
+        rows += [row for row in accepted if row[: len(context)] == context][:_BASES_TRIED]
+        rows += [context + row[len(context) :] for row in accepted[:1]]
+        # `aligned` overrides the other sizes, so beside it none of them could be told apart.
+        rows.sort(key=lambda row: labelled.get(ALIGNED.label) in row)
+        return next((row for row in rows if self.refuses(row) is False), None)
+
+    def stand_ins(self, base: Row) -> Iterator[int]:
+        space, other = self.space, Space(self.space.cell, self.space.common)
+        for number in space.stand_ins.keys() - self.question.stand_ins:
+            other.values = space.values | {number: space.stand_ins[number]}
+            row = space.completed([number], otherwise=base)
+            skipped = not self.question.filters.excludes(space.name(row)) and self.refuses(row)
+            if skipped and self.refuses(row, other) is False:
+                yield number
 
 
 def _least(core: set[int], where: list[Row], contexts: list[Row]) -> set[int]:

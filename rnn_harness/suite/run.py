@@ -73,8 +73,8 @@ def _further(pool: Pool, ledgers: dict[str, Ledger]) -> list[Case]:
     """An empty list only once the kernel has been asked about every refusal."""
     while True:
         questions = [question for ledger in ledgers.values() if (question := ledger.question())]
-        for cell, refusal in pool.stream(find_refusals, questions):
-            ledgers[cell].refusals.add(refusal)
+        for answer in pool.stream(find_refusals, questions):
+            ledgers[answer.cell].learn(answer)
         cases = [case for ledger in ledgers.values() for case in ledger.further_cases()]
         if cases or not any(ledger.refused for ledger in ledgers.values()):
             return cases
