@@ -25,7 +25,7 @@ from ..suite.ledger import Ledger
 from ..suite.random_cases import random_cases
 from ..suite.results import Results
 from ..suite.run import Suite, run_suite
-from ..suite.selection import Filters, matches, picks
+from ..suite.selection import Filters, lists, matches, picks
 from .line_files import read_patterns, read_suite
 from .outputs import (
     EXIT_CODES,
@@ -166,10 +166,13 @@ def _choose(given: Mapping[str, Any], terminal: Terminal) -> Suite:
     share, shares = given.get("shard", (1, 1))
     if share > len(cases):
         raise BadInput(f"--shard {share}/{shares} is empty; use at most {len(cases)} shards")
+    elsewhere = [
+        case for at, case in enumerate(cases) if at % shares != share - 1 and lists(expected, case)
+    ]
     cases, excluded = cases[share - 1 :: shares], [c for c in named if filters.excludes(c.name)]
     names = {case.name for case in (*cases, *excluded[share - 1 :: shares])}
     ledgers = [Ledger(space, filters, names, share == 1) for space in spaces if "list" not in given]
-    return Suite(cases, ledgers, expected, "no_shrink" not in given, "html" in given)
+    return Suite(cases, ledgers, expected, "no_shrink" not in given, "html" in given, elsewhere)
 
 
 def _with_a_fault_to_show(cases: list[Case]) -> list[Case]:

@@ -10,7 +10,7 @@ from .inquiry import Failed, Inquiry, suspects
 from .shrink import sizes_of
 from .trial import Bench
 
-_MOST_CAUSES_SHRUNK = 25
+MOST_CAUSES_SHRUNK = 25
 
 
 class Cause(NamedTuple):
@@ -20,38 +20,31 @@ class Cause(NamedTuple):
     figures: Figures
     needs: list[Finding]  # of the smallest case
     shrunk: bool
-    expected: bool  # the first case was expected to fail
     signature: object
 
 
-def _order(failed: Failed) -> tuple[bool, int, int, int]:
-    """Expected failures first, to claim what they explain. Then the plainest and cheapest."""
-    layer = failed.case.layer
-    work = math.prod(getattr(layer, size) for size in sizes_of(layer))
-    return (
-        not failed.expected,
-        len(suspects(failed.case)),
-        int(math.log(work, 100)),
-        failed.position,
-    )
+def plainest_first(failures: Sequence[Failed]) -> list[Failed]:
+    def order(failed: Failed) -> tuple[int, int, int]:
+        layer = failed.case.layer
+        work = math.prod(getattr(layer, size) for size in sizes_of(layer))
+        return len(suspects(failed.case)), int(math.log(work, 100)), failed.position
+
+    return sorted(failures, key=order)
 
 
 def find_causes(bench: Bench, task: tuple[Sequence[Failed], bool]) -> Iterator[Cause]:
     """Shrinking shows what a failure needs. Others that have all of that share its cause."""
     failures, may_shrink = task
-    remaining, count = sorted(failures, key=_order), 0
+    remaining, count = plainest_first(failures), 0
     while remaining:
         leader, *others = remaining
         count += 1
         others = [other for other in others if other.case.user == leader.case.user]
-        if leader.expected:  # a generated case cannot be listed by one who has never seen it
-            others = [other for other in others if other.expected or other.case.generated]
-        inquiry, shrunk = _inquire(bench, leader, may_shrink and count <= _MOST_CAUSES_SHRUNK)
+        inquiry, shrunk = inquire(bench, leader, may_shrink and count <= MOST_CAUSES_SHRUNK)
         if shrunk:
             members = [other for other in others if inquiry.explains(other)]
         else:
-            alike = (other for other in others if other.symptom == leader.symptom)
-            members = [other for other in alike if other.expected == leader.expected]
+            members = [other for other in others if other.symptom == leader.symptom]
         positions = [leader.position, *sorted(member.position for member in members)]
         first, smallest = inquiry.first, inquiry.conclusion()
         needs = inquiry.needs() if shrunk and not smallest.mistakes else []
@@ -62,14 +55,13 @@ def find_causes(bench: Bench, task: tuple[Sequence[Failed], bool]) -> Iterator[C
             figures_of(first),
             needs,
             shrunk,
-            leader.expected,
             inquiry.signature(),
         )
         taken = set(positions)
         remaining = [failed for failed in remaining if failed.position not in taken]
 
 
-def _inquire(bench: Bench, leader: Failed, shrinking: bool) -> tuple[Inquiry, bool]:
+def inquire(bench: Bench, leader: Failed, shrinking: bool) -> tuple[Inquiry, bool]:
     """Where a fresh process costs an import, it first tries to do with one."""
     for strict in sorted({bench.refreshes_cheaply(leader.case) or not shrinking, True}):
         inquiry = Inquiry(bench, leader, strict)

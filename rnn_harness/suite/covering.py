@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     dear: Collection[int]  # values whose rows should be fewest
     late: Collection[int]  # values that wait until all that does without them is covered
     hiding: Collection[int]  # values beside which other combinations show too little to count
+    forced: Collection[tuple[int, int]] = ()  # a leading value, and a hiding one that it must have
 
     @property
     def size(self) -> int:
@@ -69,8 +70,12 @@ def count(table: Array) -> int:
 def cross_off(table: Array, rules: Rules, row: Row) -> None:
     """What the row covers: all its combinations, or only those that hold its hiding values."""
     values, hiding = [ANY, *row], [value for value in row if value in rules.hiding]
-    if len(hiding) <= 3:
-        for axes in set(permutations([*((value,) for value in hiding), *[tuple(values)] * 3][:3])):
+    # Where the kernel leaves no choice, nothing is hidden that it could show.
+    choices = ([v, *(c for c in row if (c, v) in rules.forced)] for v in hiding)
+    for anchors in map(set, product(*choices)):
+        if len(anchors) > 3:
+            continue
+        for axes in set(permutations([*((value,) for value in anchors), *[tuple(values)] * 3][:3])):
             table[np.ix_(*axes)] = False
 
 

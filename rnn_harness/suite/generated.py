@@ -28,6 +28,8 @@ from .scenarios import KINDS, build, merged, sized
 MARK = "mix"  # starts the last part of every generated name
 T = TypeVar("T")
 _PARTS = ("half", "bwd"), ("float", "all"), ("bfloat16", "fwd"), ("wu",)  # each fits one case
+# Common in real models, yet the array may never give them a long backward pass in this cell.
+_ALSO_LONG = "rows-1", "last-only", "no-dy", "broadcast", "stacked+bidirectional"
 _SMALL = sized(5, 3, 7, 9) | {"data_set": ("scaled",)}
 
 
@@ -109,7 +111,12 @@ class Space:
 
     @cached_property
     def rows(self) -> list[Row]:
-        return list(cover(self.wanted(), self.rules))
+        rows = list(cover(self.wanted(), self.rules))
+        for kind, extra in product(self.numbered[0], _ALSO_LONG):
+            labels = "float", "all", "steps-65", *extra.split("+")
+            if set(labels) <= self.labelled.keys():
+                rows.append(self.completed([kind, *map(self.labelled.__getitem__, labels)]))
+        return list(dict.fromkeys(rows))
 
     def completed(self, values: Iterable[int], otherwise: Row = ()) -> Row:
         """Every other factor has its value in `otherwise`, or else its plain one."""

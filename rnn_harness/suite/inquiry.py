@@ -15,7 +15,7 @@ from .trial import Bench
 
 _MOST_TIMEOUTS = 4  # while shrinking one hang: each costs the whole --timeout
 _STEPS, _FINALS = ("steps", "forward"), ("finals", "forward")
-_INCIDENTAL = {Trait("data-variant", name) for name in ("damped", "junk-padding")}
+INCIDENTAL = {Trait("data-variant", name) for name in ("damped", "junk-padding")}
 _ACTIVATIONS = ("activation", "recurrent_activation")
 _SETTINGS = ("setting", "activation", "gate-activation", "default-activations")  # of mistakes
 EARLIER_CALLS = Trait("after")
@@ -28,7 +28,10 @@ class Failed(NamedTuple):
     symptom: Symptom
     first_failure: Failure | None
     reason: Finding | None
-    expected: bool
+
+    @classmethod
+    def of(cls, position: int, found: Findings) -> "Failed":
+        return cls(position, found.case, symptom_of(found), found.first_failure, found.reason)
 
 
 def symptom_of(found: Findings) -> Symptom:
@@ -152,7 +155,7 @@ class Inquiry:
             and layer.ignore_input_gradient
             and symptoms[1][0] == "sum"
         )
-        lacking = suspects(smallest) - suspects(other.case) - _INCIDENTAL
+        lacking = suspects(smallest) - suspects(other.case) - INCIDENTAL
         # Another value of an option, or a size in place of another, gets a closer look.
         other_values = {trait.flag for trait in lacking} <= {t.flag for t in suspects(other.case)}
         if not (withheld or symptoms[0] == symptoms[1]) or not other_values:

@@ -1,18 +1,21 @@
 """Keeps account of the combinations that a suite owes, and finds further cases for them.
 
 A skipped case shows nothing, though the kernel may refuse only one of its values. Its other
-combinations then go into new cases, round after round.
+combinations then go into new cases, round after round. So do those of an expected failure.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from ..spec.case import Case
-from .covering import ANY, Row, count, cover, cross_off, without
+from .covering import ANY, Row, count, cover, cross_off, mask_of, without
+from .factors import Group
 from .generated import Space
+from .inquiry import EARLIER_CALLS, INCIDENTAL, suspects
 from .refusals import Answer, Question
 from .selection import Filters
+from .shrink import sizes_of
 
 
 class Ledger:
@@ -48,15 +51,36 @@ class Ledger:
         self.total = count(self.owed)
         self._rules, self._judged = space.rules, list[Row]()
 
-    def record(self, case: Case, status: str) -> None:
+    def record(self, case: Case, status: str, smallest: Case | None = None) -> None:
+        """`smallest` shows what an expected failure needs."""
         row = self.rows.get(case.name)
         if status == "skipped":
             self.refused += [row] if row else []
             return
         self.accepted.add(row or self.space.row_like(case))
-        if row and status != "undecided":
+        if row and status == "expected failure":
+            self.refusals.add(mask_of(self._to_blame(row, smallest) if smallest else row))
+        elif row and status != "undecided":
             self._judged.append(row)
             cross_off(self.owed, self._rules, row)
+
+    def _to_blame(self, row: Row, smallest: Case) -> Iterator[int]:
+        """The row's context, and those of its values that the smallest case could not shed."""
+        space, context = self.space, row[: self.space.leading]
+        yield from context
+        plain = space.case(space.completed(context))
+        needed = suspects(smallest) - suspects(plain) - INCIDENTAL - {EARLIER_CALLS}
+        larger = {
+            f
+            for f in sizes_of(smallest.layer)
+            if getattr(smallest.layer, f) > getattr(plain.layer, f)
+        }
+        data = set(smallest.data_sets) - set(plain.data_sets)
+        for number in row[space.leading :]:
+            alone = space.case(space.completed((*context, number)))
+            sized = larger & space.values[number].flags.keys()
+            if sized or needed & suspects(alone) or data & set(alone.data_sets):
+                yield number
 
     def question(self) -> Question | None:
         """What to ask the kernel about the rows that were refused since the last one."""
@@ -76,16 +100,18 @@ class Ledger:
         if not self.owed.any():
             return []
         rules = self.space.rules
-        # If the kernel takes nothing else, say one row, then that hides nothing that it could show.
         forced = {
-            value
-            for values in rules.factors
-            for value in values
-            if all(other == value or 1 << other in self.refusals for other in values)
+            (context, value)
+            for context in (ANY, *self.space.group(Group.CONTEXT))
+            for value in rules.hiding
+            if self._must_have(context, value)
         }
-        forbidden = [*rules.forbidden, *sorted(self.refusals)]
-        self._rules = rules._replace(forbidden=forbidden, hiding=set(rules.hiding) - forced)
-        for row in self._judged if forced.intersection(rules.hiding) else ():
+        self._rules = rules._replace(
+            forbidden=[*rules.forbidden, *sorted(self.refusals)],
+            hiding={value for value in rules.hiding if (ANY, value) not in forced},
+            forced=forced,
+        )
+        for row in self._judged if forced else ():
             cross_off(self.owed, self._rules, row)
         rows = {self.space.name(row): row for row in cover(self.owed, self._rules)}
         new = {name: row for name, row in rows.items() if name not in self.rows}
@@ -93,6 +119,11 @@ class Ledger:
         cases = list(self.filters.select(map(self.space.case, new.values())))
         self.refused += [new[name] for name in new.keys() - {case.name for case in cases}]
         return cases
+
+    def _must_have(self, context: int, value: int) -> bool:
+        """Whether the kernel takes nothing else there, such as only one row in phase `bwd`."""
+        others = set(self.space.numbered[self.space.factor_of[value]]) - {value}
+        return all({1 << other, mask_of((context, other))} & self.refusals for other in others)
 
     @property
     def covered(self) -> int:

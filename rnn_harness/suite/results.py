@@ -4,14 +4,13 @@ import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from ..spec.findings import Finding, Findings
 from ..verdict.figures import Figures
 from .causes import Cause
 from .coverage import RAN, Coverage
-from .selection import matches
+from .selection import lists, matches
 from .shrink import sizes_of
 from .traits import traits_of
 
@@ -37,11 +36,7 @@ def status_of(found: Findings, expected_failures: Sequence[str]) -> str:
         return "undecided"  # its combinations go to other cases
     if verdict == "fail" and any(matches(case.name, pattern) for pattern in expected_failures):
         return "expected failure"
-    # A pattern cannot foresee which mixtures of options fail, so there only the whole name counts.
-    listed = case.name.__eq__ if case.generated else partial(matches, case.name)
-    return (
-        "unexpected pass" if verdict == "pass" and any(map(listed, expected_failures)) else verdict
-    )
+    return "unexpected pass" if verdict == "pass" and lists(expected_failures, case) else verdict
 
 
 class Results:
@@ -62,13 +57,13 @@ class Results:
         self._entries[position] = _Entry(found.case.name, status, self._spool.seek(0, 2))
         pickle.dump(found, self._spool)
 
+    def excuse(self, position: int) -> None:
+        self._entries[position] = self._entries[position]._replace(status="expected failure")
+
+    def status(self, position: int) -> str:
+        return self._entries[position].status
+
     def add_cause(self, cause: Cause) -> None:
-        if cause.expected:
-            for position in cause.positions:
-                self._entries[position] = self._entries[position]._replace(
-                    status="expected failure"
-                )
-            return
         same = next((known for known in self.causes if known.signature == cause.signature), None)
         if same:
             same.positions.extend(cause.positions)

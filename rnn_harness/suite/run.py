@@ -7,11 +7,13 @@ from typing import NamedTuple
 from ..spec.case import Case
 from ..verdict.figures import Figures, figures_of
 from .causes import find_causes
-from .inquiry import Failed, symptom_of
+from .expected import find_excuses
+from .inquiry import Failed
 from .ledger import Ledger
 from .pool import Pool
 from .refusals import find_refusals
 from .results import Results, status_of
+from .selection import lists
 from .trial import Bench, run_batch
 
 # Cases share a kernel's process in fixed batches, so results never depend on the number of jobs.
@@ -25,6 +27,7 @@ class Suite(NamedTuple):
     expected_failures: Sequence[str] = ()
     shrink: bool = True
     illustrate: bool = False  # find the pass that came closest to its budget
+    listed_elsewhere: Sequence[Case] = ()  # other shards' expected failures, to compare ours with
 
 
 def run_suite(suite: Suite, results: Results, jobs: int, on_case: Callable[[], None]) -> None:
@@ -35,32 +38,54 @@ def run_suite(suite: Suite, results: Results, jobs: int, on_case: Callable[[], N
     with closing(Pool(jobs)) as pool:
         cases, start = suite.cases, 0
         for round in range(1, _MOST_ROUNDS + 1):
+            finished, fresh = [], []
             for position, found in pool.stream(run_batch, _batches(cases, start)):
                 case, status = found.case, status_of(found, suite.expected_failures)
                 results.add(position, found, status)
                 results.coverage.record(case, status)
-                if case.layer.cell in ledgers:
-                    ledgers[case.layer.cell].record(case, status)
+                finished.append((position, case))
                 if found.verdict == "fail":
-                    seen = symptom_of(found), found.first_failure, found.reason
-                    failures.append(Failed(position, case, *seen, expected=status != "fail"))
+                    fresh.append(Failed.of(position, found))
                 elif status == "pass":
                     own = max(tensor.worst or 0 for tensor in found.tensors), position, case
                     closest = max(closest or own, own)
                 on_case()
+            excuses = _excuses(pool, suite, results, failures, fresh)
+            failures += fresh
+            for position, case in sorted(finished):
+                if ledger := ledgers.get(case.layer.cell):
+                    ledger.record(case, results.status(position), excuses.get(position))
             results.coverage.combinations = sum(ledger.total for ledger in suite.ledgers)
             results.coverage.covered = sum(ledger.covered for ledger in suite.ledgers)
             start, cases = results.planned, _further(pool, ledgers) if round < _MOST_ROUNDS else []
             results.planned += len(cases)
             if not cases:
                 break
-        if not any(failed.case.generated and not failed.expected for failed in failures):
-            failures = [failed for failed in failures if not failed.expected]
+        failures = [failed for failed in failures if results.status(failed.position) == "fail"]
         for cause in pool.stream(find_causes, [(failures, suite.shrink)] if failures else []):
             results.add_cause(cause)
         if suite.illustrate and closest:
             (figures,) = pool.stream(_illustrate, [closest[2]])
             results.closest = closest[2].name, figures
+
+
+def _excuses(
+    pool: Pool, suite: Suite, results: Results, earlier: list[Failed], fresh: list[Failed]
+) -> dict[int, Case]:
+    """For each generated case that now counts as an expected failure, the smallest like it."""
+    if not (suite.expected_failures and any(failed.case.generated for failed in fresh)):
+        return {}
+    failures = [f for f in earlier if lists(suite.expected_failures, f.case)]
+    failures += [f for f in fresh if f.case.generated or results.status(f.position) != "fail"]
+    elsewhere = _batches(suite.listed_elsewhere, -len(suite.listed_elsewhere))
+    for position, found in pool.stream(run_batch, elsewhere):
+        failures += [Failed.of(position, found)] if found.verdict == "fail" else []
+    excuses = {}
+    for failed, smallest in pool.stream(find_excuses, [(failures, suite.expected_failures)]):
+        if failed.position >= 0:
+            results.excuse(failed.position)
+            excuses[failed.position] = smallest
+    return excuses
 
 
 def _batches(cases: Sequence[Case], start: int) -> Iterator[list[tuple[int, Case]]]:

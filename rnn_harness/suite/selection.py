@@ -14,6 +14,11 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
+def lists(patterns: Sequence[str], case: Case) -> bool:
+    """A glob cannot foresee which mixtures of options fail, so there only the whole name counts."""
+    return case.name in patterns if case.generated else any(matches(case.name, p) for p in patterns)
+
+
 def picks(pattern: str, name: str) -> bool:
     """For --name and --exclude, whose patterns may also be any part of a name."""
     return pattern in name or matches(name, pattern)

@@ -111,6 +111,15 @@ def test_every_layout_and_absent_gradient_meets_every_type():
     assert met >= set(product((*layouts, "no-dy", "no-dh-last", "no-dc-last"), CONTEXT[:3]))
 
 
+@pytest.mark.parametrize("cell", ["rnn", "lstm", "gru"])
+def test_common_models_have_a_long_backward_pass_in_each_cell(cell):
+    own = (case for case in generated() if case.layer.cell == cell and case.layer.phase == "all")
+    long = [case for case in own if case.layer.sequence_size > 64]
+    assert any(case.layer.bidirectional and case.layer.num_layers > 1 for case in long)
+    assert any(not case.layer.output_all_sequence for case in long)
+    assert any("broadcast" in case.data_variant for case in long)
+
+
 def test_few_sizes_of_a_case_are_large():
     large = {"sequence_size": 64, "batch_size": 32, "input_size": 256, "output_size": 128}
     for case in generated():
