@@ -10,13 +10,28 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import assert_correct, suite_cases, verify
     from .reports.report import Report
+    from .spec.cells.public import Cell
     from .spec.errors import BadInput
     from .spec.layer import Layer
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "Layer", "Report", "__version__", "assert_correct", "suite_cases", "verify"]
+__all__ = [
+    "BadInput",
+    "Cell",
+    "Layer",
+    "Report",
+    "__version__",
+    "assert_correct",
+    "suite_cases",
+    "verify",
+]
 
-_HOMES = {"BadInput": "spec.errors", "Layer": "spec.layer", "Report": "reports.report"}
+_HOMES = {
+    "BadInput": "spec.errors",
+    "Cell": "spec.cells.public",
+    "Layer": "spec.layer",
+    "Report": "reports.report",
+}
 
 
 def __getattr__(name: str) -> Any:

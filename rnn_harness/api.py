@@ -12,6 +12,8 @@ from .kernels.opening import open_kernel
 from .reports.report import Report, report_of
 from .reports.wording import details_of
 from .spec.case import Case, KernelOptions
+from .spec.cells import name_of
+from .spec.cells.public import Cell
 from .spec.errors import BadInput
 from .spec.findings import Findings
 from .spec.layer import Layer
@@ -104,7 +106,7 @@ def assert_correct(
 
 def suite_cases(
     *,
-    cell: str | Iterable[str] = (),
+    cell: str | Cell | Iterable[str | Cell] = (),
     data_type: str | Iterable[str] = (),
     phase: str | Iterable[str] = (),
     name: str | Iterable[str] = (),
@@ -115,7 +117,8 @@ def suite_cases(
 
     Pass each case to `verify` or `assert_correct`. `str(case)` is its name; `case.layer` its layer.
     """
-    filters = Filters(*map(_words, (cell, data_type, phase, name)))
+    cells = [cell] if isinstance(cell, str) or not isinstance(cell, Iterable) else cell
+    filters = Filters(tuple(map(name_of, cells)), *map(_words, (data_type, phase, name)))
     filters.check()
     common = {} if seed is None else {"seed": seed}
     cases = [

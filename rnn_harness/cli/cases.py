@@ -8,7 +8,7 @@ from typing import Any
 from ..data.host import check_host_memory
 from ..poplibs.tools import upstream_flags
 from ..spec.case import Case
-from ..spec.cells import CELLS
+from ..spec.cells import names_a_cell
 from ..spec.command import DATA_FLAGS, case_from, layer_flags
 from ..spec.errors import BadInput
 from ..spec.layer import Layer
@@ -35,7 +35,7 @@ def read_arguments(
     words: Sequence[str], cell: str, flags_of: Callable[[str], Sequence[Option]]
 ) -> tuple[str, dict[str, Any]]:
     """The cell, which a first word may name, and the flags that follow."""
-    if words and words[0] in CELLS:
+    if words and names_a_cell(words[0]):
         cell, words = words[0], words[1:]
     return cell, read_flags(words, flags_of(cell), upstream_flags(cell))
 

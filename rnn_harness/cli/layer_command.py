@@ -14,7 +14,7 @@ from ..reports.sentences import word
 from ..reports.terminal import Terminal
 from ..reports.wording import describe_case
 from ..spec.case import Case
-from ..spec.cells import CELLS, DEFAULT_CELL
+from ..spec.cells import CELLS, DEFAULT_CELL, cell_named
 from ..spec.command import (
     APPLY,
     DATA_FLAGS,
@@ -74,10 +74,11 @@ def command(cell: str) -> FlagCommand:
         "Simulated device": (*device_flags(cell), *PROFILE_FLAGS),
         "Output": _OUTPUT_FLAGS,
     }
-    summary = f"Check {CELLS[cell].title} against a float64 reference."
+    summary = f"Check {cell_named(cell).title} against a float64 reference."
     if cell == DEFAULT_CELL:
         others = ", ".join(name for name in CELLS if name != cell)
         summary += f"\n\nOther commands, each with its own --help: {others}, suite, train."
+        summary += " A cell of your own is a command too: FILE.py:NAME."
     callback = with_outputs(partial(_run, cell))
     return FlagCommand(cell, sections, callback=callback, help=summary, epilog=_EXIT_CODES)
 

@@ -43,12 +43,15 @@ def _dispatch(words: list[str]) -> int:
     # Imported here, so that Ctrl-C during start-up is handled too.
     import click
 
-    from ..spec.cells import CELLS, DEFAULT_CELL
+    from ..spec.cells import CELLS, DEFAULT_CELL, is_users
 
     commands = (*CELLS, *_OTHER_COMMANDS)
-    name = words.pop(0) if words and words[0] in commands else None
-    if name is None and words and words[0].isalpha():
-        raise BadInput(f"unexpected word {words[0]!r}: the commands are {', '.join(commands)}")
+    name = words.pop(0) if words and (words[0] in commands or is_users(words[0])) else None
+    if name is None and words and (words[0].isalpha() or words[0].endswith(".py")):
+        raise BadInput(
+            f"unexpected word {words[0]!r}: the commands are {', '.join(commands)}, "
+            "or your own cell as file.py:name"
+        )
     module = import_module(f".{name if name in _OTHER_COMMANDS else 'layer'}_command", __package__)
     command = module.command(name or DEFAULT_CELL)
     usage_name = f"rnn-harness {name or f'[{DEFAULT_CELL}]'}"

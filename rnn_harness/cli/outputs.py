@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.machinery import all_suffixes
 from pathlib import Path
@@ -21,6 +21,7 @@ from ..kernels.sources import Watch, files_named, in_use
 from ..reports.unfinished import is_report, unfinished_report
 from ..spec.case import Case
 from ..spec.errors import BadInput
+from ..spec.layer import cell_of
 from ..spec.options import Option
 from ..spec.values import text
 
@@ -50,7 +51,7 @@ def stdout_taken(given: Given) -> bool:
     return any(standard_stream(path) is sys.stdout for _, path in _paths(given))
 
 
-def _inputs(given: Given, cases: Iterable[Case]) -> Iterator[str]:
+def _inputs(given: Given, cases: Collection[Case]) -> Iterator[str]:
     for path in (given[name] for name in _INPUTS if name in given):
         yield "/dev/stdin" if path == "-" else path
         if os.path.isdir(path):
@@ -58,6 +59,7 @@ def _inputs(given: Given, cases: Iterable[Case]) -> Iterator[str]:
                 yield from map(str, (*Path(path).glob("*.[nN][pP][yY]"), Path(path, "layer.json")))
     for options in {case.user for case in cases}:
         yield from files_named(options)
+    yield from {cell_of(call.layer).file for case in cases for call in (case, *case.after)}
 
 
 class Outputs:
@@ -69,7 +71,7 @@ class Outputs:
         self._watch: Watch | None = None
         self._problems: list[BadInput | OSError] = []
 
-    def begin(self, cases: Iterable[Case]) -> None:
+    def begin(self, cases: Collection[Case]) -> None:
         """Refuse now whatever could not be written after the run."""
         if self._given.get("dump") == STDOUT:
             raise BadInput("--dump needs a file name, not -")

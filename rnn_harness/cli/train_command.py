@@ -7,18 +7,24 @@ import click
 
 from ..data.files import json_text
 from ..data.host import check_host_memory
+from ..kernels.simulated import require_cell
 from ..poplibs.tools import upstream_flags
 from ..reports.train_view import TrainingTerminal, training_json
-from ..spec.cells import CELL, DEFAULT_CELL, cell_named
+from ..spec.cells import CELL, CELLS, DEFAULT_CELL
 from ..spec.command import DATA_FLAGS, device_flags, layer_flags, overridden_flags
 from ..spec.options import Option
+from ..spec.values import choice
 from ..training.recipe import REFUSED, TRAINING_FLAGS, training_from
 from ..training.run import train
 from .outputs import EXIT_CODES, REPORT_FLAGS, Outputs, stdout_taken, with_outputs
 from .progress import progress_bar
 from .syntax import FlagCommand
 
-_CELL = CELL._replace(help="It decides which of the flags below exist.", default=DEFAULT_CELL)
+_CELL = CELL._replace(
+    type=choice(tuple(CELLS)),
+    help="It decides which of the flags below exist.",
+    default=DEFAULT_CELL,
+)
 _SUMMARY = (
     "Train a layer on the simulated device, and judge each step's loss, gradients and new "
     "weights against a float64 reference."
@@ -59,7 +65,9 @@ def _cell_in(words: Sequence[str]) -> str:
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, equals, value = word.partition("=")
         if name == "--cell":
-            return cell_named(value if equals else following).name
+            CELL.check(cell := value if equals else following)
+            require_cell(cell)
+            return cell
     return DEFAULT_CELL
 
 

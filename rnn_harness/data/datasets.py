@@ -64,7 +64,8 @@ def _scaled(layer: Layer, stream: Stream) -> Arrays:
     for name, tensor in inputs_of(layer).items():
         if tensor.role is not Role.FINAL or _wants_final_gradient(layer, tensor):
             limit = math.sqrt(3 / (tensor.fan_in or 3))
-            drawn[name] = stream.uniform(tensor.shape, *tensor.slot.span or (-limit, limit))
+            span = None if tensor.backward else tensor.slot.span
+            drawn[name] = stream.uniform(tensor.shape, *span or (-limit, limit))
     if layer.with_real_time_steps:
         drawn["lengths"] = stream.lengths(layer.batch_size, layer.sequence_size)
     return drawn
@@ -79,5 +80,6 @@ def _cancel(layer: Layer, drawn: Arrays) -> None:
     """Two terms of ±128 that cancel: a narrow accumulator loses the digits between them."""
     drawn[cell_of(layer).sequences[0].stem][..., [0, -1]] = 8
     for name, tensor in inputs_of(layer).items():
-        if tensor.slot.fan_in is INPUTS and not tensor.level:
-            drawn[name][0], drawn[name][-1] = 16, -16
+        if tensor.slot.fan_in is INPUTS and not (tensor.level or tensor.slot.span):
+            weights = np.moveaxis(drawn[name], tensor.slot.axes.index(INPUTS), 0)
+            weights[0], weights[-1] = 16, -16

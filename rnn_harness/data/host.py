@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ..spec.case import Case
 from ..spec.errors import BadInput
+from ..spec.layer import cell_of
 from ..spec.tensors import Role, having
 from . import cgroups
 
@@ -42,7 +43,7 @@ def memory_limit() -> int:
 def memory_needed(case: Case) -> int:
     layer = case.layer
     cells = layer.num_layers * layer.directions
-    width = layer.input_size + cells * (layer.gate_width + layer.output_size)
+    width = layer.input_size + cells * cell_of(layer).width(layer)
     data = _BYTES_PER_SEQUENCE_ELEMENT * layer.sequence_size * layer.batch_size * width
     data += _BYTES_PER_PARAMETER * sum(
         math.prod(t.shape) for t in having(layer, Role.PARAMETER).values()

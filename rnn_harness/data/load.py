@@ -1,5 +1,6 @@
 """Checks loaded arrays against their layer, and puts them in the form that kernels receive."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from difflib import get_close_matches
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..spec.case import Case
-from ..spec.cells import CELLS, DEFAULT_CELL
+from ..spec.cells import CELLS, DEFAULT_CELL, is_users, label_of
+from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import Finding
 from ..spec.layer import Layer, cell_of
@@ -36,17 +38,14 @@ def load(
     """`flags` holds the layer's flags that were typed."""
     arrays, description, untouched = read_archive(path)
     saved, warnings = checked_settings(description), []
-    if saved.get("cell", cell) != cell:
-        if cell != DEFAULT_CELL or saved["cell"] not in CELLS:  # which no command word means too
-            raise BadInput(f"it was saved for {saved['cell']}, not {cell}; use that command")
-        cell = saved["cell"]
-    others = other_modules(arrays)
+    cell = _cell_for(path, saved.get("cell", cell), cell)
+    others = other_modules(arrays) if cell in TORCH_SETTINGS else []
     warnings += [Finding("other-modules", names=others)] * bool(others)
     arrays = {name: array for name, array in arrays.items() if name not in others}
     for name, array in arrays.items():
         if array.dtype.kind not in "fiu":
             raise BadInput(f"{name} has type {array.dtype}; expected numbers (bfloat16 as float32)")
-    if uses_torch_names(arrays):
+    if cell in TORCH_SETTINGS and uses_torch_names(arrays):
         saved = {**TORCH_SETTINGS[cell], **saved}
         chosen = {**saved, **flags}
         order = Layer(cell, cell_order=chosen.get("cell_order", ())).cell_order
@@ -66,7 +65,7 @@ def load(
         if judged:
             raise BadInput(f"it has outputs but no {missing[0]}, so they cannot be judged; add it")
         drawn = generate(layer, "scaled", cell_of(layer).seed if seed is None else seed)
-        if not inputs_of(layer)[missing[0]].backward:
+        if missing[0] == cell_of(layer).sequences[0].stem:
             missing = [name for name in drawn if name not in inputs]
         inputs |= {name: drawn[name] for name in missing}
         warnings.append(Finding("drawn", names=missing))
@@ -74,6 +73,20 @@ def load(
     if unused := [name for name in arrays if name not in {*inputs, *outputs}]:
         warnings.append(Finding("unused", names=unused))
     return _without_leftovers(Loaded(layer, inputs, outputs, warnings), untouched)
+
+
+def _cell_for(path: str, saved: str, typed: str) -> str:
+    """A file may name any code, so only what the command line names is ever imported."""
+    if saved == typed or (saved in CELLS and typed == DEFAULT_CELL):  # or no command word at all
+        return saved
+    if not is_users(saved):
+        raise BadInput(f"it was saved for {saved}, not {typed}; use that command")
+    if is_users(typed) and label_of(saved) == label_of(typed):  # its file may have moved
+        return typed
+    raise BadInput(
+        f"it was saved for {saved}, not {typed}; if you trust that code, run: "
+        + shlex.join([PROGRAM, saved, "--load", path])
+    )
 
 
 def _without_leftovers(loaded: Loaded, untouched: set[str]) -> Loaded:
@@ -152,5 +165,6 @@ def _to_draw(layer: Layer, inputs: Arrays) -> list[str]:
     first, *others = inputs_of(layer).values()
     if first.name not in inputs:
         return [first.name]
+    further = [t.name for t in others if not (t.backward or t.name in inputs)]
     incoming = [tensor.name for tensor in others if tensor.backward]
-    return [] if inputs.keys() & incoming else incoming[:1]
+    return further + ([] if inputs.keys() & incoming else incoming[:1])

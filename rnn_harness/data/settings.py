@@ -1,5 +1,6 @@
 """Works out the layer that a set of arrays belongs to."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..spec.cells import cell_named
-from ..spec.cells.declaration import INPUTS, UNITS, Cell
+from ..spec.cells.declaration import INPUTS, UNITS, Axis, Cell
 from ..spec.errors import BadInput
-from ..spec.layer import Layer, omittable
+from ..spec.layer import MAX_SIZE, Layer, layer_options, omittable
 from ..spec.options import flag_of
 from ..spec.tensors import Array, Arrays, Name, Role
 from ..spec.values import spell
@@ -43,7 +44,8 @@ def layer_for(
     if "data_type" in flags and saved.get("accumulators_type") == saved.get("data_type"):
         settings["accumulators_type"] = flags.get("accumulators_type", "")
     declared = cell_named(cell)
-    first, facts = declared.sequences[0].stem, _from_weights(declared, arrays)
+    first = declared.sequences[0].stem
+    facts = (_from_weights if declared.belongs_to("projecting") else _from_shapes)(declared, arrays)
     if first in arrays:
         facts |= _from_sequences(declared, arrays, settings, flags)
     elif "sequence_size" not in settings:
@@ -58,7 +60,8 @@ def layer_for(
             )
     output, final = declared.output.stem, Role.FINAL.stem(declared.states[0])
     settings.setdefault("phase", _phase(declared, arrays, output in arrays or final in arrays))
-    settings.setdefault("output_all_sequence", output in arrays or final not in arrays)
+    if "output_all_sequence" in layer_options(cell):
+        settings.setdefault("output_all_sequence", output in arrays or final not in arrays)
     settings["omit"] = ()
     layer = Layer(**settings | facts)
     absent = set(omittable(layer)) - arrays.keys()
@@ -78,7 +81,47 @@ def _axes(arrays: Arrays, name: str, axes: str) -> tuple[int, ...]:
     return arrays[name].shape
 
 
+def _stack(stem: str, arrays: Arrays) -> dict[str, Any]:
+    """From the names that one parameter has."""
+    places = [name for name in map(Name.parse, arrays) if name.stem == stem]
+    return {
+        "num_layers": 1 + max(name.level or 0 for name in places if not name.reverse),
+        "bidirectional": Name(stem, None, True) in places,
+    }
+
+
+def _from_shapes(cell: Cell, arrays: Arrays) -> dict[str, Any]:
+    """Each size, from the first axis that leaves only that one open."""
+    slots = {slot.stem: slot for slot in (*cell.sequences, *cell.parameters)}
+    slots |= {Role.INITIAL.stem(slot): slot for slot in cell.states}
+    seen = [
+        pair
+        for name, slot in slots.items()
+        if name in arrays
+        for pair in zip(slot.axes[::-1], arrays[name].shape[::-1], strict=False)
+    ]
+    facts: dict[str, Any] = {}
+    unknown = {INPUTS.symbol: "input_size", UNITS.symbol: "output_size"}
+    for axis, size in seen * 2:
+        if len(symbols := [symbol for symbol in unknown if symbol in axis.symbol]) == 1:
+            field = unknown.pop(symbols[0])
+            facts[field] = _solved(axis, size, field, Layer(cell.name, **facts))
+    stems = [slot.stem for slot in cell.parameters if slot.stem in arrays]
+    return facts | (_stack(stems[0], arrays) if stems else {})
+
+
+def _solved(axis: Axis, size: int, field: str, layer: Layer) -> int:
+    """The least value of the field at which the axis is that long."""
+
+    def reached(value: int) -> int:
+        changes: dict[str, Any] = {field: value}
+        return axis.size(replace(layer, **changes), 0)
+
+    return bisect_left(range(min(size, MAX_SIZE)), size, lo=1, key=reached)
+
+
 def _from_weights(cell: Cell, arrays: Arrays) -> dict[str, Any]:
+    """For a cell that starts from x·w_x + h·w_h, and may be given the first product."""
     (recurrent, *_), (entering, *_) = cell.weights_from(UNITS), cell.weights_from(INPUTS)
     axes = {slot.stem: ", ".join(axis.symbol for axis in slot.axes) for slot in cell.parameters}
     width, blocks = _axes(arrays, recurrent, axes[recurrent])
@@ -87,13 +130,8 @@ def _from_weights(cell: Cell, arrays: Arrays) -> dict[str, Any]:
             f"{recurrent} has shape {(width, blocks)}; expected {(width, expected)} for the "
             f"{cell.name} command (rnn has 1 gate block, gru 3 and lstm 4)"
         )
-    places = [name for name in map(Name.parse, arrays) if name.stem == recurrent]
-    facts: dict[str, Any] = {
-        "output_size": width,
-        "num_layers": 1 + max(name.level or 0 for name in places if not name.reverse),
-        "bidirectional": Name(recurrent, None, True) in places,
-        "no_input_weights": entering not in arrays,
-    }
+    facts = _stack(recurrent, arrays)
+    facts |= {"output_size": width, "no_input_weights": entering not in arrays}
     if entering in arrays:
         facts["input_size"] = _axes(arrays, entering, axes[entering])[0]
     return facts | {s.switch: True for s in cell.parameters if s.switch and s.stem in arrays}
@@ -143,7 +181,8 @@ def _whole_numbers(arrays: Arrays, name: str, axes: str) -> Array:
 
 def _phase(cell: Cell, arrays: Arrays, has_results: bool) -> str:
     """Gradients that are in the file should not go unjudged for want of a flag."""
-    if any(f"d{stem}" in arrays for stem in cell.weights_from(UNITS)):
+    telling = cell.weights_from(UNITS) or [slot.stem for slot in cell.parameters]
+    if any(f"d{stem}" in arrays for stem in telling):
         return "all"
     sent_back = Role.SEQUENCE.stem(cell.sequences[0], True), Role.INITIAL.stem(cell.states[0], True)
     if arrays.keys() & sent_back:

@@ -42,8 +42,11 @@ def _long_memory(layer: Layer, drawn: Arrays) -> None:
 
 def _identity(layer: Layer, drawn: Arrays) -> None:
     for tensor, array in _present(layer, drawn):
-        if tensor.slot.fan_in is UNITS:
-            array[:] = np.tile(np.eye(len(array)), array.shape[1] // len(array))
+        if tensor.slot.fan_in is UNITS and not tensor.slot.span:
+            weights = np.moveaxis(array, tensor.slot.axes.index(UNITS), -1)
+            units = weights.shape[-1]
+            ones = np.arange(weights.size // units)[:, None] % units == np.arange(units)
+            weights[:] = ones.reshape(weights.shape)
 
 
 def _damped(layer: Layer, drawn: Arrays) -> None:
@@ -56,7 +59,8 @@ def _damped(layer: Layer, drawn: Arrays) -> None:
 def _positive(layer: Layer, drawn: Arrays) -> None:
     for tensor, array in _present(layer, drawn):
         # Terms of one sign add up linearly, so the weights shrink to keep the sums in range.
-        array[:] = np.abs(array) / (tensor.fan_in or 1) ** 0.5
+        if tensor.backward or not tensor.slot.span:
+            array[:] = np.abs(array) / (tensor.fan_in or 1) ** 0.5
 
 
 def _constant(layer: Layer, drawn: Arrays) -> None:

@@ -1,15 +1,13 @@
 """Finds the function that a --kernel value names."""
 
 import importlib
-import importlib.util
 import os
-import sys
 from functools import reduce
-from pathlib import Path
 from types import ModuleType
 from typing import cast
 
 from ..spec.errors import BadInput
+from ..spec.importing import import_place
 from .interface import Kernel, describe_exception
 
 _ONNX_KERNELS = ("onnxruntime", "onnx.reference")
@@ -57,21 +55,9 @@ def _require_extra(extra: str, *modules: str) -> None:
 
 
 def _load(place: str) -> ModuleType:
-    is_file = place.endswith(".py")
-    if is_file and not os.path.isfile(place):
+    if place.endswith(".py") and not os.path.isfile(place):
         raise BadInput(f"--kernel: there is no file {place}")
-    # As when Python runs the file, or `python -m` the module, its neighbours can be imported.
-    sys.path.insert(0, str(Path(place).resolve().parent) if is_file else os.getcwd())
     try:
-        return _load_file(Path(place)) if is_file else importlib.import_module(place)
+        return import_place(place)
     except (Exception, SystemExit) as problem:
         raise BadInput(f"--kernel: cannot import {place}: {describe_exception(problem)}") from None
-
-
-def _load_file(path: Path) -> ModuleType:
-    name = path.stem if path.stem not in sys.modules else f"{path.stem}_kernel"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

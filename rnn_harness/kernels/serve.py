@@ -1,7 +1,7 @@
 """The worker's side: loads a Python kernel, and answers requests until its input closes.
 
-Each message is one pickle. A request is the arguments of a call, or None to ask for a fresh start.
-A reply is the outputs, or an exception of ours to raise.
+Each message is one pickle. A request is the outline of a user's cell and the arguments of a call, or
+None to ask for a fresh start. A reply is the outputs, or an exception of ours to raise.
 """
 
 import faulthandler
@@ -62,8 +62,13 @@ def _let_go(*descriptors: int) -> None:
 
 
 def _answer(kernel: Kernel, request: Any) -> Any:
+    outline, *call = request
+    if outline:
+        from ..spec.cells.registry import adopt
+
+        adopt(outline)
     try:
-        return guarded_call(kernel, *request)
+        return guarded_call(kernel, *call)
     except NotImplementedError as problem:
         return NotImplementedError(str(problem))  # a subclass of the kernel's might not unpickle
     except KernelFailure as problem:

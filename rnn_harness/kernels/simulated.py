@@ -1,5 +1,6 @@
 """The simulated device, behind the same interface as any other kernel."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +18,7 @@ from ..device.models.blueprint import Blueprint
 from ..device.models.cells import CELLS
 from ..device.models.layers import LayerGraph, build_layer
 from ..spec.case import Case
+from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import DeviceSummary, Finding, Findings
 from ..spec.layer import Layer
@@ -93,8 +95,17 @@ class SimulatedDevice:
         return engine.trace(int(self.compiled.layer_graph.collect(engine.run())[tensor][index]))
 
 
+def require_cell(name: str) -> None:
+    if name not in SUPPORT.cells:
+        raise BadInput(
+            f"the simulated device cannot run {name}; test a kernel of your own on it: "
+            f"{PROGRAM} {shlex.quote(name)} --sequence-size 8 --kernel FILE.py:FUNCTION"
+        )
+
+
 def blueprint(case: Case, packed_lengths: tuple[int, ...] | None, emit_gates: bool) -> Blueprint:
     layer, device = case.layer, case.device
+    require_cell(layer.cell)
     try:
         SUPPORT.require(layer)
     except NotImplementedError as problem:

@@ -14,7 +14,7 @@ from typing import Any
 from ..data.layouts import strides_of
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
-from ..spec.layer import Layer
+from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays
 from . import child
 from .log import Log
@@ -63,7 +63,8 @@ class Worker:
     def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
         self.start()
         timeout = math.inf if self.forks else self.timeout  # it times its own forks
-        outputs: Arrays = self._exchange((layer, inputs, strides_of(inputs)), timeout=timeout)
+        request = cell_of(layer).outline, layer, inputs, strides_of(inputs)
+        outputs: Arrays = self._exchange(request, timeout=timeout)
         return outputs
 
     def refresh(self) -> None:

@@ -7,7 +7,7 @@ from itertools import groupby
 from .. import __version__
 from ..spec.case import Case
 from ..spec.findings import DeviceSummary, Findings, Index
-from ..spec.layer import Layer
+from ..spec.layer import Layer, layer_options
 from ..spec.tensors import outputs_of
 from .sentences import word
 
@@ -28,11 +28,11 @@ def printable(text: str) -> str:
 
 def describe_case(case: Case, subject: str = "") -> str:
     layer = case.layer
-    sizes = (
-        f"S={layer.sequence_size} B={layer.batch_size} I={layer.input_size} O={layer.output_size}"
-    )
+    sizes = f"S={layer.sequence_size} B={layer.batch_size} I={layer.input_size}"
+    sizes += f" O={layer.output_size}" * ("output_size" in layer_options(layer.cell))
+    activation = f"{layer.activation}, " * bool(layer.activation)
     return (
-        f"{layer.cell} {sizes}, {layer.activation}, {layer.data_type}, phase {layer.phase}, "
+        f"{layer.cell} {sizes}, {activation}{layer.data_type}, phase {layer.phase}, "
         f"on {subject or case.user.name or case.device.device_type}"
     )
 
@@ -48,7 +48,7 @@ def describe_device(device: DeviceSummary) -> str:
 def place(layer: Layer, tensor: str, index: Index) -> str:
     """An element's position, in words where it has a step."""
     kind = outputs_of(layer).get(tensor)
-    if kind and kind.per_step and not layer.packed:
+    if kind and kind.per_step and len(index) <= 3 and not layer.packed:
         return ", ".join(f"{a} {i}" for a, i in zip(("step", "row", "unit"), index, strict=False))
     return str(list(index))
 

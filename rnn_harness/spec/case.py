@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ..device.compiler.targets import TARGETS, Target
+from .cells.declaration import INPUTS, UNITS, Cell
 from .errors import BadInput
 from .layer import MAX_SIZE, Layer, cell_of
 from .options import FORWARD_ONLY, NO_DATA, NO_WEIGHT_UPDATE, option, options_of, when
@@ -23,16 +24,20 @@ def _needs_final_gradients(layer: Layer, states: int = 1) -> str:
     return "--final-state-gradients" * (layer.phase == "fwd" or not layer.final_state_gradients)
 
 
+def _needs_feedback(layer: Layer) -> str:
+    return "weights that multiply a state, and have no range" * (not has_feedback(cell_of(layer)))
+
+
 def _needs_bias(layer: Layer) -> str:
     memory = cell_of(layer).memory
-    return "a bias" if memory and memory.bias in layer.omit else ""
+    return "a bias" * (memory.bias in layer.omit) if memory else _needs_feedback(layer)
 
 
 # Each with what a layer lacks for it to change anything.
 VARIANTS: dict[str, Callable[[Layer], str]] = {
     "positive": lambda layer: "",
     "constant": lambda layer: "",
-    "identity": lambda layer: "",
+    "identity": _needs_feedback,
     "damped": lambda layer: "",
     "long-memory": _needs_bias,
     "constant-dy": _needs_dy,
@@ -46,8 +51,23 @@ VARIANTS: dict[str, Callable[[Layer], str]] = {
 }
 
 
+def has_feedback(cell: Cell) -> bool:
+    return any(slot.fan_in is UNITS and not slot.span for slot in cell.parameters)
+
+
+def lacking_data(cell: Cell) -> dict[str, str]:
+    """The data sets that a cell cannot have, each with what it would need."""
+    lacks = {"poplibs": "one of poplibs' own cells"} if cell.outline else {}
+    if cell.sequences[0].span:
+        lacks |= dict.fromkeys(("cancelling", "extreme"), "an x that has no range")
+    elif not any(slot.fan_in is INPUTS and not slot.span for slot in cell.parameters):
+        lacks["cancelling"] = "weights that multiply x, and have no range"
+    return lacks
+
+
 def can_cancel(layer: Layer) -> bool:
-    return not layer.no_input_weights and layer.input_size >= 2
+    possible = "cancelling" not in lacking_data(cell_of(layer))
+    return possible and not layer.no_input_weights and layer.input_size >= 2
 
 
 def _variant_idle(case: "Case") -> str:
@@ -157,8 +177,8 @@ class Case:
     # fmt: off
     layer: Layer
     device: DeviceOptions = DeviceOptions()
-    data_set: tuple[str, ...] = option((), choice(DATA_SETS), "Default: poplibs and scaled.",
-        repeatable=True, idle=NO_DATA)
+    data_set: tuple[str, ...] = option((), choice(DATA_SETS), "Default: poplibs and scaled; for "
+        "your own cell, scaled.", repeatable=True, idle=NO_DATA)
     data_variant: tuple[str, ...] = option((), choice(tuple(VARIANTS)),
         f"Twist every data set: {', '.join(VARIANTS)}.", repeatable=True, idle=_variant_idle)
     seed: int | None = option(None, integer(0, 2**32 - 1),
@@ -188,6 +208,9 @@ class Case:
             raise BadInput(f"--timeout must be above 0, not {self.user.timeout}")
         if len(layouts := [name for name in self.data_variant if name in LAYOUTS]) > 1:
             raise BadInput(f"--data-variant {' and '.join(layouts)} exclude each other; keep one")
+        for name, lack in lacking_data(cell_of(self.layer)).items():
+            if name in self.data_set:
+                raise BadInput(f"--data-set {name} needs {lack}; use scaled")
         if "cancelling" in self.data_set and not can_cancel(self.layer):
             raise BadInput("--data-set cancelling needs input weights and --input-size 2 or more")
         if self.verdict == "budget" and self.by_tolerance:
@@ -205,7 +228,9 @@ class Case:
 
     @property
     def data_sets(self) -> tuple[str, ...]:
-        return self.data_set or (("poplibs",) if self.by_tolerance else ("poplibs", "scaled"))
+        if self.data_set or "poplibs" in lacking_data(cell_of(self.layer)):
+            return self.data_set or ("scaled",)
+        return ("poplibs",) if self.by_tolerance else ("poplibs", "scaled")
 
     @property
     def data_seed(self) -> int:

@@ -9,7 +9,7 @@ from numbers import Integral
 from operator import index
 from typing import Any
 
-from .cells import DEFAULT_CELL, cell_named
+from .cells import DEFAULT_CELL, cell_named, name_of
 from .cells.classic import RNN_ACTIVATIONS
 from .cells.declaration import Cell, Slot
 from .errors import BadInput
@@ -47,7 +47,8 @@ class Layer:
     """Public API. Fields are named after the flags, and choices are the flags' words.
 
     An empty `activation`, `cell_order` or `accumulators_type` becomes the default for the cell or
-    the data type. Without input weights, `input_size` becomes the width of `x`.
+    the data type. Without input weights, `input_size` becomes the width of `x`. A `Cell` becomes
+    its name, file.py:name.
     """
 
     # The order is promised, so a new field goes last.
@@ -123,6 +124,7 @@ class Layer:
     # fmt: on
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "cell", name_of(self.cell))
         own = layer_options(self.cell)
         for field in fields(self):
             value = getattr(self, field.name)
@@ -139,6 +141,8 @@ class Layer:
         self._check_values(own)
         self._check_sizes()
         self._check_combinations()
+        if self.num_layers > 1:
+            self._check_stack()
         if self.no_input_weights:
             object.__setattr__(self, "input_size", self.gate_width)
 
@@ -146,6 +150,11 @@ class Layer:
     def gate_width(self) -> int:
         """G·O: the width of all gate blocks side by side."""
         return max(1, len(self.cell_order)) * self.output_size
+
+    @property
+    def _output_width(self) -> int:
+        """Of one direction, at any level."""
+        return cell_of(self).output.axes[-1].size(self, 0)
 
     @property
     def directions(self) -> int:
@@ -180,13 +189,14 @@ class Layer:
     def _check_values(self, own: Mapping[str, Option]) -> None:
         for each in options_of(Layer):
             value = getattr(self, each.field)
-            if each.field in own or each.lenient:
+            if each.field in own or (each.lenient and not cell_of(self).outline):
                 own.get(each.field, each).check(value)
             elif value != each.default:
                 raise BadInput(f"--{each.name} is not an option of the {self.cell}; drop it")
         present = omittable(self)
         for name in set(self.omit).difference(present):
-            raise BadInput(f"--omit must be one of {', '.join(present)}, not {name!r}")
+            choices = f"one of {', '.join(present)}" if present else "dropped for this cell"
+            raise BadInput(f"--omit must be {choices}, not {name!r}")
 
     def _check_sizes(self) -> None:
         widest = max(self.input_size, self.gate_width)
@@ -201,6 +211,17 @@ class Layer:
                 f"--variable-time-steps has {len(self.variable_time_steps)} lengths; give one, "
                 f"or one for each of the {self.batch_size} rows of --batch-size"
             )
+
+    def _check_stack(self) -> None:
+        """The levels share one array for each state, and each further input."""
+        cell = cell_of(self)
+        for slot in (*cell.states, *cell.sequences[1:], cell.output):
+            if any(axis.size(self, 0) != axis.size(self, 1) for axis in slot.axes):
+                raise BadInput(
+                    f"the shape of {slot.stem} depends on I, which is {self.input_size} in the "
+                    f"first layer and {self.directions * self._output_width} in the next; "
+                    "change the sizes, or drop --num-layers or --bidirectional"
+                )
 
     def _check_combinations(self) -> None:
         conflicts = {
@@ -257,5 +278,6 @@ def layer_options(cell_name: str, *effects: Effect) -> Mapping[str, Option]:
     return {
         each.field: each._replace(**{**derived.get(each.field, {}), **cell.own.get(each.field, {})})
         for each in sizes_first
-        if cell.belongs_to(each.of) and (not effects or each.effect in effects)
+        if cell.belongs_to(each.of) and each.field not in cell.lacks
+        if not effects or each.effect in effects
     }

@@ -64,6 +64,16 @@ class Tensor(NamedTuple):
     def fan_in(self) -> int | None:
         return self.shape[self.slot.axes.index(self.slot.fan_in)] if self.slot.fan_in else None
 
+    @property
+    def row_axis(self) -> int:
+        """Counted from the end, so it holds for a stack of states too. A parameter has none."""
+        return -1 - len(self.slot.axes)
+
+    @property
+    def matrix(self) -> bool:
+        """Whether it is a weight as `x @ w` takes it: its product sums over its rows."""
+        return len(self.shape) == 2 and self.slot.fan_in is self.slot.axes[0]
+
 
 class Name(NamedTuple):
     stem: str

@@ -7,16 +7,15 @@ from typing import Any
 from ..spec.case import Case
 from ..spec.cells import CELLS
 from .generated import MARK, Space
-from .scenarios import scenario_cases
-from .selection import Filters
+from .scenarios import kinds_of, scenario_cases
+from .selection import Filters, chosen_cells
 
 
 def spaces_for(filters: Filters, common: Mapping[str, Any]) -> list[Space]:
     """Those of the chosen cells, unless no generated name could match: an array takes time."""
     if filters.excludes(f"/{MARK}") and filters.excludes(f"/{MARK}+"):
         return []
-    cells = (cell for name, cell in CELLS.items() if not filters.cell or name in filters.cell)
-    spaces = (Space(cell, common) for cell in cells)
+    spaces = (Space(cell, common) for cell in chosen_cells(filters.cell))
     return [s for s in spaces if not filters.name or any(_may_match(s, p) for p in filters.name)]
 
 
@@ -29,7 +28,9 @@ def builtin_cases(
     spaces: list[Space], filters: Filters, common: Mapping[str, Any]
 ) -> Iterator[Case]:
     """The filters are still to be applied."""
-    yield from scenario_cases(common)
+    # All of ours, since a list of expected failures may name those that the filters leave out.
+    kinds = kinds_of(CELLS.values()) | kinds_of(chosen_cells(filters.cell))
+    yield from scenario_cases(kinds, common)
     for space in spaces:
         cases = *map(space.case, space.rows), *filter(None, map(space.case_named, filters.name))
         yield from {case.name: case for case in cases}.values()

@@ -4,11 +4,11 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..spec.case import DATA_SETS, LAYOUTS
+from ..spec.case import DATA_SETS, LAYOUTS, has_feedback, lacking_data
 from ..spec.cells.declaration import Cell
 from ..spec.layer import DATA_TYPES, PHASES, layer_options
 from ..spec.options import Effect, Option
-from .scenarios import KINDS, Flags, sized
+from .scenarios import Flags, kinds_of, sized
 
 
 class Group(enum.Enum):
@@ -42,7 +42,8 @@ _PARTIAL_GRADIENTS = ("no-dh-last", "no-dc-last", "no-dy")
 
 def factors_of(cell: Cell) -> list[Factor]:
     options = layer_options(cell.name)
-    kinds = [Value(kind, {}) for kind, (own, _) in KINDS.items() if own is cell]
+    kinds = [Value(kind, {}) for kind in kinds_of([cell])]
+    sizes = list(layer_options(cell.name, Effect.SIZE).values())
     tried: dict[str, list[Value]] = {}
     for option in options.values():
         if option.tried and option.effect is not Effect.SIZE:
@@ -51,21 +52,20 @@ def factors_of(cell: Cell) -> list[Factor]:
         Factor("kind", Group.CONTEXT, tuple(kinds)),
         Factor("type", Group.CONTEXT, tuple(Value(t, {"data_type": t}) for t in DATA_TYPES)),
         Factor("phase", Group.CONTEXT, tuple(Value(p, {"phase": p}) for p in PHASES)),
-        *(_size(option) for option in options.values() if option.effect is Effect.SIZE),
+        *(_size(option, last=option is sizes[-1]) for option in sizes),
         *(Factor(name, Group.OPTION, (PLAIN, *values)) for name, values in tried.items()),
         *(
             Factor(name, Group.OPTION, (PLAIN, Value(f"no-{name}", {"omit": (name,)}, late=True)))
             for name in options["omit"].type.values
         ),
         Factor("layout", Group.OPTION, (PLAIN, *map(_layout, LAYOUTS))),
-        Factor("data", Group.DATA, (PLAIN, *_data())),
+        Factor("data", Group.DATA, (PLAIN, *_data(cell))),
     ]
 
 
-def _size(option: Option) -> Factor:
+def _size(option: Option, last: bool) -> Factor:
     values = [Value(label, {option.field: n}, hides=n == 1) for label, n in option.tried.items()]
-    extra = [ALIGNED] * (option.field == "output_size")
-    return Factor(option.name, Group.SIZE, (PLAIN, *values, *extra))
+    return Factor(option.name, Group.SIZE, (PLAIN, *values, *[ALIGNED] * last))
 
 
 def stand_in_for(value: Value) -> Value | None:
@@ -102,8 +102,10 @@ def _layout(name: str) -> Value:
     )
 
 
-def _data() -> Iterator[Value]:
+def _data(cell: Cell) -> Iterator[Value]:
     """`scaled` data always come too, since the others may overflow."""
-    yield from (Value(n, {"data_set": (n, "scaled")}) for n in DATA_SETS if n != "scaled")
-    yield Value("long-memory", {"data_variant": ("long-memory",)}, rare=True, late=True)
+    others = (name for name in DATA_SETS if name not in ("scaled", *lacking_data(cell)))
+    yield from (Value(name, {"data_set": (name, "scaled")}) for name in others)
+    if has_feedback(cell):
+        yield Value("long-memory", {"data_variant": ("long-memory",)}, rare=True, late=True)
     yield Value("nan", {"data_variant": ("nan",)}, hides=True)

@@ -23,7 +23,7 @@ from ..spec.tensors import Array
 from .covering import Row, Rules, cover, mask_of, wanted
 from .factors import ALIGNED, Group, factors_of, stand_in_for
 from .limits import COSTLY, SLOW, UNDECIDABLE
-from .scenarios import KINDS, build, merged, sized
+from .scenarios import build, kinds_of, merged, sized
 
 MARK = "mix"  # starts the last part of every generated name
 T = TypeVar("T")
@@ -43,6 +43,7 @@ class Space:
 
     def __init__(self, cell: Cell, common: Mapping[str, Any]) -> None:
         self.cell, self.common, self.factors = cell, common, factors_of(cell)
+        self.kinds = kinds_of([cell])
         self.leading = sum(factor.group is Group.CONTEXT for factor in self.factors)
         numbers = count(1)
         self.numbered = [[next(numbers) for _ in factor.values] for factor in self.factors]
@@ -133,7 +134,9 @@ class Space:
             return set(value) <= set(own) if isinstance(value, tuple) else bool(value == own)
 
         kinds = (
-            n for n in self.numbered[0] if all(starmap(has, KINDS[self.values[n].label][1].items()))
+            n
+            for n in self.numbered[0]
+            if all(starmap(has, self.kinds[self.values[n].label][1].items()))
         )
         others = (
             n for n, v in self.values.items() if v.flags and all(starmap(has, v.flags.items()))
@@ -163,7 +166,7 @@ class Space:
             flags = merged(flags, {"data_variant": ("junk-padding",)})
         case = build(
             self.name(row),
-            self.values[row[0]].label,
+            self.kinds[self.values[row[0]].label],
             flags,
             self.common if common is None else common,
         )

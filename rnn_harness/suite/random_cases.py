@@ -6,8 +6,10 @@ from typing import Any
 
 from ..spec.case import Case
 from ..spec.cells.declaration import Cell
+from ..spec.errors import BadInput
 from ..spec.layer import DATA_TYPES
-from .scenarios import KINDS, build, sized, without_any_bias
+from .scenarios import build, kinds_of, sized, without_any_bias
+from .selection import chosen_cells
 
 _WIDTHS = (2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 100)
 
@@ -20,23 +22,22 @@ def random_cases(
     phases: Sequence[str],
 ) -> Iterator[Case]:
     """An empty sequence allows every choice. A larger count only adds cases."""
-    kinds = [kind for kind, (cell, _) in KINDS.items() if not cells or cell.name in cells]
+    kinds = kinds_of(chosen_cells(cells)) if count else {}
     for number in range(1, count + 1):
         random = Random(f"{common.get('seed', 0)}/{number}")
-        kind = random.choice(kinds)
+        label, kind = random.choice(list(kinds.items()))
         data_type, phase = (
             random.choice(data_types or DATA_TYPES),
             random.choice(phases or ("fwd", "all")),
         )
-        flags = _flags(random, KINDS[kind][0], data_type) | {"data_type": data_type, "phase": phase}
+        flags = _flags(random, kind[0], data_type) | {"data_type": data_type, "phase": phase}
         if phase == "fwd":
             del flags["final_state_gradients"]
-        yield build(
-            f"{kind}/{data_type}/{phase}/random-{number}",
-            kind,
-            without_any_bias(kind, flags),
-            common,
-        )
+        name, flags = f"{label}/{data_type}/{phase}/random-{number}", without_any_bias(kind, flags)
+        try:
+            yield build(name, kind, flags, common)
+        except BadInput:  # not every cell can be stacked at any sizes
+            yield build(name, kind, flags | {"num_layers": 1}, common)
 
 
 def _flags(random: Random, cell: Cell, data_type: str) -> dict[str, Any]:
@@ -48,9 +49,9 @@ def _flags(random: Random, cell: Cell, data_type: str) -> dict[str, Any]:
     rows = random.randint(1, 9)
     flags = sized(steps, rows, random.choice(_WIDTHS), random.choice(_WIDTHS))
     flags |= {"data_set": ("poplibs", "scaled"), "seed": random.getrandbits(32)}
-    flags["omit"] = tuple(
-        name for name in ("b", *(f"{s.stem}0" for s in cell.states)) if sometimes()
-    )
+    optional = [slot.stem for slot in cell.parameters if slot.optional and not slot.switch]
+    optional += [f"{slot.stem}0" for slot in cell.states if slot.optional]
+    flags["omit"] = tuple(name for name in optional if sometimes())
     flags["cell_order"] = tuple(random.sample(cell.gates, len(cell.gates)))
     flags["num_layers"] = 1 if data_type == "bfloat16" else random.choice((1, 1, 2))
     flags["output_all_sequence"] = data_type != "float" or not sometimes()

@@ -4,25 +4,37 @@ A case is one scenario for one kind of cell, one data type and one phase. Each h
 for a correct kernel that returns only what PyTorch returns.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
-from ..spec.case import DATA_SETS, Case
-from ..spec.cells import CELLS
+from ..spec.case import DATA_SETS, Case, has_feedback, lacking_data
+from ..spec.cells import label_of
 from ..spec.cells.declaration import Cell
 from ..spec.command import APPLY, case_from
-from ..spec.layer import DATA_TYPES, layer_options
+from ..spec.errors import BadInput
+from ..spec.layer import DATA_TYPES, Layer, cell_of, layer_options
+from ..spec.options import Effect, among, options_of
 
 Flags = dict[str, Any]  # values of flags, by field name
 
-# Each cell, and each further form of one, has all the scenarios.
-KINDS: dict[str, tuple[Cell, Mapping[str, Any]]] = {
-    "-".join(filter(None, (cell.name, form))): (cell, settings)
-    for cell in CELLS.values()
-    for form, settings in {"": {}, **cell.forms}.items()
-}
+Kind = tuple[Cell, Mapping[str, Any]]  # a cell, and the settings of one form of it
+
+
+def kinds_of(cells: Iterable[Cell]) -> dict[str, Kind]:
+    """Each cell, and each further form of one, has all the scenarios that apply to it."""
+    kinds: dict[str, Kind] = {}
+    for cell in cells:
+        for form, settings in {"": {}, **cell.forms}.items():
+            if (label := "-".join(filter(None, (label_of(cell.name), form)))) in kinds:
+                raise BadInput(
+                    f"the cases of {kinds[label][0].name} and {cell.name} would have the same "
+                    "names; rename one, or run them apart"
+                )
+            kinds[label] = cell, settings
+    return kinds
 
 
 def sized(steps: int, rows: int, inputs: int, outputs: int) -> Flags:
@@ -44,13 +56,22 @@ _OPTIONS: dict[str, Flags] = {
     "reverse": {"reverse": True},
     "bidirectional": {"bidirectional": True},
     "stacked": {"num_layers": 2},
-    "no-h0": {"omit": ("h0",)},
+    "no-{state}": {},  # see `_options`
     "no-bias": {"omit": ("b",)},
     "last-only": {"output_all_sequence": False},
     "strided": {"data_variant": ("strided",)},
 }
 _EMPTY_ROW = _OPTIONS["lengths"] | {"variable_time_steps": (4, 1, 0, 3)}
 _PACKED: Flags = {"packed": True, "variable_time_steps": (2, 5, 0, 3)}
+
+
+def _initial(cell: Cell) -> tuple[str, ...]:
+    return tuple(f"{slot.stem}0" for slot in cell.states if slot.optional)
+
+
+def _options(cell: Cell) -> dict[str, Flags]:
+    first = f"{cell.states[0].stem}0"
+    return {name.format(state=first): f or {"omit": (first,)} for name, f in _OPTIONS.items()}
 
 
 def merged(*parts: Flags) -> Flags:
@@ -81,8 +102,8 @@ def _sizes(data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
 def _features(cell: Cell, phase: str) -> Iterator[tuple[str, Flags]]:
     """What a kernel may get right in a plain layer, and forget in another direction or level."""
     yield "projected-input", {"no_input_weights": True}
-    if len(cell.states) > 1:
-        yield "no-c0", {"omit": ("c0",)}
+    for slot in cell.states[1:]:
+        yield f"no-{slot.stem}0", {"omit": (f"{slot.stem}0",)}
     if "with_attention" in layer_options(cell.name):
         yield "attention", {"with_attention": True}
         yield "swapped-update", {"origin_mode": False}
@@ -94,7 +115,7 @@ def _features(cell: Cell, phase: str) -> Iterator[tuple[str, Flags]]:
 
 
 def _structure(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
-    yield from _OPTIONS.items()
+    yield from _options(cell).items()
     yield "empty-row", _EMPTY_ROW
     yield "empty-row+reverse", _EMPTY_ROW | _OPTIONS["reverse"]
     yield "empty-row+bidirectional", _EMPTY_ROW | _OPTIONS["bidirectional"]
@@ -104,8 +125,8 @@ def _structure(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Fl
     yield from _features(cell, phase)
     layers = 2 if (data_type, phase) == ("bfloat16", "all") else 3  # hidden layers widen the budget
     yield "deep+bidirectional", {"sequence_size": 2, "num_layers": layers, "bidirectional": True}
-    if len(cell.states) > 1:
-        yield "no-states", {"omit": ("h0", "c0")}
+    if len(_initial(cell)) > 1:
+        yield "no-states", {"omit": _initial(cell)}
     if "with_attention" in layer_options(cell.name):
         yield "attention+lengths", {"with_attention": True} | _EMPTY_ROW
     if phase != "fwd":
@@ -114,10 +135,11 @@ def _structure(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Fl
 
 def _pairs(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
     # Control flow seldom depends on the type, so only the likeliest pairs run in every type.
-    for first, second in combinations(_OPTIONS, 2):
+    options = _options(cell)
+    for first, second in combinations(options, 2):
         likely = first == "lengths" and second in ("reverse", "bidirectional")
         if (likely or data_type == "float") and (first, second) != ("reverse", "bidirectional"):
-            yield f"{first}+{second}", merged(_OPTIONS[first], _OPTIONS[second])
+            yield f"{first}+{second}", merged(options[first], options[second])
     if data_type != "float":
         return
     features = dict(_features(cell, phase)) | {"activation-relu": {"activation": "relu"}}
@@ -132,8 +154,8 @@ def _pairs(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]
 def _numerics(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
     yield "all-data", {"input_size": 40, "data_set": DATA_SETS}
     short = {"sequence_size": 2}  # unbounded activations soon overflow
-    activation = layer_options(cell.name)["activation"]
-    names = list(activation.rivals or activation.type.values)
+    activation = layer_options(cell.name).get("activation")
+    names = list(activation.rivals or activation.type.values) if activation else []
     if (data_type, phase) == ("bfloat16", "all"):  # too many values lie within rounding of a corner
         names = [name for name in names if name not in ("relu", "hard_sigmoid")]
     for name in names:
@@ -143,7 +165,9 @@ def _numerics(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Fla
             yield f"gates-{name}", short | {"recurrent_activation": name}
     steps = {"float": 300, "half": 40, "bfloat16": 6}[data_type]
     # A GRU's gradients then scale with 1 - u, which has hardly a digit left in a narrow type.
-    if phase == "fwd" or "update" not in cell.gates or data_type == "float":
+    if not has_feedback(cell):  # its memory is as long as its ranges make it
+        yield from [("long", sized(steps, 2, 7, 9))] * (phase != "fwd")
+    elif phase == "fwd" or "update" not in cell.gates or data_type == "float":
         yield "long-memory", sized(steps, 2, 7, 9) | {"data_variant": ("long-memory",)}
     if phase == "fwd":
         yield "long", sized(300, 2, 7, 9)
@@ -158,36 +182,56 @@ def _with_earlier_calls(case: Case) -> Iterator[tuple[str, Case]]:
     yield "new-weights", replace(case, after=(other,))
     yield "same-again", replace(case, after=(same, other))
     if case.layer.data_type == "float":
-        deep = replace(case.layer, sequence_size=2, num_layers=2, bidirectional=True)
-        yield "new-weights+deep", replace(case, layer=deep, after=(replace(other, layer=deep),))
+        with suppress(BadInput):  # not every cell can be stacked so
+            deep = replace(case.layer, sequence_size=2, num_layers=2, bidirectional=True)
+            yield "new-weights+deep", replace(case, layer=deep, after=(replace(other, layer=deep),))
         seeds = ((case.data_seed + call) % 2**32 for call in range(1, 17))
         yield "many-calls", replace(case, after=tuple(replace(same, seed=seed) for seed in seeds))
     ragged = replace(case.layer, variable_time_steps=(4, 1, 2, 3))
     yield "lengths-after-full", replace(case, layer=ragged, after=(larger, other))
-    stateless = replace(case.layer, omit=tuple(f"{state}0" for state in case.layer.states))
-    yield "no-states-after-states", replace(case, layer=stateless, after=(other,))
+    if initial := _initial(cell_of(case.layer)):
+        stateless = replace(case.layer, omit=initial)
+        yield "no-states-after-states", replace(case, layer=stateless, after=(other,))
 
 
-def without_any_bias(kind: str, flags: Flags) -> Flags:
+def without_any_bias(kind: Kind, flags: Flags) -> Flags:
     """Where `b` is left out, so is the bias that the cell's form adds."""
-    cell, form = KINDS[kind]
+    cell, form = kind
     further = tuple(slot.stem for slot in cell.parameters if slot.switch in form)
     return merged(flags, {"omit": further}) if "b" in flags.get("omit", ()) else flags
 
 
-def build(name: str, kind: str, flags: Flags, common: Mapping[str, Any]) -> Case:
-    cell, form = KINDS[kind]
+def build(name: str, kind: Kind, flags: Flags, common: Mapping[str, Any]) -> Case:
+    """Without the options and the data sets that the cell lacks."""
+    cell, form = kind
     plain = {field: o.plain for field, o in layer_options(cell.name).items() if o.plain}
     given = {**common, **plain, **form, **flags}
+    if lacking := lacking_data(cell):
+        given["data_set"] = tuple(name for name in given["data_set"] if name not in lacking)
     if cell.weights_on_request and not given.get("no_input_weights"):
         given[APPLY.field] = True
     return replace(case_from(cell.name, given), name=name, spare_seeds=_SPARE_SEEDS)
 
 
-def scenario_cases(common: Mapping[str, Any]) -> Iterator[Case]:
+def _applies(cell: Cell, flags: Flags) -> bool:
+    """Whether the cell has every option of a scenario, and takes their values."""
+    if not cell.outline:  # the scenarios were written for ours
+        return True
+    wanted = (
+        o for o in options_of(Layer) if not (o.effect is Effect.SIZE and o.field in cell.lacks)
+    )
+    try:
+        Layer(cell.name, **among(wanted, flags))
+    except BadInput:
+        return False
+    return True
+
+
+def scenario_cases(kinds: Mapping[str, Kind], common: Mapping[str, Any]) -> Iterator[Case]:
     """`common` holds flags that apply to every case, such as the kernel."""
-    for kind, data_type, phase in product(KINDS, DATA_TYPES, ("fwd", "all", "bwd", "wu")):
-        cell, prefix = KINDS[kind][0], f"{kind}/{data_type}/{phase}"
+    for label, data_type, phase in product(kinds, DATA_TYPES, ("fwd", "all", "bwd", "wu")):
+        kind, prefix = kinds[label], f"{label}/{data_type}/{phase}"
+        cell = kind[0]
         base = _BASE | {"data_type": data_type, "phase": phase}
         if phase in ("bwd", "wu"):  # parts of `all`, so one case each shows that they work
             yield build(f"{prefix}/plain", kind, base, common)
@@ -199,6 +243,7 @@ def scenario_cases(common: Mapping[str, Any]) -> Iterator[Case]:
             *_numerics(cell, data_type, phase),
         )
         for name, flags in scenarios:
-            yield build(f"{prefix}/{name}", kind, without_any_bias(kind, base | flags), common)
+            if _applies(cell, base | flags):
+                yield build(f"{prefix}/{name}", kind, without_any_bias(kind, base | flags), common)
         for name, case in _with_earlier_calls(build("", kind, base, common)):
             yield replace(case, name=f"{prefix}/{name}")

@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ..spec.case import Case
-from ..spec.cells import CELL
+from ..spec.cells import CELL, CELLS, cell_named
+from ..spec.cells.declaration import Cell
 from ..spec.layer import Layer
 from ..spec.options import options_of
 
@@ -22,6 +23,12 @@ def lists(patterns: Sequence[str], case: Case) -> bool:
 def picks(pattern: str, name: str) -> bool:
     """For --name and --exclude, whose patterns may also be any part of a name."""
     return pattern in name or matches(name, pattern)
+
+
+def chosen_cells(names: Sequence[str]) -> list[Cell]:
+    """Ours come first, in their own order. A user's has to be named."""
+    ours = (name for name in CELLS if not names or name in names)
+    return [cell_named(name) for name in dict.fromkeys((*ours, *names))]
 
 
 class Filters(NamedTuple):

@@ -56,7 +56,7 @@ def _in_order_of_computation(
         return [(0, tuple(index)) for index in np.argwhere(marked)[:limit].tolist()]
     downwards = np.full(marked.shape[2:], layer.reverse != kind.backward)
     if layer.bidirectional and (kind.trace or not kind.backward):
-        downwards[len(downwards) // 2 :] ^= True
+        downwards[..., marked.shape[-1] // 2 :] ^= True
     by_turn = np.where(downwards, marked[::-1], marked)
     found: list[tuple[int, Index]] = []
     for turn in np.flatnonzero(by_turn.reshape(len(marked), -1).any(axis=1))[:limit].tolist():

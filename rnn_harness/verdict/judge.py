@@ -37,7 +37,7 @@ def without_trace_padding(layer: Layer, inputs: Arrays, outputs: Arrays) -> Arra
         return outputs
     traces = (n for n, kind in outputs_of(layer).items() if kind.trace and n in outputs)
     return outputs | {
-        n: np.where(valid_steps(inputs["lengths"], len(outputs[n]))[..., None], outputs[n], 0)
+        n: np.where(valid_steps(inputs["lengths"], len(outputs[n])).T, outputs[n].T, 0).T
         for n in traces
     }
 
@@ -67,7 +67,7 @@ def _by_budget(
         lambda steps: on_progress(steps / (sweeps * layer.sequence_size)),
     )
     # The test for bias needs independent errors, which constant data and sums over steps lack.
-    independent = run.data == "scaled" and layer.output_size > 1
+    independent = run.data == "scaled" and layer._output_width > 1
     for name, kind in outputs_of(layer).items():
         if name in run.outputs:
             number, seek_bias = (

@@ -1,15 +1,51 @@
-"""The cells, by name."""
+"""The cells, by name. A user's cell is named by where it is, as in file.py:name."""
 
 from ..options import Option
-from ..values import choice
+from ..values import ValueType
 from .classic import GRU, LSTM, RNN
 from .declaration import Cell
 
 CELLS: dict[str, Cell] = {cell.name: cell for cell in (RNN, LSTM, GRU)}
 DEFAULT_CELL = RNN.name  # of a command line that names none
-CELL = Option("cell", choice(tuple(CELLS)), "")
+
+
+def is_users(word: object) -> bool:
+    return isinstance(word, str) and ":" in word and not word.startswith("-")
+
+
+def names_a_cell(word: str) -> bool:
+    return word in CELLS or is_users(word)
+
+
+def label_of(name: str) -> str:
+    """Without the place, and the number that tells a cell from its earlier definitions."""
+    return name.rpartition(":")[2].partition("#")[0]
+
+
+CELL = Option(
+    "cell",
+    ValueType(
+        f"{'|'.join(CELLS)}|FILE.py:NAME",
+        f"one of {', '.join(CELLS)}, or your own as file.py:name",
+        allows=names_a_cell,
+    ),
+    "",
+)
 
 
 def cell_named(name: str) -> Cell:
+    if name in CELLS:
+        return CELLS[name]
     CELL.check(name)
-    return CELLS[name]
+    from .registry import users_cell  # our own cells need not pay for the import
+
+    return users_cell(name)
+
+
+def name_of(cell: object) -> str:
+    """From whatever the Python API takes for a cell."""
+    if isinstance(cell, str) and not is_users(cell):
+        return cell
+    from .registry import users_name
+
+    return users_name(cell)

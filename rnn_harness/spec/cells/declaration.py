@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from ...reference.tape import tape
     from ..layer import Layer
+    from .outline import Outline
 
 
 class Axis(NamedTuple):
@@ -15,7 +16,7 @@ class Axis(NamedTuple):
 
 UNITS = Axis("O", lambda layer, level: layer.output_size)
 INPUTS = Axis(
-    "I", lambda layer, level: layer.directions * layer.output_size if level else layer.input_size
+    "I", lambda layer, level: layer.directions * layer._output_width if level else layer.input_size
 )
 BLOCKS = Axis("G*O", lambda layer, level: layer.gate_width)  # the gates' blocks, side by side
 
@@ -62,6 +63,11 @@ class Cell(NamedTuple):
     memory: Memory | None = None
     seed: int = 5489  # of its data; std::mt19937's default
     weights_on_request: bool = False  # its command has input weights in phase fwd only if asked
+    lacks: tuple[str, ...] = ()  # fields of Layer that its families have, and it has not
+    # About how many values one step of one row computes, to estimate the host's memory.
+    width: Callable[["Layer"], int] = lambda layer: layer.gate_width + layer.output_size
+    outline: "Outline | None" = None  # if it is a user's
+    file: str = ""  # that was imported for it
 
     def belongs_to(self, family: str) -> bool:
         return family in ("every", self.name, *self.families)

@@ -43,11 +43,13 @@ def backward_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> It
 
 def _sent_back_wrongly(layer: Layer) -> Iterator[Guess]:
     for name, weight in having(layer, Role.PARAMETER).items():
-        if weight.fan_in == layer.output_size and not weight.suffix:
+        widths = layer.output_size, weight.shape[-1]
+        if weight.matrix and weight.fan_in in widths and not weight.suffix:
             yield of_tape(Finding("not-transposed", name), _read_as(name, blocks_transposed))
     for name in cell_of(layer).weights_from(UNITS):
         yield of_tape(Finding("path-cut", name), _read_as(name, np.zeros_like))
-    yield Guess(Finding("no-slope"), partial(_without_slopes, "activation"))
+    if layer.activation:
+        yield Guess(Finding("no-slope"), partial(_without_slopes, "activation"))
     if layer.cell_order:
         yield Guess(Finding("no-gate-slope"), partial(_without_slopes, "recurrent_activation"))
 
@@ -99,7 +101,7 @@ def _stored_wrongly(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
         earlier = next((g.astype(np.float64) for g in gradients if g.shape == tensor.shape), 0)
         return story.with_outputs([name], lambda gradient: gradient - earlier)
 
-    if tensor.fan_in:
+    if tensor.matrix:
         yield of_output(Finding("transposed", name), name, blocks_transposed)
     for order in permutations(layer.cell_order):
         if order != layer.cell_order:

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from ...spec.cells.declaration import INPUTS, UNITS
+from ...spec.cells.declaration import BLOCKS, INPUTS, UNITS
 from ...spec.findings import Finding
 from ...spec.tensors import Array, Role, having
 from .story import Clue, Guess, Retell, Story, block_sizes, of_inputs
+
+_NOUNS = {INPUTS: "inputs", UNITS: "units", BLOCKS: "units"}
 
 
 def block_guesses(clue: Clue) -> Iterator[Guess]:
@@ -20,7 +22,7 @@ def block_guesses(clue: Clue) -> Iterator[Guess]:
 def _places(clue: Clue) -> Iterator[tuple[str, Array]]:
     """What each axis of the tensor counts, and each element's place in that count."""
     tensor, units = clue.tensor, clue.story.layer.output_size
-    own = ["inputs" if axis is INPUTS else "units" for axis in tensor.slot.axes]
+    own = [_NOUNS.get(axis, "columns") for axis in tensor.slot.axes]
     leading = ["steps", "rows"] if tensor.per_step else ["rows"] * (tensor.role != Role.PARAMETER)
     nouns = leading + own
     for noun, place in zip(
@@ -58,7 +60,7 @@ def _ways_to_stop(clue: Clue, noun: str, size: int, beyond: Array) -> Iterator[R
         yield lambda s: s._replace(inputs=s.inputs | {"lengths": np.minimum(s.lengths, size)})
     if noun == "units":
         parameters = having(layer, Role.PARAMETER).items()
-        names = [n for n, t in parameters if t.slot.fan_in is UNITS or (t.fan_in and t.level)]
+        names = [n for n, t in parameters if t.matrix and (t.slot.fan_in is UNITS or t.level)]
 
         def within(weights: Array) -> Array:
             inside = np.arange(len(weights)) % layer.output_size < size
@@ -70,7 +72,7 @@ def _ways_to_stop(clue: Clue, noun: str, size: int, beyond: Array) -> Iterator[R
 def _lengths(clue: Clue) -> Iterator[Guess]:
     lengths, steps = clue.story.lengths, clue.story.layer.sequence_size
     rows = np.arange(len(lengths))
-    first = int(np.nonzero(clue.wrong)[1 if clue.tensor.per_step else -2].min())
+    first = int(np.nonzero(clue.wrong)[clue.tensor.row_axis].min())
     if clue.tensor.backward or not first:
         return
     if lengths[0] < steps:  # or else they are simply ignored

@@ -10,7 +10,7 @@ from ...spec.cells.declaration import BLOCKS
 from ...spec.findings import Finding, Mistake
 from ...spec.layer import Layer, cell_of, layer_options
 from ...spec.options import Effect
-from ...spec.tensors import Array, Name, Role, Shape, having
+from ...spec.tensors import Array, Name, Role, Shape, having, inputs_of
 from ...spec.values import spell
 from .story import Guess, Story, block_sizes, blocks_transposed, of_inputs, of_settings
 from .timing import timing_guesses
@@ -72,6 +72,7 @@ def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
     for pair, mistake in zip((states, biases), both, strict=True):
         if len(pair) == 2:
             yield of_inputs(mistake, pair, np.zeros_like)
+        if len(pair) == 2 and len({inputs_of(layer)[name].shape for name in pair}) == 1:
             yield Guess(Finding("swapped", pair[0], other=pair[1]), partial(_swapped, pair))
     if layer.reset_after:
         outer, inner = (slot.stem for slot in cell.parameters if slot.axes == (BLOCKS,))
@@ -85,14 +86,15 @@ def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
 
 
 def _weights(layer: Layer) -> Iterator[Guess]:
-    parameters = having(layer, Role.PARAMETER).items()
-    inners = {n: t.fan_in for n, t in parameters if t.fan_in and not t.suffix}
+    parameters = having(layer, Role.PARAMETER)
+    inners = {n: t.shape[0] for n, t in parameters.items() if t.matrix and not t.suffix}
     for name, inner in inners.items():
         if inner == 1:
             continue
-        if inner == layer.output_size:
+        columns = parameters[name].shape[1]
+        if inner in (layer.output_size, columns):
             yield of_inputs(Finding("transposed", name), [name], blocks_transposed)
-        if inner != layer.gate_width:
+        if inner != columns:
             mistake = Finding("stored-transposed", name)
             yield of_inputs(mistake, [name], lambda w: w.reshape(w.shape[::-1]).T)
         blocks = block_sizes(inner)

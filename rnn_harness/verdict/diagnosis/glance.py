@@ -4,13 +4,14 @@ A window that is cut out of a row starts from an unknown state. So it runs twice
 ones, and only an error far beyond the difference counts. A recurrence that forgets soon shows one.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ...reference.budget.number import Number
 from ...spec.layer import cell_of
-from ...spec.tensors import Array, Arrays, Role, Tensor, tensors_of
+from ...spec.tensors import Array, Arrays, Role, Tensor, slot_shape, tensors_of
 from ..judge import LOADED
 from .story import Clue, Story
 
@@ -26,7 +27,7 @@ def fails_at_a_glance(story: Story, clue: Clue, expect: Expect) -> bool:
     if tensor.role is Role.PARAMETER or story.unwritten is not None:
         return False
     worst = np.unravel_index(clue.share.argmax(), clue.share.shape)
-    step, row = np.argwhere(clue.wrong)[0][:2] if tensor.per_step else (0, worst[-2])
+    step, row = np.argwhere(clue.wrong)[0][:2] if tensor.per_step else (0, worst[tensor.row_axis])
     row = min(int(row), story.layer.batch_size - 1)
     return any(
         _fails_in(story, tensor, row, window, expect)
@@ -72,8 +73,9 @@ def _fails_in(story: Story, tensor: Tensor, row: int, window: slice, expect: Exp
         starts_cut |= early or late
     twice, unknown = cropped(story, [row, row], window), {}
     for slot in cell_of(layer).states:
-        shape = (len(turned), 2, layer.output_size)
-        shift = np.array([0, 1])[:, None] * np.cos(np.arange(layer.output_size) ** 2)
+        size = math.prod(slot_shape(layer, slot))
+        shape = (len(turned), 2, size)
+        shift = np.array([0, 1])[:, None] * np.cos(np.arange(size) ** 2)
         entering = {Role.INITIAL.stem(slot): starts_cut, Role.FINAL.stem(slot, True): ends_cut}
         for name, cut in entering.items():
             state = twice.inputs.get(name, np.zeros(shape)).reshape(shape)
@@ -86,7 +88,7 @@ def _fails_in(story: Story, tensor: Tensor, row: int, window: slice, expect: Exp
     with np.errstate(all="ignore"):
         doubt = np.abs(value[:, 0] - value[:, 1])
         sides = layer.directions if tensor.per_step and tensor.role is not Role.SEQUENCE else 1
-        by_side = doubt.reshape(len(doubt), sides, -1)
+        by_side = doubt.reshape(len(doubt), sides if len(tensor.slot.axes) == 1 else 1, -1)
         by_side[:] = by_side.max(axis=-1, keepdims=True)
         wrong = np.abs(actual[:, 0] - value[:, 0]) > threshold.max(axis=1) + _MARGIN * doubt
     if not tensor.per_step:  # at a cut, the window's last state is not the row's
@@ -105,7 +107,7 @@ def cropped(story: Story, rows: list[int], window: slice) -> Story:
             if name in kinds and kinds[name].per_step:
                 result[name] = array[window, rows]
             elif name in kinds and kinds[name].role in (Role.INITIAL, Role.FINAL):
-                result[name] = array.take(rows, -1 - len(kinds[name].slot.axes))
+                result[name] = array.take(rows, kinds[name].row_axis)
             elif name == "lengths":
                 result[name] = np.clip(array[rows] - window.start, 0, steps)
         return result

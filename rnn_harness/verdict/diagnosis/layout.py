@@ -139,7 +139,7 @@ def _batch_first(clue: Clue) -> Iterator[Guess]:
 def _directions(clue: Clue) -> Iterator[Guess]:
     layer = clue.story.layer
     name = Role.OUTPUT.stem(cell_of(layer).output, clue.tensor.backward)
-    sizes = {"S": layer.sequence_size, "B": layer.batch_size, "D": 2, "O": layer.output_size}
+    sizes = {"S": layer.sequence_size, "B": layer.batch_size, "D": 2, "O": layer._output_width}
 
     def laid_out_as(axes: str) -> Retell:
         def undo(h: Array) -> Array:
@@ -149,7 +149,7 @@ def _directions(clue: Clue) -> Iterator[Guess]:
         return partial(_both, [name], undo)
 
     if not clue.tensor.backward:
-        swap = partial(np.roll, shift=layer.output_size, axis=-1)
+        swap = partial(np.roll, shift=layer._output_width, axis=-1)
         yield of_output(Finding("directions-swapped"), name, swap)
     yield Guess(Finding("interleaved", name), laid_out_as("SBOD"))
     for axes in ("SDBO", "DSBO"):
@@ -163,7 +163,8 @@ def _directions(clue: Clue) -> Iterator[Guess]:
 def _fed_interleaved(story: Story) -> Story:
     """Rows of the upper layers' weights then meet other units than they should."""
     parameters = having(story.layer, Role.PARAMETER).items()
-    upper = {n: story.inputs[n] for n, t in parameters if t.level and t.slot.fan_in is INPUTS}
+    fed = (n for n, t in parameters if t.level and t.matrix and t.slot.fan_in is INPUTS)
+    upper = {name: story.inputs[name] for name in fed}
     met = {name: np.concatenate([w[0::2], w[1::2]]) for name, w in upper.items()}
     return story._replace(inputs=story.inputs | met)
 
@@ -177,7 +178,7 @@ def _stacked_states(clue: Clue) -> Iterator[Guess]:
     returned = [name for name in states if name in story.outputs]
 
     def batch_first(state: Array) -> Array:
-        return state.reshape(layer.batch_size, len(state), -1).swapaxes(0, 1)
+        return state.reshape(layer.batch_size, len(state), *state.shape[2:]).swapaxes(0, 1)
 
     def by_direction(state: Array) -> Array:
         return state.reshape(2, layer.num_layers, -1).swapaxes(0, 1).reshape(state.shape)

@@ -32,7 +32,7 @@ def constant_factor(evidence: Evidence) -> Finding | None:
     if kind.per_step and kind.slot not in (*cell.sequences, *cell.traces_ahead):
         first = -1 if story.layer.reverse != kind.backward else 0
         expected, actual = (
-            a[first, :, : a.shape[-1] // story.layer.directions] for a in (expected, actual)
+            a[first, ..., : a.shape[-1] // story.layer.directions] for a in (expected, actual)
         )
     with np.errstate(all="ignore"):
         factor = float(np.nansum(actual * expected) / np.nansum(expected * expected))

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ...reference.network import free_running
+from ...spec.cells.declaration import UNITS
 from ...spec.findings import Finding
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Role, outputs_of
@@ -28,14 +29,16 @@ def state_guesses(clue: Clue, stories: Sequence[Story]) -> Iterator[Guess]:
         mistake = Finding("state-kept", " ".join(names), tensors=names, sources=[*kept.values()])
         for starts_empty in (False, True):
             yield Guess(mistake, partial(_kept, kept, left, starts_empty))
+    rows = int(layer.num_layers * layer.directions > 1)  # the axis
     for names in alone_and_together([name for name in sources if name in story.inputs]):
         for entries in _other_entries(layer):
             mistake = Finding("others-state", " ".join(names), tensors=names, entries=entries)
             yield of_inputs(mistake, names, partial(np.take, indices=entries, axis=0))
         if layer.batch_size > 1:
             mistake = Finding("first-rows-state", " ".join(names), tensors=names)
-            yield of_inputs(mistake, names, lambda state: state[..., :1, :] + 0 * state)
-    if not backward:
+            yield of_inputs(mistake, names, lambda state: state.take([0], rows) + 0 * state)
+    cell = cell_of(layer)
+    if not backward and cell.weights_from(UNITS) and cell.states[0].axes == (UNITS,):
         yield from _in_place(clue)
 
 

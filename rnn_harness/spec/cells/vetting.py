@@ -1,0 +1,210 @@
+"""Checks what a user wrote down. Each complaint is one line, and says where to look."""
+
+import inspect
+import math
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+from ...reference.tape import tape
+from ...reference.tape.nodes import REARRANGEMENTS, Node, Shape, ancestry
+from ...reference.tape.overrides import POSITION
+from ...reference.tape.tracing import UnsupportedOperation, traced
+from ..errors import BadInput
+from ..tensors import Name, Role
+from . import public
+from .declaration import Slot
+from .outline import AXIS, Outline, Shapes, X, size_of
+
+# A step is tried at these, so that no two shapes agree by chance.
+_TRIAL_SIZES = ({"I": 11, "O": 13}, {"I": 7, "O": 3})
+# Among a kernel's inputs, in a dump, as np.savez's own arguments, and on the tape.
+_TAKEN = ("lengths", "offsets", "layer", "format", "data_set", "checksums", "file", "allow_pickle")
+_NOT_THE_USERS = ("rnn_harness", "numpy", "importlib")
+
+
+def described(problem: BaseException) -> str:
+    """With the innermost line of the user's own code, if it came through one."""
+    lines = [
+        f"{frame.f_code.co_filename}, line {line}: "
+        for frame, line in traceback.walk_tb(problem.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS
+    ]
+    kind = f"{type(problem).__name__}: " * (
+        not isinstance(problem, BadInput | UnsupportedOperation)
+    )
+    advice = "; docs/cells.md lists what it can use" * isinstance(problem, UnsupportedOperation)
+    return "".join(lines[-1:]) + kind + " ".join(str(problem).split()) + advice
+
+
+def vetted(cell: public.Cell, name: str) -> tuple[Outline, tape.Cell]:
+    try:
+        outline = _outline(cell, name)
+        (output,) = outline.output
+        step = tape.Cell(_guarded(cell, outline), tuple(outline.states), output)
+        whole, *_ = (_tried(step, outline, sizes) for sizes in _TRIAL_SIZES)
+        for absent in outline.optional:
+            _tried(step, outline, _TRIAL_SIZES[0], absent)
+        used = ancestry(whole.named[each] for each in (*step.states, output))
+        for each, node in (whole.sequences | whole.parameters).items():
+            if node not in used:
+                raise _Flaw(f"{each} has no bearing on the step's results; use it or drop it")
+    except _Flaw as flaw:
+        raise BadInput(f"{cell._where}: {flaw}") from None
+    matrices = (node for node in used if node.op == "matrix")
+    fan_ins = dict(pair for node in matrices for pair in _fan_ins(node))
+    return outline._replace(fan_ins=fan_ins), step
+
+
+class _Flaw(Exception):
+    """In the declaration."""
+
+
+def _outline(cell: public.Cell, name: str) -> Outline:
+    shapes = {kind: _shapes(kind, given) for kind, given in cell._shapes.items()}
+    states, parameters, inputs = shapes["states"], shapes["parameters"], shapes["inputs"]
+    if not states:
+        raise _Flaw("a cell needs a state, such as states={'h': 'O'}")
+    if X in inputs:
+        raise _Flaw(f"every cell has {X}, of shape I; list only further inputs")
+    output = shapes["output"] or dict([next(iter(states.items()))])
+    (stem, axes), *others = output.items()
+    if others or len(axes) > 1 or states.get(stem, axes) != axes:
+        raise _Flaw(
+            "the output must be one value with one axis, such as output={'y': 'O'}; "
+            "by default it is the first state"
+        )
+    sequences = {X: ("I",), **inputs}
+    arguments = [*sequences, *states, *parameters]
+    outline = Outline(name, sequences, parameters, states, output, _ranges(cell, arguments), ())
+    _check_names(outline)
+    try:
+        signature = inspect.signature(cell._step)
+        signature.bind(**dict.fromkeys(arguments))
+    except (TypeError, ValueError) as problem:
+        raise _Flaw(f"the step must take {', '.join(arguments)}: {problem}") from None
+    defaults = (n for n, each in signature.parameters.items() if each.default is not each.empty)
+    return outline._replace(optional=tuple(n for n in defaults if n in parameters))
+
+
+def _shapes(kind: str, given: object) -> Shapes:
+    if not isinstance(given, Mapping):
+        raise _Flaw(f"{kind} must be a dict of names and shapes, such as {{'h': 'O'}}")
+    shapes = {}
+    for name, shape in given.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)):
+            raise _Flaw(f"{name!r} cannot name a tensor; use letters, digits and underscores")
+        shapes[name] = tuple(re.sub(r" *([,*+]) *", r"\1", str(shape).strip()).split(","))
+        if not all(map(AXIS.fullmatch, shapes[name])):
+            raise _Flaw(
+                f"{name} has the shape {shape!r}; write its axes in one string, with I, O, "
+                "whole numbers, * and +, such as 'I, 4*O'"
+            )
+    return shapes
+
+
+def _ranges(cell: public.Cell, names: list[str]) -> dict[str, tuple[float, float]]:
+    if not isinstance(cell._ranges, Mapping):
+        raise _Flaw("ranges must be a dict, such as {'gain': (0.5, 1.5)}")
+    for name, ends in cell._ranges.items():
+        if name not in names:
+            raise _Flaw(f"ranges has {name!r}, which is none of {', '.join(names)}")
+        pair = isinstance(ends, tuple | list) and [isinstance(e, Real) for e in ends] == [True] * 2
+        if not (pair and -math.inf < ends[0] <= ends[1] < math.inf):
+            raise _Flaw(f"the range of {name} must be (least, greatest), not {ends!r}")
+    return {name: (float(low), float(high)) for name, (low, high) in cell._ranges.items()}
+
+
+def _meanings(outline: Outline) -> Iterator[tuple[str, str]]:
+    """Every name that the cell gives rise to, and what it stands for."""
+    yield from ((name, "a name that the harness uses") for name in (*_TAKEN, POSITION))
+    yield "dy", "the gradient of the output"
+    for noun, shapes, roles in (
+        ("input", outline.sequences, [Role.SEQUENCE]),
+        ("state", outline.states, [Role.INITIAL, Role.FINAL]),
+        ("parameter", outline.parameters, [Role.PARAMETER]),
+    ):
+        for stem in shapes:
+            yield stem, f"the {noun} {stem}"
+            for role in roles:
+                name = role.stem(Slot(stem, ()))
+                yield from [(name, f"the {role.name.lower()} value of {stem}")] * (name != stem)
+                yield role.stem(Slot(stem, ()), True), f"the gradient of {name}"
+    for stem in outline.states:
+        yield from ((f"{stem}_{when}", f"the earlier {stem}") for when in ("before", "initial"))
+    yield from ((stem, "the output") for stem in outline.output if stem not in outline.states)
+
+
+def _check_names(outline: Outline) -> None:
+    meanings: dict[str, str] = {}
+    for name, meaning in _meanings(outline):
+        if name in meanings:
+            raise _Flaw(f"{name} would be both {meanings[name]} and {meaning}; rename one")
+        if Name.parse(name).stem != name or name.startswith("ref_"):
+            raise _Flaw(f"{name} is spelt like a level, a direction or a reference; rename it")
+        meanings[name] = meaning
+
+
+def _guarded(cell: public.Cell, outline: Outline) -> Callable[..., Mapping[str, Any]]:
+    """A step may also go wrong later, at sizes that were not tried."""
+    results = (*outline.states, *outline.output)
+    taken = dict(_meanings(outline)).keys() - {*results, *_TAKEN}
+
+    def step(**arguments: Any) -> Mapping[str, Any]:
+        def flaw(text: str) -> BadInput:
+            return BadInput(f"{cell._where}: the step {text}")
+
+        try:
+            returned = cell._step(**arguments)
+        except (Exception, SystemExit) as problem:
+            shapes = ", ".join(f"{name} {value.shape}" for name, value in arguments.items())
+            context = f" (the step was given {shapes})" * isinstance(problem, ValueError)
+            raise BadInput(described(problem) + context) from None
+        if not isinstance(returned, Mapping):
+            raise flaw(f"must return a dict, such as {{{results[0]!r}: {results[0]}}}")
+        values = {}
+        for name, value in returned.items():
+            if name in taken:
+                raise flaw(f"returns {name}, which names another tensor; rename it")
+            try:
+                values[str(name)] = traced(value)
+            except (TypeError, ValueError):
+                raise flaw(f"returns a {type(value).__name__} as {name}, not an array") from None
+        for name in results:
+            if name not in values or values[name].node.static:
+                raise flaw(f"must return {name}, with a value for each row")
+            if name in arguments and (new := values[name].shape) != (old := arguments[name].shape):
+                declared = ", ".join(outline.states[name])
+                raise flaw(f"turns {name}, declared as {declared!r}, from {old} into {new}")
+        return values
+
+    return step
+
+
+def _tried(
+    step: tape.Cell, outline: Outline, sizes: Mapping[str, int], absent: str = ""
+) -> tape.Tape:
+    def sized(shapes: Shapes) -> tuple[tuple[str, Shape], ...]:
+        present = ((name, axes) for name, axes in shapes.items() if name != absent)
+        return tuple((name, tuple(size_of(a, sizes) for a in axes)) for name, axes in present)
+
+    groups = outline.sequences, outline.states, outline.parameters
+    found = tape.Tape(step, tape.Signature(*map(sized, groups)))
+    ((name, shape),) = sized(outline.output)
+    if (actual := found.named[name].shape) != shape:
+        raise _Flaw(
+            f"{name} is declared as {outline.output[name][0]!r}, but with I = {sizes['I']} and "
+            f"O = {sizes['O']} the step gives each row the shape {actual}"
+        )
+    return found
+
+
+def _fan_ins(node: Node, turned: bool = False, bare: bool = True) -> Iterator[tuple[str, int]]:
+    """The parameters behind a matrix. A vector that only scales it is no weight."""
+    if node.op == "given" and (len(node.shape) > 1 or bare):
+        yield node.detail, -1 if turned or len(node.shape) == 1 else -2
+    bare &= node.op in ("matrix", "named", *REARRANGEMENTS)
+    for operand in node.operands:
+        yield from _fan_ins(operand, turned != (node.op == "transpose"), bare)
