@@ -16,7 +16,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from benchmarks import hard_data, slips
+from benchmarks import hard_data, slips, users_cells
 from benchmarks.kernels import NUMPY_KERNELS, Narrow
 from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
@@ -301,6 +301,8 @@ def main():
         met &= hard_data.measure(pool)
         print()
         met &= slips.measure(pool)
+        print()
+        met &= users_cells.measure(pool)
     print("Every target is met." if met else "A target is missed.")
     return 0 if met else 1
 

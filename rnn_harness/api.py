@@ -90,12 +90,12 @@ def assert_correct(
     """Like `verify`, but raises AssertionError unless the verdict is a pass.
 
     If the kernel raises NotImplementedError, this raises unittest.SkipTest, which pytest honours.
-    So does a generated case of the suite that is too hard to decide.
+    So does a case that the suite would call undecided.
     """
     __tracebackhide__ = True
     found = _judge(kernel, layer, data_sets, seed, timeout)
     report = report_of(found)
-    if report.unsupported or (found.case.generated and report.verdict == "inconclusive"):
+    if report.unsupported or (found.case.tentative and report.verdict == "inconclusive"):
         from unittest import SkipTest
 
         raise SkipTest(report.message)

@@ -49,7 +49,8 @@ _SHARD = ValueType(
 # fmt: off
 _SELECTION = (
     CELL._replace(repeatable=True,
-        help="Only this cell, which may be your own. It is also the cell of a file's lines that name none."),
+        help="Only this cell, which may be your own. It is also the cell of a file's lines that "
+        "name none."),
     Option("data-type", _BY_NAME["data-type"].type, "Only this type.", repeatable=True),
     Option("phase", _BY_NAME["phase"].type, "Only this phase.", repeatable=True),
     Option("name", text("PATTERN"), "Only names that contain this text or match this glob.",

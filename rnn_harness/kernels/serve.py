@@ -1,7 +1,7 @@
 """The worker's side: loads a Python kernel, and answers requests until its input closes.
 
-Each message is one pickle. A request is the outline of a user's cell and the arguments of a call, or
-None to ask for a fresh start. A reply is the outputs, or an exception of ours to raise.
+Each message is one pickle. A request is the outline of a user's cell and the arguments of a call,
+or None to ask for a fresh start. A reply is the outputs, or an exception of ours to raise.
 """
 
 import faulthandler

@@ -194,6 +194,7 @@ class Case:
     name: str = field(default="", compare=False)  # within a suite
     spare_seeds: int = field(default=0, compare=False)  # see `attempts`
     generated: bool = field(default=False, compare=False)  # by the covering array
+    tentative: bool = field(default=False, compare=False)  # it need not reach a verdict
     # fmt: on
 
     def __str__(self) -> str:

@@ -171,7 +171,8 @@ class Space:
             self.common if common is None else common,
         )
         # Another seed is worth a try only where it is cheap, and a tensor can cancel by chance.
-        return replace(case, generated=True, spare_seeds=2 * (case.layer.sequence_size < 64))
+        spare_seeds = 2 * (case.layer.sequence_size < 64)
+        return replace(case, generated=True, tentative=True, spare_seeds=spare_seeds)
 
     def _masks(self, table: Iterable[str]) -> Iterator[int]:
         """Each line of the table lists sets of labels, and stands for one label from each."""

@@ -32,8 +32,8 @@ def status_of(found: Findings, expected_failures: Sequence[str]) -> str:
     case, verdict = found.case, found.verdict
     if found.unsupported:
         return "skipped"
-    if case.generated and verdict not in ("pass", "fail") and not found.ended_by("not-loaded"):
-        return "undecided"  # its combinations go to other cases
+    if case.tentative and verdict not in ("pass", "fail") and not found.ended_by("not-loaded"):
+        return "undecided"  # a generated one's combinations go to other cases
     if verdict == "fail" and any(matches(case.name, pattern) for pattern in expected_failures):
         return "expected failure"
     return "unexpected pass" if verdict == "pass" and lists(expected_failures, case) else verdict

@@ -210,7 +210,18 @@ def build(name: str, kind: Kind, flags: Flags, common: Mapping[str, Any]) -> Cas
         given["data_set"] = tuple(name for name in given["data_set"] if name not in lacking)
     if cell.weights_on_request and not given.get("no_input_weights"):
         given[APPLY.field] = True
-    return replace(case_from(cell.name, given), name=name, spare_seeds=_SPARE_SEEDS)
+    case = case_from(cell.name, given)
+    tentative = bool(cell.outline) and not _decides_any_cell(case.layer)
+    return replace(case, name=name, spare_seeds=_SPARE_SEEDS, tentative=tentative)
+
+
+def _decides_any_cell(layer: Layer) -> bool:
+    """The cases were made decisive for our cells. Another may lose more digits in a narrow type,
+    or normalise a single value to nothing."""
+    if layer.data_type == "float":
+        return min(layer.input_size, layer.output_size) > 2
+    sizes = layer_options(layer.cell, Effect.SIZE)
+    return layer.num_layers == 1 and all(getattr(layer, size) == _BASE[size] for size in sizes)
 
 
 def _applies(cell: Cell, flags: Flags) -> bool:

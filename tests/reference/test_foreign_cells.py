@@ -15,23 +15,23 @@ TYPES = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
 def torch_step(torch, name, x, states, p):
     """The output and the new states. PyTorch rounds the result of every operation."""
     if name == "min-gru":
-        h = torch.lerp(states[0], x @ p["w_h"], torch.sigmoid(x @ p["w_z"]))
+        h = torch.lerp(states[0], x @ p["w_h"], torch.sigmoid(x @ p["w_z"] + p["b"]))
         return h, [h]
     if name == "layer-norm-lstm":
         (h, c), norm = states, torch.nn.functional.layer_norm
         z = x @ p["w_x"] + h @ p["w_h"]
         i, f, g, o = norm(z, z.shape[1:], p["gain_z"], p["b"]).chunk(4, -1)
         c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-        h = o.sigmoid() * norm(c, c.shape[1:], p["gain_c"]).tanh()
+        h = o.sigmoid() * norm(c, c.shape[1:], p["gain_c"], p["b_c"]).tanh()
         return h, [h, c]
-    dt = torch.nn.functional.softplus(x @ p["w_dt"])
-    decay = torch.exp(-dt[..., None] * p["log_a"].exp())
+    dt = torch.nn.functional.softplus(x @ p["w_dt"] + p["b_dt"])
+    decay = torch.exp(dt[..., None] * p["a"])
     s = decay * states[0] + torch.einsum("bd,bn->bdn", dt * x, x @ p["w_b"])
     return torch.einsum("bdn,bn->bd", s, x @ p["w_c"]) + x * p["d"], [s]
 
 
 def torch_results(name, inputs, dtype):
-    torch, cell = pytest.importorskip("torch"), CELLS[name][0]
+    torch, cell = pytest.importorskip("torch"), problem(name)[0].cell
     given = {n: torch.tensor(a, dtype=getattr(torch, dtype)) for n, a in inputs.items()}
     seeds = [given.pop(n) for n in ("dy", *(f"d{state}_last" for state in cell.states))]
     leaves = {n: tensor.requires_grad_() for n, tensor in given.items()}
@@ -101,7 +101,7 @@ def test_a_parallel_scan_may_sum_in_another_order(data_type):
     def stored(value):
         return to_data_type(value, data_type).astype(np.float64)
 
-    update = stored(1 / (1 + np.exp(-stored(inputs["x"] @ inputs["w_z"]))))
+    update = stored(1 / (1 + np.exp(-stored(inputs["x"] @ inputs["w_z"] + inputs["b"]))))
     kept, added = stored(1 - update), stored(update * stored(inputs["x"] @ inputs["w_h"]))
     for reach in 2 ** np.arange(8):
         added[reach:] = stored(added[reach:] + stored(kept[reach:] * added[:-reach]))
