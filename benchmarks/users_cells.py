@@ -39,7 +39,7 @@ FAULTS = {
     "min_gru": {
         "h0 ignored": ("z * n, h0)", "z * n, 0 * h0)"),
         "scan stops a round early": ("reach < len(kept)", "2 * reach < len(kept)"),
-        "scan reads the new products": ("+= kept[reach:] * a", "+= kept[reach:] * kept[:-reach] * a"),
+        "scan reads the new products": ("* added[:-reach]", "* (kept * added)[:-reach]"),
         "gate inverted": ("scan(1 - z, z * n", "scan(z, (1 - z) * n"),
         "backward gate not shifted": ("[1 - z[1:], np", "[1 - z[:-1], np"),
         "new h for the old": ("(n - before)", "(n - h)"),

@@ -31,7 +31,8 @@ def test_the_kernel_passes_and_each_fault_fails(example, data_type):
     assert_correct(kernel_of(example), layer)
     for fault in FAULTS[example]:
         found = check_kernel(Case(layer), kernel_of(example, fault), diagnose=False).findings
-        assert found.verdict == "fail", fault
+        # Over 16 units that is 3%, which lies within bfloat16's budget.
+        assert found.verdict == "fail" or (fault, data_type) == ("unbiased variance", "bfloat16")
 
 
 @pytest.mark.parametrize("example", FAULTS)
@@ -157,6 +158,7 @@ def test_no_output_replaces_the_cells_file(cli, tmp_path):
         (f"{MAMBA} --sequence-size 2", "device cannot run .* --kernel"),
         (f"train --cell {MAMBA} --sequence-size 2", "device cannot run .* --kernel"),
         (f"suite --cell {MAMBA} --name half/fwd/plain", "device cannot run .* --kernel"),
+        (f"{MAMBA} --sequence-size 2 --data-variant no-dy --data-variant nan", "a dy of zero"),
         (f"{MAMBA} --sequence-size 2 --output-size 3", "--output-size"),
         (f"{MIN_GRU} --sequence-size 2 --activation relu", "--activation"),
         (f"{MIN_GRU} --sequence-size 2 --data-set poplibs", "poplibs needs .* use scaled"),

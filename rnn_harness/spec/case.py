@@ -214,6 +214,12 @@ class Case:
                 raise BadInput(f"--data-set {name} needs {lack}; use scaled")
         if "cancelling" in self.data_set and not can_cancel(self.layer):
             raise BadInput("--data-set cancelling needs input weights and --input-size 2 or more")
+        cell, wild = cell_of(self.layer), {"nan", "extreme"} & {*self.data_variant, *self.data_set}
+        if wild and "no-dy" in self.data_variant and cell.output not in cell.states:
+            raise BadInput(
+                f"no-dy and {min(wild)} exclude each other for this cell, since a kernel may or "
+                "may not multiply its output's NaN or infinity by a dy of zero; drop one"
+            )
         if self.verdict == "budget" and self.by_tolerance:
             raise BadInput("--verdict budget uses no tolerance; drop it or the tolerance flags")
         most_shards = min(self.layer.sequence_size, self.device.target.tiles)
