@@ -66,7 +66,7 @@ def test_a_bad_line_is_reported_by_number_before_anything_runs(suite):
 
 
 def test_the_listing_is_a_suite_file_of_the_same_cases(cli, suite):
-    flags = "--name 'gru/half/all/*lengths*' --exclude steps"
+    flags = "--name 'gru/half/all/*lengths*' --exclude mix"
     listed = cli(f"suite --list {flags}").out.splitlines()
     built_in = cli(f"suite --json - {flags}").json["cases"]
     assert [line.split("  # ")[1] for line in listed] == [case["name"] for case in built_in]

@@ -24,8 +24,11 @@ def state_guesses(clue: Clue, stories: Sequence[Story]) -> Iterator[Guess]:
     way_in, way_out = (Role.FINAL, Role.INITIAL) if backward else (Role.INITIAL, Role.FINAL)
     sources = {way_in.stem(s, backward): way_out.stem(s, backward) for s in cell_of(layer).states}
     left = {id(each): _left_behind(each, list(sources.values())) for each in stories}
-    for names in alone_and_together(sources) if any(left.values()) else ():
+    for names in alone_and_together(sources):
         kept = {name: sources[name] for name in names}
+        # To keep zeros is to ignore the state, which is a guess of its own.
+        if not any(states[s].any() for states in left.values() if states for s in kept.values()):
+            continue
         mistake = Finding("state-kept", " ".join(names), tensors=names, sources=[*kept.values()])
         for starts_empty in (False, True):
             yield Guess(mistake, partial(_kept, kept, left, starts_empty))
