@@ -191,12 +191,13 @@ def test_cases_work_as_pytest_parameters(case):
 
 
 def test_a_case_that_its_data_leave_open_is_settled_on_another_seed(cli):
-    flags = "--name gru/bfloat16/all/widths-1x7 --seed 3 --kernel examples/numpy_kernel.py:run"
+    name = "gru-reset-after/bfloat16/all/unit-sizes"
+    flags = f"--name {name} --seed 50 --kernel examples/numpy_kernel.py:run"
     line = cli(f"suite --list {flags}").out.partition("#")[0]
     assert cli(f"{line} --kernel examples/numpy_kernel.py:run").code == 3
     (case,) = cli(f"suite {flags} --json -").json["cases"]
     assert case["verdict"] == "pass"
-    assert "--seed 4" in case["command"]
+    assert "--seed 51" in case["command"]
 
 
 def test_a_crash_shows_the_kernels_line_and_not_the_harness(suite):
