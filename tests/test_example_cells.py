@@ -86,6 +86,18 @@ def test_a_mistake_that_fits_any_cell_is_named(example, mistake, settings, words
     assert any(words in line for line in report.diagnosis)
 
 
+def test_a_trace_that_is_wrong_at_a_rows_end_is_not_taken_for_a_short_row():
+    def kernel(layer, inputs):
+        results = exact_results(layer, inputs)
+        results["c"][0, 1] += 1
+        return results
+
+    layer = layer_of("layer_norm_lstm", (5, 3, 7, 9), variable_time_steps=(5, 1, 4))
+    report = verify(kernel, layer)
+    assert report.first_failure.tensor == "c"
+    assert not any("too few" in line for line in report.diagnosis)
+
+
 def test_every_wrong_output_of_a_state_with_two_axes_is_located():
     layer = layer_of("mamba", (4, 2, 3, 0), bidirectional=True, variable_time_steps=(4, 3))
     assert_correct(exact_results, layer)

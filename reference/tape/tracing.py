@@ -6,6 +6,7 @@ A value that differs from row to row has the batch as its first axis, with a siz
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..budget import functions
-from ..budget.activations import ACTIVATIONS, Activation, clipping
+from ..budget.activations import ACTIVATIONS, Activation, Softmax, clipping
 from . import nodes
 from .nodes import Node, Shape
 
@@ -89,6 +90,8 @@ class Traced(NDArrayOperatorsMixin):
         parts = list(index) if isinstance(index, tuple) else [index]
         if not all(p is None or p is ... or isinstance(p, slice | int | np.integer) for p in parts):
             raise UnsupportedOperation("an array as an index")
+        if any(isinstance(part, bool) for part in parts):
+            raise UnsupportedOperation("True or False as an index")
         shape = np.broadcast_to(0, self.shape)[(*parts, *[...] * (... not in parts))].shape
         if ... in parts:
             at, taken = parts.index(...), len(parts) - 1 - parts.count(None)
@@ -114,7 +117,14 @@ def activation(name: str) -> Callable[[Any], Traced]:
 
 
 def traced(value: Any) -> Traced:
-    return value if isinstance(value, Traced) else Traced(nodes.constant(value))
+    return value if isinstance(value, Traced) else Traced(nodes.constant(_in_float64(value)))
+
+
+def _in_float64(constant: Any) -> Any:
+    """Before any arithmetic on it, which in its own type might wrap round or lose digits."""
+    if constant is None:  # numpy would make NaN of it
+        raise UnsupportedOperation("None as a value; an absent bias can default to 0")
+    return constant if isinstance(constant, int | float) else np.asarray(constant, np.float64)
 
 
 def _call(name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -153,6 +163,14 @@ def _add(a: Any, b: Any) -> Traced:
     return Traced(nodes.add(*_aligned([each for each in (a, b) if not _is(each, 0)])))
 
 
+def _subtract(a: Any, b: Any) -> Traced:
+    return _add(a, -(b if isinstance(b, Traced) else _in_float64(b)))
+
+
+def _divide(a: Any, b: Any) -> Traced:
+    return _multiply(a, _power(b, -1) if isinstance(b, Traced) else 1 / _in_float64(b))
+
+
 def _multiply(a: Any, b: Any) -> Traced:
     if _is(a, 1) or _is(b, 1):
         return traced(b if _is(a, 1) else a)
@@ -168,7 +186,12 @@ def _power(base: Any, exponent: Any) -> Traced:
 
 
 def _function(function: Activation) -> Callable[[Any], Traced]:
-    return lambda z: Traced(nodes.unary("function", traced(z).node, function))
+    def apply(z: Any) -> Traced:
+        if isinstance(function, Softmax):
+            _own_axis(z, -1, "softmax")
+        return Traced(nodes.unary("function", traced(z).node, function))
+
+    return apply
 
 
 def _against_zero(name: str, function: Activation) -> Callable[[Any, Any], Traced]:
@@ -180,11 +203,12 @@ def _against_zero(name: str, function: Activation) -> Callable[[Any, Any], Trace
     return apply
 
 
-def _clip(z: Traced, low: Any, high: Any) -> Traced:
-    if not all(isinstance(end, int | float | None) for end in (low, high)):
+def _clip(a: Traced, a_min: Any = None, a_max: Any = None) -> Traced:
+    if not all(isinstance(end, Real | None) for end in (a_min, a_max)):
         raise UnsupportedOperation("np.clip, except between numbers")
-    ends = -math.inf if low is None else low, math.inf if high is None else high
-    return _function(clipping(*ends))(z)
+    low = -math.inf if a_min is None else float(a_min)
+    high = math.inf if a_max is None else float(a_max)
+    return _function(clipping(low, high))(a)
 
 
 def _matmul(x: Any, weights: Any) -> Traced:
@@ -207,6 +231,8 @@ def _sum(a: Traced, axis: Axes = None, *, keepdims: bool = False) -> Traced:
 
 
 def _mean(a: Traced, axis: Axes = None, *, keepdims: bool = False) -> Traced:
+    if 0 in a.shape:
+        raise ValueError(f"there is nothing to take the mean of in the shape {a.shape}")
     total = _sum(a, axis, keepdims=keepdims)
     return _multiply(total, math.prod(total.shape) / math.prod(a.shape))
 
@@ -228,6 +254,8 @@ def _expand_dims(a: Traced, axis: int) -> Traced:
 
 def _transpose(a: Traced, axes: Sequence[int] | None = None) -> Traced:
     order = list(range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim))
+    if len(order) != a.ndim:
+        raise ValueError(f"a transpose of the shape {a.shape} needs all its {a.ndim} axes")
     moved = order[1:] if order[:1] == [0] and not a.node.static else order
     return Traced(nodes.transpose(a.node, [_own_axis(a, axis, "a transpose") for axis in moved]))
 
@@ -257,9 +285,9 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Traced:
 
 _UFUNCS: dict[np.ufunc, Callable[..., Traced]] = {
     np.add: _add,
-    np.subtract: lambda a, b: _add(a, -b),
+    np.subtract: _subtract,
     np.multiply: _multiply,
-    np.divide: lambda a, b: _multiply(a, _power(b, -1) if isinstance(b, Traced) else 1 / b),
+    np.divide: _divide,
     np.negative: lambda a: Traced(nodes.unary("negate", a.node)),
     np.positive: lambda a: a,
     np.matmul: _matmul,

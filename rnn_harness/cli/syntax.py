@@ -9,7 +9,8 @@ import click
 from ..poplibs.tools import upstream_flags
 from ..reports.terminal import Terminal
 from ..spec.errors import BadInput
-from ..spec.options import Option
+from ..spec.layer import Layer
+from ..spec.options import Option, options_of
 from ..spec.values import SWITCH
 
 Sections = Mapping[str, Sequence[Option]]
@@ -33,6 +34,8 @@ def _resolve(name: str, flags: Mapping[str, Option], short: Collection[str]) -> 
     if matches and name:
         choices = ", ".join(f"--{flag.name}" for flag in matches)
         raise BadInput(f"option '--{name}' is ambiguous and matches {choices}")
+    if any(option.name == name for option in options_of(Layer)):  # so it is no misspelling
+        raise UnknownFlag(f"unrecognised option '--{name}'; it does not apply here, see --help")
     from difflib import get_close_matches
 
     close = [f for f in flags if name and f.startswith(name)] or get_close_matches(name, flags, 1)

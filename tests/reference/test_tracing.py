@@ -9,7 +9,7 @@ from rnn_harness.data.datasets import to_data_type
 from rnn_harness.reference.budget.precision import Precision, limits
 from rnn_harness.reference.network import Equations, expectations, free_running
 from rnn_harness.reference.tape.tape import Cell
-from rnn_harness.reference.tape.tracing import UnsupportedOperation
+from rnn_harness.reference.tape.tracing import UnsupportedOperation, activation
 from tests.support.gradients import assert_matches_finite_differences
 
 ROWS, UNITS = 3, 4
@@ -35,6 +35,9 @@ STEPS = {
     "heads": lambda x, h, w, v, one: (h * x).reshape(-1, 2, 2).transpose(0, 2, 1).reshape(h.shape),
     "new-axis": lambda x, h, w, v, one: np.mean(np.expand_dims(h, -1) * v[:, None], -1) * x,
     "constants": lambda x, h, w, v, one: np.arange(4) / 3 * h + x @ np.eye(4)[::-1],
+    "narrow-constants": lambda x, h, w, v, one: h / np.float16(3) + x - np.ones(4, np.uint8),
+    "one-sided-clip": lambda x, h, w, v, one: h.clip(np.float32(0.75)) * np.clip(x, None, 1.25),
+    "zeroth-power": lambda x, h, w, v, one: (0 * h) ** 0 * x,
     "blend": lambda x, h, w, v, one: h * (1 - v) + x * v,
     "no-state": lambda x, h, w, v, one: x,
     "no-input": lambda x, h, w, v, one: h,
@@ -134,6 +137,9 @@ def in_place(x, h):
         (lambda x, h: x if h else h, "a condition"),
         (lambda x, h: h[:, [1, 0, 3, 2]], "an array as an index"),
         (lambda x, h: h[:, np.arange(4)], "an array as an index"),
+        (lambda x, h: h[:, True], "True or False"),
+        (lambda x, h: h + None, "None"),
+        (lambda x, h: activation("softmax")(h.sum(axis=1)), "softmax along the batch axis"),
         (lambda x, h: x @ h, "@"),
         (in_place, "in place"),
         (lambda x, h: h - h.mean(), "batch axis"),
@@ -153,6 +159,7 @@ def test_what_cannot_be_recorded_is_named(new_h, words):
     ("new_h", "others", "words"),
     [
         (lambda x, h, w, v, one: h[:, :2], {}, "changes the shape of h"),
+        (lambda x, h, w, v, one: h[:, None].transpose(0, 2), {}, "needs all its 3 axes"),
         (lambda x, h, w, v, one: v, {}, "must return h"),
         (lambda x, h, w, v, one: h, {"x": 1}, "already names an argument"),
     ],

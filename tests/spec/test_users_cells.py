@@ -139,7 +139,12 @@ if __name__ == "__main__":
         ("+ h)}", '+ h), "w": x}', 7, "returns w, which names another"),
         ("x @ w + h", "x.sum(-1, keepdims=True) + h", 7, "w has no bearing"),
         ("x, h, w)", "x, h)", 7, "must take x, h, w"),
-        ("x, h, w)", "x, h, w=None)", 5, "cannot use @"),
+        ("x, h, w)", "x, h, w=None)", 5, "cannot use None"),
+        ("x, h, w)", "x, h, w=0)", 5, "cannot use @"),
+        ("x @ w + h", "x @ w + h / len(h)", 7, "another h on plain arrays"),
+        ("x @ w + h", "x @ w + h * np.random.rand()", 7, "another h on plain arrays"),
+        ("x @ w + h", "x @ w + h.reshape(1, -1)", 5, "on plain arrays of 5 rows"),
+        ("x @ w + h", "x @ w + h[:, 3:].mean(1, keepdims=True)", 5, "nothing to take the mean"),
         ('{"h": "O"}', "{}", 7, "needs a state"),
         ('{"h": "O"}', '["h"]', 7, "must be a dict"),
         ('{"h": "O"}', '{"h": "O, 2"}', 7, "one axis"),
@@ -164,6 +169,18 @@ def test_a_slip_gets_one_line_that_says_where(cli, tmp_path, old, new, line, wor
     code, _, err = cli("", f"{path}:cell", "--sequence-size", 2, "--kernel", f"{path}:kernel")
     assert (code, err.count("\n")) == (2, 1)
     assert f"slip.py, line {line}" in err and re.search(words, err)
+
+
+def test_what_a_step_prints_stays_out_of_the_report(cli, tmp_path):
+    source = SOURCE.replace("    return {", "    print(h.shape)\n    return {", 1)
+    (path := tmp_path / "talking.py").write_text(source)
+    line = f"{path}:cell --sequence-size 2 --kernel {path}:kernel --json -"
+    assert cli(line).json["verdict"] == "pass"
+
+
+def test_a_flag_that_it_lacks_is_not_taken_for_a_misspelling(cli):
+    code, _, err = cli(f"{__file__}:LEAKY --sequence-size 2 --activation relu")
+    assert code == 2 and "does not apply" in err and "--activation-error" not in err
 
 
 def test_a_name_that_leads_to_no_cell_is_refused(tmp_path):

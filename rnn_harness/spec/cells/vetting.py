@@ -3,23 +3,30 @@
 import inspect
 import math
 import re
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import redirect_stdout
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from ...reference.network import Equations, free_running
 from ...reference.tape import tape
 from ...reference.tape.nodes import REARRANGEMENTS, Node, Shape, ancestry
 from ...reference.tape.overrides import POSITION
 from ...reference.tape.tracing import UnsupportedOperation, traced
 from ..errors import BadInput
-from ..tensors import Name, Role
+from ..tensors import Array, Name, Role
 from . import public
 from .declaration import Slot
 from .outline import AXIS, Outline, Shapes, X, size_of
 
 # A step is tried at these, so that no two shapes agree by chance.
 _TRIAL_SIZES = ({"I": 11, "O": 13}, {"I": 7, "O": 3})
+_TRIAL_ROWS = 5
+_MOST_TRIAL_ELEMENTS = 2**24  # nothing has checked yet that the host has room for more
 # Among a kernel's inputs, in a dump, as np.savez's own arguments, and on the tape.
 _TAKEN = ("lengths", "offsets", "layer", "format", "data_set", "checksums", "file", "allow_pickle")
 _NOT_THE_USERS = ("rnn_harness", "numpy", "importlib")
@@ -44,13 +51,14 @@ def vetted(cell: public.Cell, name: str) -> tuple[Outline, tape.Cell]:
         outline = _outline(cell, name)
         (output,) = outline.output
         step = tape.Cell(_guarded(cell, outline), tuple(outline.states), output)
-        whole, *_ = (_tried(step, outline, sizes) for sizes in _TRIAL_SIZES)
+        whole, small = (_tried(step, outline, sizes) for sizes in _TRIAL_SIZES)
         for absent in outline.optional:
             _tried(step, outline, _TRIAL_SIZES[0], absent)
         used = ancestry(whole.named[each] for each in (*step.states, output))
         for each, node in (whole.sequences | whole.parameters).items():
             if node not in used:
                 raise _Flaw(f"{each} has no bearing on the step's results; use it or drop it")
+        _check_against_plain_arrays(cell, outline, small)
     except _Flaw as flaw:
         raise BadInput(f"{cell._where}: {flaw}") from None
     matrices = (node for node in used if node.op == "matrix")
@@ -147,6 +155,11 @@ def _check_names(outline: Outline) -> None:
         meanings[name] = meaning
 
 
+def _called(cell: public.Cell, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    with redirect_stdout(sys.stderr), np.errstate(all="ignore"):  # stdout may be for a report
+        return cell._step(**arguments)
+
+
 def _guarded(cell: public.Cell, outline: Outline) -> Callable[..., Mapping[str, Any]]:
     """A step may also go wrong later, at sizes that were not tried."""
     results = (*outline.states, *outline.output)
@@ -157,7 +170,7 @@ def _guarded(cell: public.Cell, outline: Outline) -> Callable[..., Mapping[str, 
             return BadInput(f"{cell._where}: the step {text}")
 
         try:
-            returned = cell._step(**arguments)
+            returned = _called(cell, arguments)
         except (Exception, SystemExit) as problem:
             shapes = ", ".join(f"{name} {value.shape}" for name, value in arguments.items())
             context = f" (the step was given {shapes})" * isinstance(problem, ValueError)
@@ -199,6 +212,44 @@ def _tried(
             f"O = {sizes['O']} the step gives each row the shape {actual}"
         )
     return found
+
+
+def _check_against_plain_arrays(cell: public.Cell, outline: Outline, recorded: tape.Tape) -> None:
+    """A tape is recorded once, on one row. That would hide `len(h)`, or a random mask."""
+    values = ancestry(recorded.named.values())
+    if _TRIAL_ROWS * sum(math.prod(node.shape) for node in values) > _MOST_TRIAL_ELEMENTS:
+        return
+    step, random = recorded.cell, np.random.default_rng(0)
+    states = {name: carry.before for name, carry in recorded.carries.items()}
+    drawn = {
+        name: random.uniform(
+            *outline.ranges.get(name, (-1, 1)), (_TRIAL_ROWS,) * (not node.static) + node.shape
+        )
+        for name, node in (recorded.sequences | states | recorded.parameters).items()
+    }
+    try:
+        plain = _called(cell, drawn)
+    except (Exception, SystemExit) as problem:
+        raise BadInput(f"{described(problem)} (on plain arrays of {_TRIAL_ROWS} rows)") from None
+
+    inputs = {name: drawn[name] for name in outline.parameters}
+    inputs |= {name: drawn[name][None] for name in outline.sequences}
+    inputs |= {Role.INITIAL.stem(Slot(name, ())): drawn[name] for name in states}
+    shapes = tuple(node.shape for node in states.values())
+    equations = Equations(step, "fwd", shapes, tuple(outline.parameters), tuple(outline.sequences))
+    results = free_running(equations, inputs)
+    taped = {name: results[Role.FINAL.stem(Slot(name, ()))] for name in states}
+    for name, value in (taped | {step.output: results[step.output][0]}).items():
+        if np.shape(plain.get(name, ())) != value.shape or not _agree(plain[name], value):
+            raise _Flaw(
+                f"the step gives another {name} on plain arrays of {_TRIAL_ROWS} rows; it must "
+                "not depend on the number of rows, as len(x) does, on chance, or on earlier calls"
+            )
+
+
+def _agree(a: Array, b: Array) -> bool:
+    finite = np.isfinite(a) & np.isfinite(b)
+    return bool(np.allclose(a[finite], b[finite], rtol=1e-6, atol=1e-9))
 
 
 def _fan_ins(node: Node, turned: bool = False, bare: bool = True) -> Iterator[tuple[str, int]]:

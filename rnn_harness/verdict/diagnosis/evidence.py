@@ -93,9 +93,14 @@ class Evidence:
         """Whether the tensor then fails on no data set, and passes on one."""
         passes = False
         for story in self.stories:
-            comparison = self.judged(guess.retell(story))[1]
+            retold = guess.retell(story)
+            comparison = self.judged(retold)[1]
             least, most = _TYPICAL_SHARE if story.data in guess.typical_on else (0, 1)
             if not least <= comparison.share.max() <= most:
+                return False
+            # A trace's padding is not judged, so a shorter row would excuse any error at its end.
+            shorter = self.kind.trace and retold.lengths.sum() < story.lengths.sum()
+            if shorter and self.others_wrong(retold):
                 return False
             passes |= (comparison.checked or 0) >= CHECKED_SHARE
         return passes
