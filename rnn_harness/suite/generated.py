@@ -116,7 +116,10 @@ class Space:
         for kind, extra in product(self.numbered[0], _ALSO_LONG):
             labels = "float", "all", "steps-65", *extra.split("+")
             if set(labels) <= self.labelled.keys():
-                rows.append(self.completed([kind, *map(self.labelled.__getitem__, labels)]))
+                row = self.completed([kind, *map(self.labelled.__getitem__, labels)])
+                with suppress(BadInput):  # not every cell can be stacked in both directions
+                    self.case(row, common={})
+                    rows.append(row)
         return list(dict.fromkeys(rows))
 
     def completed(self, values: Iterable[int], otherwise: Row = ()) -> Row:
