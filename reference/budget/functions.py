@@ -44,5 +44,4 @@ _POWERS = {2.0: "square", 0.5: "sqrt", -1.0: "reciprocal", -0.5: "rsqrt"}
 @cache
 def power(exponent: float) -> Elementary:
     name = _POWERS.get(exponent, f"power_{exponent:g}")
-    lowered = exponent - 1 if exponent else 0  # z⁰ has a slope of 0, even at z = 0
-    return Elementary(name, lambda z: z**exponent, lambda z: exponent * z**lowered)
+    return Elementary(name, lambda z: z**exponent, lambda z: exponent * z ** (exponent - 1))

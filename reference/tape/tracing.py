@@ -182,6 +182,8 @@ def _power(base: Any, exponent: Any) -> Traced:
         return _function(functions.EXP)(exponent * np.log(base))
     if np.ndim(exponent):
         raise UnsupportedOperation("an array of exponents")
+    if exponent == 0:  # whose slope, 0·z⁻¹, would be NaN at z = 0
+        return _add(_multiply(base, 0), 1)
     return traced(base) if exponent == 1 else _function(functions.power(float(exponent)))(base)
 
 
