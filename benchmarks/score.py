@@ -91,7 +91,7 @@ DIAGNOSES = {
     "batch-major": ("batch and time are swapped in x",),
     "untransposed-backward": ("does not transpose w_h",),
     "cut-feedback": ("no gradient flows back",),
-    "skip-slope": ("leaves out the activation's slope",),
+    "skip-slope": ("leaves out the activation's slope", "the slope of h = "),
     "reverse-dy": ("dy is read in reversed",),
     "halve-dx": ("dx is multiplied by a constant factor of 0.5",),
     "mean-gradients": ("constant factor",),
