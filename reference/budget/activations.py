@@ -179,6 +179,10 @@ class PiecewiseLinear(Activation):
         outside = (z.value + z.threshold < self.low) | (z.value - z.threshold > self.high)
         # It is both if a declared error parts y from z.
         either_side = np.where(inside != outside, 0, self.gain**2)
+        # Within one σ the other side is likely. That error comes whole, unlike a rounding's, so
+        # it counts as a bound does.
+        to_corner = np.minimum(np.abs(z.value - self.low), np.abs(z.value - self.high))
+        either_side = either_side * np.where(SIGMAS * to_corner < z.threshold, BOUND_AS_SIGMA**2, 1)
         return y.stored(slope, y.rough(either_side) + 0 * y.budget).unjudged(np.isnan(z.value))
 
     def backward(self, dy: Number, slope: Number) -> Number:

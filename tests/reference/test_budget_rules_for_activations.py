@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels import Narrow
+from examples import numpy_kernel
 from rnn_harness import Layer, verify
 from rnn_harness.data.datasets import to_data_type
 from rnn_harness.spec.case import Case
@@ -205,6 +206,15 @@ def test_the_other_side_of_a_corner_may_reach_the_steps_before():
     )  # fmt: skip
     case = Case(layer, data_set=("extreme",), data_variant=("damped",))
     assert verify(Narrow(), case).verdict != "fail"
+
+
+def test_a_crossed_corner_spreads_at_its_full_size():
+    layer = Layer(
+        "gru", 64, 3, 7, 128, data_type="float", phase="wu", recurrent_activation="relu",
+        omit=("b",), bidirectional=True,
+    )  # fmt: skip
+    case = Case(layer, data_set=("cancelling",), data_variant=("damped",), seed=1002)
+    assert verify(numpy_kernel.run, case).verdict == "pass"
 
 
 def test_a_kernels_own_output_shows_its_side_of_the_corner():
