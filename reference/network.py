@@ -25,6 +25,7 @@ class Equations(NamedTuple):
     suffixes: tuple[tuple[str, ...], ...] = (("",),)  # of parameters, by level and direction
     trace_suffixes: tuple[str, ...] = ("",)  # for each level
     reverse: bool = False
+    empty_rows: str = "keep"  # or "zero": where a row of no steps leaves its states
 
 
 def free_running(
@@ -159,6 +160,9 @@ class _Network:
             if name in self.inputs:
                 stack = self.inputs[name].reshape(-1, *shape)
                 found[state] = Number.given(stack[index], self.precision)
+            if self.equations.empty_rows == "zero" and self.lengths is not None:
+                # Such a row only hands its state on, and that state's gradient back.
+                found[state] = found[state].where(self.lengths.reshape(-1, *[1] * len(own)) > 0)
         return found
 
     def _forward(self, level: int, direction: int, sequences: Numbers) -> Number | None:

@@ -79,8 +79,10 @@ def _matmul(g: Builder, node: Node, dy: Value, which: int) -> Value | Outer:
 
 
 def _activation(g: Builder, node: Node, dy: Value, which: int) -> Value:
-    saved = node.output if ACTIVATIONS[node.op].saves_output else node.inputs[0]
-    return g.apply(f"{node.op}_grad", saved, dy)
+    activation = ACTIVATIONS[node.op]
+    saved = node.output if activation.saves_output else node.inputs[0]
+    constants = {name: node.attrs[name] for name in activation.constants}
+    return g.apply(f"{node.op}_grad", saved, dy, **constants)
 
 
 def _loss(g: Builder, node: Node, dy: Value, which: int) -> Value | None:

@@ -14,11 +14,12 @@ _GELU_CUBIC = 0.044715
 
 
 class Activation(NamedTuple):
-    forward: Callable[[Array], Array]
-    backward: Callable[[Array, Array], Array]  # (saved, incoming gradient)
+    forward: Callable[..., Array]
+    backward: Callable[..., Array]  # (saved, incoming gradient)
     saves_output: bool  # else the backward pass needs the input
     cycles: tuple[int, int]  # for one vector of 16-bit, and of 32-bit, values
     whole_rows: bool = False
+    constants: tuple[str, ...] = ()  # attributes of its node, which both functions take last
 
 
 def _logistic(x: Array) -> Array:
@@ -66,10 +67,18 @@ ACTIVATIONS: dict[str, Activation] = {
     "tanh": Activation(np.tanh, lambda y, dy: dy * (1 - y * y), True, (2, 10)),
     "sigmoid": Activation(_logistic, lambda y, dy: dy * y * (1 - y), True, (4, 10)),
     "hard_sigmoid": Activation(
-        lambda x: np.clip(x / 5 + 0.5, 0, 1),
-        lambda x, dy: np.where(np.abs(x) >= 2.5, 0, dy / 5),
+        lambda x, span: np.clip(x / span + 0.5, 0, 1),
+        lambda x, dy, span: np.where(np.abs(x) >= span / 2, 0, dy / span),
         False,
         (4, 4),
+        constants=("span",),
+    ),
+    "clip": Activation(
+        lambda x, limit: np.clip(x, -limit, limit),
+        lambda x, dy, limit: np.where(np.abs(x) > limit, 0, dy),
+        False,
+        (1, 1),
+        constants=("limit",),
     ),
     "gelu": Activation(lambda x: x * _gelu_gate(x), _gelu_backward, False, (10, 20)),
     "gelu_erf": Activation(lambda x: x * _normal_cdf(x), _gelu_erf_backward, False, (10, 20)),

@@ -173,9 +173,13 @@ OPS["loss_scale"] = OPS["constant"]  # under a name that its pass can find
 def _add_activation(name: str) -> None:
     activation = ACTIVATIONS[name]
     kind = Kind.ROWWISE if activation.whole_rows else Kind.ELEMENTWISE
-    OPS[name] = Op(kind, lambda x, a: activation.forward(*x), cycles=activation.cycles)
+
+    def applied(function: Callable[..., Array]) -> Callable[[Sequence[Array], Attrs], Array]:
+        return lambda x, attrs: function(*x, *(attrs[each] for each in activation.constants))
+
+    OPS[name] = Op(kind, applied(activation.forward), cycles=activation.cycles)
     slope_cycles = (3, 3) if activation.saves_output else activation.cycles
-    OPS[f"{name}_grad"] = Op(kind, lambda x, a: activation.backward(*x), cycles=slope_cycles)
+    OPS[f"{name}_grad"] = Op(kind, applied(activation.backward), cycles=slope_cycles)
 
 
 for _name in ACTIVATIONS:

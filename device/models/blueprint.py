@@ -23,6 +23,14 @@ class Blueprint(NamedTuple):
     reset_after: bool
     origin_mode: bool
     with_attention: bool
+    projection_size: int
+    clip: float
+    cell_clip: float
+    coupled_gate: str | None
+    forget_bias: float
+    hard_sigmoid_slope: float
+    batch_first: bool
+    empty_rows: str
     omit: tuple[str, ...]
     reverse: bool
     parameters: Mapping[tuple[str, str], Shape]  # by stem and suffix

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..ir.builder import Builder
 from ..ir.graph import Value
@@ -11,7 +12,9 @@ from .blueprint import Blueprint
 class Cell(ABC):
     """One direction of one layer. `tag` marks what it emits for the host."""
 
-    states: tuple[str, ...] = ("h",)
+    @staticmethod
+    def state_widths(spec: Blueprint) -> dict[str, int]:
+        return {"h": spec.output_size}
 
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         self.g, self.spec, self.weights, self.tag = g, spec, weights, tag
@@ -40,6 +43,17 @@ class Cell(ABC):
             return value
         return self.g.add(value, self.weights[bias], name=f"add_{bias}")
 
+    def both_biases(self, value: Value) -> Value:
+        return self.biased(self.biased(value), "b_h")
+
+    def clipped(self, value: Value, limit: float, **options: Any) -> Value:
+        return self.g.apply("clip", value, limit=limit, **options) if limit else value
+
+    def activated(self, activation: str, value: Value, **options: Any) -> Value:
+        if activation == "hard_sigmoid":
+            options["span"] = 1 / self.spec.hard_sigmoid_slope
+        return self.g.activate(activation, value, **options)
+
     def watched(self, pre_activation: Value) -> Value:
         return self.g.watch(f"dz{self.tag}", pre_activation)
 
@@ -49,7 +63,8 @@ class Cell(ABC):
 
     def gate(self, name: str, pre_activation: Value) -> Value:
         activation = self.spec.activation if name == "cell" else self.spec.recurrent_activation
-        return self.g.activate(activation, pre_activation, name=f"{name}_gate")
+        z = self.clipped(pre_activation, self.spec.clip)
+        return self.activated(activation, z, name=f"{name}_gate")
 
     def emit_gates(self, gates: Mapping[str, Value]) -> None:
         if self.spec.emit_gates:
@@ -59,18 +74,25 @@ class Cell(ABC):
 
 class Rnn(Cell):
     def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
-        z = self.biased(self.g.add(self.feedback(state[0], self.weights["w_h"]), x, name="add_x"))
-        return [self.g.activate(self.spec.activation, self.watched(z), name="h")]
+        z = self.g.add(self.feedback(state[0], self.weights["w_h"]), x, name="add_x")
+        z = self.clipped(self.watched(self.both_biases(z)), self.spec.clip)
+        return [self.activated(self.spec.activation, z, name="h")]
 
 
 class Lstm(Cell):
-    states = ("h", "c")
+    @staticmethod
+    def state_widths(spec: Blueprint) -> dict[str, int]:
+        return {"h": spec.projection_size or spec.output_size, "c": spec.output_size}
 
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         super().__init__(g, spec, weights, tag)
         # Unless asked to weight the input first, each step does x and h in one product.
         fuse = "w_x" in weights and not spec.pre_weight_input
         self.fused = g.concat([weights["w_x"], weights["w_h"]], axis=0) if fuse else None
+        self.peepholes: dict[str, Value] = {}
+        if "w_c" in weights:
+            rows = (g.reshape(row, row.shape[1:]) for row in g.split(weights["w_c"], 3, axis=0))
+            self.peepholes = dict(zip(("input", "forget", "output"), rows, strict=True))
 
     def prepare(self, x: Value) -> Value:
         return x if self.fused else super().prepare(x)
@@ -81,16 +103,33 @@ class Lstm(Cell):
             z = self.feedback(g.concat([x, h], axis=1), self.fused)
         else:
             z = g.add(self.feedback(h, self.weights["w_h"]), x, name="add_x")
-        z = self.watched(self.biased(z))
-        gates = {name: self.gate(name, block) for name, block in self.gates(z).items()}
-        self.emit_gates(gates)
-        again = {"recompute": True} if self.spec.recompute_cell else {}
+        blocks, spec = self.gates(self.watched(self.both_biases(z))), self.spec
+        waiting = (spec.coupled_gate, "output" if self.peepholes else None)
+        gates = {n: self.peeping_gate(n, z, c) for n, z in blocks.items() if n not in waiting}
+        if spec.coupled_gate:
+            other = "input" if spec.coupled_gate == "forget" else "forget"
+            gates[spec.coupled_gate] = g.one_minus(gates[other])
+        again = {"recompute": True} if spec.recompute_cell else {}
         kept = g.multiply(gates["forget"], c, name="kept", **again)
         written = g.multiply(gates["input"], gates["cell"], name="written", **again)
-        c = g.add(kept, written, name="c", **again)
+        c = self.clipped(g.add(kept, written, name="c", **again), spec.cell_clip, **again)
+        if self.peepholes:
+            gates["output"] = self.peeping_gate("output", blocks["output"], c)
+        self.emit_gates(gates)
         g.emit(f"c{self.tag}", c)
-        squashed = g.activate(self.spec.activation, c, name="squashed", **again)
-        return [g.multiply(gates["output"], squashed, name="h"), c]
+        squashed = self.activated(spec.activation, c, name="squashed", **again)
+        h = g.multiply(gates["output"], squashed, name="h")
+        if "w_p" in self.weights:
+            h = self.feedback(h, self.weights["w_p"], "projection")
+        return [h, c]
+
+    def peeping_gate(self, name: str, z: Value, c: Value) -> Value:
+        g = self.g
+        if name in self.peepholes:
+            z = g.add(z, g.multiply(c, self.peepholes[name]), name=f"{name}_peephole")
+        if name == "forget" and self.spec.forget_bias:
+            z = g.add(z, g.constant(self.spec.forget_bias, z.type), name="add_forget_bias")
+        return self.gate(name, z)
 
 
 class Gru(Cell):
@@ -103,7 +142,8 @@ class Gru(Cell):
 
     def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
         g, (h,) = self.g, state
-        from_x = self.gates(self.biased(self.watched(x)))
+        add_biases = self.biased if self.spec.reset_after else self.both_biases
+        from_x = self.gates(add_biases(self.watched(x)))
         if self.spec.reset_after:
             from_h = self.gates(self.biased(self.feedback(h, self.weights["w_h"]), "b_h"))
         else:

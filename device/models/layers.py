@@ -24,7 +24,7 @@ class Forward:
         self.timeline: Timeline = (
             Packed(spec.packed_lengths)
             if spec.packed_lengths
-            else Padded(spec.sequence_size, spec.batch_size)
+            else Padded(spec.sequence_size, spec.batch_size, spec.batch_first)
         )
         self.levels, self.directions = len(spec.suffixes), len(spec.suffixes[0])
         self.parameters: dict[str, Value] = {}
@@ -33,7 +33,10 @@ class Forward:
         self.results: dict[str, Value] = {}
 
         sequences = self._sequence_inputs()
-        starts = {name: self._initial_states(name) for name in CELLS[spec.cell].states}
+        starts = {
+            name: self._initial_states(name, width, sequences.get("alive"))
+            for name, width in CELLS[spec.cell].state_widths(spec).items()
+        }
         finals: list[list[Value]] = []
         for level in range(self.levels):
             keep_output = spec.output_all_sequence or level < self.levels - 1
@@ -69,12 +72,19 @@ class Forward:
             "alive": alive
         }
 
-    def _initial_states(self, name: str) -> list[Value]:
+    def _initial_states(self, name: str, width: int, alive: Value | None) -> list[Value]:
         g, spec = self.g, self.spec
         count = self.levels * self.directions
-        shape = (*([count] if count > 1 else []), spec.batch_size, spec.output_size)
+        shape = (*([count] if count > 1 else []), spec.batch_size, width)
         whole = self.initial[f"{name}0"] = g.input(f"{name}0", shape, spec.data_type)
-        return [self.timeline.enter_state(g, part) for part in g.split(g.rows(whole), count, 0)]
+        states = [self.timeline.enter_state(g, part) for part in g.split(g.rows(whole), count, 0)]
+        if spec.empty_rows == "keep":
+            return states
+        # An empty row ends as it starts. Packed, such rows come last.
+        if alive:
+            return [g.select(g.slice(alive, 0, 0, spec.batch_size), s, None) for s in states]
+        rows = self.timeline.stretches[0].rows
+        return [g.pad(g.slice(s, 0, 0, rows), (0, 0), s.shape) for s in states]
 
     def _direction(
         self,

@@ -30,15 +30,20 @@ class Stretch(NamedTuple):
 
 
 class Padded:
-    def __init__(self, steps: int, rows: int) -> None:
-        self.outer_shape: Shape = (steps, rows)  # the leading axes of a sequence, for the host
+    def __init__(self, steps: int, rows: int, batch_first: bool) -> None:
+        self.by_time, self.batch_first = (steps, rows), batch_first
+        # The leading axes of a sequence, for the host.
+        self.outer_shape: Shape = (rows, steps) if batch_first else (steps, rows)
         self.stretches = [Stretch(0, steps, rows, 0)]
 
+    def _turned(self, g: Builder, sequence: Value) -> Value:
+        return g.transpose(sequence, (1, 0, 2)) if self.batch_first else sequence
+
     def enter(self, g: Builder, sequence: Value) -> Value:
-        return g.rows(sequence)
+        return g.rows(self._turned(g, sequence))
 
     def leave(self, g: Builder, matrix: Value) -> Value:
-        return g.reshape(matrix, (*self.outer_shape, matrix.shape[1]))
+        return self._turned(g, g.reshape(matrix, (*self.by_time, matrix.shape[1])))
 
     def enter_state(self, g: Builder, state: Value) -> Value:
         return state
@@ -47,7 +52,8 @@ class Padded:
         return state
 
     def leave_emitted(self, matrix: Array) -> Array:
-        return matrix.reshape(*self.outer_shape, -1)
+        sequence = matrix.reshape(*self.by_time, -1)
+        return sequence.swapaxes(0, 1) if self.batch_first else sequence
 
 
 class Packed:

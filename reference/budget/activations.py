@@ -159,15 +159,18 @@ class PiecewiseLinear(Activation):
 
     def __init__(self, name: str, f: Function, gain: float, low: float, high: float) -> None:
         self.name, self.f, self.gain, self.low, self.high = name, f, gain, low, high
+        self.computes = False  # relu and a clip only choose
+        self.as_declared = True  # the error that a kernel declares for its activations applies
 
     def __call__(self, z: Number) -> Number:
         y = self.f(z.value)
         if not z.precision:
             return Number(y, None, None)
-        own = None if self.gain == 1 else _own_error(y, z.precision)  # relu computes nothing
+        own = _own_error(y, z.precision) if self.computes else None
         distance = furthest(self.f, z, y)
         distance = distance if self.high == np.inf else _hemmed(distance, z.threshold)
-        return _as_declared(z.passed(y, distance, own))
+        result = z.passed(y, distance, own)
+        return _as_declared(result) if self.as_declared else result
 
     def slope(self, z: Number, y: Number) -> Number:
         floor, ceiling = self.f(np.array([self.low, self.high]))
@@ -179,6 +182,7 @@ class PiecewiseLinear(Activation):
         outside = (z.value + z.threshold < self.low) | (z.value - z.threshold > self.high)
         # It is both if a declared error parts y from z.
         either_side = np.where(inside != outside, 0, self.gain**2)
+        slope = slope * (inside | ~outside)  # a kernel's own clip may round to just inside ours
         # Within one σ the other side is likely. That error comes whole, unlike a rounding's, so
         # it counts as a bound does.
         to_corner = np.minimum(np.abs(z.value - self.low), np.abs(z.value - self.high))
@@ -193,6 +197,21 @@ class PiecewiseLinear(Activation):
 
 def clipping(low: float, high: float) -> PiecewiseLinear:
     return PiecewiseLinear("clip", lambda z: np.clip(z, low, high), 1, low, high)
+
+
+def layer_clip(limit: float) -> PiecewiseLinear:
+    """It is no activation, whereas a clip in a user's step may be part of one."""
+    function = clipping(-limit, limit)
+    function.as_declared = False
+    return function
+
+
+def hard_sigmoid(slope: float) -> PiecewiseLinear:
+    function = PiecewiseLinear(
+        "hard_sigmoid", lambda z: np.clip(slope * z + 0.5, 0, 1), slope, -0.5 / slope, 0.5 / slope
+    )
+    function.computes = True
+    return function
 
 
 class Softmax(Activation):
@@ -229,7 +248,7 @@ ACTIVATIONS: dict[str, Activation] = {
         Squashing("tanh", np.tanh, 1, 0),
         Squashing("sigmoid", _sigmoid, 0, 1),
         PiecewiseLinear("relu", lambda z: np.maximum(0, z), 1, 0, np.inf),
-        PiecewiseLinear("hard_sigmoid", lambda z: np.clip(0.2 * z + 0.5, 0, 1), 0.2, -2.5, 2.5),
+        hard_sigmoid(0.2),
         Unbounded("gelu", lambda z: z * (1 + _gelu_tanh(z)) / 2, _gelu_slope, -0.7525, 1.4185),
         Unbounded("gelu_erf", lambda z: z * _phi(z), _gelu_erf_slope, -0.7518, 2**0.5),
         Unbounded("swish", lambda z: z * _sigmoid(z), _swish_slope, -1.2785, 2.3994),

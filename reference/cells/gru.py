@@ -2,9 +2,8 @@
 
 from functools import cache
 
-from ..tape import tracing
 from ..tape.tape import Cell
-from .parts import Value, by_gate, projected
+from .parts import Value, activations, by_gate, clip_at, projected
 
 
 @cache
@@ -14,8 +13,11 @@ def gru(
     cell_order: tuple[str, ...],
     reset_after: bool,
     origin_mode: bool,
+    clip: float,
+    hard_sigmoid_slope: float,
 ) -> Cell:
-    f, g = tracing.activation(activation), tracing.activation(recurrent_activation)
+    f, g = activations((activation, recurrent_activation), hard_sigmoid_slope)
+    clipped = clip_at(clip)
 
     def step(
         x: Value,
@@ -29,12 +31,12 @@ def gru(
         xw = projected(x, w_x)
         x, w, b, b_h = (by_gate(blocks, cell_order) for blocks in (xw, w_h, b, b_h))
         z = {k: x[k] + b[k] + h @ w[k] + b_h[k] for k in ("reset", "update")}
-        reset, update = g(z["reset"]), g(z["update"])
+        reset, update = g(clipped(z["reset"])), g(clipped(z["update"]))
         if reset_after:
             z["cell"] = x["cell"] + b["cell"] + reset * (h @ w["cell"] + b_h["cell"])
         else:
             z["cell"] = x["cell"] + b["cell"] + (reset * h) @ w["cell"] + b_h["cell"]
-        cell = f(z["cell"])
+        cell = f(clipped(z["cell"]))
         u = update if attention is None else (1 - attention[:, None]) * update
         h = u * h + (1 - u) * cell if origin_mode else (1 - u) * h + u * cell
         gates = {"reset": reset, "update": update, "cell": cell}

@@ -1,16 +1,19 @@
 """What the three cells have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..budget.activations import ACTIVATIONS, hard_sigmoid, layer_clip
+from ..tape.tracing import function_of
+
 Value = Any  # an array, or a traced value that stands for one
 
 
-def projected(x: Value, w_x: Value | None) -> Value:
-    """Without input weights, x is the product already."""
-    return x if w_x is None else x @ w_x
+def projected(value: Value, weights: Value | None) -> Value:
+    """Without the weights, as where x is the product already, it stays as it is."""
+    return value if weights is None else value @ weights
 
 
 def by_gate(blocks: Value | None, order: Sequence[str]) -> dict[str, Value]:
@@ -18,3 +21,14 @@ def by_gate(blocks: Value | None, order: Sequence[str]) -> dict[str, Value]:
     if blocks is None:
         return dict.fromkeys(order, 0)
     return dict(zip(order, np.split(blocks, len(order), axis=-1), strict=True))
+
+
+def activations(names: Sequence[str], slope: float) -> list[Callable[[Value], Value]]:
+    """`slope` is the hard sigmoid's."""
+    known = ACTIVATIONS | {"hard_sigmoid": hard_sigmoid(slope)}
+    return [function_of(known[name]) for name in names]
+
+
+def clip_at(limit: float) -> Callable[[Value], Value]:
+    """A limit of 0 stands for none."""
+    return function_of(layer_clip(limit)) if limit else lambda value: value

@@ -113,7 +113,7 @@ class Traced(NDArrayOperatorsMixin):
 
 def activation(name: str) -> Callable[[Any], Traced]:
     """One of the layers' activations, such as sigmoid, which numpy lacks."""
-    return _function(ACTIVATIONS[name])
+    return function_of(ACTIVATIONS[name])
 
 
 def traced(value: Any) -> Traced:
@@ -179,15 +179,15 @@ def _multiply(a: Any, b: Any) -> Traced:
 
 def _power(base: Any, exponent: Any) -> Traced:
     if isinstance(exponent, Traced):
-        return _function(functions.EXP)(exponent * np.log(base))
+        return function_of(functions.EXP)(exponent * np.log(base))
     if np.ndim(exponent):
         raise UnsupportedOperation("an array of exponents")
     if exponent == 0:  # whose slope, 0·z⁻¹, would be NaN at z = 0
         return _add(_multiply(base, 0), 1)
-    return traced(base) if exponent == 1 else _function(functions.power(float(exponent)))(base)
+    return traced(base) if exponent == 1 else function_of(functions.power(float(exponent)))(base)
 
 
-def _function(function: Activation) -> Callable[[Any], Traced]:
+def function_of(function: Activation) -> Callable[[Any], Traced]:
     def apply(z: Any) -> Traced:
         if isinstance(function, Softmax):
             _own_axis(z, -1, "softmax")
@@ -200,7 +200,7 @@ def _against_zero(name: str, function: Activation) -> Callable[[Any, Any], Trace
     def apply(a: Any, b: Any) -> Traced:
         if not (_is(a, 0) or _is(b, 0)):
             raise UnsupportedOperation(f"np.{name}, except with 0")
-        return _function(function)(b if _is(a, 0) else a)
+        return function_of(function)(b if _is(a, 0) else a)
 
     return apply
 
@@ -210,7 +210,7 @@ def _clip(a: Traced, a_min: Any = None, a_max: Any = None) -> Traced:
         raise UnsupportedOperation("np.clip, except between numbers")
     low = -math.inf if a_min is None else float(a_min)
     high = math.inf if a_max is None else float(a_max)
-    return _function(clipping(low, high))(a)
+    return function_of(clipping(low, high))(a)
 
 
 def _matmul(x: Any, weights: Any) -> Traced:
@@ -297,9 +297,9 @@ _UFUNCS: dict[np.ufunc, Callable[..., Traced]] = {
     np.square: lambda a: _power(a, 2),
     np.sqrt: lambda a: _power(a, 0.5),
     np.reciprocal: lambda a: _power(a, -1),
-    np.exp: _function(functions.EXP),
+    np.exp: function_of(functions.EXP),
     np.expm1: lambda a: np.exp(a) - 1,
-    np.log: _function(functions.LOG),
+    np.log: function_of(functions.LOG),
     np.log1p: lambda a: np.log(1 + a),
     np.tanh: activation("tanh"),
     np.maximum: _against_zero("maximum", ACTIVATIONS["relu"]),

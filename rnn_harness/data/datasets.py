@@ -13,8 +13,10 @@ from ..spec.cells.declaration import INPUTS
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of
 from .layouts import LAY_OUT
-from .packing import pack_inputs
+from .packing import given_inputs
 from .variants import TWISTS
+
+_PAST_THE_CLIP, _LARGEST_DRAWN = 1.5, 1000
 
 
 def data_of(case: Case) -> Iterator[tuple[str, Arrays]]:
@@ -40,11 +42,12 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
     for variant, twist in TWISTS.items():
         if variant in variants:
             twist(layer, drawn)
+    if name != "poplibs":
+        _reach_clips(layer, drawn)
     inputs = {n: to_data_type(drawn[n], layer.data_type) for n in inputs_of(layer) if n in drawn}
     if layer.has_lengths:
         inputs["lengths"] = drawn["lengths"]
-    if layer.packed:
-        inputs = pack_inputs(layer, inputs)
+    inputs = given_inputs(layer, inputs)
     for layout in LAY_OUT.keys() & variants:
         inputs = LAY_OUT[layout](layer, inputs)
     return inputs
@@ -74,6 +77,15 @@ def _scaled(layer: Layer, stream: Stream) -> Arrays:
 def _wants_final_gradient(layer: Layer, tensor: Tensor) -> bool:
     only_result = tensor.slot is cell_of(layer).states[0] and not layer.output_all_sequence
     return layer.final_state_gradients or only_result
+
+
+def _reach_clips(layer: Layer, drawn: Arrays) -> None:
+    """Every fourth unit starts from well past the clip. The others stay sensitive."""
+    for name, tensor in inputs_of(layer).items():
+        limit = getattr(layer, tensor.slot.reaches) if tensor.slot.reaches else 0
+        if limit and name in drawn and not tensor.backward:
+            some = drawn[name][..., ::4]
+            some += np.copysign(min(_PAST_THE_CLIP * limit, _LARGEST_DRAWN), some)
 
 
 def _cancel(layer: Layer, drawn: Arrays) -> None:

@@ -56,7 +56,7 @@ def _shared(array: Array, axis: int | None) -> Array:
     return with_strides(array, tuple(strides))
 
 
-def _broadcast(tensor: Tensor, array: Array) -> Array:
+def _broadcast(layer: Layer, tensor: Tensor, array: Array) -> Array:
     """As from `h0.expand(...)` and `sum().backward()`."""
     if tensor.backward:
         return _shared(array, None)
@@ -64,17 +64,17 @@ def _broadcast(tensor: Tensor, array: Array) -> Array:
     return _shared(array, rows) if tensor.role is Role.INITIAL else array
 
 
-def _broadcast_operands(tensor: Tensor, array: Array) -> Array:
+def _broadcast_operands(layer: Layer, tensor: Tensor, array: Array) -> Array:
     if tensor.role is Role.SEQUENCE:
-        return _shared(array, array.ndim - len(tensor.slot.axes) - 1)
+        return _shared(array, 0 if layer.batch_first else array.ndim - len(tensor.slot.axes) - 1)
     return _shared(array, 0) if tensor.role is Role.PARAMETER else array
 
 
-def _each(change: Callable[[Tensor, Array], Array]) -> Callable[[Layer, Arrays], Arrays]:
+def _each(change: Callable[[Layer, Tensor, Array], Array]) -> Callable[[Layer, Arrays], Arrays]:
     return lambda layer, inputs: (
         inputs
         | {
-            name: change(tensor, inputs[name])
+            name: change(layer, tensor, inputs[name])
             for name, tensor in inputs_of(layer).items()
             if name in inputs
         }
@@ -88,9 +88,9 @@ def _mixed(layer: Layer, inputs: Arrays) -> Arrays:
 
 
 LAY_OUT: dict[str, Callable[[Layer, Arrays], Arrays]] = {
-    "strided": _each(lambda _, array: _strided(array)),
-    "pitched": _each(lambda _, array: _pitched(array)),
-    "transposed": _each(lambda _, array: _transposed(array)),
+    "strided": _each(lambda layer, tensor, array: _strided(array)),
+    "pitched": _each(lambda layer, tensor, array: _pitched(array)),
+    "transposed": _each(lambda layer, tensor, array: _transposed(array)),
     "mixed-layouts": _mixed,
     "broadcast": _each(_broadcast),
     "broadcast-operands": _each(_broadcast_operands),

@@ -142,7 +142,7 @@ def _inputs(layer: Layer, arrays: Arrays, warnings: list[Finding]) -> Arrays:
     changed = []
     for name, tensor in inputs_of(layer).items():
         if name in arrays:
-            shape = form_of(tensor, inputs)
+            shape = form_of(layer, tensor, inputs)
             if arrays[name].shape != shape:
                 raise BadInput(f"{name} has shape {arrays[name].shape}; expected {shape}")
             inputs[name] = _rounded(name, arrays[name], layer.data_type)

@@ -22,7 +22,7 @@ def accept_outputs(
         details = {"phase": layer.phase, "returned": list(returned) or ["none"]}
         raise KernelFailure(Finding("missing-outputs", ", ".join(missing), **details))
     for name in (name for name in kinds if name in returned):
-        array, shape = returned[name], form_of(kinds[name], inputs)
+        array, shape = returned[name], form_of(layer, kinds[name], inputs)
         if array.shape != shape:
             raise KernelFailure(Finding("wrong-shape", name, found=array.shape, shape=shape))
         if array.dtype.kind != "f":

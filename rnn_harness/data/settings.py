@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..spec.cells import cell_named
-from ..spec.cells.declaration import INPUTS, UNITS, Axis, Cell
+from ..spec.cells.declaration import INPUTS, UNITS, UNPROJECTED, Axis, Cell
 from ..spec.errors import BadInput
 from ..spec.layer import MAX_SIZE, Layer, layer_options, omittable
 from ..spec.options import flag_of
@@ -45,7 +45,10 @@ def layer_for(
         settings["accumulators_type"] = flags.get("accumulators_type", "")
     declared = cell_named(cell)
     first = declared.sequences[0].stem
-    facts = (_from_weights if declared.belongs_to("projecting") else _from_shapes)(declared, arrays)
+    if declared.belongs_to("projecting"):
+        facts = _from_weights(declared, arrays, settings)
+    else:
+        facts = _from_shapes(declared, arrays)
     if first in arrays:
         facts |= _from_sequences(declared, arrays, settings, flags)
     elif "sequence_size" not in settings:
@@ -120,21 +123,26 @@ def _solved(axis: Axis, size: int, field: str, layer: Layer) -> int:
     return bisect_left(range(min(size, MAX_SIZE)), size, lo=1, key=reached)
 
 
-def _from_weights(cell: Cell, arrays: Arrays) -> dict[str, Any]:
+def _from_weights(cell: Cell, arrays: Arrays, settings: Mapping[str, Any]) -> dict[str, Any]:
     """For a cell that starts from x·w_x + h·w_h, and may be given the first product."""
     (recurrent, *_), (entering, *_) = cell.weights_from(UNITS), cell.weights_from(INPUTS)
     axes = {slot.stem: ", ".join(axis.symbol for axis in slot.axes) for slot in cell.parameters}
     width, blocks = _axes(arrays, recurrent, axes[recurrent])
-    if blocks != (expected := max(1, len(cell.gates)) * width):
+    facts, units = _stack(recurrent, arrays), width
+    for slot in (slot for slot in cell.parameters if slot.switches and slot.stem in arrays):
+        if slot.fan_in is UNPROJECTED:
+            units, facts[slot.switches[0]] = _axes(arrays, slot.stem, "O, P")
+        elif not any(map(settings.get, slot.switches)):
+            facts[slot.switches[0]] = True
+    if blocks != (expected := max(1, len(cell.gates)) * units):
         raise BadInput(
             f"{recurrent} has shape {(width, blocks)}; expected {(width, expected)} for the "
             f"{cell.name} command (rnn has 1 gate block, gru 3 and lstm 4)"
         )
-    facts = _stack(recurrent, arrays)
-    facts |= {"output_size": width, "no_input_weights": entering not in arrays}
+    facts |= {"output_size": units, "no_input_weights": entering not in arrays}
     if entering in arrays:
         facts["input_size"] = _axes(arrays, entering, axes[entering])[0]
-    return facts | {s.switch: True for s in cell.parameters if s.switch and s.stem in arrays}
+    return facts
 
 
 def _from_sequences(
@@ -142,7 +150,7 @@ def _from_sequences(
 ) -> dict[str, Any]:
     first = cell.sequences[0].stem
     facts: dict[str, Any] = {"packed": "offsets" in arrays, "with_real_time_steps": False}
-    facts |= {slot.switch: slot.stem in arrays for slot in cell.sequences if slot.switch}
+    facts |= {name: slot.stem in arrays for slot in cell.sequences for name in slot.switches}
     if "offsets" in arrays:
         offsets, rows = _whole_numbers(arrays, "offsets", "B+1"), _axes(arrays, first, "rows, I")[0]
         lengths = np.diff(offsets)
@@ -150,7 +158,10 @@ def _from_sequences(
             raise BadInput(f"offsets must rise from 0 to {rows}, the number of rows of {first}")
         steps, batch = max(int(lengths.max()), settings.get("sequence_size", 1)), len(lengths)
     else:
-        steps, batch, _ = _axes(arrays, first, "S, B, I")
+        if settings.get("batch_first"):
+            batch, steps, _ = _axes(arrays, first, "B, S, I")
+        else:
+            steps, batch, _ = _axes(arrays, first, "S, B, I")
         lengths = (
             _whole_numbers(arrays, "lengths", "B") if "lengths" in arrays else np.zeros(0, int)
         )

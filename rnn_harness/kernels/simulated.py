@@ -30,12 +30,10 @@ if TYPE_CHECKING:
 
 # An option reaches the device as a field of its Blueprint, or through `blueprint` below.
 _TRANSLATED = ("variable_time_steps", "with_real_time_steps", "packed")
-_IMPLIED = (
-    "no_input_weights",
-    "bidirectional",
-    "num_layers",
-    "final_state_gradients",
-)  # by the tensors
+_IMPLIED = (  # by the tensors
+    *("no_input_weights", "bidirectional", "num_layers", "final_state_gradients"),
+    *("peepholes", "recurrent_bias"),
+)
 SUPPORT = Support(
     "the simulated device", Blueprint._fields + _TRANSLATED + _IMPLIED, {cell: {} for cell in CELLS}
 )

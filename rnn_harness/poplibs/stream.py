@@ -52,12 +52,12 @@ def draw_gated(layer: Layer, stream: Stream) -> Arrays:
         return np.concatenate(list(blocks), axis=-1)
 
     drawn = {"x": stream.within((*steps, layer.input_size), 4)}
-    drawn |= {f"{state}0": stream.within(_state_shape(layer), 3) for state in layer.states}
+    drawn |= {f"{s}0": stream.within(_state_shape(layer, s), 3) for s in layer.states}
     if not layer.no_input_weights:
         drawn["w_x"] = by_gate(layer.input_size)
-    drawn["w_h"], drawn["b"] = by_gate(width), by_gate()
+    drawn["w_h"], drawn["b"] = by_gate(layer._output_width), by_gate()
     if backward and "c" in layer.states:
-        dh_last, dc_last = (stream.within(_state_shape(layer), 3) for _ in layer.states)
+        dh_last, dc_last = (stream.within(_state_shape(layer, s), 3) for s in layer.states)
         if not layer.variable_time_steps:
             drawn |= {"dc_last": dc_last} | ({} if layer.legacy_bwd_api else {"dh_last": dh_last})
     # Upstream fills its output buffers with junk, which uses up draws.
@@ -70,14 +70,14 @@ def draw_gated(layer: Layer, stream: Stream) -> Arrays:
     if layer.with_attention:
         drawn["attention"] = stream.uniform(steps[::-1], 0, 1).T
     if backward:
-        drawn["dy"] = stream.within((*steps, layer.directions * width), 2)
+        drawn["dy"] = stream.within((*steps, layer.directions * layer._output_width), 2)
     if layer.reset_after:
         drawn["b_h"] = by_gate()
     return _beyond_upstream(layer, stream, drawn, {})
 
 
-def _state_shape(layer: Layer) -> Shape:
-    return having(layer, Role.FINAL)["h_last"].shape
+def _state_shape(layer: Layer, state: str = "h") -> Shape:
+    return having(layer, Role.FINAL)[f"{state}_last"].shape
 
 
 def _beyond_upstream(layer: Layer, stream: Stream, drawn: Arrays, limits: dict[str, int]) -> Arrays:
@@ -90,7 +90,7 @@ def _beyond_upstream(layer: Layer, stream: Stream, drawn: Arrays, limits: dict[s
             drawn.setdefault(name, stream.within(tensor.shape, 1))
     if "dy" in drawn and not layer.output_all_sequence:
         # Upstream takes the last output's gradient from index 0. It belongs to the top layer.
-        top = np.zeros((layer.num_layers * layer.directions, layer.batch_size, layer.output_size))
+        top = np.zeros(_state_shape(layer)).reshape(-1, layer.batch_size, layer._output_width)
         top[-layer.directions :] = np.split(drawn["dy"][0], layer.directions, axis=-1)
         drawn["dh_last"] = drawn.get("dh_last", 0) + top.reshape(_state_shape(layer))
     return drawn

@@ -30,6 +30,7 @@ def describe_case(case: Case, subject: str = "") -> str:
     layer = case.layer
     sizes = f"S={layer.sequence_size} B={layer.batch_size} I={layer.input_size}"
     sizes += f" O={layer.output_size}" * ("output_size" in layer_options(layer.cell))
+    sizes += f" P={layer.projection_size}" * bool(layer.projection_size)
     activation = f"{layer.activation}, " * bool(layer.activation)
     return (
         f"{layer.cell} {sizes}, {activation}{layer.data_type}, phase {layer.phase}, "
@@ -49,7 +50,8 @@ def place(layer: Layer, tensor: str, index: Index) -> str:
     """An element's position, in words where it has a step."""
     kind = outputs_of(layer).get(tensor)
     if kind and kind.per_step and len(index) <= 3 and not layer.packed:
-        return ", ".join(f"{a} {i}" for a, i in zip(("step", "row", "unit"), index, strict=False))
+        axes = ("row", "step", "unit") if layer.batch_first else ("step", "row", "unit")
+        return ", ".join(f"{a} {i}" for a, i in zip(axes, index, strict=False))
     return str(list(index))
 
 

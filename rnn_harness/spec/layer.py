@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cache
 from itertools import permutations
-from numbers import Integral
+from numbers import Integral, Real
 from operator import index
 from typing import Any
 
@@ -14,7 +14,16 @@ from .cells.classic import RNN_ACTIVATIONS
 from .cells.declaration import Cell, Slot
 from .errors import BadInput
 from .lengths import RAGGED
-from .options import FORWARD_ONLY, NO_BUDGET, NO_WEIGHT_UPDATE, Effect, Option, option, options_of
+from .options import (
+    FORWARD_ONLY,
+    NO_BUDGET,
+    NO_WEIGHT_UPDATE,
+    Effect,
+    Option,
+    option,
+    options_of,
+    when,
+)
 from .values import BOOLEAN, SWITCH, choice, integer, list_of, real, text
 
 DATA_TYPES = ("half", "float", "bfloat16")
@@ -31,6 +40,16 @@ _ALIASES = {"float16": "half", "float32": "float"}
 _TYPE = choice(DATA_TYPES, _ALIASES)
 _ACTIVATION = choice(ACTIVATIONS, complaint="Unsupported nonlinearity")
 _FRACTION = real()._replace(expected="from 0 up to 1", allows=lambda x: 0 <= x < 1)
+_SLOPE = real()._replace(expected="above 0, and at most 10", allows=lambda x: 0 < x <= 10)
+
+_HAS_TWO_BIASES = when(lambda case: case.layer.reset_after, "--reset-after true has b_h already")
+_PACKED = when(lambda case: case.layer.packed, "packed sequences have no batch axis")
+_NO_HARD_SIGMOID = when(
+    lambda case: "hard_sigmoid" not in (case.layer.activation, case.layer.recurrent_activation),
+    "no activation is hard_sigmoid",
+)
+_FORGET_COUPLED = when(lambda case: case.layer.coupled_gate == "forget", "that gate is coupled")
+_NO_EMPTY_ROW = when(lambda case: 0 not in case.layer.lengths, "no row has a length of 0")
 
 
 def _labelled(noun: str, *values: object) -> dict[str, object]:
@@ -121,6 +140,26 @@ class Layer:
         "Declare that the kernel narrows its matmul operands.", PRECISION, idle=NO_BUDGET)
     activation_error: float = option(0.0, _FRACTION, "Declare the largest absolute error of the "
         "kernel's activations.", PRECISION, idle=NO_BUDGET)
+    peepholes: bool = option(False, SWITCH, "The gates also see the cell state, through w_c.",
+        TENSORS, "lstm", opt_in=True)
+    projection_size: int = option(0, integer(0, MAX_SIZE), "Project h to this width, P, by w_p.",
+        TENSORS, "lstm", opt_in=True)
+    clip: float = option(0.0, real(), "Clip every pre-activation to ±X.", EQUATIONS, "projecting",
+        opt_in=True)
+    cell_clip: float = option(0.0, real(), "Clip the stored cell state to ±X.", EQUATIONS, "lstm",
+        opt_in=True)
+    coupled_gate: str | None = option(None, choice(("forget", "input")),
+        "This gate is 1 minus the other. Its weights go unused.", EQUATIONS, "lstm", opt_in=True)
+    forget_bias: float = option(0.0, real(-1000, 1000), "Add this to the forget gate's "
+        "pre-activation.", EQUATIONS, "lstm", idle=_FORGET_COUPLED, opt_in=True)
+    recurrent_bias: bool = option(False, SWITCH, "Add a second bias, b_h.", TENSORS, "projecting",
+        idle=_HAS_TWO_BIASES, opt_in=True)
+    batch_first: bool = option(False, SWITCH, "Sequences are (B, S, ...). States are unchanged.",
+        TENSORS, idle=_PACKED, opt_in=True)
+    hard_sigmoid_slope: float = option(0.2, _SLOPE, "Keras 3 has 1/6.", EQUATIONS, "gated",
+        idle=_NO_HARD_SIGMOID, opt_in=True)
+    empty_rows: str = option("keep", choice(("keep", "zero")), "Declare the final state of a row "
+        "of length 0: its initial state, or zero.", EQUATIONS, idle=_NO_EMPTY_ROW)
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -130,6 +169,8 @@ class Layer:
             value = getattr(self, field.name)
             if field.type is int and isinstance(value, Integral):
                 value = int(value)  # numpy's scalars become Python's
+            elif field.type is float and isinstance(value, Real):
+                value = float(value)
             elif field.type is bool and value in (True, False):
                 value = bool(value)
             elif field.default == ():
@@ -199,7 +240,7 @@ class Layer:
             raise BadInput(f"--omit must be {choices}, not {name!r}")
 
     def _check_sizes(self) -> None:
-        widest = max(self.input_size, self.gate_width)
+        widest = max(self.input_size, self.gate_width, self.projection_size)
         sequence, weight = (self.sequence_size, self.batch_size, widest), (widest, self.gate_width)
         if (largest := max(math.prod(sequence), math.prod(weight))) > MAX_ELEMENTS:
             raise BadInput(

@@ -46,6 +46,7 @@ class Option(NamedTuple):
     instead_of: str = ""  # the field of an option that excludes it, so that they are one factor
     plain: Any = None  # its value in the simplest case, if that is not the default
     lenient: bool = False  # other cells' layers accept it too
+    opt_in: bool = False  # kernels may predate it, so a suite has it only on request
     stored_as: str = ""
 
     @property

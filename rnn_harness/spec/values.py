@@ -35,7 +35,13 @@ def integer(least: int, most: float = math.inf) -> ValueType:
 
 def real(least: float = 0, most: float = math.inf) -> ValueType:
     expected = f"a number from {least:g} {f'to {most:g}' if most < math.inf else 'up'}"
-    return ValueType("X", expected, float, lambda x: math.isfinite(x) and least <= x <= most)
+    return ValueType("X", expected, _number, lambda x: math.isfinite(x) and least <= x <= most)
+
+
+def _number(text: str) -> float:
+    """A fraction such as 1/6 has no exact decimal form."""
+    top, slash, bottom = text.partition("/")
+    return float(top) / (float(bottom) or math.nan) if slash else float(top)
 
 
 def choice(

@@ -57,6 +57,7 @@ def factors_of(cell: Cell) -> list[Factor]:
         *(
             Factor(name, Group.OPTION, (PLAIN, Value(f"no-{name}", {"omit": (name,)}, late=True)))
             for name in options["omit"].type.values
+            if name != "b_h" or cell.forms
         ),
         Factor("layout", Group.OPTION, (PLAIN, *map(_layout, LAYOUTS))),
         Factor("data", Group.DATA, (PLAIN, *_data(cell))),

@@ -49,7 +49,7 @@ def _flags(random: Random, cell: Cell, data_type: str) -> dict[str, Any]:
     rows = random.randint(1, 9)
     flags = sized(steps, rows, random.choice(_WIDTHS), random.choice(_WIDTHS))
     flags |= {"data_set": ("poplibs", "scaled"), "seed": random.getrandbits(32)}
-    optional = [slot.stem for slot in cell.parameters if slot.optional and not slot.switch]
+    optional = [slot.stem for slot in cell.parameters if slot.optional and not slot.switches]
     optional += [f"{slot.stem}0" for slot in cell.states if slot.optional]
     flags["omit"] = tuple(name for name in optional if sometimes())
     flags["cell_order"] = tuple(random.sample(cell.gates, len(cell.gates)))

@@ -197,7 +197,7 @@ def _with_earlier_calls(case: Case) -> Iterator[tuple[str, Case]]:
 def without_any_bias(kind: Kind, flags: Flags) -> Flags:
     """Where `b` is left out, so is the bias that the cell's form adds."""
     cell, form = kind
-    further = tuple(slot.stem for slot in cell.parameters if slot.switch in form)
+    further = tuple(slot.stem for slot in cell.parameters if form.keys() & slot.switches)
     return merged(flags, {"omit": further}) if "b" in flags.get("omit", ()) else flags
 
 

@@ -25,13 +25,15 @@ def draw_batch(case: Case) -> Batch:
     incoming = [name for name, tensor in inputs_of(layer).items() if tensor.backward]
     inputs = {name: array for name, array in drawn.items() if name not in incoming}
     stream = Stream([case.data_seed, len(DATA_SETS)])  # apart from every data set's stream
-    shape, classes = (layer.sequence_size, layer.batch_size), layer.directions * layer.output_size
-    labels = stream.uniform(shape, 0, classes).astype(np.int64)
+    shape = layer.sequence_size, layer.batch_size
+    labels = stream.uniform(shape, 0, layer.directions * layer._output_width).astype(np.int64)
     lengths = padded_inputs(layer, inputs).get("lengths")
     if not layer.output_all_sequence:
         labels = labels[-1]
     elif lengths is not None and layer.packed:
         labels = valid_rows(labels, lengths)
-    elif lengths is not None:
-        labels = np.where(valid_steps(lengths, layer.sequence_size), labels, IGNORED)
+    else:
+        if lengths is not None:
+            labels = np.where(valid_steps(lengths, layer.sequence_size), labels, IGNORED)
+        labels = labels.T if layer.batch_first else labels
     return Batch(data, inputs, labels)

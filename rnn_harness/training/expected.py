@@ -15,7 +15,7 @@ from .recipe import Recipe
 def logits_of(layer: Layer, outputs: Arrays) -> Array:
     if layer.output_all_sequence:
         return outputs["h"]
-    states = outputs["h_last"].reshape(-1, layer.batch_size, layer.output_size)
+    states = outputs["h_last"].reshape(-1, layer.batch_size, layer._output_width)
     return np.concatenate(states[-layer.directions :], axis=-1)
 
 

@@ -113,7 +113,7 @@ def idle_settings(case: Case, recipe: Recipe) -> list[Finding]:
 
 
 def _idle(case: Case, recipe: Recipe) -> Iterator[tuple[str, str]]:
-    classes = case.layer.directions * case.layer.output_size
+    classes = case.layer.directions * case.layer._output_width
 
     def changed(*flags: str) -> list[str]:
         own = (flag for flag in TRAINING_FLAGS if flag.name in flags)

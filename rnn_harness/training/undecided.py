@@ -28,7 +28,7 @@ def why_undecided(
     if scale_misfits(case, recipe) and recipe.loss_scale > 1:
         scale = spell_scale(recipe.loss_scale)
         return Finding("scale-overflows", type, scale=scale, largest=LIMITS[type].largest)
-    if "nll" in recipe.loss and case.layer.directions * case.layer.output_size == 1:
+    if "nll" in recipe.loss and case.layer.directions * case.layer._output_width == 1:
         return Finding("one-class")
     if first.name in step.updated and overflow:
         return Finding("update-overflows")

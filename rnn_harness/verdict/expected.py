@@ -2,7 +2,7 @@
 
 import math
 
-from ..data.packing import pack, padded_inputs
+from ..data.packing import as_given, padded_inputs
 from ..reference.budget.precision import OPERAND_ROUNDOFF, Precision, limits
 from ..reference.network import Equations, free_running
 from ..spec.case import Case
@@ -15,7 +15,7 @@ def equations_of(layer: Layer) -> Equations:
     """An option that the reference does not know is a TypeError, and never ignored."""
     cell = cell_of(layer)
     options = {name: getattr(layer, name) for name in layer_options(layer.cell, Effect.EQUATIONS)}
-    reverse = options.pop("reverse")
+    of_any_cell = {name: options.pop(name) for name in ("reverse", "empty_rows")}
     return Equations(
         cell.equations(**options),
         layer.phase,
@@ -24,7 +24,7 @@ def equations_of(layer: Layer) -> Equations:
         tuple(slot.stem for slot in cell.sequences),
         suffixes(layer),
         trace_suffixes(layer),
-        reverse,
+        **of_any_cell,
     )
 
 
@@ -51,4 +51,4 @@ def exact_results(layer: Layer, inputs: Arrays) -> Arrays:
     padded = padded_inputs(layer, inputs)
     results = free_running(equations_of(layer), padded)
     exact = {name: results[name] for name in outputs_of(layer)}
-    return pack(layer, exact, padded["lengths"]) if layer.packed else exact
+    return as_given(layer, exact, inputs)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..data.packing import Run, padded_run, valid_steps
+from ..data.packing import Run, index_as_given, padded_run, valid_steps
 from ..poplibs.tolerance import default_tolerances, share_of_tolerance
 from ..poplibs.tools import upstream_name
 from ..reference.budget.number import Number
@@ -106,11 +106,7 @@ def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> J
     failures: list[tuple[tuple[int, int], Failure]] = []
 
     def as_returned(name: str, index: Index) -> Index:
-        if layer.packed and kinds[name].per_step:
-            step, row, *rest = index
-            offsets = run.inputs["offsets"]
-            return (min(int(offsets[row]) + step, int(offsets[-1]) - 1), *rest)
-        return index
+        return index_as_given(layer, index, run.inputs) if kinds[name].per_step else index
 
     compared = (
         _by_tolerance(case, padded) if case.by_tolerance else _by_budget(case, padded, on_progress)

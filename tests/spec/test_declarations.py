@@ -14,7 +14,7 @@ from rnn_harness.spec.tensors import Name, could_be_output, outputs_of, tensors_
 
 
 def widest(cell):
-    switches = {slot.switch: True for slot in cell.sequences + cell.parameters if slot.switch}
+    switches = {name: 1 for slot in cell.sequences + cell.parameters for name in slot.switches}
     return Layer(cell.name, phase="all", num_layers=3, bidirectional=True, **switches)
 
 
@@ -57,6 +57,7 @@ def test_a_kernel_that_declares_nothing_skips_every_option():
     with pytest.raises(NotImplementedError, match="it has no lstm"):
         bare.require(Layer("lstm"))
     other_values = {"omit": ("b",), "variable_time_steps": (1,), "num_layers": 2}
+    other_values |= {"clip": 1.0, "hard_sigmoid_slope": 0.5}
     for field, option in layer_options("gru", Effect.EQUATIONS, Effect.TENSORS).items():
         value = other_values.get(field) or next(
             v for v in option.type.values if v != option.default

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...data.packing import pack, padded_inputs
+from ...data.packing import as_given, padded_inputs
 from ...spec.layer import Layer
 from ...spec.tensors import Arrays, inputs_of
 from ..support import Support
@@ -22,12 +22,11 @@ def run_plain(
     support: Support, run: Callable[[Layer, Arrays], Arrays], layer: Layer, inputs: Arrays
 ) -> Arrays:
     support.require(layer)
-    plain_layer = replace(layer, packed=False, no_input_weights=False)
+    plain_layer = replace(layer, packed=False, batch_first=False, no_input_weights=False)
     plain = padded_inputs(layer, inputs)
     if layer.no_input_weights:
         if not np.isfinite(plain["x"]).all():  # an identity matrix would spread it over the row
             raise NotImplementedError("a NaN in x needs input weights; drop --no-input-weights")
         identity = np.eye(layer.gate_width, dtype=plain["x"].dtype)
         plain |= dict.fromkeys(inputs_of(plain_layer).keys() - inputs_of(layer).keys(), identity)
-    outputs = run(plain_layer, plain)
-    return pack(layer, outputs, plain["lengths"]) if layer.packed else outputs
+    return as_given(layer, run(plain_layer, plain), inputs)

@@ -4,16 +4,24 @@ from ...reference.cells.gru import gru
 from ...reference.cells.lstm import lstm
 from ...reference.cells.rnn import rnn
 from ..values import choice
-from .declaration import BLOCKS, INPUTS, UNITS, Cell, Memory, Slot
+from .declaration import BLOCKS, INPUTS, UNITS, UNPROJECTED, Axis, Cell, Memory, Slot
 
 _X = Slot("x", (INPUTS,))
-_H, _C = (Slot(stem, (UNITS,), optional=True) for stem in "hc")
+_H = Slot("h", (UNITS,), optional=True)
+_C = Slot("c", (UNPROJECTED,), optional=True, reaches="cell_clip")
 _W_X = Slot(
     "w_x",
     (INPUTS, BLOCKS),
     INPUTS,
     needs=lambda layer, level: level > 0 or not layer.no_input_weights,
 )
+_WEIGHTS = (
+    _W_X,
+    Slot("w_h", (UNITS, BLOCKS), UNITS),
+    Slot("b", (BLOCKS,), optional=True, reaches="clip"),
+)
+_B_H = Slot("b_h", (BLOCKS,), optional=True, switches=("recurrent_bias",))
+_PEEPING = Axis("3", lambda layer, level: 3)  # the gates input, forget and output
 _GATES = Slot("gates", (BLOCKS,))
 
 _CLASSIC = Cell(
@@ -21,7 +29,7 @@ _CLASSIC = Cell(
     "",
     families=("stacking", "projecting", "gated"),
     sequences=(_X,),
-    parameters=(_W_X, Slot("w_h", (UNITS, BLOCKS), UNITS), Slot("b", (BLOCKS,), optional=True)),
+    parameters=(*_WEIGHTS, _B_H),
     states=(_H,),
     output=_H,
     equations=rnn,
@@ -53,6 +61,11 @@ LSTM = _CLASSIC._replace(
     title="an LSTM",
     equations=lstm,
     gates=("forget", "input", "cell", "output"),
+    parameters=(
+        *_CLASSIC.parameters,
+        Slot("w_c", (_PEEPING, UNPROJECTED), switches=("peepholes",)),
+        Slot("w_p", (UNPROJECTED, UNITS), UNPROJECTED, switches=("projection_size",)),
+    ),
     states=(_H, _C),
     traces=(_GATES, _C),
     memory=Memory("b", "forget"),
@@ -63,11 +76,8 @@ GRU = _CLASSIC._replace(
     title="a GRU",
     equations=gru,
     gates=("reset", "update", "cell"),
-    sequences=(_X, Slot("attention", (), switch="with_attention", span=(0, 1))),
-    parameters=(
-        *_CLASSIC.parameters,
-        Slot("b_h", (BLOCKS,), optional=True, switch="reset_after"),
-    ),
+    sequences=(_X, Slot("attention", (), switches=("with_attention",), span=(0, 1))),
+    parameters=(*_WEIGHTS, _B_H._replace(switches=("reset_after", *_B_H.switches))),
     traces=(_GATES,),
     forms={"reset-after": {"reset_after": True}},  # runtimes tend to offer only one of the two
     memory=Memory("b", "update", lambda layer: 1 if layer.origin_mode else -1),

@@ -14,7 +14,8 @@ class Axis(NamedTuple):
     size: Callable[["Layer", int], int]  # at a level of the stack
 
 
-UNITS = Axis("O", lambda layer, level: layer.output_size)
+UNITS = Axis("O", lambda layer, level: layer.projection_size or layer.output_size)  # those of h
+UNPROJECTED = Axis("O", lambda layer, level: layer.output_size)  # of a gate, and of an LSTM's c
 INPUTS = Axis(
     "I", lambda layer, level: layer.directions * layer._output_width if level else layer.input_size
 )
@@ -28,12 +29,14 @@ class Slot(NamedTuple):
     axes: tuple[Axis, ...]
     fan_in: Axis | None = None  # for a weight: the axis that its product sums over
     optional: bool = False  # --omit can leave it out
-    switch: str = ""  # the option that brings it in, if one has to
+    switches: tuple[str, ...] = ()  # the options that bring it in, if one of them has to
     needs: Callable[["Layer", int], bool] = lambda layer, level: True  # any other condition
     span: tuple[float, float] | None = None  # of its values, if they are not centred on zero
+    reaches: str = ""  # the option for a clip, which its drawn values are to reach
 
     def when(self, layer: "Layer", level: int = 0) -> bool:
-        return (not self.switch or bool(getattr(layer, self.switch))) and self.needs(layer, level)
+        switched_on = not self.switches or any(getattr(layer, each) for each in self.switches)
+        return switched_on and self.needs(layer, level)
 
 
 class Memory(NamedTuple):
