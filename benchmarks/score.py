@@ -27,13 +27,12 @@ from rnn_harness.device.faults import FAULTS
 from rnn_harness.kernels.interface import guarded_call
 from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.kernels.simulated import SimulatedDevice
-from rnn_harness.reference.network import free_running
 from rnn_harness.reports.report import report_of
 from rnn_harness.spec.case import DATA_SETS, Case, DeviceOptions, can_cancel
 from rnn_harness.spec.command import command_line
 from rnn_harness.spec.tensors import outputs_of
 from rnn_harness.verdict.check import check_kernel
-from rnn_harness.verdict.expected import equations_of
+from rnn_harness.verdict.expected import exact_results
 from rnn_harness.verdict.judge import judge
 
 OURS = "error budget"
@@ -66,6 +65,22 @@ HARD = (
     ("constant-dy", 60, 8, 16, 16),
     ("last-dy", 60, 4, 16, 32),
 )
+# Each option alone, and those that runtimes ship together.
+OPTIONS = (
+    {"cell": "rnn", "activation": "tanh", "clip": 0.7, "recurrent_bias": True, "batch_first": True},
+    {"cell": "gru", "clip": 1.5, "recurrent_bias": True, "empty_rows": "zero"},
+    {"cell": "gru", "reset_after": True, "clip": 0.7},
+    {"cell": "gru", "recurrent_activation": "hard_sigmoid", "hard_sigmoid_slope": 1 / 6},
+    {"cell": "lstm", "peepholes": True},
+    {"cell": "lstm", "projection_size": 6, "recurrent_bias": True, "batch_first": True},
+    {"cell": "lstm", "clip": 3.0},
+    {"cell": "lstm", "cell_clip": 0.4},
+    {"cell": "lstm", "coupled_gate": "input"},
+    {"cell": "lstm", "forget_bias": 1.3},
+    {"cell": "lstm", "peepholes": True, "clip": 0.7, "coupled_gate": "forget"},
+    {"cell": "lstm", "peepholes": True, "cell_clip": 10.0, "coupled_gate": "input",
+     "projection_size": 48},
+)  # fmt: skip
 DEVICES = {
     "device, 1,472 tiles": ({}, {}),
     "device, 4 tiles, a weight update each step": ({}, {"tiles_per_ipu": 4, "steps_per_wu": 1}),
@@ -106,8 +121,8 @@ DIAGNOSES = {
 }
 
 
-def layers(shapes):
-    for cell, data_type, shape in product(CELLS, TYPES, shapes):
+def layers(shapes, cells=CELLS):
+    for cell, data_type, shape in product(cells, TYPES, shapes):
         yield Layer(**cell, **shape, data_type=data_type, phase="all")
 
 
@@ -122,6 +137,14 @@ def correct_cases():
         shape = dict(zip(SHAPES[0], sizes, strict=True))
         for layer in layers([shape]):
             yield Case(layer, data_set=("scaled",), data_variant=(variant,), seed=2)
+    yield from option_cases()
+
+
+def option_cases():
+    yield from (with_all_data(layer, seed=4) for layer in layers(SHAPES[1::2], OPTIONS))
+    for variant, *sizes in (("constant", 30, 3, 64, 48), ("long-memory", 100, 2, 8, 16)):
+        for layer in layers([dict(zip(SHAPES[0], sizes, strict=True))], OPTIONS):
+            yield Case(layer, data_set=("scaled",), data_variant=(variant,), seed=5)
 
 
 @cache
@@ -160,7 +183,7 @@ def exposed(layer, outputs):
 def rivals_rejecting(layer, inputs, outputs, yardsticks):
     key = layer.phase, inputs["w_h"].tobytes(), inputs["x"].tobytes()
     if key not in yardsticks:
-        yardsticks[key] = free_running(equations_of(layer), inputs), Narrow()(layer, inputs)
+        yardsticks[key] = exact_results(layer, inputs), Narrow()(layer, inputs)
     exact, baseline = yardsticks[key]
     with np.errstate(all="ignore"):
         return {

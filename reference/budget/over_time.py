@@ -26,7 +26,11 @@ def sum_over_time(dz: Number, x: Number | None, hidden: bool, drift: BlockSums |
         floors = [_lasting(a, b, steps, drift), _repeated(a, b)]
     if dz.precision and dz.precision.activation_error:
         floors.append(_leaning(a, b))
-    return matrix_product(a, b, steps, floors)
+    total = matrix_product(a, b, steps, floors)
+    if dz.precision and np.isnan(total.value).any():
+        # A kernel may skip a gate that it never uses, and so not multiply a NaN by its zeros.
+        return total.unjudged(np.isnan(total.value) & ~b.value.any(axis=0))
+    return total
 
 
 def _leaning(a: Matrix, b: Matrix) -> Array:

@@ -49,7 +49,8 @@ def load(
         saved = {**TORCH_SETTINGS[cell], **saved}
         chosen = {**saved, **flags}
         order = Layer(cell, cell_order=chosen.get("cell_order", ())).cell_order
-        arrays = from_torch_names(arrays, cell, order, chosen.get("reset_after", False))
+        two_biases = chosen.get("reset_after", False) or chosen.get("recurrent_bias", False)
+        arrays = from_torch_names(arrays, cell, order, two_biases)
     layer = layer_for(cell, arrays, flags, saved)
     check_host_memory(Case(layer))
     _check_names(layer, arrays)

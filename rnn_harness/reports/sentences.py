@@ -65,6 +65,7 @@ SENTENCES: dict[Kind, str] = {
     "gradients-underflow": "The gradients underflow; try {advice}",
     "tensor-undecided": "For {0}: {doubt}. To get a verdict, {remedies:, or }",
     "unfinished": "the run was cut short, or is still under way",
+    "untested": "{doubt}. To get a verdict, {remedies:, or }",
     # Remedies
     "add": "add {0}",
     "drop": "drop {0}",
@@ -87,6 +88,8 @@ SENTENCES: dict[Kind, str] = {
     "stranger": "no output is named {0!r}",
     "misnamed": "no output is named {0!r}, and {tensors:, } went unjudged",
     "misspelt": "no output is named {0!r}, and {tensors:, } went unjudged; did you mean {meant}?",
+    "clip-unseen": "{0} {limit:g} changes no result by more than rounding on these data, so a "
+        "kernel that ignores it would pass too",
     "marginal": "the fit is marginal: {problem}",
     "printed": "the kernel printed: {text}",
     "not-again": f"it did not fail again, {_NOT_DETERMINISTIC}",

@@ -17,7 +17,7 @@ Reason = Literal[  # why a run is not a pass, where the tensors do not say
     "step-undecided",
     "pass-changed-bits", "changed-with", "forward-overflows", "forward-undecided",
     "softmax-overflows", "scale-overflows", "scale-underflows", "one-class", "update-overflows",
-    "gradient-overflows", "gradients-underflow", "tensor-undecided", "unfinished",
+    "gradient-overflows", "gradients-underflow", "tensor-undecided", "unfinished", "untested",
 ]
 Remedy = Literal[
     "add", "drop", "lower", "use", "return", "more-elements", "other-data", "float-accumulators",
@@ -28,6 +28,7 @@ Caution = Literal[
     "stranger", "marginal", "printed", "not-again", "comes-and-goes", "other-modules", "drawn",
     "unused", "rounded", "untouched", "leftovers", "nothing-dumped", "unmoved", "stopped",
     "no-bits-compared", "wrong-call", "mismatch", "more-mismatches", "misnamed", "misspelt",
+    "clip-unseen",
 ]
 Mistake = Literal[  # a change to the layer under which the outputs are right
     "setting", "gate-order", "activation", "gate-activation", "activations-swapped",

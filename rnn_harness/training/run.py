@@ -4,6 +4,7 @@ from ..kernels.simulated import note_fit
 from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Finding, Judged, doubts
 from ..spec.tensors import Arrays
+from ..verdict.clips import note_unseen_clips
 from ..verdict.judge import Progress
 from .batch import Batch, draw_batch
 from .findings import StepVerdict, TrainingFindings
@@ -70,6 +71,8 @@ def _judge_steps(
         number, step = first_open
         cause = why_undecided(case, recipe, step, found.gradients, first_step=number == 1)
         found.reason = Finding("step-undecided", tensors=step.still_open, step=number, cause=cause)
+    assert step.run
+    note_unseen_clips(found, [step.run])
     if len(found.steps) < recipe.steps:
         found.warnings.append(Finding("stopped", step=len(found.steps)))
     return weights

@@ -22,6 +22,7 @@ from .recipe import Recipe
 @dataclass
 class StepJudgement(Judgement):
     still_open: list[str] = field(default_factory=list)  # needed, and neither right nor wrong
+    run: Run | None = None  # the layer's part
     updated: list[str] = field(default_factory=list)  # the names of the new weights
 
 
@@ -72,7 +73,7 @@ class _Step:
         own_dy = restarted(dy, self.outputs["dy"])
         returned = {name: array for name, array in self.outputs.items() if name in self.kinds}
         run = Run(self.batch.data, self.inputs | incoming(self.layer, own_dy), returned)
-        judgement = judge(self.case, run)
+        self.findings.run, judgement = run, judge(self.case, run)
         self.findings.warnings += judgement.warnings
         if failure := judgement.first_failure:
             self.failures[failure.tensor] = failure, judgement.mismatches

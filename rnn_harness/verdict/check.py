@@ -15,6 +15,7 @@ from ..spec.command import command_line, idle_flags
 from ..spec.findings import Finding, Findings, KernelFailure, doubts
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Arrays, Role, outputs_of
+from .clips import note_unseen_clips
 from .judge import LOADED, Judgement, Progress, judge, overall
 
 
@@ -63,6 +64,7 @@ def check_kernel(
         found.verdict, still_open = overall(case.layer, found.tensors)
         if still_open:
             found.reason = _undecided(found, still_open)
+        note_unseen_clips(found, runs)
     found.seconds = time.perf_counter() - started
     if diagnose and (failure := found.first_failure) and not case.by_tolerance:
         from .diagnosis.diagnose import explain  # a passing run need not pay for the import
@@ -105,11 +107,15 @@ def _make_earlier_calls(case: Case, kernel: Kernel, keep: bool) -> list[tuple[La
         for data, inputs in data_of(earlier):
             with suppress(NotImplementedError):
                 returned = kernel(layer, inputs)
-                if keep and layer.output_size == case.layer.output_size:
+                if keep and _widths(layer) == _widths(case.layer):
                     with suppress(KernelFailure):  # these calls are not judged
                         outputs, _ = accept_outputs(layer, inputs, returned)
                         kept.append((layer, Run(data, inputs, outputs)))
     return kept
+
+
+def _widths(layer: Layer) -> tuple[int, int]:
+    return layer.output_size, layer.projection_size
 
 
 def _more_evidence(case: Case, kernel: Kernel) -> list[Run]:

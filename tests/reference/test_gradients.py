@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rnn_harness.data.datasets import generate
+from rnn_harness.data.packing import padded_inputs
 from rnn_harness.reference.network import free_running
 from rnn_harness.spec.cells.classic import RNN_ACTIVATIONS
 from rnn_harness.spec.layer import ACTIVATIONS
@@ -36,13 +37,26 @@ OPTIONS = [
     "gru --origin-mode false",
     "gru --origin-mode false --with-attention true --reset-after true",
     "gru --with-attention true --with-real-time-steps true --bidirectional --num-layers 2",
+    *(f"{cell} --clip 0.7 --recurrent-bias" for cell in ("rnn", *GATED)),
+    *(f"{cell} {RAGGED} --batch-first --empty-rows zero" for cell in ("rnn", *GATED)),
+    "gru --clip 0.7 --reset-after true --with-attention true --batch-first",
+    "gru --recurrent-activation hard_sigmoid --hard-sigmoid-slope 1/6",
+    "lstm --recurrent-activation hard_sigmoid --hard-sigmoid-slope 1",
+    "lstm --peepholes",
+    "lstm --projection-size 2",
+    "lstm --cell-clip 0.3",
+    "lstm --coupled-gate forget",
+    "lstm --coupled-gate input --forget-bias -1.5",
+    "lstm --peepholes --projection-size 5 --clip 1 --cell-clip 0.3 --coupled-gate forget "
+    f"--recurrent-bias {RAGGED} --packed --empty-rows zero --bidirectional --num-layers 2",
 ]
 
 
 @pytest.mark.parametrize("options", OPTIONS)
 def test_the_reference_matches_finite_differences(options):
     layer = case_of(f"{options} {SIZES} --data-type float --final-state-gradients").layer
-    assert_matches_finite_differences(equations_of(layer), widened(generate(layer, "scaled", 1)))
+    inputs = padded_inputs(layer, generate(layer, "scaled", 1))
+    assert_matches_finite_differences(equations_of(layer), widened(inputs))
 
 
 @pytest.mark.parametrize("options", OPTIONS)
