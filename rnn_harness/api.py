@@ -18,6 +18,7 @@ from .spec.errors import BadInput
 from .spec.findings import Findings
 from .spec.layer import Layer
 from .suite.builtin import builtin_cases, spaces_for
+from .suite.opting import options_named
 from .suite.random_cases import random_cases
 from .suite.selection import Filters
 from .verdict.check import check_kernel
@@ -110,6 +111,7 @@ def suite_cases(
     data_type: str | Iterable[str] = (),
     phase: str | Iterable[str] = (),
     name: str | Iterable[str] = (),
+    options: str | Iterable[str] = (),
     random: int = 0,
     seed: int | None = None,
 ) -> list[Case]:
@@ -121,9 +123,10 @@ def suite_cases(
     filters = Filters(tuple(map(name_of, cells)), *map(_words, (data_type, phase, name)))
     filters.check()
     common = {} if seed is None else {"seed": seed}
+    opted = options_named(_words(options), "options")
     cases = [
-        *builtin_cases(spaces_for(filters, common), filters, common),
-        *random_cases(random, common, *filters[:3]),
+        *builtin_cases(spaces_for(filters, common, opted), filters, common, opted),
+        *random_cases(random, common, opted, *filters[:3]),
     ]
     if chosen := list(filters.select(cases)):
         return chosen

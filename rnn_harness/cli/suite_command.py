@@ -1,10 +1,9 @@
 """The command suite."""
 
 import shlex
-from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from ..data.host import usable_cores
 from ..kernels.simulated import fault_of
@@ -17,20 +16,24 @@ from ..spec.case import Case, KernelOptions
 from ..spec.cells import CELL, DEFAULT_CELL
 from ..spec.command import KERNEL_FLAGS, arguments, case_flags
 from ..spec.errors import BadInput
+from ..spec.layer import Layer
 from ..spec.options import Effect, Option, among, flag_of
 from ..spec.values import SWITCH, ValueType, integer, text
 from ..suite.builtin import builtin_cases, spaces_for
 from ..suite.generated import MARK
 from ..suite.ledger import Ledger
+from ..suite.opting import ALL, OF_THE_DEVICE, OPT_IN, declared_by_kernel, options_named
+from ..suite.pool import Pool
 from ..suite.random_cases import random_cases
 from ..suite.results import Results
 from ..suite.run import Suite, run_suite
-from ..suite.selection import Filters, lists, matches, picks
+from ..suite.selection import Filters, chosen_cells, lists, matches, picks
 from .line_files import read_patterns, read_suite
 from .outputs import (
     EXIT_CODES,
     EXIT_INTERRUPTED,
     REPORT_FLAGS,
+    Given,
     Outputs,
     stdout_taken,
     with_outputs,
@@ -56,6 +59,8 @@ _SELECTION = (
     Option("name", text("PATTERN"), "Only names that contain this text or match this glob.",
         repeatable=True),
     Option("exclude", text("PATTERN"), "Leave out such names.", repeatable=True),
+    Option("options", text("NAME"), "Add the cases of this option, as if the kernel declared it: "
+        f"{', '.join(each.name for each in OPT_IN.values())}, or {ALL}.", repeatable=True),
     Option("random", integer(0, 100_000), "Add this many seeded random cases."),
     Option("shard", _SHARD, "Only the K-th of N equal shares."),
     Option("list", SWITCH, "Print the chosen cases, as a suite file, and run nothing."),
@@ -71,7 +76,7 @@ _DEVICE = ("device-type", "ipus", "tiles-per-ipu", "bytes-per-tile", "inject-fau
 _FOR_EVERY_CASE = KERNEL_FLAGS + tuple(
     flag
     for name, flag in _BY_NAME.items()
-    if flag.effect is Effect.PRECISION or name in ("seed", *_DEVICE)
+    if flag.effect is Effect.PRECISION or flag.declares or name in ("seed", *_DEVICE)
 )
 
 
@@ -93,23 +98,64 @@ def command(name: str) -> FlagCommand:
     )
 
 
-def _run(given: Mapping[str, Any], outputs: Outputs) -> int:
+def _run(given: Given, outputs: Outputs) -> int:
     terminal = Terminal(stdout_taken(given))
-    suite = _choose(given, terminal)
-    if "list" in given:
-        if idle := among((*_RUNNING, *REPORT_FLAGS), given):
-            raise BadInput(f"--list runs nothing; drop it or {flag_of(next(iter(idle)))}")
-        for case in suite.cases:
-            words = shlex.join(arguments(replace(case, user=KernelOptions())))
-            terminal.say(words if "file" in given else f"{words}  # {case.name}")
-        return 0
-    outputs.begin(suite.cases)
+    if "list" in given and (idle := among((*_RUNNING, *REPORT_FLAGS), given)):
+        raise BadInput(f"--list runs nothing; drop it or {flag_of(next(iter(idle)))}")
+    options, lines = options_named(given.get("options", ())), _read_lines(given, terminal)
+    makes_cases = "file" not in given or bool(given.get("random"))
+    if options and not makes_cases:
+        _warn(terminal, "--options adds nothing to a file's lines, without --random")
+    with closing(Pool(given.get("jobs", usable_cores()))) as pool:
+        user = KernelOptions(**among(KERNEL_FLAGS, given))
+        if asks_kernel := makes_cases and bool(user.kernel):
+            cells = chosen_cells(given.get("cell", ()))
+            samples = [Case(Layer(cell.name), user=user) for cell in cells]
+            outputs.begin([*lines, *samples])  # before the kernel can read any file
+            options |= _declared(pool, samples[0], given, terminal)
+        elif not (user.name or "list" in given):  # a list may be meant for any kernel
+            options |= OF_THE_DEVICE
+        suite = _choose(given, lines, options, terminal)
+        if "list" in given:
+            for case in suite.cases:
+                words = shlex.join(arguments(replace(case, user=KernelOptions())))
+                terminal.say(words if "file" in given else f"{words}  # {case.name}")
+            return 0
+        if not asks_kernel:
+            outputs.begin(suite.cases)
+        return _judge(suite, options if makes_cases else None, pool, given, outputs, terminal)
+
+
+def _warn(terminal: Terminal, text: str) -> None:
+    terminal.complain(f"warning: {text}", "yellow")
+
+
+def _declared(pool: Pool, case: Case, given: Given, terminal: Terminal) -> frozenset[str]:
+    try:
+        (options,) = pool.stream(declared_by_kernel, [case])
+        return frozenset(options)
+    except BadInput as problem:
+        if "list" not in given:
+            raise
+        # A list may be made where the kernel cannot run.
+        _warn(terminal, f"the list lacks any options that the kernel declares: {problem}")
+        return frozenset()
+
+
+def _judge(
+    suite: Suite,
+    options: frozenset[str] | None,
+    pool: Pool,
+    given: Given,
+    outputs: Outputs,
+    terminal: Terminal,
+) -> int:
     stopped = None
     with closing(Results(len(suite.cases), given.get("max_skipped"))) as results:
+        results.coverage.requested = options
         try:
             with progress_bar(f"{len(suite.cases)} cases") as advance:
-                jobs = given.get("jobs", usable_cores())
-                run_suite(suite, results, jobs, lambda: advance(1 / results.planned))
+                run_suite(suite, results, pool, lambda: advance(1 / results.planned))
         except KeyboardInterrupt:
             results.interrupted = True
         except BadInput as problem:  # the cases that have finished are still worth a report
@@ -127,29 +173,38 @@ def _run(given: Mapping[str, Any], outputs: Outputs) -> int:
         return EXIT_INTERRUPTED if results.interrupted else EXIT_CODES[results.verdict]
 
 
-def _choose(given: Mapping[str, Any], terminal: Terminal) -> Suite:
-    def warn(text: str) -> None:
-        terminal.complain(f"warning: {text}", "yellow")
+def _filters(given: Given) -> Filters:
+    return Filters(*(given.get(field, ()) for field in Filters._fields))
 
-    filters = Filters(*(given.get(field, ()) for field in Filters._fields))
+
+def _read_lines(given: Given, terminal: Terminal) -> list[Case]:
+    if "file" not in given:
+        return []
+    filters = _filters(given)
+    cell = filters.cell[0] if len(filters.cell) == 1 else DEFAULT_CELL
+    cases = read_suite(given["file"], cell, among(_FOR_EVERY_CASE, given))
+    # Typed in the hope of setting a default, these flags would drop lines unnoticed.
+    if dropped := len(cases) - len(list(Filters(*filters[:3]).select(cases))):
+        _warn(terminal, f"--cell, --data-type and --phase leave out {dropped} of the file's lines")
+    return cases
+
+
+def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: Terminal) -> Suite:
+    warn, filters = partial(_warn, terminal), _filters(given)
     common, spaces = among(_FOR_EVERY_CASE, given), []
     if not given.keys() & {"kernel", "kernel_command", "file"}:
         for field in among(KERNEL_FLAGS, given):
             warn(f"{flag_of(field)} has no effect without a kernel of your own")
     if "file" in given:
-        cell = filters.cell[0] if len(filters.cell) == 1 else DEFAULT_CELL
-        cases = read_suite(given["file"], cell, common)
-        # Typed in the hope of setting a default, these flags would drop lines unnoticed.
-        if dropped := len(cases) - len(list(Filters(*filters[:3]).select(cases))):
-            warn(f"--cell, --data-type and --phase leave out {dropped} of the file's lines")
+        cases = list(lines)
     else:
-        spaces = spaces_for(filters, common)
-        cases = list(builtin_cases(spaces, filters, common))
+        spaces = spaces_for(filters, common, options)
+        cases = list(builtin_cases(spaces, filters, common, options))
         # The simulated device keeps nothing from call to call.
         cases = [
             case if case.user.name or not case.after else replace(case, after=()) for case in cases
         ]
-    cases += random_cases(given.get("random", 0), common, *filters[:3])
+    cases += random_cases(given.get("random", 0), common, options, *filters[:3])
     expected = read_patterns(given["expected_failures"]) if "expected_failures" in given else []
     for pattern in expected:
         if not any(matches(case.name, pattern) for case in cases) and MARK not in pattern:
@@ -157,7 +212,10 @@ def _choose(given: Mapping[str, Any], terminal: Terminal) -> Suite:
     named = list(filters._replace(exclude=()).select(cases))
     cases = list(filters.select(named))
     if not cases:
-        raise BadInput("no case matches the filters; see the names with --list")
+        lacking = (each.name for field, each in OPT_IN.items() if field not in options)
+        wanted = [name for name in lacking if any(name in pattern for pattern in filters.name)]
+        hint = f"add --options {','.join(wanted)}, or " * bool(wanted and "file" not in given)
+        raise BadInput(f"no case matches the filters; {hint}see the names with --list")
     for flag in ("name", "exclude"):
         for pattern in getattr(filters, flag):
             if not any(picks(pattern, name) for name in (MARK, *(case.name for case in named))):

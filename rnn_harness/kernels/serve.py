@@ -8,7 +8,7 @@ import faulthandler
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -21,7 +21,8 @@ from .sources import in_use, start_watching
 
 
 def serve(spec: str, forking: bool, timeout: float) -> None:
-    """The first reply says whether the kernel runs in forks, so that a fresh start is cheap."""
+    """The first reply says whether the kernel runs in forks, so that a fresh start is cheap,
+    and which options it declares."""
     # The pipes move to private descriptors, out of reach of whatever the kernel reads or prints.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -40,7 +41,9 @@ def serve(spec: str, forking: bool, timeout: float) -> None:
 
         before = open_files()
     try:
-        answer: Callable[[Any], Any] = partial(_answer, find_kernel(spec))
+        kernel = find_kernel(spec)
+        answer: Callable[[Any], Any] = partial(_answer, kernel)
+        options = _declared_options(kernel)
         for output in outputs_used:
             raise in_use(output)
     except BadInput as problem:
@@ -48,11 +51,21 @@ def serve(spec: str, forking: bool, timeout: float) -> None:
         return
     if forking := forking and before is not None and open_files() == before:
         answer = Forks(answer, timeout, requests.fileno())
-    reply(forking)
+    reply((forking, options))
     while requests.peek(1):
         reply(answer(pickle.load(requests)))
     if forking:
         answer(None)
+
+
+def _declared_options(kernel: Kernel) -> tuple[str, ...]:
+    """An `options` that holds anything but names, such as its own settings, declares nothing."""
+    with suppress(Exception):
+        given = getattr(kernel, "options", ())
+        names = (given,) if isinstance(given, str) else tuple(given)
+        if not isinstance(given, Mapping) and all(isinstance(name, str) for name in names):
+            return tuple(map(str, names))
+    return ()
 
 
 def _let_go(*descriptors: int) -> None:

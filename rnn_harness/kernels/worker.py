@@ -41,13 +41,15 @@ class Worker:
         self._command = [sys.executable, "-u", "-c", _BOOT, spec, str(forking), str(timeout), *path]
         self._process: subprocess.Popen[bytes] | None = None
         self.forks = False
+        self.options: tuple[str, ...] = ()  # as the kernel declares them, once it has started
 
     def start(self) -> None:
         if not self._process:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             self._process = child.start(self._command, self.log, **pipes)
             try:
-                self.forks = self._exchange(timeout=max(self.timeout, _LEAST_SECONDS_TO_LOAD))
+                patience = max(self.timeout, _LEAST_SECONDS_TO_LOAD)
+                self.forks, self.options = self._exchange(timeout=patience)
             except KernelFailure as problem:
                 raise self._not_loaded(problem.finding) from None
 

@@ -42,6 +42,7 @@ def suite_json(results: Results) -> Iterator[str]:
             "ran": results.ran,
             "largest": dict(sorted(coverage.largest.items())),
             "always_skipped": {c: list(map(str, t)) for c, t in coverage.always_skipped().items()},
+            "untested_options": [option.name for option in coverage.untested()],
             "combinations": coverage.combinations,
             "covered": coverage.covered,
         },

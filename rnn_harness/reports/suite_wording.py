@@ -1,9 +1,11 @@
 """Lines about a suite, shared by the terminal and the page."""
 
 import math
+from collections.abc import Iterator
 
 from ..spec.layer import layer_options
 from ..suite.causes import Cause
+from ..suite.coverage import Coverage
 from ..suite.results import Results
 from .sentences import word
 from .wording import describe_findings
@@ -35,7 +37,18 @@ def describe_coverage(results: Results) -> list[str]:
     if total := coverage.combinations:
         tried = f"{coverage.covered:,} of {total:,} ({_share(coverage.covered, total)})"
         lines.append(f"Pairs and triples of options, sizes, types and phases tried: {tried}")
-    return lines
+    return [*lines, *_describe_untested(coverage)]
+
+
+def _describe_untested(coverage: Coverage) -> Iterator[str]:
+    if coverage.requested is None:
+        return
+    untested = coverage.untested()
+    if names := [each.name for each in untested if each.field in coverage.requested]:
+        yield f"Untested options, with no case that reached a verdict: {', '.join(names)}"
+    if names := [each.name for each in untested if each.field not in coverage.requested]:
+        yield f"Untested options: {', '.join(names)}"
+        yield "Add them with --options NAME or --options all, or in a Python kernel's `options`"
 
 
 def describe_verdict(results: Results) -> str:

@@ -41,6 +41,7 @@ _TYPE = choice(DATA_TYPES, _ALIASES)
 _ACTIVATION = choice(ACTIVATIONS, complaint="Unsupported nonlinearity")
 _FRACTION = real()._replace(expected="from 0 up to 1", allows=lambda x: 0 <= x < 1)
 _SLOPE = real()._replace(expected="above 0, and at most 10", allows=lambda x: 0 < x <= 10)
+_LIMITS = 0.75, 1.3  # of a clip in the suite. No binary type holds the second exactly
 
 _HAS_TWO_BIASES = when(lambda case: case.layer.reset_after, "--reset-after true has b_h already")
 _PACKED = when(lambda case: case.layer.packed, "packed sequences have no batch axis")
@@ -141,25 +142,30 @@ class Layer:
     activation_error: float = option(0.0, _FRACTION, "Declare the largest absolute error of the "
         "kernel's activations.", PRECISION, idle=NO_BUDGET)
     peepholes: bool = option(False, SWITCH, "The gates also see the cell state, through w_c.",
-        TENSORS, "lstm", opt_in=True)
+        TENSORS, "lstm", opt_in=True, tried={"peepholes": True})
+    # Beside the plain 9 units, the suite's projections are narrower, square and wider.
     projection_size: int = option(0, integer(0, MAX_SIZE), "Project h to this width, P, by w_p.",
-        TENSORS, "lstm", opt_in=True)
+        TENSORS, "lstm", opt_in=True, noun="projected units",
+        tried=_labelled("projection-size", 5, 9, 32))
     clip: float = option(0.0, real(), "Clip every pre-activation to ±X.", EQUATIONS, "projecting",
-        opt_in=True)
+        opt_in=True, tried=_labelled("clip", *_LIMITS))
     cell_clip: float = option(0.0, real(), "Clip the stored cell state to ±X.", EQUATIONS, "lstm",
-        opt_in=True)
+        opt_in=True, tried=_labelled("cell-clip", *_LIMITS))
     coupled_gate: str | None = option(None, choice(("forget", "input")),
-        "This gate is 1 minus the other. Its weights go unused.", EQUATIONS, "lstm", opt_in=True)
+        "This gate is 1 minus the other. Its weights go unused.", EQUATIONS, "lstm", opt_in=True,
+        tried=_labelled("coupled-gate", "forget", "input"))
     forget_bias: float = option(0.0, real(-1000, 1000), "Add this to the forget gate's "
-        "pre-activation.", EQUATIONS, "lstm", idle=_FORGET_COUPLED, opt_in=True)
+        "pre-activation.", EQUATIONS, "lstm", idle=_FORGET_COUPLED, opt_in=True,
+        tried=_labelled("forget-bias", 1, 0.6))
     recurrent_bias: bool = option(False, SWITCH, "Add a second bias, b_h.", TENSORS, "projecting",
-        idle=_HAS_TWO_BIASES, opt_in=True)
+        idle=_HAS_TWO_BIASES, opt_in=True, tried={"recurrent-bias": True})
     batch_first: bool = option(False, SWITCH, "Sequences are (B, S, ...). States are unchanged.",
-        TENSORS, idle=_PACKED, opt_in=True)
+        TENSORS, idle=_PACKED, opt_in=True, tried={"batch-first": True})
     hard_sigmoid_slope: float = option(0.2, _SLOPE, "Keras 3 has 1/6.", EQUATIONS, "gated",
-        idle=_NO_HARD_SIGMOID, opt_in=True)
+        idle=_NO_HARD_SIGMOID, opt_in=True, tried_with={"recurrent_activation": "hard_sigmoid"},
+        tried={"hard-sigmoid-slope-sixth": 1 / 6, "hard-sigmoid-slope-0.25": 0.25})
     empty_rows: str = option("keep", choice(("keep", "zero")), "Declare the final state of a row "
-        "of length 0: its initial state, or zero.", EQUATIONS, idle=_NO_EMPTY_ROW)
+        "of length 0: its initial state, or zero.", EQUATIONS, idle=_NO_EMPTY_ROW, declares=True)
     # fmt: on
 
     def __post_init__(self) -> None:

@@ -40,6 +40,7 @@ class Option(NamedTuple):
     idle: Idle = lambda case: ""
     rivals: tuple[Any, ...] | None = None  # what it is mistaken for; by default, any other value
     tried: Mapping[str, Any] = {}  # in generated cases, by label; or a function (cell, steps, rows)
+    tried_with: Mapping[str, Any] = {}  # the settings without which those values do nothing
     noun: str = ""  # what a size counts
     hides: bool = False  # with those values, a case shows little else
     bypasses: bool = False  # or a kernel takes another path, or has less to get wrong
@@ -47,6 +48,9 @@ class Option(NamedTuple):
     plain: Any = None  # its value in the simplest case, if that is not the default
     lenient: bool = False  # other cells' layers accept it too
     opt_in: bool = False  # kernels may predate it, so a suite has it only on request
+    declares: bool = (
+        False  # a kernel's convention: it holds for a whole suite, and as a case shrinks
+    )
     stored_as: str = ""
 
     @property

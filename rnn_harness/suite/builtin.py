@@ -1,21 +1,28 @@
 """The built-in suite: the hand-written scenarios, each cell's generated cases, and random ones."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ..spec.case import Case
-from ..spec.cells import CELLS
 from .generated import MARK, Space
+from .opting import opted
+from .option_scenarios import option_cases
 from .scenarios import kinds_of, scenario_cases
 from .selection import Filters, chosen_cells
 
 
-def spaces_for(filters: Filters, common: Mapping[str, Any]) -> list[Space]:
+def spaces_for(
+    filters: Filters, common: Mapping[str, Any], options: Collection[str]
+) -> list[Space]:
     """Those of the chosen cells, unless no generated name could match: an array takes time."""
     if filters.excludes(f"/{MARK}") and filters.excludes(f"/{MARK}+"):
         return []
-    spaces = (Space(cell, common) for cell in chosen_cells(filters.cell))
+    cells = chosen_cells(filters.cell)
+    spaces = [Space(cell, common) for cell in cells]
+    for cell in cells:
+        if own := [option.field for option in opted(cell.name, options)]:
+            spaces.append(Space(cell, common, own))
     return [s for s in spaces if not filters.name or any(_may_match(s, p) for p in filters.name)]
 
 
@@ -25,12 +32,16 @@ def _may_match(space: Space, pattern: str) -> bool:
 
 
 def builtin_cases(
-    spaces: list[Space], filters: Filters, common: Mapping[str, Any]
+    spaces: list[Space], filters: Filters, common: Mapping[str, Any], options: Collection[str]
 ) -> Iterator[Case]:
     """The filters are still to be applied."""
     # All of ours, since a list of expected failures may name those that the filters leave out.
-    kinds = kinds_of(CELLS.values()) | kinds_of(chosen_cells(filters.cell))
+    kinds = kinds_of(chosen_cells(())) | kinds_of(chosen_cells(filters.cell))
     yield from scenario_cases(kinds, common)
-    for space in spaces:
-        cases = *map(space.case, space.rows), *filter(None, map(space.case_named, filters.name))
-        yield from {case.name: case for case in cases}.values()
+    generated = (
+        case
+        for space in spaces
+        for case in (*map(space.case, space.rows), *map(space.case_named, filters.name))
+    )
+    yield from {case.name: case for case in generated if case}.values()
+    yield from option_cases(kinds, options, common)

@@ -1,11 +1,13 @@
 """What a suite really tried: its verdict says nothing of the rest."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ..spec.case import Case
 from ..spec.layer import layer_options
-from ..spec.options import Effect
+from ..spec.options import Effect, Option
+from .opting import OPT_IN, opted, opted_in
 from .traits import Trait, traits_of
 
 RAN = ("pass", "fail", "expected failure", "unexpected pass", "compiled")  # these statuses
@@ -17,6 +19,8 @@ class Coverage:
     largest: defaultdict[str, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
     combinations: int = 0  # of the generated cases' values
     covered: int = 0
+    requested: Collection[str] | None = None  # the fields of options; None for a suite file alone
+    _tested: set[str] = field(default_factory=set)
     _statuses: defaultdict[tuple[str, Trait], Counter[str]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
@@ -26,10 +30,17 @@ class Coverage:
         context = Trait("data-type", layer.data_type), Trait("phase", layer.phase)
         for trait in (Trait("cell", layer.cell), *context, *traits_of(case, with_form=True)):
             self._statuses[layer.cell, trait][status] += 1
+        self._tested |= {o.field for o in opted_in(layer) if status in RAN and not o.idle(case)}
         for name in layer_options(layer.cell, Effect.SIZE) if status in RAN else ():
             own = self.largest[layer.cell]
             if not (name == "input_size" and layer.no_input_weights):
                 own[name] = max(own.get(name, 0), getattr(layer, name))
+
+    def untested(self) -> list[Option]:
+        """The options on request that these cells have, and on which no case reached a verdict."""
+        cells = {cell for cell, _ in self._statuses}
+        fields = {option.field for cell in cells for option in opted(cell, OPT_IN)} - self._tested
+        return [option for name, option in OPT_IN.items() if name in fields]
 
     def always_skipped(self) -> dict[str, list[Trait]]:
         """For each cell; or only the cell itself, if none of its cases ran."""

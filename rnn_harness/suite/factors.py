@@ -1,12 +1,12 @@
 """The factors of a cell's generated cases, from its declarations."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ..spec.case import DATA_SETS, LAYOUTS, has_feedback, lacking_data
 from ..spec.cells.declaration import Cell
-from ..spec.layer import DATA_TYPES, PHASES, layer_options
+from ..spec.layer import DATA_TYPES, PHASES, Layer, layer_options, omittable
 from ..spec.options import Effect, Option
 from .scenarios import Flags, kinds_of, sized
 
@@ -25,6 +25,7 @@ class Value(NamedTuple):
     rare: bool = False  # few kernels have it
     late: bool = False  # all else is covered without it first, since a fault may need its absence
     minor: bool = False  # a variety of another value, or no option at all
+    opt_in: bool = False  # of an option that the suite has on request
 
 
 class Factor(NamedTuple):
@@ -40,14 +41,20 @@ ALIGNED = Value("aligned", sized(8, 16, 32, 32))  # for a fast path that needs e
 _PARTIAL_GRADIENTS = ("no-dh-last", "no-dc-last", "no-dy")
 
 
-def factors_of(cell: Cell) -> list[Factor]:
+def factors_of(cell: Cell, opted: Collection[str] = ()) -> list[Factor]:
+    """`opted` holds the fields of the options that were requested."""
     options = layer_options(cell.name)
     kinds = [Value(kind, {}) for kind in kinds_of([cell])]
     sizes = list(layer_options(cell.name, Effect.SIZE).values())
     tried: dict[str, list[Value]] = {}
     for option in options.values():
-        if option.tried and option.effect is not Effect.SIZE:
+        if option.tried and option.effect is not Effect.SIZE and not option.opt_in:
             tried.setdefault(option.instead_of or option.field, []).extend(_values(cell, option))
+    for option in (each for each in options.values() if each.field in opted):
+        factor = option.instead_of or next(iter(option.tried_with), option.field)
+        tried.setdefault(factor, []).extend(_opt_in_values(option))
+    forms = (Layer(cell.name, **settings) for _, settings in kinds_of([cell]).values())
+    present = {name for layer in forms for name in omittable(layer)}
     return [
         Factor("kind", Group.CONTEXT, tuple(kinds)),
         Factor("type", Group.CONTEXT, tuple(Value(t, {"data_type": t}) for t in DATA_TYPES)),
@@ -57,7 +64,7 @@ def factors_of(cell: Cell) -> list[Factor]:
         *(
             Factor(name, Group.OPTION, (PLAIN, Value(f"no-{name}", {"omit": (name,)}, late=True)))
             for name in options["omit"].type.values
-            if name != "b_h" or cell.forms
+            if name in present
         ),
         Factor("layout", Group.OPTION, (PLAIN, *map(_layout, LAYOUTS))),
         Factor("data", Group.DATA, (PLAIN, *_data(cell))),
@@ -95,6 +102,11 @@ def _values(cell: Cell, option: Option) -> list[Value]:
             flags = {option.field: True, "data_variant": (name,)}
             values.append(Value(name, flags, hides=name == "no-dy", minor=True))
     return values
+
+
+def _opt_in_values(option: Option) -> Iterator[Value]:
+    for at, (label, value) in enumerate(option.tried.items()):
+        yield Value(label, {option.field: value, **option.tried_with}, minor=at > 0, opt_in=True)
 
 
 def _layout(name: str) -> Value:

@@ -5,9 +5,11 @@ form, the type or the phase), and every option or size meets every type in every
 
 A case of many steps costs as much as fifty others. So where such a case is needed for one rare or
 hiding value alone, the cells that have the value share the work.
+
+The options that a suite has on request get a second array, so that they only add cases.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -24,6 +26,7 @@ from .covering import Row, Rules, cover, mask_of, wanted
 from .factors import ALIGNED, Group, factors_of, stand_in_for
 from .limits import COSTLY, SLOW, UNDECIDABLE
 from .scenarios import build, kinds_of, merged, sized
+from .selection import chosen_cells
 
 MARK = "mix"  # starts the last part of every generated name
 T = TypeVar("T")
@@ -39,10 +42,14 @@ def _values_of(cell: str) -> set[tuple[str, str]]:
 
 
 class Space:
-    """`common` holds flags for every case, such as the kernel."""
+    """`common` holds flags for every case, such as the kernel.
 
-    def __init__(self, cell: Cell, common: Mapping[str, Any]) -> None:
-        self.cell, self.common, self.factors = cell, common, factors_of(cell)
+    With `opted`, the fields of some options on request, it covers only what involves one of them.
+    """
+
+    def __init__(self, cell: Cell, common: Mapping[str, Any], opted: Collection[str] = ()) -> None:
+        self.cell, self.common, self.opted = cell, common, frozenset(opted)
+        self.factors = factors_of(cell, opted)
         self.kinds = kinds_of([cell])
         self.leading = sum(factor.group is Group.CONTEXT for factor in self.factors)
         numbers = count(1)
@@ -51,8 +58,18 @@ class Space:
         self.values = dict(enumerate(flat, 1))
         self.factor_of = {n: at for at, numbers in enumerate(self.numbered) for n in numbers}
         self.labelled = {value.label: n for n, value in self.values.items() if value.label}
+        self.slow = [self.labelled[label] for label in SLOW]
+        self.opt_in = [n for n, value in self.values.items() if value.opt_in]
         sizes = self.group(Group.SIZE)
         self.stand_ins = {n: other for n in sizes if (other := stand_in_for(self.values[n]))}
+
+    @property
+    def key(self) -> tuple[str, frozenset[str]]:
+        return self.cell.name, self.opted
+
+    def afresh(self) -> "Space":
+        """Without stand-ins."""
+        return Space(self.cell, self.common, self.opted)
 
     def use_stand_ins(self, numbers: Iterable[int]) -> None:
         self.values |= {n: self.stand_ins[n] for n in numbers}
@@ -68,32 +85,36 @@ class Space:
             self.leading,
             forbidden=[*self._senseless(), *self._masks(UNDECIDABLE)],
             costly=list(self._masks(COSTLY)),
-            dear=[self.labelled[label] for label in SLOW],
+            dear=self.slow,
             late={n for n, value in self.values.items() if value.late},
             hiding={n for n, value in self.values.items() if value.hides},
         )
 
     def pairs(self) -> Array:
         """A pair that needs a slow case to itself is shared out among the cells."""
-        slow, data = {self.labelled[label] for label in SLOW}, self.group(Group.DATA)
+        quick, data = self.values.keys() - self.slow, self.group(Group.DATA)
+        if self.opted:
+            main = [n for n in self.opt_in if not self.values[n].minor]
+            common = [n for n in quick if not self.values[n].rare]
+            return wanted(self.rules, [(main, self.values), (self.opt_in, common)])
         own = [
             n
             for n, v in self.values.items()
             if not (v.hides or v.rare or n in data) or self._share(n, [n])
         ]
-        quick = self.values.keys() - slow
-        return wanted(self.rules, [(quick, quick), (slow, own)])
+        return wanted(self.rules, [(quick, quick), (self.slow, own)])
 
     def wanted(self) -> Array:
         context, sizes, options = map(self.group, (Group.CONTEXT, Group.SIZE, Group.OPTION))
-        (_, types, phases, *_), slow = self.numbered, [self.labelled[label] for label in SLOW]
-        triples = [(options + sizes, types, phases)]
-        for option in options:
+        _, types, phases, *_ = self.numbered
+        quick = [size for size in sizes if size not in self.slow]
+        triples = [(self.opt_in or options + sizes, types, phases)]
+        for option in self.opt_in or options:
             value = self.values[option]
-            if not (value.minor and value.hides):
-                triples.append(([option], [size for size in sizes if size not in slow], context))
-            if not value.minor:
-                triples.append(([option], slow, self._slow_context(option, context)))
+            if not (value.minor and (value.hides or value.opt_in)):
+                triples.append(([option], quick, context))
+            if not (value.minor or value.opt_in):
+                triples.append(([option], self.slow, self._slow_context(option, context)))
         return self.pairs() | wanted(self.rules, triples)
 
     def _slow_context(self, option: int, context: list[int]) -> list[int]:
@@ -105,7 +126,7 @@ class Space:
     def _share(self, value: int, parts: Sequence[T]) -> Sequence[T]:
         """This cell's, when they are dealt to the cells that have the value."""
         key = self.factors[self.factor_of[value]].name, self.values[value].label
-        cells = [name for name in CELLS if key in _values_of(name)]
+        cells = [cell.name for cell in chosen_cells(()) if key in _values_of(cell.name)]
         return (
             parts[cells.index(self.cell.name) :: len(cells)] if self.cell.name in cells else parts
         )
@@ -113,12 +134,12 @@ class Space:
     @cached_property
     def rows(self) -> list[Row]:
         rows = list(cover(self.wanted(), self.rules))
-        for kind, extra in product(self.numbered[0], _ALSO_LONG):
+        main = [self.values[n].label for n in self.opt_in if not self.values[n].minor]
+        for kind, extra in product(self.numbered[0], main or _ALSO_LONG):
             labels = "float", "all", "steps-65", *extra.split("+")
             if set(labels) <= self.labelled.keys():
                 row = self.completed([kind, *map(self.labelled.__getitem__, labels)])
-                with suppress(BadInput):  # not every cell can be stacked in both directions
-                    self.case(row, common={})
+                if self.rules.allows(row):
                     rows.append(row)
         return list(dict.fromkeys(rows))
 
@@ -152,7 +173,7 @@ class Space:
 
     def case_named(self, name: str) -> Case | None:
         """A name says all, so it finds its case whichever array it came from."""
-        labels, space = name.replace("/", "+").split("+"), Space(self.cell, self.common)
+        labels, space = name.replace("/", "+").split("+"), self.afresh()
         stand_ins = [n for n, value in self.stand_ins.items() if value.label in labels]
         space.use_stand_ins(stand_ins)
         row = space.completed(n for n, v in space.values.items() if v.label in labels)
@@ -189,22 +210,24 @@ class Space:
     def _senseless(self) -> Iterator[int]:
         """Pairs that a layer refuses, or in which one has no effect."""
         kinds, _, phases, *_ = self.numbered
-        everything = kinds[-1], phases[-1]  # where every option makes sense
-        labelled = [n for n in self.labelled.values() if n not in (*everything, *self.numbered[1])]
+        labelled = [n for n in self.labelled.values() if n not in (phases[-1], *self.numbered[1])]
         common = [
             n
             for n in labelled
             if not self.values[n].rare or self.values[n].flags.get("data_variant")
         ]
+        # The last phase has a use for every option, but no one form of a cell need have.
+        forms = {n: {k for k in kinds if self._makes_sense(k, phases[-1], n)} for n in common}
+        forms |= {kind: {kind} for kind in kinds}
         for a, b in combinations(common, 2):
-            if self.factor_of[a] != self.factor_of[b] and not self._makes_sense(
-                self.completed((a, b, *everything)), a, b
-            ):
-                yield mask_of((a, b))
+            if self.factor_of[a] != self.factor_of[b]:
+                shared = forms[a] & forms[b]
+                if not (shared and self._makes_sense(max(shared), phases[-1], a, b)):
+                    yield mask_of((a, b))
 
-    def _makes_sense(self, row: Row, *pair: int) -> bool:
+    def _makes_sense(self, kind: int, phase: int, *pair: int) -> bool:
         try:
-            case = self.case(row, common={})
+            case = self.case(self.completed(pair, otherwise=(kind, phase)), common={})
         except BadInput:
             return False
         sizes = [self.values[n] for n in pair if self.values[n].flags.keys() & ALIGNED.flags.keys()]

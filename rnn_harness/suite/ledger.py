@@ -13,13 +13,14 @@ from .covering import ANY, Row, count, cover, cross_off, mask_of, without
 from .factors import Group
 from .generated import Space
 from .inquiry import EARLIER_CALLS, INCIDENTAL, suspects
+from .opting import opted_in
 from .refusals import Answer, Question
 from .selection import Filters
 from .shrink import sizes_of
 
 
 class Ledger:
-    """For one cell. `names` are the generated cases that were chosen, or excluded, in this run."""
+    """For one space. `names` are the generated cases that were chosen, or excluded, in this run."""
 
     def __init__(
         self, space: Space, filters: Filters, names: Collection[str], first_shard: bool
@@ -54,6 +55,8 @@ class Ledger:
     def record(self, case: Case, status: str, smallest: Case | None = None) -> None:
         """`smallest` shows what an expected failure needs."""
         row = self.rows.get(case.name)
+        if not row and opted_in(case.layer):  # it is the business of another ledger, or of none
+            return
         if status == "skipped":
             self.refused += [row] if row else []
             return
@@ -89,7 +92,7 @@ class Ledger:
             return None
         plain = set(self.space.completed(()))
         accepted = sorted(self.accepted, key=lambda row: (len(set(row) - plain), row))
-        about = self.space.cell.name, self.space.common, self.filters
+        about = *self.space.key, self.space.common, self.filters
         return Question(*about, accepted, sorted(refused), self.refusals, self.stand_ins)
 
     def learn(self, answer: Answer) -> None:

@@ -1,6 +1,7 @@
 """Seeded random cases, for the combinations that nobody thought of."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -8,6 +9,7 @@ from ..spec.case import Case
 from ..spec.cells.declaration import Cell
 from ..spec.errors import BadInput
 from ..spec.layer import DATA_TYPES
+from .opting import opted
 from .scenarios import build, kinds_of, sized, without_any_bias
 from .selection import chosen_cells
 
@@ -17,11 +19,13 @@ _WIDTHS = (2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 100)
 def random_cases(
     count: int,
     common: Mapping[str, Any],
+    options: Collection[str],
     cells: Sequence[str],
     data_types: Sequence[str],
     phases: Sequence[str],
 ) -> Iterator[Case]:
-    """An empty sequence allows every choice. A larger count only adds cases."""
+    """An empty sequence allows every choice. A larger count only adds cases, as do `options`:
+    a case may then have a twin with some of them."""
     kinds = kinds_of(chosen_cells(cells)) if count else {}
     for number in range(1, count + 1):
         random = Random(f"{common.get('seed', 0)}/{number}")
@@ -35,9 +39,23 @@ def random_cases(
             del flags["final_state_gradients"]
         name, flags = f"{label}/{data_type}/{phase}/random-{number}", without_any_bias(kind, flags)
         try:
-            yield build(name, kind, flags, common)
+            case = build(name, kind, flags, common)
         except BadInput:  # not every cell can be stacked at any sizes
-            yield build(name, kind, flags | {"num_layers": 1}, common)
+            case = build(name, kind, flags | {"num_layers": 1}, common)
+        yield case
+        if (twin := _with_options(case, options)) is not case:
+            yield twin
+
+
+def _with_options(case: Case, options: Collection[str]) -> Case:
+    for option in opted(case.layer.cell, options):
+        random = Random(f"{case.seed}/{option.name}")
+        label, value = random.choice(list(option.tried.items()))
+        layer = replace(case.layer, **{option.field: value}, **option.tried_with)
+        twin = replace(case, layer=layer, name=f"{case.name}+{label}", tentative=True)
+        if random.random() < 0.4 and not option.idle(twin):
+            case = twin
+    return case
 
 
 def _flags(random: Random, cell: Cell, data_type: str) -> dict[str, Any]:

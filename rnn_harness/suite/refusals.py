@@ -20,6 +20,7 @@ _ROUND = (), _WIDTHS, ("rows-32", *_WIDTHS), ("steps-64", "rows-32", *_WIDTHS)  
 
 class Question(NamedTuple):
     cell: str
+    opted: frozenset[str]
     common: Mapping[str, Any]
     filters: Filters
     accepted: Sequence[Row]  # or like a case that was; the simplest first
@@ -29,7 +30,7 @@ class Question(NamedTuple):
 
 
 class Answer(NamedTuple):
-    cell: str
+    space: tuple[str, frozenset[str]]  # its key
     refusals: set[int]  # the least sets of values that get a case skipped, or filtered out
     stand_ins: set[int]  # sizes that the kernel refuses, though it takes a round one beyond
 
@@ -56,13 +57,13 @@ def find_refusals(bench: Bench, question: Question) -> Iterator[Answer]:
             moved = {c: b and space.completed(core, otherwise=b) for c, b in bases.items()}
             where = [c for c, other in moved.items() if not other or refuses(other) is not False]
             known |= _least(core, where, contexts)
-    yield Answer(question.cell, known, stand_ins)
+    yield Answer(space.key, known, stand_ins)
 
 
 class _Probe:
     def __init__(self, bench: Bench, question: Question) -> None:
         self.question, self.kernel_refuses = question, cache(bench.refuses)
-        self.space = Space(cell_named(question.cell), question.common)
+        self.space = Space(cell_named(question.cell), question.common, question.opted)
         self.space.use_stand_ins(question.stand_ins)
 
     def refuses(self, row: Row, space: Space | None = None) -> bool | None:
@@ -85,7 +86,7 @@ class _Probe:
         return next((row for row in rows if self.refuses(row) is False), None)
 
     def stand_ins(self, base: Row) -> Iterator[int]:
-        space, other = self.space, Space(self.space.cell, self.space.common)
+        space, other = self.space, self.space.afresh()
         for number in space.stand_ins.keys() - self.question.stand_ins:
             other.values = space.values | {number: space.stand_ins[number]}
             row = space.completed([number], otherwise=base)

@@ -30,12 +30,12 @@ class Suite(NamedTuple):
     listed_elsewhere: Sequence[Case] = ()  # other shards' expected failures, to compare ours with
 
 
-def run_suite(suite: Suite, results: Results, jobs: int, on_case: Callable[[], None]) -> None:
-    """Fills in `results`, which stay whole if this is cut short."""
-    ledgers = {ledger.space.cell.name: ledger for ledger in suite.ledgers}
+def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], None]) -> None:
+    """Fills in `results`, which stay whole if this is cut short, and closes the pool."""
+    ledgers = {ledger.space.key: ledger for ledger in suite.ledgers}
     failures: list[Failed] = []
     closest: tuple[float, int, Case] | None = None
-    with closing(Pool(jobs)) as pool:
+    with closing(pool):
         cases, start = suite.cases, 0
         for round in range(1, _MOST_ROUNDS + 1):
             finished, fresh = [], []
@@ -53,7 +53,7 @@ def run_suite(suite: Suite, results: Results, jobs: int, on_case: Callable[[], N
             excuses = _excuses(pool, suite, results, failures, fresh)
             failures += fresh
             for position, case in sorted(finished):
-                if ledger := ledgers.get(case.layer.cell):
+                for ledger in (x for x in suite.ledgers if x.space.cell.name == case.layer.cell):
                     ledger.record(case, results.status(position), excuses.get(position))
             results.coverage.combinations = sum(ledger.total for ledger in suite.ledgers)
             results.coverage.covered = sum(ledger.covered for ledger in suite.ledgers)
@@ -94,12 +94,12 @@ def _batches(cases: Sequence[Case], start: int) -> Iterator[list[tuple[int, Case
         yield list(enumerate(cases[at : at + size], start + at))
 
 
-def _further(pool: Pool, ledgers: dict[str, Ledger]) -> list[Case]:
+def _further(pool: Pool, ledgers: dict[tuple[str, frozenset[str]], Ledger]) -> list[Case]:
     """An empty list only once the kernel has been asked about every refusal."""
     while True:
         questions = [question for ledger in ledgers.values() if (question := ledger.question())]
         for answer in pool.stream(find_refusals, questions):
-            ledgers[answer.cell].learn(answer)
+            ledgers[answer.space].learn(answer)
         cases = [case for ledger in ledgers.values() for case in ledger.further_cases()]
         if cases or not any(ledger.refused for ledger in ledgers.values()):
             return cases

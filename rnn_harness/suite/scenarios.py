@@ -48,7 +48,7 @@ def sized(steps: int, rows: int, inputs: int, outputs: int) -> Flags:
 
 # By chance, a small tensor can cancel to less than its budget. Other data then settle the case.
 _SPARE_SEEDS = 4
-_BASE = sized(5, 4, 7, 9) | {"data_set": ("scaled",)}
+BASE = sized(5, 4, 7, 9) | {"data_set": ("scaled",)}
 
 # Options that real faults hide behind, alone or in pairs.
 _OPTIONS: dict[str, Flags] = {
@@ -112,6 +112,13 @@ def _features(cell: Cell, phase: str) -> Iterator[tuple[str, Flags]]:
     if phase != "fwd":
         yield "final-gradients", {"final_state_gradients": True}
         yield "no-input-gradient", {"ignore_input_gradient": True}
+
+
+def companions(cell: Cell, phase: str) -> dict[str, Flags]:
+    """What a further option is paired with."""
+    others = _options(cell) | dict(_features(cell, phase)) | {"packed": _PACKED}
+    ragged = {"empty-row": _EMPTY_ROW, "lengths+reverse": _OPTIONS["lengths"] | _OPTIONS["reverse"]}
+    return others | ragged
 
 
 def _structure(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
@@ -221,10 +228,10 @@ def _decides_any_cell(layer: Layer) -> bool:
     if layer.data_type == "float":
         return min(layer.input_size, layer.output_size) > 2
     sizes = layer_options(layer.cell, Effect.SIZE)
-    return layer.num_layers == 1 and all(getattr(layer, size) == _BASE[size] for size in sizes)
+    return layer.num_layers == 1 and all(getattr(layer, size) == BASE[size] for size in sizes)
 
 
-def _applies(cell: Cell, flags: Flags) -> bool:
+def applies(cell: Cell, flags: Flags) -> bool:
     """Whether the cell has every option of a scenario, and takes their values."""
     if not cell.outline:  # the scenarios were written for ours
         return True
@@ -243,7 +250,7 @@ def scenario_cases(kinds: Mapping[str, Kind], common: Mapping[str, Any]) -> Iter
     for label, data_type, phase in product(kinds, DATA_TYPES, ("fwd", "all", "bwd", "wu")):
         kind, prefix = kinds[label], f"{label}/{data_type}/{phase}"
         cell = kind[0]
-        base = _BASE | {"data_type": data_type, "phase": phase}
+        base = BASE | {"data_type": data_type, "phase": phase}
         if phase in ("bwd", "wu"):  # parts of `all`, so one case each shows that they work
             yield build(f"{prefix}/plain", kind, base, common)
             continue
@@ -254,7 +261,7 @@ def scenario_cases(kinds: Mapping[str, Kind], common: Mapping[str, Any]) -> Iter
             *_numerics(cell, data_type, phase),
         )
         for name, flags in scenarios:
-            if _applies(cell, base | flags):
+            if applies(cell, base | flags):
                 yield build(f"{prefix}/{name}", kind, without_any_bias(kind, base | flags), common)
         for name, case in _with_earlier_calls(build("", kind, base, common)):
             yield replace(case, name=f"{prefix}/{name}")

@@ -26,8 +26,8 @@ def picks(pattern: str, name: str) -> bool:
 
 
 def chosen_cells(names: Sequence[str]) -> list[Cell]:
-    """Ours come first, in their own order. A user's has to be named."""
-    ours = (name for name in CELLS if not names or name in names)
+    """Ours come first, in their own order. A user's has to be named, as has a newer one."""
+    ours = (name for name, cell in CELLS.items() if name in names or not (names or cell.opt_in))
     return [cell_named(name) for name in dict.fromkeys((*ours, *names))]
 
 

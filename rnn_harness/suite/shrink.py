@@ -24,10 +24,12 @@ _MOST_CALLS_SHRUNK = 4
 def sizes_of(layer: Layer) -> list[str]:
     """The fields, those whose shrinking saves most time first."""
     steps, rows, *widths = layer_options(layer.cell, Effect.SIZE)
+    optional = (o.field for o in layer_options(layer.cell, Effect.TENSORS).values() if o.noun)
     return [
         steps,
         rows,
         *(w for w in reversed(widths) if w != "input_size" or not layer.no_input_weights),
+        *(field for field in optional if getattr(layer, field)),
     ]
 
 

@@ -24,6 +24,7 @@ def unusual_settings(layer: Layer, with_form: bool = False) -> dict[str, Any]:
     """Where it differs from the simplest layer of its form, and what that one has there."""
     options = layer_options(layer.cell, Effect.EQUATIONS, Effect.TENSORS, Effect.DATA)
     apart = {"data_type", "phase", "omit", *([] if with_form else form_fields(layer))}
+    apart |= {name for name, option in options.items() if option.declares}
     plain = {name: o.plain or o.default for name, o in options.items() if name not in apart}
     return {name: value for name, value in plain.items() if getattr(layer, name) != value}
 

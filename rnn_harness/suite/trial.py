@@ -58,6 +58,12 @@ class Bench:
         self._kernel.start()
         return bool(self._kernel.forks)
 
+    def declaration(self, case: Case) -> tuple[str, ...]:
+        """The options that the case's Python kernel says it has."""
+        self._open(case)
+        self._kernel.start()
+        return tuple(self._kernel.options)
+
     def refuses(self, case: Case) -> bool:
         """Whether the kernel would skip it. Its results are not judged."""
         if not case.user.name:
