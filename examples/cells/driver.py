@@ -1,4 +1,4 @@
-"""What the three kernels share: lengths, packing, directions and stacks, around one sweep.
+"""What the three kernels share: lengths, layouts, directions and stacks, around one sweep.
 
 A sweep runs one cell over rows of equal length, in float32:
 
@@ -9,6 +9,8 @@ A sweep runs one cell over rows of equal length, in float32:
 """
 
 import numpy as np
+
+OPTIONS = ("batch-first",)  # a kernel that declares these gets their cases in a suite
 
 
 def logistic(z):
@@ -46,13 +48,15 @@ def run_layer(layer, inputs, sweep, states, parameters, output):
         if key in inputs and layer.packed:
             array.swapaxes(0, 1)[valid] = inputs[key]
         elif key in inputs:
-            array[:] = inputs[key]
+            array[:] = inputs[key].swapaxes(0, 1) if layer.batch_first else inputs[key]
         return array
 
     def stacks(pattern):
         arrays = [np.zeros((cells, rows, *shape), np.float32) for shape in states.values()]
         for state, array in zip(states, arrays, strict=True):
             array[:] = inputs.get(pattern.format(state), 0)
+            if layer.empty_rows == "zero":
+                array[:, lengths == 0] = 0
         return arrays
 
     x, carried, levels = sequence("x", layer.input_size), stacks("{}0"), []
@@ -94,6 +98,8 @@ def run_layer(layer, inputs, sweep, states, parameters, output):
         sequences["dx"] = dy
         others |= {f"d{state}0": array for state, array in zip(states, carried, strict=True)}
 
-    results = {n: a.swapaxes(0, 1)[valid] if layer.packed else a for n, a in sequences.items()}
+    if layer.packed or layer.batch_first:
+        sequences = {n: a.swapaxes(0, 1) for n, a in sequences.items()}
+    results = {n: a[valid] if layer.packed else a for n, a in sequences.items()}
     results |= {n: a if cells > 1 else a[0] for n, a in others.items()}
     return {n: store(a) for n, a in (results | sums).items()}

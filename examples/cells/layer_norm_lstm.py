@@ -1,7 +1,7 @@
 """An LSTM that normalises its gates' inputs and its cell state, and a kernel for it."""
 
 import numpy as np
-from driver import logistic, outer, run_layer
+from driver import OPTIONS, logistic, outer, run_layer
 
 from rnn_harness import Cell
 
@@ -77,3 +77,6 @@ def sweep(x, states, p, store):
 def kernel(layer, inputs):
     units, parameters = layer.output_size, ("w_x", "w_h", "gain_z", "b", "gain_c", "b_c")
     return run_layer(layer, inputs, sweep, {"h": (units,), "c": (units,)}, parameters, ("h", units))
+
+
+kernel.options = OPTIONS

@@ -1,7 +1,7 @@
 """Mamba's selective scan, and a kernel for it. Each input has a state of 16 modes."""
 
 import numpy as np
-from driver import logistic, outer, run_layer
+from driver import OPTIONS, logistic, outer, run_layer
 
 from rnn_harness import Cell
 
@@ -56,3 +56,6 @@ def sweep(x, states, p, store):
 def kernel(layer, inputs):
     width, parameters = layer.input_size, ("w_dt", "b_dt", "w_b", "w_c", "a", "d")
     return run_layer(layer, inputs, sweep, {"s": (width, 16)}, parameters, ("y", width))
+
+
+kernel.options = OPTIONS

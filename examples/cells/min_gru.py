@@ -1,7 +1,7 @@
 """minGRU, and a kernel for it that is a parallel scan. docs/cells.md walks through it."""
 
 import numpy as np
-from driver import logistic, outer, run_layer
+from driver import OPTIONS, logistic, outer, run_layer
 
 from rnn_harness import Cell
 
@@ -51,3 +51,6 @@ def sweep(x, states, p, store):
 def kernel(layer, inputs):
     units = layer.output_size
     return run_layer(layer, inputs, sweep, {"h": (units,)}, ("w_z", "w_h", "b"), ("h", units))
+
+
+kernel.options = OPTIONS

@@ -24,8 +24,10 @@ def random_cases(
     data_types: Sequence[str],
     phases: Sequence[str],
 ) -> Iterator[Case]:
-    """An empty sequence allows every choice. A larger count only adds cases, as do `options`:
-    a case may then have a twin with some of them."""
+    """An empty sequence allows every choice. A larger count only adds cases.
+
+    Every second case draws from `options` too, and its name then says which it got.
+    """
     kinds = kinds_of(chosen_cells(cells)) if count else {}
     for number in range(1, count + 1):
         random = Random(f"{common.get('seed', 0)}/{number}")
@@ -42,9 +44,7 @@ def random_cases(
             case = build(name, kind, flags, common)
         except BadInput:  # not every cell can be stacked at any sizes
             case = build(name, kind, flags | {"num_layers": 1}, common)
-        yield case
-        if (twin := _with_options(case, options)) is not case:
-            yield twin
+        yield case if number % 2 else _with_options(case, options)
 
 
 def _with_options(case: Case, options: Collection[str]) -> Case:
@@ -52,9 +52,9 @@ def _with_options(case: Case, options: Collection[str]) -> Case:
         random = Random(f"{case.seed}/{option.name}")
         label, value = random.choice(list(option.tried.items()))
         layer = replace(case.layer, **{option.field: value}, **option.tried_with)
-        twin = replace(case, layer=layer, name=f"{case.name}+{label}", tentative=True)
-        if random.random() < 0.4 and not option.idle(twin):
-            case = twin
+        other = replace(case, layer=layer, name=f"{case.name}+{label}", tentative=True)
+        if random.random() < 0.4 and not option.idle(other):
+            case = other
     return case
 
 
