@@ -220,6 +220,9 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
         for pattern in getattr(filters, flag):
             if not any(picks(pattern, name) for name in (MARK, *(case.name for case in named))):
                 warn(f"--{flag} {pattern!r} matches none of the chosen cases")
+    for each in (flag for flag in _FOR_EVERY_CASE if flag.declares and flag.field in given):
+        if all(map(each.idle, cases)):
+            warn(f"--{each.name} has no effect on any of the chosen cases")
     if "inject_fault" in given:
         cases = _with_a_fault_to_show(cases)
     share, shares = given.get("shard", (1, 1))

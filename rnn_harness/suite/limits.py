@@ -5,7 +5,13 @@ Each line is a list of groups, and stands for every way to take one label from e
 
 from itertools import combinations
 
-from ..spec.layer import ACTIVATIONS
+from ..spec.layer import Layer
+from ..spec.options import options_of
+
+
+def _any_of(*fields: str) -> str:
+    return "|".join(name for o in options_of(Layer) if o.field in fields for name in o.tried)
+
 
 SLOW = "steps-64", "steps-65", "steps-1025"
 _LONG = "steps-1025"
@@ -14,7 +20,8 @@ _STEPS, _INPUTS, _UNITS = f"{_MEDIUM}|{_LONG}", "inputs-256|inputs-257", "units-
 _LARGE = _STEPS, _ROWS, _INPUTS, _UNITS
 _BACKWARD, _UPDATE, _NARROW = "bwd|wu|all", "wu|all", "half|bfloat16"
 _WIDE, _TWICE = f"{_ROWS}|{_INPUTS}|{_UNITS}", "poplibs|cancelling|extreme"
-_ACTIVATED = "|".join(f"{noun}-{name}" for noun in ("activation", "gates") for name in ACTIVATIONS)
+_ACTIVATED = _any_of("activation", "recurrent_activation", "hard_sigmoid_slope")
+_HARD_GATES = f"gates-hard_sigmoid|{_any_of('hard_sigmoid_slope')}"
 
 # These are slow or hard to decide, and meet only in the few cases whose purpose is that they do.
 COSTLY = [
@@ -39,7 +46,7 @@ UNDECIDABLE = [
     f"bfloat16 gates-relu {_STEPS}",
     # Errors add up through a long memory, or through rows that are all alike.
     f"long-memory {_ACTIVATED} {_STEPS}|{_NARROW}",
-    "long-memory gates-hard_sigmoid",  # the gate is fully open, so nothing else shows
+    f"long-memory {_HARD_GATES}",  # the gate is fully open, so nothing else shows
     f"long-memory {_NARROW} {_BACKWARD}|{_LONG}|no-h0",
     f"broadcast-operands {_NARROW} {_BACKWARD}|{_ACTIVATED}",
     f"broadcast-operands {_BACKWARD} {_LONG}",
@@ -48,7 +55,9 @@ UNDECIDABLE = [
     f"bfloat16 {_BACKWARD} last-only {_LONG}",
     "activation-relu|gates-relu no-b|stacked no-h0|no-c0",
     # Whether a NaN passes back through a corner is the kernel's own business.
-    f"nan {_BACKWARD} {_ACTIVATED}",
+    f"nan {_BACKWARD} {_ACTIVATED}|{_any_of('clip', 'cell_clip')}",
+    # And so is whether it reaches the gradient of a gate that is not used.
+    f"nan {_BACKWARD} {_any_of('coupled_gate')}",
     # After many steps, the gradient of the first state has rightly vanished.
     f"bwd no-input-gradient last-only|no-dy {_STEPS}",
 ]

@@ -11,8 +11,9 @@ from ..spec.case import Case
 from ..spec.cells.declaration import Cell
 from ..spec.layer import DATA_TYPES, PHASES
 from ..spec.options import Option
+from .factors import ALIGNED
 from .opting import opted
-from .scenarios import BASE, Flags, Kind, applies, build, companions, merged, sized
+from .scenarios import BASE, Flags, Kind, applies, build, companions, merged
 
 
 def option_cases(
@@ -33,12 +34,14 @@ def _scenarios(
 ) -> Iterator[tuple[str, Flags]]:
     values = {name: {option.field: v, **option.tried_with} for name, v in option.tried.items()}
     yield from values.items()
+    first, own = next(iter(values.items()))
+    if phase == "fwd":  # a fast path that further options would switch off
+        yield f"{first}+{ALIGNED.label}", own | ALIGNED.flags
     if data_type != "float" or phase not in ("fwd", "all"):  # control flow seldom depends on them
         return
-    others = companions(cell, phase) | {"square": sized(4, 4, 8, 8)}
+    others = companions(cell, phase)
     for slot in cell.parameters:
         if slot.optional and option.field in slot.switches:
             others[f"no-{slot.stem}"] = {"omit": (slot.stem,)}
-    first, own = next(iter(values.items()))
     for name, flags in others.items():
         yield f"{first}+{name}", merged(own, flags)

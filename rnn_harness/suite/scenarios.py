@@ -62,6 +62,7 @@ _OPTIONS: dict[str, Flags] = {
     "strided": {"data_variant": ("strided",)},
 }
 _EMPTY_ROW = _OPTIONS["lengths"] | {"variable_time_steps": (4, 1, 0, 3)}
+_SQUARE = sized(4, 4, 8, 8)  # swapped axes still have the right shape
 _PACKED: Flags = {"packed": True, "variable_time_steps": (2, 5, 0, 3)}
 
 
@@ -90,7 +91,7 @@ def _sizes(data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
     yield "unit-sizes", sized(1, 1, 1, 1) | twice
     yield "one-step", {"sequence_size": 1}
     yield "one-row", {"batch_size": 1}
-    yield "square", sized(4, 4, 8, 8)
+    yield "square", _SQUARE
     for inputs, outputs in ((1, 7), (8, 1), (9, 17), (17, 33), (33, 8), (64, 64), (129, 65)):
         yield f"widths-{inputs}x{outputs}", sized(2, 3, inputs, outputs) | twice
     for rows, width in ((8, 16), (17, 9), (64, 32)):  # whole blocks of rows, and one left over
@@ -116,9 +117,15 @@ def _features(cell: Cell, phase: str) -> Iterator[tuple[str, Flags]]:
 
 def companions(cell: Cell, phase: str) -> dict[str, Flags]:
     """What a further option is paired with."""
-    others = _options(cell) | dict(_features(cell, phase)) | {"packed": _PACKED}
-    ragged = {"empty-row": _EMPTY_ROW, "lengths+reverse": _OPTIONS["lengths"] | _OPTIONS["reverse"]}
-    return others | ragged
+    return {
+        **_options(cell),
+        **dict(_features(cell, phase)),
+        "packed": _PACKED,
+        "empty-row": _EMPTY_ROW,
+        "lengths+reverse": _OPTIONS["lengths"] | _OPTIONS["reverse"],
+        "square": _SQUARE,
+        "square+lengths": _SQUARE | _OPTIONS["lengths"] | {"variable_time_steps": (3, 1, 4, 2)},
+    }
 
 
 def _structure(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:

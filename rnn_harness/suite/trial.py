@@ -13,6 +13,7 @@ from ..spec.case import Case, KernelOptions
 from ..spec.command import command_line
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings, KernelFailure
+from ..spec.layer import layer_options
 from ..verdict.check import Outcome, check_device, check_kernel
 
 _OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
@@ -81,6 +82,14 @@ class Bench:
             self.history += [*case.after, replace(case, after=(), user=KernelOptions())]
 
     def run(self, case: Case, fresh: bool = False, diagnose: bool = False) -> Outcome:
+        outcome = self._check(case, fresh, diagnose)
+        # A convention holds for the whole suite, so it is no news that one case has no use for it.
+        idle = {("idle", o.name) for o in layer_options(case.layer.cell).values() if o.declares}
+        found = outcome.findings
+        found.warnings = [each for each in found.warnings if (each.kind, each.subject) not in idle]
+        return outcome
+
+    def _check(self, case: Case, fresh: bool, diagnose: bool) -> Outcome:
         if not case.user.name:
             return check_device(case, SimulatedDevice(case), diagnose=diagnose)
         self._open(case)
