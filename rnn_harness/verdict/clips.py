@@ -1,6 +1,6 @@
 """A clip that the data never reach was not tested, whatever the verdict on each tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from ..spec.case import Case
 from ..spec.findings import Finding, Findings
 from ..spec.layer import cell_of
 from ..spec.options import flag_of
+from ..spec.tensors import tensors_of
 from .judge import LOADED, judge
 
 
@@ -38,6 +39,14 @@ def _shows(case: Case, runs: Sequence[Run], field: str) -> bool:
     for phase in dict.fromkeys(("fwd", case.layer.phase)):
         changes: dict[str, Any] = {field: 0.0, "phase": phase}
         without = replace(case, layer=replace(case.layer, **changes))
-        if any(judge(without, run).first_failure for run in runs):
+        dropped = tensors_of(case.layer).keys() - tensors_of(without.layer).keys()
+        if any(judge(without, _lacking(run, dropped)).first_failure for run in runs):
             return True
     return False
+
+
+def _lacking(run: Run, names: Collection[str]) -> Run:
+    """A layer could not bring a sequence that it does not know into the padded form."""
+    both = run.inputs, run.outputs
+    parts = ({n: a for n, a in part.items() if n not in names} for part in both)
+    return Run(run.data, *parts)

@@ -177,3 +177,9 @@ def test_an_option_without_effect_earns_a_warning(cli, flags, reason):
 def test_a_wrong_option_is_refused(settings):
     with pytest.raises(BadInput):
         Layer(**settings)
+
+
+@pytest.mark.parametrize("form", ["--batch-first", "--packed --variable-time-steps '{5,2,4}'"])
+def test_a_clip_is_seen_in_a_backward_phase_whatever_the_form_of_the_sequences(cli, form):
+    flags = "--sequence-size 5 --batch-size 3 --phase all --data-type float --clip 0.75 --reverse"
+    assert cli(f"lstm {flags} {form}").code == 0
