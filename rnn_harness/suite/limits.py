@@ -58,6 +58,8 @@ UNDECIDABLE = [
     f"nan {_BACKWARD} {_ACTIVATED}|{_any_of('clip', 'cell_clip')}",
     # And so is whether it reaches the gradient of a gate that is not used.
     f"nan {_BACKWARD} {_any_of('coupled_gate')}",
+    # From zero, a cell whose gates are clipped or sum to 1 stays short of its own clip.
+    f"no-c0 {_any_of('cell_clip')} {_any_of('clip', 'coupled_gate')}",
     # After many steps, the gradient of the first state has rightly vanished.
     f"bwd no-input-gradient last-only|no-dy {_STEPS}",
 ]

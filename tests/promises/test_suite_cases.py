@@ -24,6 +24,12 @@ def test_each_name_still_has_the_same_layer(release):
         assert observe.changed_fields(today[name]) == case["layer"], name
 
 
+def test_the_released_example_kernel_is_told_which_options_went_untested(cli, release):
+    result = cli(f"suite --kernel {KERNEL} --name lstm/float/fwd/plain --jobs 1")
+    assert result.code == 0
+    assert "Untested options: peepholes, " in result.out and "--options all" in result.out
+
+
 def test_the_released_example_kernel_passes_the_whole_suite(cli, release):
     today = observe.verdicts(cli, f"suite --kernel {KERNEL}")
     assert today.pop("exit code") == 0, [n for n in today if today[n] not in ("pass", "skipped")]

@@ -1,4 +1,4 @@
-"""For each of the newer options, a kernel that declares it and forgets it."""
+"""Kernels that declare the newer options, and forget or lack some."""
 
 from dataclasses import replace
 
@@ -6,32 +6,27 @@ import numpy as np
 
 from examples.numpy_kernel import run as correct
 from rnn_harness import Layer
+from rnn_harness.suite.opting import OPT_IN
+
+TENSORS = {"peepholes": "w_c", "recurrent_bias": "b_h"}
 
 
-def _forgetting(field, stem=None):
+def _forgetting(*fields):
     def run(layer, inputs):
-        kept = {n: a for n, a in inputs.items() if not (stem and n.startswith(stem))}
-        return correct(replace(layer, **{field: getattr(Layer("lstm"), field)}), kept)
+        plain = {field: getattr(Layer("lstm"), field) for field in fields}
+        stems = tuple(stem for field, stem in TENSORS.items() if field in fields)
+        kept = {name: array for name, array in inputs.items() if not name.startswith(stems)}
+        if plain.pop("projection_size", None) is not None and "w_p" in kept:
+            kept["w_p"] = np.eye(*kept["w_p"].shape)  # h is only cut to the right width
+        return correct(replace(layer, **plain), kept)
 
     run.options = "all"
     return run
 
 
-peepholes = _forgetting("peepholes", "w_c")
-clip = _forgetting("clip")
-cell_clip = _forgetting("cell_clip")
-coupled_gate = _forgetting("coupled_gate")
-forget_bias = _forgetting("forget_bias")
-recurrent_bias = _forgetting("recurrent_bias", "b_h")
-batch_first = _forgetting("batch_first")
-hard_sigmoid_slope = _forgetting("hard_sigmoid_slope")
+peepholes = _forgetting("peepholes")
 empty_rows = _forgetting("empty_rows")
-
-
-def projection_size(layer, inputs):
-    """It cuts h to the right width."""
-    cuts = {n: np.eye(*a.shape) for n, a in inputs.items() if n.startswith("w_p")}
-    return correct(layer, inputs | cuts)
+everything = _forgetting(*OPT_IN)
 
 
 def projects_16_units_at_most(layer, inputs):
@@ -44,11 +39,15 @@ def zeroes_empty_rows_and_ignores_reverse(layer, inputs):
     return correct(replace(layer, empty_rows="zero", reverse=False), inputs)
 
 
+def forgets_peepholes_beside_a_projection(layer, inputs):
+    return (peepholes if layer.projection_size else correct)(layer, inputs)
+
+
 def lacks_peepholes(layer, inputs):
     if layer.peepholes:
         raise NotImplementedError("no peepholes")
     return correct(layer, inputs)
 
 
-projection_size.options = projects_16_units_at_most.options = "projection-size"
+projects_16_units_at_most.options = "projection-size"
 lacks_peepholes.options = ["peepholes", "forget-bias"]
