@@ -38,12 +38,11 @@ def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], 
     with closing(pool):
         cases, start = suite.cases, 0
         for round in range(1, _MOST_ROUNDS + 1):
-            finished, fresh = [], []
+            fresh = []
             for position, found in pool.stream(run_batch, _batches(cases, start)):
                 case, status = found.case, status_of(found, suite.expected_failures)
                 results.add(position, found, status)
                 results.coverage.record(case, status)
-                finished.append((position, case))
                 if found.verdict == "fail":
                     fresh.append(Failed.of(position, found))
                 elif status == "pass":
@@ -52,7 +51,7 @@ def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], 
                 on_case()
             excuses = _excuses(pool, suite, results, failures, fresh)
             failures += fresh
-            for position, case in sorted(finished):
+            for position, case in enumerate(cases, start):
                 for ledger in (x for x in suite.ledgers if x.space.cell.name == case.layer.cell):
                     ledger.record(case, results.status(position), excuses.get(position))
             results.coverage.combinations = sum(ledger.total for ledger in suite.ledgers)
