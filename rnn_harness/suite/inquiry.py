@@ -54,6 +54,8 @@ def suspects(case: Case) -> frozenset[Trait]:
 
 def _key(mistake: Finding) -> tuple[str, str]:
     """Whichever level or direction it is in."""
+    if mistake.kind == "setting":  # its subject is only the value, which other options have too
+        return mistake.kind, f"{mistake.details['flag']} {mistake.subject}"
     return mistake.kind, Name.parse(mistake.subject).stem
 
 

@@ -124,7 +124,6 @@ def test_an_option_whose_cases_are_all_skipped_is_untested(cli):
     ("kernel", "flags", "forgotten"),
     [
         ("everything", "", NAMES),
-        ("peepholes", "", ["peepholes"]),
         ("empty_rows", "--empty-rows zero --name '*/empty-row'", ["empty-rows"]),
     ],
 )
@@ -163,7 +162,7 @@ def test_a_convention_holds_for_every_case_and_as_one_shrinks(cli):
 
 
 def test_a_newer_cell_joins_a_suite_only_by_name(monkeypatch):
-    newer = CELLS["gru"]._replace(name="newer", opt_in=True)
+    newer = CELLS["rnn"]._replace(name="newer", opt_in=True)
     monkeypatch.setitem(CELLS, "newer", newer)
     assert newer not in chosen_cells(()) and chosen_cells(["newer"]) == [newer]
     assert "newer" not in {case.layer.cell for case in suite_cases(name="random", random=30)}
