@@ -39,7 +39,8 @@ def guarded_call(
     for name, kind in outputs_of(layer).items():
         if name in values:
             outputs[name] = _as_array(name, values[name])
-            _require_unmasked(name, values[name], inputs.get("lengths") if kind.per_step else None)
+            lengths = inputs.get("lengths") if kind.per_step else None
+            _require_unmasked(name, values[name], lengths, layer.batch_first)
     return outputs
 
 
@@ -61,12 +62,14 @@ def require_unchanged(before: Mapping[str, Array], after: Mapping[str, Array]) -
             raise KernelFailure(Finding("changed-input", name))
 
 
-def _require_unmasked(name: str, value: Any, lengths: Array | None) -> None:
+def _require_unmasked(name: str, value: Any, lengths: Array | None, batch_first: bool) -> None:
     """What lies under a mask is not what the kernel's callers see. Only padding may have one."""
     if isinstance(value, list | tuple) or (
         isinstance(value, np.ndarray) and hasattr(value, "mask")
     ):
         hidden = np.ma.getmaskarray(np.ma.array(value))
+        if lengths is not None and batch_first and hidden.ndim > 1:
+            hidden = hidden.swapaxes(0, 1)
         if lengths is not None and hidden.shape[1:2] == lengths.shape:
             hidden = hidden[valid_steps(lengths, len(hidden))]
         if count := np.count_nonzero(hidden):

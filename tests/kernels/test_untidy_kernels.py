@@ -42,6 +42,17 @@ def test_a_mask_may_hide_only_padding(form):
     assert report.verdict == "fail" and "h has a mask that hides 1 of" in report.message
 
 
+@pytest.mark.parametrize(("row", "step", "verdict"), [(1, 2, "pass"), (2, 1, "fail")])
+def test_a_batch_first_mask_has_its_padding_along_the_second_axis(row, step, verdict):
+    def masking(layer, inputs):
+        h = np.ma.array(run(layer, inputs)["h"])
+        h[row, step] = np.ma.masked
+        return {"h": h}
+
+    layer = Layer("lstm", 3, 3, variable_time_steps=(3, 1, 3), batch_first=True)
+    assert verify(masking, layer).verdict == verdict
+
+
 @pytest.mark.parametrize(
     ("name", "hint"),
     [("c_lsat", "; did you mean c_last?"), ("C_LAST", "; did you mean c_last?"), ("memory", "")],
