@@ -17,7 +17,8 @@ _MOST_TIMEOUTS = 4  # while shrinking one hang: each costs the whole --timeout
 _STEPS, _FINALS = ("steps", "forward"), ("finals", "forward")
 INCIDENTAL = {Trait("data-variant", name) for name in ("damped", "junk-padding")}
 _ACTIVATIONS = ("activation", "recurrent_activation")
-_SETTINGS = ("setting", "activation", "gate-activation", "default-activations")  # of mistakes
+# The kinds of mistake that hold whatever value the option has.
+_SETTINGS = ("setting", "option-ignored", "activation", "gate-activation", "default-activations")
 EARLIER_CALLS = Trait("after")
 Symptom = tuple[str, str]
 
