@@ -44,6 +44,7 @@ _NEEDS: dict[str, Callable[[Blueprint], bool]] = {
     "--partials-type float": lambda s: s.partials_type == FLOAT,
     "--accumulators-type float": lambda s: s.accumulators_type == FLOAT,
     "an activation other than identity": lambda s: s.activation != "identity",
+    "square blocks of w_h": lambda s: s.projection_size in (0, s.output_size),
     "padded input": lambda s: s.packed_lengths is None,
     "the input gradient": lambda s: not s.ignore_input_gradient,
     "a bias": lambda s: "b" not in s.omit,
@@ -52,6 +53,7 @@ _NEEDS: dict[str, Callable[[Blueprint], bool]] = {
 }
 _SHARED_PRODUCT = "an --output-size large enough for several tiles"
 _BACKWARD, _UPDATE = "--phase bwd, wu or all", "--phase wu or all"
+_SQUARE = "square blocks of w_h"
 _STEPS, _ROWS, _UNITS = (f"--{n}-size 2 or more" for n in ("sequence", "batch", "output"))
 
 
@@ -183,7 +185,8 @@ def _mean_over_batch(layer: LayerGraph) -> Graph:
 
 
 def _narrow_state(g: Builder, node: Node, spec: Blueprint) -> Value | None:
-    is_state = re.search(r"/h(\.\d+)?$", node.name) and not node.backward
+    last = "projection" if spec.projection_size else "h"
+    is_state = re.search(rf"/{last}(\.\d+)?$", node.name) and not node.backward
     return _through(BFLOAT16)(g, again(g, node)) if is_state else None
 
 
@@ -203,8 +206,8 @@ FAULTS: dict[str, Fault] = {
     "drop-bias": Fault("forward", "adds no bias", ("a bias",), graph=_inputs("b", _filled(0))),
     "double-bias": Fault("forward", "adds the bias twice", ("a bias",),
                          graph=_inputs("b", _times(2))),
-    "transpose-feedback": Fault("forward", "uses each block of w_h transposed", (_UNITS,),
-                                graph=_inputs("w_h", _transposed_blocks)),
+    "transpose-feedback": Fault("forward", "uses each block of w_h transposed",
+                                (_UNITS, _SQUARE), graph=_inputs("w_h", _transposed_blocks)),
     "drop-tail": Fault("forward", "leaves the last inner element out of the product with w_h",
                        graph=_inputs("w_h", _only(0, 0, -1))),
     "wrong-activation": Fault("forward", "uses tanh, or sigmoid in place of tanh",
@@ -225,7 +228,7 @@ FAULTS: dict[str, Fault] = {
     "batch-major": Fault("forward", "reads x as if the batch came first",
                          (_STEPS, _ROWS, "padded input"), graph=_inputs("x", _batch_major)),
     "untransposed-backward": Fault("backward", "does not transpose w_h on the way back",
-                                   (_BACKWARD, _UNITS),
+                                   (_BACKWARD, _UNITS, _SQUARE),
                                    graph=_inputs("w_h", _transposed_blocks, backward_only=True)),
     "cut-feedback": Fault("backward", "sends no gradient back through w_h", (_BACKWARD,),
                           graph=_inputs("w_h", _filled(0), backward_only=True)),
@@ -241,7 +244,8 @@ FAULTS: dict[str, Fault] = {
     "zero-bias-gradient": Fault("weight update", "leaves db at zero", (_UPDATE, "a bias"),
                                 graph=_outputs("db", _filled(0))),
     "transpose-gradient": Fault("weight update", "stores each block of dw_h transposed",
-                                (_UPDATE, _UNITS), graph=_outputs("dw_h", _transposed_blocks)),
+                                (_UPDATE, _UNITS, _SQUARE),
+                                graph=_outputs("dw_h", _transposed_blocks)),
     "skip-first-step": Fault("weight update", "leaves step 0 out of the weight gradients",
                              (_UPDATE, _STEPS), blueprint=lambda s: s._replace(steps_per_wu=0),
                              graph=_summing(lambda rows: _only(0, rows, 0))),
@@ -260,7 +264,7 @@ FAULTS: dict[str, Fault] = {
                             graph=_nodes(_narrow_state)),
     "bfloat16-weights": Fault("precision", "keeps the weights in bfloat16",
                               ("--data-type half or float",),
-                              graph=_inputs("w_x w_h", _through(BFLOAT16))),
+                              graph=_inputs("w_x w_h w_p", _through(BFLOAT16))),
     "inexact-activation": Fault("precision", "has an activation that is 2% low",
                                 ("an activation other than identity",),
                                 graph=_nodes(_low_activation)),
