@@ -1,12 +1,14 @@
 """Takes in what a kernel returned, or what a file says that one did."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from ..spec.findings import Finding, KernelFailure
-from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays, could_be_output, outputs_of
+from ..spec.layer import Layer, layer_options
+from ..spec.options import Effect
+from ..spec.tensors import Array, Arrays, Role, Shape, could_be_output, outputs_of
 from .packing import form_of
 
 UNREAD = np.empty(0)  # stands for whatever came back under a name that is not judged
@@ -24,7 +26,9 @@ def accept_outputs(
     for name in (name for name in kinds if name in returned):
         array, shape = returned[name], form_of(layer, kinds[name], inputs)
         if array.shape != shape:
-            raise KernelFailure(Finding("wrong-shape", name, found=array.shape, shape=shape))
+            hint = _shape_hint(layer, name, array.shape, inputs)
+            problem = Finding("wrong-shape", name, found=array.shape, shape=shape, hint=hint)
+            raise KernelFailure(problem)
         if array.dtype.kind != "f":
             raise KernelFailure(Finding("wrong-type", name, type=str(array.dtype)))
         with np.errstate(over="ignore"):
@@ -32,6 +36,23 @@ def accept_outputs(
     strangers = (name for name in returned if not (name in kinds or could_be_output(layer, name)))
     absent = [name for name in kinds if name not in returned]
     return outputs, [_stranger(layer, name, absent) for name in strangers]
+
+
+def _shape_hint(layer: Layer, name: str, found: Shape, inputs: Arrays) -> Finding | str:
+    """The option that would explain the wrong shape, if there is one."""
+    for field, option in layer_options(layer.cell, Effect.TENSORS).items():
+        if option.opt_in and getattr(layer, field) != option.default:
+            plain = replace(layer, **{field: option.default}, omit=())
+            if (
+                name in outputs_of(plain)
+                and form_of(plain, outputs_of(plain)[name], inputs) == found
+            ):
+                return Finding("shape-without", option.name)
+    kind = outputs_of(layer)[name]
+    stacked = kind.role in (Role.INITIAL, Role.FINAL) and layer.num_layers * layer.directions > 1
+    if layer.batch_first and stacked and found == (*kind.shape[1::-1], *kind.shape[2:]):
+        return Finding("shape-of-states")
+    return ""
 
 
 def _stranger(layer: Layer, name: str, absent: list[str]) -> Finding:

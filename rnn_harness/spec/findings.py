@@ -46,6 +46,12 @@ Mistake = Literal[  # a change to the layer under which the outputs are right
     "directions-apart", "states-by-direction", "states-batch-first", "batch-first",
     "strides-ignored", "memory-order", "one-block", "sums-one-block", "lengths-ignored-from",
     "first-length", "reversed-in-chunks", "chunks-reversed", "narrow-weights", "slip",
+    "option-ignored", "option-unused", "gate-coupled", "gate-slope", "hard-gates", "backward-slope",
+    "empty-zeroed", "empty-kept", "forget-bias-unasked", "forget-bias-late", "forget-bias-astray",
+    "peephole-order", "peephole-old-cell", "peephole-unclipped", "peephole-path",
+    "peepholes-written", "other-clip", "both-clips", "clip-before-bias", "clip-before-peepholes",
+    "clip-squashed-too", "clip-only-squashed", "clip-only-stored", "clip-mask", "time-major",
+    "batch-first-ignored", "batch-first-states",
 ]
 Slip = Literal[  # a mistake within one step, in the names of the cell's own equations
     "term-dropped", "term-negated", "factor-missing", "operand-wrong", "function-missing",
@@ -58,7 +64,9 @@ Slip = Literal[  # a mistake within one step, in the names of the cell's own equ
     "sum-of-last-row", "path-not-transposed", "all-scaled", "gate-inverted", "slope-zero",
     "arguments-swapped", "dy-lost", "path-lacks-gradient", "parameter-negated",
 ]
-Caveat = Literal["unexplained", "alternatives", "settled-by"]  # to a slip
+Caveat = Literal[  # to a slip, a tensor's name or a wrong shape
+    "unexplained", "alternatives", "settled-by", "of-option", "shape-without", "shape-of-states",
+]
 NearMiss = Literal["near-miss", "flags", "not-enough"]  # which declarations make the run pass
 Pattern = Literal[  # where the wrong elements lie, if no mistake explains them
     "pattern", "nan-swallowed", "all-non-finite", "all-zero", "in-padding", "placed", "only-in",

@@ -156,14 +156,15 @@ class Layer:
         tried=_labelled("coupled-gate", "forget", "input"))
     forget_bias: float = option(0.0, real(-1000, 1000), "Add this to the forget gate's "
         "pre-activation.", EQUATIONS, "lstm", idle=_FORGET_COUPLED, opt_in=True,
-        tried=_labelled("forget-bias", 1, 0.6))
+        tried=_labelled("forget-bias", 1, 0.6), rivals=(1.0,))
     recurrent_bias: bool = option(False, SWITCH, "Add a second bias, b_h.", TENSORS, "projecting",
         idle=_HAS_TWO_BIASES, opt_in=True, tried={"recurrent-bias": True})
     batch_first: bool = option(False, SWITCH, "Sequences are (B, S, ...). States are unchanged.",
         TENSORS, idle=_PACKED, opt_in=True, tried={"batch-first": True})
     hard_sigmoid_slope: float = option(0.2, _SLOPE, "Keras 3 has 1/6.", EQUATIONS, "gated",
         idle=_NO_HARD_SIGMOID, opt_in=True, tried_with={"recurrent_activation": "hard_sigmoid"},
-        tried={"hard-sigmoid-slope-sixth": 1 / 6, "hard-sigmoid-slope-0.25": 0.25})
+        tried={"hard-sigmoid-slope-sixth": 1 / 6, "hard-sigmoid-slope-0.25": 0.25},
+        rivals=(1 / 6,))
     empty_rows: str = option("keep", choice(("keep", "zero")), "Declare the final state of a row "
         "of length 0: its initial state, or zero.", EQUATIONS, idle=_NO_EMPTY_ROW, declares=True)
     # fmt: on
@@ -175,7 +176,7 @@ class Layer:
             value = getattr(self, field.name)
             if field.type is int and isinstance(value, Integral):
                 value = int(value)  # numpy's scalars become Python's
-            elif field.type is float and isinstance(value, Real):
+            elif field.type is float and isinstance(value, Real) and not isinstance(value, int):
                 value = float(value)
             elif field.type is bool and value in (True, False):
                 value = bool(value)

@@ -8,17 +8,25 @@ from typing import Any
 import numpy as np
 
 from ...data.conventions import reorder
-from ...reference.tape.overrides import Position, Rule, Saved, Summed, altered
-from ...spec.cells.declaration import UNITS
+from ...reference.budget.activations import hard_sigmoid
+from ...reference.tape.gradients import through
+from ...reference.tape.overrides import Position, Rule, Saved, Summed, Way, altered
+from ...reference.tape.tracing import Traced
+from ...spec.case import Case
+from ...spec.cells.declaration import BLOCKS, UNITS
 from ...spec.findings import Finding, Mistake
-from ...spec.layer import Layer, cell_of
+from ...spec.layer import Layer, cell_of, layer_options
 from ...spec.tensors import Array, Role, Tensor, having
+from .clips import backward_clip_guesses
+from .options import SLOPE, origin_of, other_values, spell_number
+from .peepholes import backward_peephole_guesses
 from .story import (
     Change,
     Guess,
     Story,
     block_sizes,
     blocks_transposed,
+    has_square_blocks,
     of_inputs,
     of_output,
     of_tape,
@@ -37,21 +45,35 @@ def backward_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> It
     if tensor.role is Role.PARAMETER:
         yield from _stored_wrongly(layer, tensor)
     yield from _sent_back_wrongly(layer)
+    yield from backward_clip_guesses(layer)
+    yield from backward_peephole_guesses(layer, tensor)
     if tensor.role is Role.PARAMETER:
         yield from _summed_wrongly(layer, tensor)
 
 
 def _sent_back_wrongly(layer: Layer) -> Iterator[Guess]:
     for name, weight in having(layer, Role.PARAMETER).items():
-        widths = layer.output_size, weight.shape[-1]
-        if weight.matrix and weight.fan_in in widths and not weight.suffix:
-            yield of_tape(Finding("not-transposed", name), _read_as(name, blocks_transposed))
+        if weight.matrix and has_square_blocks(layer, weight) and not weight.suffix:
+            mistake = Finding("not-transposed", name, origin=origin_of(layer, name))
+            yield of_tape(mistake, _read_as(name, blocks_transposed))
     for name in cell_of(layer).weights_from(UNITS):
         yield of_tape(Finding("path-cut", name), _read_as(name, np.zeros_like))
     if layer.activation:
         yield Guess(Finding("no-slope"), partial(_without_slopes, "activation"))
     if layer.cell_order:
         yield Guess(Finding("no-gate-slope"), partial(_without_slopes, "recurrent_activation"))
+    option = layer_options(layer.cell).get(SLOPE)
+    for slope in other_values(layer, option) if option and not option.idle(Case(layer)) else ():
+        yield Guess(Finding("backward-slope", spell_number(slope)), partial(_with_slope, slope))
+
+
+def _with_slope(slope: float, story: Story) -> Story:
+    def share(way: Way) -> Traced:
+        values = (way.gradient, way.operand, way.result)
+        return Traced(through(hard_sigmoid(slope), *(value.node for value in values)))
+
+    paths = (path for path in story.tape.paths if path.function == "hard_sigmoid")
+    return story.with_overrides(*(Rule(path, share) for path in paths))
 
 
 def _read_as(name: str, change: Change) -> Saved:
@@ -102,8 +124,9 @@ def _stored_wrongly(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
         return story.with_outputs([name], lambda gradient: gradient - earlier)
 
     if tensor.matrix:
-        yield of_output(Finding("transposed", name), name, blocks_transposed)
-    for order in permutations(layer.cell_order):
+        mistake = Finding("transposed", name, origin=origin_of(layer, tensor.slot.stem))
+        yield of_output(mistake, name, blocks_transposed)
+    for order in permutations(layer.cell_order) if tensor.slot.axes[-1:] == (BLOCKS,) else ():
         if order != layer.cell_order:
             mistake = Finding("gates-written", ",".join(order), tensor=name)
             yield of_output(mistake, name, partial(reorder, have=order, want=layer.cell_order))

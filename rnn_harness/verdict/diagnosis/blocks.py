@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from ...spec.cells.declaration import BLOCKS, INPUTS, UNITS
+from ...spec.cells.declaration import BLOCKS, INPUTS, UNITS, UNPROJECTED
 from ...spec.findings import Finding
 from ...spec.tensors import Array, Role, having
 from .story import Clue, Guess, Retell, Story, block_sizes, of_inputs
 
-_NOUNS = {INPUTS: "inputs", UNITS: "units", BLOCKS: "units"}
+_NOUNS = {INPUTS: "inputs", UNITS: "units", UNPROJECTED: "units", BLOCKS: "units"}
 
 
 def block_guesses(clue: Clue) -> Iterator[Guess]:
@@ -21,13 +21,13 @@ def block_guesses(clue: Clue) -> Iterator[Guess]:
 
 def _places(clue: Clue) -> Iterator[tuple[str, Array]]:
     """What each axis of the tensor counts, and each element's place in that count."""
-    tensor, units = clue.tensor, clue.story.layer.output_size
+    tensor, layer = clue.tensor, clue.story.layer
     own = [_NOUNS.get(axis, "columns") for axis in tensor.slot.axes]
     leading = ["steps", "rows"] if tensor.per_step else ["rows"] * (tensor.role != Role.PARAMETER)
-    nouns = leading + own
-    for noun, place in zip(
-        nouns, np.indices(tensor.shape, sparse=True)[-len(nouns) :], strict=True
-    ):
+    nouns, axes = leading + own, [None] * len(leading) + list(tensor.slot.axes)
+    places = np.indices(tensor.shape, sparse=True)[-len(nouns) :]
+    for noun, axis, place in zip(nouns, axes, places, strict=True):
+        units = (UNITS if axis is UNITS else UNPROJECTED).size(layer, 0)
         yield noun, place % units if noun == "units" else place
 
 
@@ -59,14 +59,15 @@ def _ways_to_stop(clue: Clue, noun: str, size: int, beyond: Array) -> Iterator[R
     if noun == "steps":
         yield lambda s: s._replace(inputs=s.inputs | {"lengths": np.minimum(s.lengths, size)})
     if noun == "units":
-        parameters = having(layer, Role.PARAMETER).items()
-        names = [n for n, t in parameters if t.matrix and (t.slot.fan_in is UNITS or t.level)]
+        matrices = {n: t for n, t in having(layer, Role.PARAMETER).items() if t.matrix}
+        names = [n for n, t in matrices.items() if t.slot.fan_in in (UNITS, UNPROJECTED) or t.level]
 
-        def within(weights: Array) -> Array:
-            inside = np.arange(len(weights)) % layer.output_size < size
-            return np.where(inside[:, None], weights, 0)
+        def within(story: Story, name: str) -> Array:
+            axis = UNPROJECTED if matrices[name].slot.fan_in is UNPROJECTED else UNITS
+            inside = np.arange(len(story.inputs[name])) % axis.size(layer, 0) < size
+            return np.where(inside[:, None], story.inputs[name], 0)
 
-        yield lambda s: s._replace(inputs=s.inputs | {n: within(s.inputs[n]) for n in names})
+        yield lambda s: s._replace(inputs=s.inputs | {n: within(s, n) for n in names})
 
 
 def _lengths(clue: Clue) -> Iterator[Guess]:

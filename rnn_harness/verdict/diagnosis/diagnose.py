@@ -37,6 +37,7 @@ def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -
     for guesses in _structural(evidence):
         if fitting := [guess for guess in guesses if evidence.fits(guess)]:
             best = evidence.explaining_most(fitting)
+            best = [guess for guess in best if not guess.intricate] or best
             return Diagnosis(_merged([guess.mistake for guess in best]))
     if mistake := constant_factor(evidence) or narrower(evidence):
         unsettled = mistake.kind in ("factor", "narrow-weights") or mistake.details.get("caveat")

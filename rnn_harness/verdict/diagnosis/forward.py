@@ -1,60 +1,33 @@
-"""Mistakes in the forward pass: of options, and of operands."""
+"""Mistakes in the forward pass: of operands, and the list of them all."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ...spec.cells.declaration import BLOCKS
 from ...spec.findings import Finding, Mistake
 from ...spec.layer import Layer, cell_of, layer_options
-from ...spec.options import Effect
 from ...spec.tensors import Array, Name, Role, Shape, having, inputs_of
-from ...spec.values import spell
-from .story import Guess, Story, block_sizes, blocks_transposed, of_inputs, of_settings
+from .clips import clip_guesses
+from .options import flags_by_input, option_guesses, origin_of
+from .peepholes import peephole_guesses
+from .story import Guess, Story, block_sizes, blocks_transposed, has_square_blocks, of_inputs
 from .timing import timing_guesses
 
 _VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64, 128)
 
-# The options whose other values have a name of their own, from that value. Any option of the
-# equations is tried, whether or not it is here.
-_NAMED: dict[str, Callable[[Any], Finding]] = {
-    "cell_order": lambda order: Finding("gate-order", ",".join(order)),
-    "activation": partial(Finding, "activation"),
-    "recurrent_activation": partial(Finding, "gate-activation"),
-    "reset_after": lambda after: Finding("reset-side", "after" if after else "before"),
-    "origin_mode": lambda mode: Finding("update-inverted", spell(mode)),
-    "reverse": lambda reverse: Finding("runs-backwards" if reverse else "direction-ignored"),
-}
-
 
 def forward_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
     """`names` are the inputs that the kernel was given."""
-    yield from _options(layer)
+    yield from option_guesses(layer)
+    yield from peephole_guesses(layer)
+    yield from clip_guesses(layer)
     yield from _left_out(layer, names)
     yield from _weights(layer)
     yield from timing_guesses(layer, names)
     for call in (0, -1):
         yield Guess(Finding("stale-weights"), partial(_stale_weights, call))
-
-
-def _options(layer: Layer) -> Iterator[Guess]:
-    options = layer_options(layer.cell, Effect.EQUATIONS)
-    for field, option in options.items():
-        if field == "reverse" and (layer.bidirectional or layer.sequence_size == 1):
-            continue
-        for value in option.rivals or option.type.values or [option.default]:
-            if value != getattr(layer, field):
-                general = Finding("setting", spell(value), flag=option.name)
-                mistake = _NAMED[field](value) if field in _NAMED else general
-                yield of_settings(mistake, **{field: value}, omit=())
-    f, g = layer.activation, layer.recurrent_activation
-    if "recurrent_activation" in options and f != g:
-        yield of_settings(Finding("activations-swapped"), activation=g, recurrent_activation=f)
-        if f != "tanh" and g != "sigmoid":
-            usual = {"activation": "tanh", "recurrent_activation": "sigmoid"}
-            yield of_settings(Finding("default-activations"), **usual)
 
 
 def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
@@ -65,7 +38,8 @@ def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
     others = (*cell.sequences[1:], *cell.parameters)
     for name in (*states, *(slot.stem for slot in others if slot.stem in names)):
         kind: Mistake = "bias-ignored" if name in biases else "ignored"
-        yield of_inputs(Finding(kind, name), [name], np.zeros_like)
+        if name not in flags_by_input(layer):  # or else it is that option which is ignored
+            yield of_inputs(Finding(kind, name), [name], np.zeros_like)
     for name in biases:
         yield of_inputs(Finding("bias-doubled", name), [name], lambda bias: 2.0 * bias)
     both = Finding("all-ignored", " ".join(states), tensors=states), Finding("biases-ignored")
@@ -80,9 +54,9 @@ def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
             yield Guess(Finding("bias-outside-reset", inner), partial(_bias_moved, inner, outer))
         if outer in names:
             yield Guess(Finding("bias-inside-reset", outer), partial(_bias_moved, outer, inner))
-    if biases and "forget" in layer.cell_order:
+    if biases and "forget" in layer.cell_order and "forget_bias" not in layer_options(layer.cell):
         forget = np.repeat([gate == "forget" for gate in layer.cell_order], layer.output_size)
-        yield of_inputs(Finding("forget-bias"), biases[:1], lambda b: b + 1.0 * forget)
+        yield of_inputs(Finding("forget-bias-unasked"), biases[:1], lambda b: b + 1.0 * forget)
 
 
 def _weights(layer: Layer) -> Iterator[Guess]:
@@ -91,11 +65,11 @@ def _weights(layer: Layer) -> Iterator[Guess]:
     for name, inner in inners.items():
         if inner == 1:
             continue
-        columns = parameters[name].shape[1]
-        if inner in (layer.output_size, columns):
-            yield of_inputs(Finding("transposed", name), [name], blocks_transposed)
+        columns, origin = parameters[name].shape[1], origin_of(layer, name)
+        if has_square_blocks(layer, parameters[name]):
+            yield of_inputs(Finding("transposed", name, origin=origin), [name], blocks_transposed)
         if inner != columns:
-            mistake = Finding("stored-transposed", name)
+            mistake = Finding("stored-transposed", name, origin=origin)
             yield of_inputs(mistake, [name], lambda w: w.reshape(w.shape[::-1]).T)
         blocks = block_sizes(inner)
         tails = {1, *(inner % width for width in _VECTOR_WIDTHS)} - {0, inner}

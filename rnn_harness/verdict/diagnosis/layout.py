@@ -113,7 +113,9 @@ def _batch_major(clue: Clue) -> Iterator[Guess]:
     source, result = _ends(clue)
     for names in ([source], [source, result], [result]):
         for change in (swap, swap_back)[: 1 + (steps != rows)]:
-            mistake = Finding("batch-major", " and ".join(names))
+            # Swapping back reads a batch-first sequence's memory as if it were time-major.
+            ignored = clue.story.layer.batch_first and (change is swap_back or steps == rows)
+            mistake = Finding("time-major" if ignored else "batch-major", " and ".join(names))
             yield Guess(mistake, partial(_both, names, change))
 
 
@@ -130,7 +132,7 @@ def _batch_first(clue: Clue) -> Iterator[Guess]:
         story = story.with_layer(sequence_size=layer.batch_size, batch_size=layer.sequence_size)
         return _both(sequences, lambda sequence: sequence.swapaxes(0, 1), story)
 
-    yield Guess(Finding("batch-first"), turned)
+    yield Guess(Finding("batch-first-ignored" if layer.batch_first else "batch-first"), turned)
 
 
 # Directions and layers
@@ -186,7 +188,7 @@ def _stacked_states(clue: Clue) -> Iterator[Guess]:
     # Taking them in is judged by the first tensor, and giving them out by the states themselves.
     groups = [taken, returned, taken + returned] if tensor.role in ends else [taken]
     for names in filter(None, groups) if layer.batch_size > 1 else ():
-        mistake = Finding("states-batch-first", tensors=names)
-        yield Guess(mistake, partial(_both, names, batch_first))
+        kind: Mistake = "batch-first-states" if layer.batch_first else "states-batch-first"
+        yield Guess(Finding(kind, tensors=names), partial(_both, names, batch_first))
     if tensor.role in ends and layer.bidirectional and layer.num_layers > 1:
         yield of_output(Finding("states-by-direction", tensor.name), tensor.name, by_direction)

@@ -78,6 +78,7 @@ def _distinct(story: Story, proposals: list[Proposal]) -> Iterator[Proposal]:
 def _probe(story: Story) -> Story:
     """A few steps, with every input that any data set may have."""
     layer = replace(story.layer, sequence_size=4, batch_size=2, variable_time_steps=())
+    layer = replace(layer, batch_first=False)  # a story's tensors are time-major
     random = np.random.default_rng(0)
     absent = {name: random.uniform(-1, 1, each.shape) for name, each in inputs_of(layer).items()}
     return story._replace(layer=layer, inputs=absent | generate(layer, "scaled", 0))

@@ -107,7 +107,9 @@ def _window_of(story: Story, window: slice) -> Story:
     outside = slice(0, window.start), slice(window.stop, layer.sequence_size)
     for steps, sweeps in zip(outside, (~turned, turned), strict=True):
         if steps.start < steps.stop and sweeps.any():
-            found = results_of(cropped(story, rows, steps).with_layer(phase="fwd"))
+            # A row that is empty only in these steps has to hand its state on.
+            lead_in = cropped(story, rows, steps).with_layer(phase="fwd", empty_rows="keep")
+            found = results_of(lead_in)
             for slot in cell_of(layer).states:
                 name, final = Role.INITIAL.stem(slot), found[Role.FINAL.stem(slot)]
                 mask: Array = sweeps.reshape(-1, *[1] * (final.ndim - 1))

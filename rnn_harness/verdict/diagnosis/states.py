@@ -41,7 +41,8 @@ def state_guesses(clue: Clue, stories: Sequence[Story]) -> Iterator[Guess]:
             mistake = Finding("first-rows-state", " ".join(names), tensors=names)
             yield of_inputs(mistake, names, lambda state: state.take([0], rows) + 0 * state)
     cell = cell_of(layer)
-    if not backward and cell.weights_from(UNITS) and cell.states[0].axes == (UNITS,):
+    unit_by_unit = cell.states[0].axes == (UNITS,) and not layer.projection_size
+    if not backward and cell.weights_from(UNITS) and unit_by_unit:
         yield from _in_place(clue)
 
 

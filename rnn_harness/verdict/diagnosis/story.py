@@ -9,6 +9,7 @@ import numpy as np
 from ...reference.network import first_tape
 from ...reference.tape.overrides import Override
 from ...reference.tape.tape import Tape
+from ...spec.cells.declaration import UNITS
 from ...spec.findings import Finding
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Name, Tensor
@@ -103,6 +104,7 @@ class Guess(NamedTuple):
     mistake: Finding
     retell: Retell
     typical_on: tuple[str, ...] = ()  # for a wider budget: the data sets that have to use it
+    intricate: bool = False  # it is named only if no plainer guess explains as much
 
 
 def of_settings(mistake: Finding, **changes: Any) -> Guess:
@@ -137,6 +139,12 @@ def block_sizes(size: int, least: int = 16) -> list[int]:
 def periods(steps: int) -> list[int]:
     """The likely lengths of a chunk of time: any, if trying them all is cheap."""
     return list(range(2, steps)) if steps <= 16 else block_sizes(steps, 2)
+
+
+def has_square_blocks(layer: Layer, weights: Tensor) -> bool:
+    """Whether the matrix is square, or each gate's block of it is."""
+    rows, columns = weights.shape
+    return rows == columns or (rows == layer.output_size and weights.slot.axes[1] is not UNITS)
 
 
 def blocks_transposed(weights: Array) -> Array:
