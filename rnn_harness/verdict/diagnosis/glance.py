@@ -78,8 +78,10 @@ def _fails_in(story: Story, tensor: Tensor, row: int, window: slice, expect: Exp
         shift = np.array([0, 1])[:, None] * np.cos(np.arange(size) ** 2)
         entering = {Role.INITIAL.stem(slot): starts_cut, Role.FINAL.stem(slot, True): ends_cut}
         for name, cut in entering.items():
-            state = twice.inputs.get(name, np.zeros(shape)).reshape(shape)
-            unknown[name] = state + cut[:, None, None] * shift
+            state, cuts = twice.inputs.get(name, np.zeros(shape)).reshape(shape), cut[:, None, None]
+            reach = _reach(twice, (name, slot.stem, Role.FINAL.stem(slot)))
+            # A state far from 0, as one that starts past its clip, needs starts as far apart.
+            unknown[name] = np.where(cuts & (reach > 1), 0, state) + cuts * reach * shift
     expected, actual = expect(twice._replace(inputs=twice.inputs | unknown))
     shape = (len(actual) if tensor.per_step else len(turned), 2, -1)
     value, threshold, actual = (
@@ -94,6 +96,13 @@ def _fails_in(story: Story, tensor: Tensor, row: int, window: slice, expect: Exp
     if not tensor.per_step:  # at a cut, the window's last state is not the row's
         wrong = wrong[~(starts_cut if tensor.backward else ends_cut)]
     return bool(wrong.any())
+
+
+def _reach(story: Story, names: tuple[str, ...]) -> float:
+    """Half of the largest value in these tensors, and at least 1."""
+    tensors = story.inputs | story.outputs
+    largest = (float(np.abs(tensors[name]).max()) for name in names if name in tensors)
+    return max([1, *(value / 2 for value in largest if math.isfinite(value))])
 
 
 def cropped(story: Story, rows: list[int], window: slice) -> Story:
