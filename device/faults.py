@@ -151,6 +151,15 @@ def _backwards(g: Builder, sequence: Value) -> Value:
     return g.permute(sequence, Permutation("backwards", lambda: np.arange(sequence.shape[0])[::-1]))
 
 
+def _dy_backwards(layer: LayerGraph) -> Graph:
+    def batch_first(g: Builder, dy: Value) -> Value:
+        return g.transpose(_backwards(g, g.transpose(dy, (1, 0, 2))), (1, 0, 2))
+
+    spec = layer.forward.spec
+    turned = spec.batch_first and spec.packed_lengths is None
+    return _inputs("dy", batch_first if turned else _backwards)(layer)
+
+
 def _swap_gates(spec: Blueprint) -> Blueprint:
     first, second, *rest = spec.cell_order
     return spec._replace(cell_order=(second, first, *rest))
@@ -225,7 +234,7 @@ FAULTS: dict[str, Fault] = {
                             graph=_inputs("alive", _filled(1))),
     "ignore-reverse": Fault("forward", "runs forwards", ("--reverse", _STEPS),
                             blueprint=lambda s: s._replace(reverse=False)),
-    "batch-major": Fault("forward", "reads x as if the batch came first",
+    "batch-major": Fault("forward", "reads x with batch and time the other way round",
                          (_STEPS, _ROWS, "padded input"), graph=_inputs("x", _batch_major)),
     "untransposed-backward": Fault("backward", "does not transpose w_h on the way back",
                                    (_BACKWARD, _UNITS, _SQUARE),
@@ -236,7 +245,7 @@ FAULTS: dict[str, Fault] = {
                         (_BACKWARD, "an activation other than identity"), graph=_nodes(_no_slope)),
     "reverse-dy": Fault("backward", "reads dy in reversed order",
                         (_BACKWARD, _STEPS, "--output-all-sequence true"),
-                        graph=_inputs("dy", _backwards)),
+                        graph=_dy_backwards),
     "halve-dx": Fault("backward", "scales dx by a half", (_BACKWARD, "the input gradient"),
                       graph=_outputs("dx", _times(0.5))),
     "mean-gradients": Fault("weight update", "averages the weight gradients over the batch",

@@ -106,6 +106,11 @@ def test_a_cell_that_starts_far_from_zero_does_not_rule_the_true_mistake_out():
     assert_named(SimulatedDevice(case), case, "the bias b is added twice")
 
 
+def test_a_planted_fault_reverses_time_in_a_batch_first_layer():
+    case = case_with("reverse-dy", batch_first=True, phase="bwd")
+    assert_named(SimulatedDevice(case), case, "dy is read in reversed time order")
+
+
 def test_a_fault_that_transposes_blocks_is_refused_where_they_are_not_square():
     with pytest.raises(BadInput, match="square blocks of w_h"):
         SimulatedDevice(case_with("transpose-feedback", projection_size=5))

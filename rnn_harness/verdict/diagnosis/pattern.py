@@ -65,6 +65,8 @@ def _places(wrong: Array, layer: Layer, tensor: Tensor) -> list[Finding]:
             continue
         if noun == "gate":
             gates = [layer.cell_order[at] for at in hit]
+            if {*gates, layer.coupled_gate} >= set(layer.cell_order):
+                continue  # the one that is spared goes unused
             places.append(Finding("only-gates", "gate" + "s" * (len(hit) > 1), gates=gates))
         elif noun == "direction":
             places.append(Finding("only-direction", "reverse" if first else "forward"))
