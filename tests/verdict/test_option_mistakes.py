@@ -11,6 +11,7 @@ from rnn_harness.spec.case import Case, DeviceOptions
 from rnn_harness.spec.layer import layer_options
 from rnn_harness.verdict.check import check_kernel
 from tests.support import mistaken_kernels, option_mistakes
+from tests.support.cases import case_of
 from tests.support.judging import changed
 from tests.support.option_mistakes import OPTION_MISTAKES, SIZES
 
@@ -109,6 +110,15 @@ def test_a_cell_that_starts_far_from_zero_does_not_rule_the_true_mistake_out():
 def test_a_planted_fault_reverses_time_in_a_batch_first_layer():
     case = case_with("reverse-dy", batch_first=True, phase="bwd")
     assert_named(SimulatedDevice(case), case, "dy is read in reversed time order")
+
+
+def test_a_narrow_state_is_blamed_neither_on_the_padding_nor_on_some_steps():
+    case = case_of(
+        "lstm --sequence-size 3 --batch-size 3 --input-size 3 --output-size 4 --num-layers 2 "
+        "--variable-time-steps 3,3,1 --peepholes --seed 251 --tiles-per-ipu 8 "
+        "--inject-fault bfloat16-state"
+    )
+    assert_named(SimulatedDevice(case), case, "is kept in bfloat16")
 
 
 def test_a_fault_that_transposes_blocks_is_refused_where_they_are_not_square():

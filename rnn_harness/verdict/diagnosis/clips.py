@@ -90,7 +90,9 @@ def _biases(story: Story, gate: str, scope: Scope) -> list[Traced]:
     order = story.layer.cell_order
     stems = ("b",) if story.layer.reset_after else ("b", "b_h")  # then b_h is part of the product
     biases: list[Any] = [scope[stem] for stem in stems if stem in story.inputs]
-    return [np.split(bias, len(order))[order.index(gate)] for bias in biases] if order else biases
+    if order:
+        biases = [np.split(bias, len(order))[order.index(gate)] for bias in biases]
+    return biases
 
 
 def _peepholes(story: Story, gate: str, scope: Scope) -> list[Traced]:

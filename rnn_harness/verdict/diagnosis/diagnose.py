@@ -61,7 +61,7 @@ def _structural(evidence: Evidence) -> Iterator[Iterable[Guess]]:
     yield chain(block_guesses(clue), seams if (right_steps or 0) > 1 else ())
     backward = clue.tensor.backward
     yield chain(
-        backward_guesses(layer, names, clue.tensor) if backward else forward_guesses(layer, names),
+        (backward_guesses if backward else forward_guesses)(layer, names, clue.tensor),
         state_guesses(clue, evidence.stories),
         layout_guesses(clue),
         seams if right_steps == 1 or not clue.tensor.per_step else (),

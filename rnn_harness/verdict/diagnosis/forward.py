@@ -8,7 +8,7 @@ import numpy as np
 from ...spec.cells.declaration import BLOCKS
 from ...spec.findings import Finding, Mistake
 from ...spec.layer import Layer, cell_of, layer_options
-from ...spec.tensors import Array, Name, Role, Shape, having, inputs_of
+from ...spec.tensors import Array, Name, Role, Shape, Tensor, having, inputs_of
 from .clips import clip_guesses
 from .options import flags_by_input, option_guesses, origin_of
 from .peepholes import peephole_guesses
@@ -18,14 +18,14 @@ from .timing import timing_guesses
 _VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64, 128)
 
 
-def forward_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
+def forward_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Iterator[Guess]:
     """`names` are the inputs that the kernel was given."""
     yield from option_guesses(layer)
     yield from peephole_guesses(layer)
     yield from clip_guesses(layer)
     yield from _left_out(layer, names)
     yield from _weights(layer)
-    yield from timing_guesses(layer, names)
+    yield from timing_guesses(layer, names, tensor)
     for call in (0, -1):
         yield Guess(Finding("stale-weights"), partial(_stale_weights, call))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...data.datasets import to_data_type
 from ...spec.findings import Finding, Mistake
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Role
@@ -61,7 +62,8 @@ def seam_guesses(clue: Clue) -> Iterator[Guess]:
             fates = [("state-lost", "zero", False)]
             if any(f"{state}0" in story.inputs for state in states):
                 fates.append(("state-restarts", "initial", False))
-            fates += [("state-narrowed", *each) for each in _narrowings(clue, states)]
+            periodic = (each for each in _narrowings(clue, states) if not _always(clue, each[0]))
+            fates += [("state-narrowed", *each) for each in periodic]
         for kind, fate, shown in fates:
             for size, rhythm in rhythms[shown]:
                 mistake = Finding(kind, " ".join(states), tensors=states, type=fate, sizes=[size])
@@ -91,6 +93,12 @@ def _narrowings(clue: Clue, states: tuple[str, ...]) -> Iterator[tuple[Fate, boo
     if clue.share.max() > _CLEAR_SHARE and clue.error < _GROSS_ERROR:
         returned = any(name in clue.story.outputs for name in states) or not clue.tensor.per_step
         yield from product(NARROWER[clue.story.layer.data_type], (False, True)[: 1 + returned])
+
+
+def _always(clue: Clue, data_type: str) -> bool:
+    """Whether the tensor shows that every step is narrow, though some may stay within budget."""
+    actual = clue.story.outputs[clue.tensor.name]
+    return clue.tensor.per_step and np.array_equal(actual, to_data_type(actual, data_type))
 
 
 def _site(clue: Clue) -> _Site | None:

@@ -11,12 +11,12 @@ from ...reference.network import free_running, turn_round
 from ...reference.tape.overrides import NoRestarts
 from ...spec.findings import Finding, Mistake
 from ...spec.layer import Layer, cell_of
-from ...spec.tensors import Array, tensors_of
+from ...spec.tensors import Array, Tensor, tensors_of
 from ..expected import equations_of
 from .story import Chunks, Guess, Story, of_inputs, of_story, periods
 
 
-def timing_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
+def timing_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Iterator[Guess]:
     steps, h = layer.sequence_size, cell_of(layer).output.stem
     turned = layer.reverse or layer.bidirectional
     if "lengths" in names:
@@ -26,8 +26,10 @@ def timing_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
         yield Guess(Finding("padding-not-zeroed"), partial(_padding_cleared, h))
         if layer.reverse:
             yield Guess(Finding("padding-reversed"), _padding_first)
-        mistake = Finding("padding-reversed" if turned else "through-padding")
-        yield Guess(mistake, partial(_through_padding, h))
+        # Going forwards, no valid step sees the padding. Only the wider budget would fit.
+        if turned or not tensor.per_step:
+            mistake = Finding("padding-reversed" if turned else "through-padding")
+            yield Guess(mistake, partial(_through_padding, h))
     if turned and steps > 1:
         yield Guess(Finding("stored-reversed"), partial(_turned_back, h))
 
