@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import assert_correct, suite_cases, verify
+    from .api import assert_correct, onnx_kernel, suite_cases, verify
     from .reports.report import Report
     from .spec.cells.public import Cell
     from .spec.errors import BadInput
@@ -22,6 +22,7 @@ __all__ = [
     "Report",
     "__version__",
     "assert_correct",
+    "onnx_kernel",
     "suite_cases",
     "verify",
 ]

@@ -1,13 +1,15 @@
 """The functions of the public API. docs/kernels.md describes them."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from .data.host import check_host_memory
 from .data.layouts import strides_of
 from .kernels.interface import Kernel, guarded_call
+from .kernels.lookup import require_extra
 from .kernels.opening import open_kernel
 from .reports.report import Report, report_of
 from .reports.wording import details_of
@@ -131,6 +133,20 @@ def suite_cases(
     if chosen := list(filters.select(cases)):
         return chosen
     raise BadInput(f"no case matches {filters}; see the names with `rnn-harness suite --list`")
+
+
+def onnx_kernel(evaluate: Callable[[Any, dict[str, Any]], Iterable[Any]]) -> Kernel:
+    """A kernel that runs each layer as ONNX models, with their weights as initializers.
+
+    `evaluate(model, feeds)` takes an onnx.ModelProto and its inputs by name, and returns the
+    graph's outputs in order. If the runtime raises, the case is skipped with its message.
+    """
+    if not callable(evaluate):
+        raise BadInput(f"onnx_kernel takes a function of (model, feeds), not {evaluate!r}")
+    require_extra("onnx", "onnx")
+    from .kernels.adapters.onnx_kernel import OnnxKernel
+
+    return OnnxKernel(evaluate)
 
 
 def _words(given: str | Iterable[str]) -> tuple[str, ...]:

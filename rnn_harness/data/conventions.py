@@ -17,6 +17,9 @@ ONNX_GATES = {
     "gru": ("update", "reset", "cell"),
 }
 TORCH_PARAMETERS = {"w_x": "weight_ih", "w_h": "weight_hh", "b": "bias_ih", "b_h": "bias_hh"}
+TORCH_PROJECTION = {"w_p": "weight_hr"}  # which has no gate blocks
+PEEPHOLES = ("input", "forget", "output")  # the rows of our w_c
+ONNX_PEEPHOLES = ("input", "output", "forget")
 
 
 def reorder(array: Array, have: Sequence[str], want: Sequence[str]) -> Array:

@@ -16,15 +16,15 @@ _FORMS = "file.py:function, module:function, torch, torch:DEVICE, onnxruntime or
 
 def find_kernel(spec: str) -> Kernel:
     if spec.partition(":")[0] == "torch":
-        _require_extra("torch", "torch")
+        require_extra("torch", "torch")
         from .adapters.pytorch import on_device
 
         return on_device(spec.partition(":")[2] or "cpu")
     if spec in _ONNX_KERNELS:
-        _require_extra("onnxruntime", "onnx", spec)
-        from .adapters import onnx_models
+        require_extra("onnxruntime", "onnx", spec)
+        from .adapters import onnx_runtimes
 
-        return onnx_models.runtime if spec == "onnxruntime" else onnx_models.reference
+        return onnx_runtimes.runtime if spec == "onnxruntime" else onnx_runtimes.reference
     place, _, name = spec.rpartition(":")
     if not place or not name:
         raise BadInput(f"--kernel must be {_FORMS}; not {spec!r}")
@@ -43,7 +43,7 @@ def find_kernel(spec: str) -> Kernel:
     return cast(Kernel, kernel)
 
 
-def _require_extra(extra: str, *modules: str) -> None:
+def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         try:
             importlib.import_module(module)

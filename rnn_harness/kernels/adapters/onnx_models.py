@@ -1,142 +1,138 @@
-"""ONNX's RNN, LSTM and GRU operators as kernels: ONNX Runtime's, and onnx.reference's."""
+"""Writes one level of a layer as an ONNX model of one RNN, LSTM or GRU node, as exporters do."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper, numpy_helper
 
-from ...data.conventions import ONNX_GATES, reorder
+from ...data.conventions import ONNX_GATES, ONNX_PEEPHOLES, PEEPHOLES, reorder
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, Role, having, suffixes
+from ...spec.tensors import Array, Arrays, suffixes
 from ..support import Support
-from .plain import USUAL_OPTIONS, run_plain
+from .plain import USUAL_OPTIONS
 
-Evaluate = Callable[[Any, Arrays], list[Array]]  # (model, inputs) -> outputs
+Model = Any  # onnx.ModelProto
 
-# Each activation's ONNX name, and its alpha and beta if it takes them.
-_ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
-    "relu": ("Relu", ()),
-    "tanh": ("Tanh", ()),
-    "sigmoid": ("Sigmoid", ()),
-    "hard_sigmoid": ("HardSigmoid", (0.2, 0.5)),
-    "identity": ("Affine", (1.0, 0.0)),
+OPERANDS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
+ACTIVATIONS = {
+    "relu": "Relu",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+    "hard_sigmoid": "HardSigmoid",
+    "identity": "Affine",
 }
-_OPSET, _IR_VERSION = 14, 7
+# The field of Layer that each entry of the attribute `activations` stands for, in one direction.
+ACTIVATION_FIELDS = {
+    "rnn": ("activation",),
+    "gru": ("recurrent_activation", "activation"),
+    "lstm": ("recurrent_activation", "activation", "activation"),
+}
+DEFAULT_ACTIVATIONS = {"activation": "tanh", "recurrent_activation": "sigmoid"}
+ELEMENT_TYPES = {
+    "half": TensorProto.FLOAT16,
+    "float": TensorProto.FLOAT,
+    "bfloat16": TensorProto.BFLOAT16,
+}
+_OPSET, _BFLOAT16_OPSET = 14, 22  # the first with `layout`, and with that type
 
-_TYPES: dict[str, tuple[str, ...]] = {"data_type": ("half", "float")}
-_GATED = _TYPES | dict.fromkeys(("activation", "recurrent_activation"), tuple(_ACTIVATIONS))
+_GATED = dict.fromkeys(DEFAULT_ACTIVATIONS, tuple(ACTIVATIONS))
 SUPPORT = Support(
     "ONNX",
-    (*USUAL_OPTIONS, "reset_after"),
-    {"rnn": _TYPES | {"activation": ("relu", "tanh", "sigmoid")}, "lstm": _GATED, "gru": _GATED},
+    (
+        *USUAL_OPTIONS,
+        *("data_type", "reset_after", "peepholes", "clip", "recurrent_bias", "batch_first"),
+        *("hard_sigmoid_slope", "empty_rows"),
+    ),
+    {
+        "rnn": {"activation": ("relu", "tanh", "sigmoid")},
+        "lstm": _GATED | {"coupled_gate": (None, "forget")},
+        "gru": _GATED,
+    },
 )
-# Its RNN refuses other activations, and its gated cells do not read the attribute.
-REFERENCE_SUPPORT = SUPPORT._replace(
-    runtime="onnx.reference",
-    cells=dict.fromkeys(SUPPORT.cells, _TYPES | {"activation": ("tanh",)}),
-)
 
 
-def _with_runtime(model: Any, feeds: Arrays) -> list[Array]:
-    import onnxruntime
+def constants_of(activation: str, slope: float) -> tuple[float, ...]:
+    """Its alpha and beta, if it takes them."""
+    return {"hard_sigmoid": (slope, 0.5), "identity": (1.0, 0.0)}.get(activation, ())
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # a session serves one small call; a pool would only spin
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+
+def result_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
+    """The operator's outputs, in order."""
+    steps, rows, sides = layer.sequence_size, layer.batch_size, layer.directions
+    sequence = (rows, steps, sides) if layer.batch_first else (steps, sides, rows)
+    state = (rows, sides) if layer.batch_first else (sides, rows)
+    shapes = {"Y": sequence} | {f"Y_{name}": state for name in layer.states}
+    return {name: (*shape, layer.output_size) for name, shape in shapes.items()}
+
+
+def model_of(layer: Layer, inputs: Arrays, level: int) -> tuple[Model, Arrays]:
+    """The model, which holds the weights, and its feeds. `inputs["x"]` is this level's input."""
+    element_type = ELEMENT_TYPES[layer.data_type]
+    dtype = helper.tensor_dtype_to_np_dtype(element_type)
+    weights = {name: a.astype(dtype) for name, a in _weights(layer, inputs, level).items()}
+    feeds = {name: np.array(a, dtype, order="C") for name, a in _data(layer, inputs, level).items()}
+    if "lengths" in inputs:
+        feeds["sequence_lens"] = inputs["lengths"].astype(np.int32)
+    operands = [name if name in weights | feeds else "" for name in OPERANDS]
+    while not operands[-1]:
+        operands.pop()
+    feeds = {name: feeds[name] for name in operands if name in feeds}  # in the graph's order
+    results = result_shapes(layer)
+    graph = helper.make_graph(
+        [helper.make_node(layer.cell.upper(), operands, results, layer.cell, **_attributes(layer))],
+        layer.cell,
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+            for name, a in feeds.items()
+        ],
+        [helper.make_tensor_value_info(name, element_type, s) for name, s in results.items()],
+        [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )
-    return list(session.run(None, feeds))
+    opset = helper.make_opsetid("", _BFLOAT16_OPSET if layer.data_type == "bfloat16" else _OPSET)
+    return helper.make_model_gen_version(graph, opset_imports=[opset]), feeds
 
 
-def _with_reference(model: Any, feeds: Arrays) -> list[Array]:
-    from onnx.reference import ReferenceEvaluator
+def _weights(layer: Layer, inputs: Arrays, level: int) -> Arrays:
+    sides = suffixes(layer)[level]
 
-    with np.errstate(all="ignore"):
-        return list(ReferenceEvaluator(model).run(None, feeds))
-
-
-def _run(evaluate: Evaluate, layer: Layer, inputs: Arrays) -> Arrays:
-    x, finals = inputs["x"], []
-    for level in range(layer.num_layers):
-        feeds = _feeds(layer, inputs, level, x)
-        y, *states = evaluate(
-            _model(layer, feeds), {n: a for n, a in feeds.items() if a is not None}
-        )
-        x = y.transpose(0, 2, 1, 3).reshape(layer.sequence_size, layer.batch_size, -1)
-        finals.append(states)
-    outputs = {"h": x}
-    for state, by_level in zip(layer.states, zip(*finals, strict=True), strict=True):
-        final = np.concatenate(by_level).reshape(having(layer, Role.FINAL)["h_last"].shape)
-        if "lengths" in inputs and f"{state}0" in inputs:
-            # By ONNX Runtime's convention an empty row ends at zero; by ours it keeps its state.
-            final = np.where((inputs["lengths"] == 0)[:, None], inputs[f"{state}0"], final)
-        outputs[f"{state}_last"] = final
-    return outputs
-
-
-def _feeds(layer: Layer, inputs: Arrays, level: int, x: Array) -> dict[str, Array | None]:
-    """One operator's inputs, in ONNX's order. None marks an optional input that is left out."""
-    cells = slice(level * layer.directions, (level + 1) * layer.directions)
-
-    def stacked(name: str) -> Array:
-        zeros = np.zeros(layer.gate_width, x.dtype)
-        arrays = (inputs.get(name + suffix, zeros) for suffix in suffixes(layer)[level])
+    def stacked(stem: str) -> Array:
+        arrays = (inputs.get(stem + side, np.zeros(layer.gate_width)) for side in sides)
         return np.stack([reorder(a, layer.cell_order, ONNX_GATES[layer.cell]).T for a in arrays])
 
-    has_bias = "b" in inputs or "b_h" in inputs
-    feeds = {
-        "X": x,
-        "W": stacked("w_x"),
-        "R": stacked("w_h"),
-        "B": np.concatenate([stacked("b"), stacked("b_h")], axis=1) if has_bias else None,
-        "sequence_lens": inputs["lengths"].astype(np.int32) if "lengths" in inputs else None,
-    }
+    weights = {"W": stacked("w_x"), "R": stacked("w_h")}
+    if "b" in inputs or "b_h" in inputs:
+        weights["B"] = np.concatenate([stacked("b"), stacked("b_h")], axis=1)
+    if layer.peepholes:
+        rows = np.stack([inputs["w_c" + side].ravel() for side in sides])
+        weights["P"] = reorder(rows, PEEPHOLES, ONNX_PEEPHOLES)
+    return weights
+
+
+def _data(layer: Layer, inputs: Arrays, level: int) -> Arrays:
+    data = {"X": inputs["x"]}
     for state in layer.states:
-        initial = inputs.get(f"{state}0")
-        shape = (-1, layer.batch_size, layer.output_size)
-        feeds[f"initial_{state}"] = None if initial is None else initial.reshape(shape)[cells]
-    return feeds
+        if f"{state}0" in inputs:
+            shape = layer.num_layers, layer.directions, layer.batch_size, layer.output_size
+            initial = inputs[f"{state}0"].reshape(shape)[level]
+            data[f"initial_{state}"] = initial.swapaxes(0, 1) if layer.batch_first else initial
+    return data
 
 
-def _model(layer: Layer, feeds: dict[str, Array | None]) -> Any:
-    f, g = layer.activation, layer.recurrent_activation
-    used = [
-        _ACTIVATIONS[name] for name in {"rnn": [f], "gru": [g, f], "lstm": [g, f, f]}[layer.cell]
-    ]
-    used *= layer.directions
-    one_way = "reverse" if layer.reverse else "forward"
-    attributes: dict[str, Any] = {
+def _attributes(layer: Layer) -> dict[str, Any]:
+    """Those that differ from their defaults, since some runtimes refuse any mention of one."""
+    fields = ACTIVATION_FIELDS[layer.cell] * layer.directions
+    used = [getattr(layer, field) for field in fields]
+    usual = used == [DEFAULT_ACTIVATIONS[field] for field in fields]
+    constants = [pair for name in used if (pair := constants_of(name, layer.hard_sigmoid_slope))]
+    attributes = {
         "hidden_size": layer.output_size,
-        "direction": "bidirectional" if layer.bidirectional else one_way,
-        "activations": [name for name, _ in used],
+        "direction": "bidirectional" * layer.bidirectional or "reverse" * layer.reverse,
+        "activations": [] if usual else [ACTIVATIONS[name] for name in used],
+        "activation_alpha": [alpha for alpha, _ in constants],
+        "activation_beta": [beta for _, beta in constants],
+        "clip": layer.clip,
+        "input_forget": int(layer.coupled_gate == "forget"),
+        "layout": int(layer.batch_first),
+        "linear_before_reset": int(layer.reset_after),
     }
-    if constants := [pair for _, pair in used if pair]:
-        alphas, betas = zip(*constants, strict=True)
-        attributes |= {"activation_alpha": alphas, "activation_beta": betas}
-    if layer.reset_after:
-        attributes["linear_before_reset"] = 1
-    results = ["Y", *(f"Y_{state}" for state in layer.states)]
-    names = ["" if array is None else name for name, array in feeds.items()]
-    given = [
-        helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
-        )
-        for name, array in feeds.items()
-        if array is not None
-    ]
-    float_type = given[0].type.tensor_type.elem_type
-    graph = helper.make_graph(
-        [helper.make_node(layer.cell.upper(), names, results, **attributes)],
-        layer.cell,
-        given,
-        [helper.make_tensor_value_info(name, float_type, None) for name in results],
-    )
-    return helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION
-    )
-
-
-runtime = partial(run_plain, SUPPORT, partial(_run, _with_runtime))
-reference = partial(run_plain, REFERENCE_SUPPORT, partial(_run, _with_reference))
+    return {name: value for name, value in attributes.items() if value}

@@ -21,12 +21,15 @@ USUAL_OPTIONS = (
 def run_plain(
     support: Support, run: Callable[[Layer, Arrays], Arrays], layer: Layer, inputs: Arrays
 ) -> Arrays:
+    """Batch-first sequences stay so: that layout is the runtime's to get right."""
     support.require(layer)
-    plain_layer = replace(layer, packed=False, batch_first=False, no_input_weights=False)
-    plain = padded_inputs(layer, inputs)
+    batch_first = layer.batch_first and not layer.packed
+    plain_layer = replace(layer, packed=False, batch_first=batch_first, no_input_weights=False)
+    plain = padded_inputs(layer, inputs) if layer.packed else dict(inputs)
     if layer.no_input_weights:
         if not np.isfinite(plain["x"]).all():  # an identity matrix would spread it over the row
             raise NotImplementedError("a NaN in x needs input weights; drop --no-input-weights")
         identity = np.eye(layer.gate_width, dtype=plain["x"].dtype)
         plain |= dict.fromkeys(inputs_of(plain_layer).keys() - inputs_of(layer).keys(), identity)
-    return as_given(layer, run(plain_layer, plain), inputs)
+    outputs = run(plain_layer, plain)
+    return as_given(layer, outputs, inputs) if layer.packed else outputs

@@ -1,5 +1,6 @@
 """PyTorch's RNN, LSTM and GRU modules as a kernel."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from ...data.conventions import TORCH_GATES, TORCH_PARAMETERS, reorder
+from ...data.conventions import TORCH_GATES, TORCH_PARAMETERS, TORCH_PROJECTION, reorder
 from ...spec.errors import BadInput
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Name, Role, having
@@ -18,9 +19,27 @@ from .plain import USUAL_OPTIONS, run_plain
 _TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
 SUPPORT = Support(
     "PyTorch",
-    (*USUAL_OPTIONS, "data_type", "phase"),
+    (
+        *USUAL_OPTIONS,
+        "data_type",
+        "phase",
+        "projection_size",
+        "recurrent_bias",
+        "batch_first",
+        "empty_rows",
+    ),
     {"rnn": {"activation": ("tanh", "relu")}, "lstm": {}, "gru": {"reset_after": (True,)}},
 )
+
+
+class _TorchKernel:
+    options = SUPPORT.opt_ins
+
+    def __init__(self, device: str) -> None:
+        self.run = partial(_run, device)
+
+    def __call__(self, layer: Layer, inputs: Arrays) -> Arrays:
+        return run_plain(SUPPORT, self.run, layer, inputs)
 
 
 def on_device(name: str) -> Kernel:
@@ -29,10 +48,18 @@ def on_device(name: str) -> Kernel:
     except Exception as problem:  # its type depends on the device and the build
         reason = str(problem).partition("\n")[0]
         raise BadInput(f"--kernel torch:{name}: PyTorch cannot use that device: {reason}") from None
-    return partial(run_plain, SUPPORT, partial(_run, name))
+    return _TorchKernel(name)
+
+
+def _require_possible(layer: Layer, inputs: Arrays) -> None:
+    if layer.projection_size >= layer.output_size:
+        raise NotImplementedError("PyTorch needs a --projection-size below --output-size")
+    if layer.empty_rows == "zero" and not np.all(inputs.get("lengths", 1)):
+        raise NotImplementedError("PyTorch refuses a row of length 0, so it zeroes no such state")
 
 
 def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
+    _require_possible(layer, inputs)
     # cuDNN uses TF32 unless told not to, so allow it only where it was declared.
     torch.backends.cudnn.allow_tf32 = layer.operand_type == "tf32"
     backward = layer.phase != "fwd"
@@ -44,17 +71,17 @@ def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
         return np.asarray(value.detach().float().cpu().numpy())
 
     module, parameters = _module(layer, inputs, device)
-    stacked = (-1, layer.batch_size, layer.output_size)
-    absent = np.zeros(having(layer, Role.FINAL)["h_last"].shape, np.float32)
+    shapes = {final.slot.stem: final.shape for final in having(layer, Role.FINAL).values()}
     leaves = {"x": tensor(inputs["x"])}
-    leaves |= {f"{s}0": tensor(inputs.get(f"{s}0", absent)) for s in layer.states}
+    leaves |= {f"{s}0": tensor(inputs.get(f"{s}0", np.zeros(shapes[s]))) for s in layer.states}
     with torch.set_grad_enabled(backward):
         x, *states = (leaf.requires_grad_(backward) for leaf in leaves.values())
         lengths = inputs.get("lengths")
-        h, finals = _forward(module, layer, x, [s.reshape(stacked) for s in states], lengths)
+        stacked = [state.reshape(-1, *state.shape[-2:]) for state in states]
+        h, finals = _forward(module, layer, x, stacked, lengths)
         results = {"h": h}
         results |= {
-            f"{s}_last": f.reshape(absent.shape) for s, f in zip(layer.states, finals, strict=True)
+            f"{s}_last": f.reshape(shapes[s]) for s, f in zip(layer.states, finals, strict=True)
         }
     outputs = {name: array(value) for name, value in results.items()}
     if not backward:
@@ -67,9 +94,16 @@ def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
     for name, leaf in (leaves | parameters).items():
         gradient = array(torch.zeros_like(leaf) if leaf.grad is None else leaf.grad)
         if name in parameters:
-            gradient = reorder(gradient.T, TORCH_GATES[layer.cell], layer.cell_order)
+            gradient = reorder(gradient.T, *reversed(_gate_orders(layer, name)))
         outputs[f"d{name}"] = gradient
     return outputs
+
+
+def _gate_orders(layer: Layer, parameter: str) -> tuple[Sequence[str], Sequence[str]]:
+    """Ours, and PyTorch's."""
+    if Name.parse(parameter).stem in TORCH_PROJECTION:
+        return (), ()
+    return layer.cell_order, TORCH_GATES[layer.cell]
 
 
 def _module(layer: Layer, inputs: Arrays, device: str) -> tuple[Any, dict[str, torch.Tensor]]:
@@ -80,18 +114,22 @@ def _module(layer: Layer, inputs: Arrays, device: str) -> tuple[Any, dict[str, t
         num_layers=layer.num_layers,
         bias="b" in inputs or "b_h" in inputs,
         bidirectional=layer.bidirectional,
+        batch_first=layer.batch_first,
         device=device,
         dtype=_TYPES[layer.data_type],
         **({"nonlinearity": layer.activation} if "activation" in SUPPORT.cells[layer.cell] else {}),
+        **({"proj_size": layer.projection_size} if layer.projection_size else {}),
     )
     parameters = {}
     with torch.no_grad():
         for parameter in module.parameters():
             parameter.zero_()
         for name, ours in having(layer, Role.PARAMETER).items():
-            theirs = Name(TORCH_PARAMETERS[ours.stem], ours.level, ours.reverse)
+            theirs = Name(
+                (TORCH_PARAMETERS | TORCH_PROJECTION)[ours.stem], ours.level, ours.reverse
+            )
             parameters[name] = getattr(module, str(theirs))
-            weights = reorder(inputs[name], layer.cell_order, TORCH_GATES[layer.cell])
+            weights = reorder(inputs[name], *_gate_orders(layer, name))
             parameters[name].copy_(torch.from_numpy(weights.T))
     return module, parameters
 
@@ -99,6 +137,8 @@ def _module(layer: Layer, inputs: Arrays, device: str) -> tuple[Any, dict[str, t
 def _forward(
     module: Any, layer: Layer, x: torch.Tensor, states: list[torch.Tensor], lengths: Array | None
 ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    steps, row_axis = layer.sequence_size, 0 if layer.batch_first else 1
+
     def call(sequence: Any, initial: list[torch.Tensor]) -> tuple[Any, list[torch.Tensor]]:
         output, final = module(sequence, tuple(initial) if len(states) > 1 else initial[0])
         return output, list(final) if len(states) > 1 else [final]
@@ -107,19 +147,22 @@ def _forward(
         """PyTorch runs backwards only as half of a pair, so turn each row's valid steps round."""
         if not layer.reverse:
             return sequence
-        time, ends = np.arange(len(x))[:, None], len(x) if lengths is None else lengths
-        return sequence[np.where(time < ends, ends - 1 - time, time), np.arange(layer.batch_size)]
+        time, ends = np.arange(steps)[:, None], steps if lengths is None else lengths
+        source, rows = np.where(time < ends, ends - 1 - time, time), np.arange(layer.batch_size)
+        return sequence[rows[:, None], source.T] if layer.batch_first else sequence[source, rows]
 
     if lengths is None:
         h, finals = call(turned(x), states)
         return turned(h), finals
     # PyTorch refuses a row of length 0, so those rows stay out and keep their state.
-    h = x.new_zeros(len(x), layer.batch_size, layer.directions * layer.output_size)
+    h = x.new_zeros(*x.shape[:2], layer.directions * states[0].shape[-1])
     if not lengths.any():
         return h, states
     rows = torch.as_tensor(np.flatnonzero(lengths), device=x.device)
     ends = torch.as_tensor(lengths[lengths > 0])
-    packed = pack_padded_sequence(turned(x)[:, rows], ends, enforce_sorted=False)
+    padded = turned(x).index_select(row_axis, rows)
+    packed = pack_padded_sequence(padded, ends, layer.batch_first, enforce_sorted=False)
     output, finals = call(packed, [state[:, rows] for state in states])
-    h = h.index_copy(1, rows, pad_packed_sequence(output, total_length=len(x))[0])
+    padded, _ = pad_packed_sequence(output, layer.batch_first, total_length=steps)
+    h = h.index_copy(row_axis, rows, padded)
     return turned(h), [s.index_copy(1, rows, f) for s, f in zip(states, finals, strict=True)]

@@ -1,0 +1,78 @@
+"""Any ONNX runtime as a kernel."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ...spec.layer import Layer
+from ...spec.tensors import Array, Arrays, Role, having
+from .onnx_models import SUPPORT, Model, model_of, result_shapes
+from .onnx_nodes import from_results
+from .plain import run_plain
+
+Evaluate = Callable[[Model, Arrays], Iterable[Any]]  # (model, feeds) -> the outputs, in order
+
+_SLIPS = (NameError, AttributeError, ImportError, LookupError)  # no runtime refuses with these
+_LONGEST_MESSAGE = 400
+
+
+class OnnxKernel:
+    options = SUPPORT.opt_ins
+
+    def __init__(self, evaluate: Evaluate) -> None:
+        self.evaluate = evaluate
+
+    def __call__(self, layer: Layer, inputs: Arrays) -> Arrays:
+        return run_plain(SUPPORT, self._run_stack, layer, inputs)
+
+    def run_model(self, model: Model, feeds: Arrays) -> list[Array]:
+        """The graph's outputs. If the runtime refuses the model, this raises its message."""
+        try:
+            returned = self.evaluate(model, feeds)
+        except Exception as problem:
+            if self._is_own_slip(problem):
+                raise
+            message = " ".join(f"{type(problem).__name__}: {problem}".split())
+            if len(message) > _LONGEST_MESSAGE:  # the cause may be at either end
+                half = _LONGEST_MESSAGE // 2
+                message = f"{message[:half]} ... {message[-half:]}"
+            raise NotImplementedError(message.removesuffix(":")) from problem
+        names = ", ".join(output.name for output in model.graph.output)
+        if not isinstance(returned, Iterable) or isinstance(returned, dict | np.ndarray):
+            raise TypeError(f"evaluate must return a list [{names}], not {type(returned).__name__}")
+        results = [np.array(result) for result in returned]  # a runtime may reuse its buffers
+        if len(results) != len(model.graph.output):
+            raise ValueError(f"evaluate must return [{names}], but its list has {len(results)}")
+        return results
+
+    def _is_own_slip(self, problem: Exception) -> bool:
+        """A bug in `evaluate` itself has to fail, or the cases that reach it would go untried."""
+        frames = traceback.extract_tb(problem.__traceback__)[1:]
+        if not frames:  # it was never entered, unless it is the runtime's own native function
+            return inspect.isfunction(self.evaluate)
+        return isinstance(problem, _SLIPS) and frames[-1].filename == frames[0].filename
+
+    def _run_stack(self, layer: Layer, inputs: Arrays) -> Arrays:
+        x, levels = inputs["x"], []
+        for level in range(layer.num_layers):
+            results = self.run_model(*model_of(layer, inputs | {"x": x}, level))
+            levels.append(
+                from_results(layer, dict(zip(result_shapes(layer), results, strict=True)))
+            )
+            x = levels[-1]["h"]
+        outputs = {"h": x}
+        for name, tensor in having(layer, Role.FINAL).items():
+            final = np.stack([level[name] for level in levels]).reshape(tensor.shape)
+            initial = inputs.get(Role.INITIAL.stem(tensor.slot))
+            if layer.empty_rows == "keep" and "lengths" in inputs and initial is not None:
+                final = _kept_if_zeroed(final, initial, inputs["lengths"] == 0)
+            outputs[name] = final
+        return outputs
+
+
+def _kept_if_zeroed(final: Array, initial: Array, empty: Array) -> Array:
+    """ONNX does not say where an empty row ends, so zero is as right as its initial state."""
+    return final if final[..., empty, :].any() else np.where(empty[:, None], initial, final)
