@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # poplibs' test commands and cycle counts, which are not part of this repository.
 export POPLIBS_DATA ?= ../shared/poplibs
 
-.PHONY: run test lint bench score cost-model upstream clean
+.PHONY: run test lint bench score survey cost-model upstream clean
 
 run: $(VENV)/.core
 	$(BIN)/rnn-harness --sequence-size 4 --phase all
@@ -26,6 +26,10 @@ bench: $(VENV)/.core
 # PyTorch and ONNX Runtime join in if they are installed.
 score: $(VENV)/.core
 	$(BIN)/python -m benchmarks.score
+
+# Installs each runtime apart, under $(VENV)/survey. SURVEY="--runtime tract --whole" adds flags.
+survey: $(VENV)/.core
+	$(BIN)/python -m benchmarks.survey --folder $(VENV)/survey $(SURVEY)
 
 cost-model: $(VENV)/.core
 	$(BIN)/python -m benchmarks.cost_model $(POPLIBS_DATA)/cycles.csv
