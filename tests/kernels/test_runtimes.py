@@ -26,21 +26,78 @@ def test_a_missing_option_names_the_flag_to_change(name, settings, remedy):
     assert remedy in report.message
 
 
+def layer(cell, **settings):
+    sizes = {"batch_size": 3, "input_size": 5, "output_size": 6, "data_type": "float"}
+    return Layer(cell, **sizes | {"activation": "tanh"} | settings)
+
+
+RAGGED = {"variable_time_steps": (4, 0, 2)}
+DEEP = {"num_layers": 2, "bidirectional": True}
+BACKWARD = {"phase": "all", "final_state_gradients": True}
+SIXTH = {"recurrent_activation": "hard_sigmoid", "hard_sigmoid_slope": 1 / 6}
+
+
 @pytest.mark.parametrize(
-    ("settings", "verdict"),
+    ("name", "cell", "settings"),
     [
-        ({"cell": "rnn", "activation": "sigmoid"}, "inconclusive"),
-        ({"cell": "lstm", "activation": "relu"}, "inconclusive"),
-        ({"cell": "gru", "recurrent_activation": "hard_sigmoid"}, "inconclusive"),
-        *(({"cell": cell, "activation": "tanh"}, "pass") for cell in ("rnn", "lstm", "gru")),
+        ("torch", "lstm", {"projection_size": 4, **DEEP, **RAGGED, **BACKWARD}),
+        ("torch", "lstm", {"projection_size": 4, "omit": ("h0",), "recurrent_bias": True}),
+        ("torch", "rnn", {"recurrent_bias": True, "batch_first": True, **DEEP, **BACKWARD}),
+        ("torch", "lstm", {"batch_first": True, "reverse": True, **RAGGED, **BACKWARD}),
+        ("torch", "gru", {"reset_after": True, "batch_first": True, "packed": True, **RAGGED}),
+        ("onnxruntime", "lstm", {"peepholes": True, "clip": 0.5, **DEEP, **RAGGED}),
+        ("onnxruntime", "lstm", {"coupled_gate": "forget", "recurrent_bias": True, **SIXTH}),
+        ("onnxruntime", "lstm", {"empty_rows": "zero", **DEEP, **RAGGED}),
+        ("onnxruntime", "gru", {"clip": 0.5, "recurrent_bias": True, **SIXTH}),
+        ("onnxruntime", "gru", {"clip": 0.5, "reset_after": True}),
+        ("onnxruntime", "rnn", {"clip": 0.5, "recurrent_bias": True}),
+        ("onnx.reference", "lstm", {"batch_first": True, "peepholes": True, **DEEP}),
     ],
 )
-def test_onnx_reference_declines_the_activations_that_it_lacks(settings, verdict):
-    report = verify(runtime("onnx.reference"), Layer(data_type="float", **settings))
-    assert (report.verdict, "onnx.reference needs" in report.message) == (
-        verdict,
-        verdict != "pass",
-    )
+def test_the_reference_agrees_with_the_runtimes_on_their_options(name, cell, settings):
+    assert verify(runtime(name), layer(cell, **settings)).verdict == "pass"
+
+
+def test_each_adapter_declares_the_options_of_its_support():
+    shared = {"recurrent-bias", "batch-first"}
+    assert set(runtime("torch").options) == {"projection-size", *shared}
+    own = {"peepholes", "clip", "coupled-gate", "hard-sigmoid-slope"}
+    assert set(runtime("onnxruntime").options) == own | shared
+
+
+def test_torch_gets_batch_first_data_and_its_own_flag(monkeypatch):
+    torch = pytest.importorskip("torch")
+    forward, seen = torch.nn.LSTM.forward, set()
+
+    def spy(module, x, states):
+        seen.add((module.batch_first, tuple(x.shape)))
+        return forward(module, x, states)
+
+    monkeypatch.setattr(torch.nn.LSTM, "forward", spy)
+    verify(runtime("torch"), layer("lstm", batch_first=True))
+    assert seen == {(True, (3, 4, 5))}
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "settings", "reason"),
+    [
+        ("torch", "lstm", {"empty_rows": "zero", **RAGGED}, "refuses a row of length 0"),
+        ("torch", "lstm", {"projection_size": 6}, "below --output-size"),
+        ("torch", "lstm", {"clip": 1}, "needs no --clip"),
+        ("onnxruntime", "lstm", {"forget_bias": 1}, "needs no --forget-bias"),
+        ("onnxruntime", "lstm", {"coupled_gate": "input"}, "needs --coupled-gate forget"),
+        ("onnxruntime", "lstm", {"batch_first": True}, "layout"),
+        ("onnx.reference", "rnn", {"activation": "sigmoid"}, "Sigmoid"),
+    ],
+)
+def test_no_adapter_makes_up_for_an_option_of_the_runtime(name, cell, settings, reason):
+    report = verify(runtime(name), layer(cell, **settings))
+    assert (report.unsupported, reason in report.message) == (True, True)
+
+
+@pytest.mark.parametrize("settings", [{"clip": 0.5}, {"activation": "relu"}])
+def test_onnx_reference_fails_where_it_ignores_an_attribute(settings):
+    assert verify(runtime("onnx.reference"), layer("gru", **settings)).verdict == "fail"
 
 
 def test_a_device_that_torch_lacks_is_a_usage_error(cli):

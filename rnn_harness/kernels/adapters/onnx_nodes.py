@@ -143,7 +143,7 @@ def _activations(node: Node, unread: dict[str, Any], directions: int) -> dict[st
         defaults = [constants_of(name, _DEFAULT_SLOPE)[side] for name in takers[len(given) :]]
         # Runtimes disagree on Affine's default alpha.
         unsettled = attribute == "alpha" and "identity" in takers[len(given) :]
-        if unsettled or not np.array_equal(*(np.array(v, "f") for v in (given + defaults, wanted))):
+        if unsettled or list(map(np.float32, given + defaults)) != list(map(np.float32, wanted)):
             raise _inexpressible(node, f"activation_{attribute}, {given}")
     return settings
 
