@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tomllib
 import venv
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,15 +57,14 @@ RUNTIMES = {
 }
 
 # Each with what shows it in a case's command.
-CELLS = {"RNN": r"^rnn-harness (rnn |--)", "LSTM": "^rnn-harness lstm", "GRU": "^rnn-harness gru"}
+CELLS = {"RNN": "^rnn-harness rnn", "LSTM": "^rnn-harness lstm", "GRU": "^rnn-harness gru"}
+TYPES = {name: f"--data-type {name}" for name in ("half", "bfloat16")}
 FEATURES = {
-    "half": "--data-type half",
-    "bfloat16": "--data-type bfloat16",
     "gradients": "--phase (bwd|wu|all)",
     "lengths": "--variable-time-steps|--with-real-time-steps|--packed",
     "reverse": "--reverse",
     "bidirectional": "--bidirectional",
-    "activations": "--(recurrent-)?activation |--nonlinearity-type (?!tanh)",
+    "activations": "--(recurrent-)?activation |^rnn-harness rnn (?!.*-type tanh)",
     "absent operands": "--omit",
     "extreme data": "--data-set extreme",
     "NaN": "--data-variant nan",
@@ -115,22 +114,32 @@ def _shown(patterns: Mapping[str, str], command: str) -> set[str]:
     return {name for name, pattern in patterns.items() if re.search(pattern, command)}
 
 
+def _common_type(commands: Collection[str]) -> set[str]:
+    return set(TYPES).intersection(*(_shown(TYPES, command) for command in commands))
+
+
 def column(reports: Sequence[Report]) -> dict[str, str]:
-    """A failure counts against what its shrunk case and all its cases have; else the cell."""
-    rows = CELLS | FEATURES
-    passed: set[str] = set()
+    """A cause counts against the features of its shrunk case, or else against its cells.
+
+    Shrinking keeps the type, so a type counts only where the cause spares the others.
+    """
+    rows = CELLS | TYPES | FEATURES
+    shown: dict[str, set[str]] = {"fail": set(), "pass": set()}
     failed: dict[str, set[str]] = {}
     for report in reports:
-        commands = {case["name"]: case["command"] for case in report["cases"]}
-        for case in report["cases"]:
-            passed |= _shown(rows, case["command"]) if case["status"] == "pass" else set()
+        ran = [case for case in report["cases"] if case["status"] in shown]
+        commands = {case["name"]: case["command"] for case in ran}
+        for case in ran:
+            shown[case["status"]] |= _shown(rows, case["command"])
+        only_type = _common_type(commands.values())
         for cause in report["causes"]:
-            own = [commands[name] for name in cause["cases"]]
+            own = [commands[name] for name in cause["cases"] if name in commands]
             cells = set().union(*(_shown(CELLS, command) for command in own))
-            needed = set.intersection(*(_shown(FEATURES, c) for c in (cause["command"], *own)))
+            needed = _shown(FEATURES, cause["command"]) | (_common_type(own) - only_type)
             for row in needed or cells:
                 failed.setdefault(row, set()).update(cells if needed else ())
-    marks = dict.fromkeys(rows, "-") | dict.fromkeys(passed, "ok")
+    marks = dict.fromkeys(rows, "-") | dict.fromkeys(shown["fail"], "?")
+    marks |= dict.fromkeys(shown["pass"], "ok")
     return marks | {row: " ".join(["FAIL", *sorted(cells)]) for row, cells in failed.items()}
 
 

@@ -1,6 +1,7 @@
 """Checks the survey's failures against plain numpy, with no code of the harness.
 
-Run it in a runtime's environment: `.venv/survey/tract/bin/python benchmarks/survey_confirm.py tract`.
+    .venv/survey/tract/bin/python benchmarks/survey_confirm.py tract
+
 For each feature, it prints how far the runtime is from the equations with it, and without it.
 """
 
@@ -94,7 +95,9 @@ def run(runtime, op, given, **attributes):
     order = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
     names = [name if name in given else "" for name in order[: max(map(order.index, given)) + 1]]
     feeds = {name: given[name] for name in names if name not in ("", *"WRBP")}
-    results = {"Y": draw(STEPS, 1, ROWS, WIDTH), "Y_h": given["initial_h"]}
+    sides = len(given["W"])
+    shape = (ROWS, STEPS, sides) if attributes.get("layout") else (STEPS, sides, ROWS)
+    results = {"Y": draw(*shape, WIDTH), "Y_h": given["initial_h"]}
     graph = helper.make_graph(
         [helper.make_node(op, names, list(results), hidden_size=WIDTH, **attributes)],
         op,
@@ -137,6 +140,24 @@ def confirm_onnx(runtime):
                 if feature == "NaN":
                     found = f"{np.isnan(y).sum()} NaN, of {np.isnan(expected).sum()} due"
             print(f"{op:5}{feature:13}{found}")
+        print(f"{op:5}{'layout':13}{batch_first_states(runtime, op, plain)}")
+
+
+def batch_first_states(runtime, op, plain):
+    """With `layout`, a state is (rows, directions, units). This judges the forward half."""
+    given = {name: np.concatenate([a, draw(*a.shape)]) for name, a in plain.items()}
+    given["X"] = plain["X"].swapaxes(0, 1).copy()
+    swapped = {n: a.swapaxes(0, 1).copy() for n, a in given.items() if n.startswith("initial")}
+    try:
+        runs = [
+            run(runtime, op, given | states, layout=1, direction="bidirectional")
+            for states in (swapped, {})
+        ]
+    except Exception as problem:
+        return f"refused, with {type(problem).__name__}"
+    expected = equations(op, plain)[:, 0].swapaxes(0, 1)
+    off, unswapped = (np.abs(y[:, :, 0] - expected).max() for y in runs)
+    return f"off by {off:.1e}; by {unswapped:.1e} if the states come directions first"
 
 
 def confirm_paddle():

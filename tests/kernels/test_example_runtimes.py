@@ -36,12 +36,13 @@ def test_tract_runs_forwards_when_told_to_reverse_and_refuses_lengths():
     assert report.unsupported and "TractError" in report.message
 
 
-def test_the_survey_blames_only_what_every_failure_of_a_cause_has():
+def test_the_survey_blames_only_what_a_cause_needs():
     cases = [
         ("pass", "lstm --data-type half --reverse"),
         ("fail", "lstm --data-type half --clip 1 --reverse"),
         ("fail", "lstm --data-type float --clip 1"),
         ("fail", "gru --data-type float"),
+        ("fail", "lstm --data-type float --clip 1 --batch-first"),
         ("skipped", "lstm --data-type float --peepholes"),
     ]
     report = {
@@ -49,7 +50,7 @@ def test_the_survey_blames_only_what_every_failure_of_a_cause_has():
         "causes": [
             {
                 "command": "rnn-harness lstm --data-type half --clip 1",
-                "cases": [cases[1][1], cases[2][1]],
+                "cases": [cases[n][1] for n in (1, 2, 4)],
             },
             {"command": f"rnn-harness {cases[3][1]}", "cases": [cases[3][1]]},
         ],
@@ -61,4 +62,5 @@ def test_the_survey_blames_only_what_every_failure_of_a_cause_has():
         "reverse": "ok",
         "clip": "FAIL LSTM",
         "GRU": "FAIL",
+        "batch-first": "?",
     }
