@@ -16,7 +16,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from benchmarks import hard_data, slips, users_cells
+from benchmarks import hard_data, options, slips, users_cells
 from benchmarks.kernels import NUMPY_KERNELS, Narrow
 from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
@@ -159,8 +159,8 @@ def correct_kernels(case):
     """Each kernel, with the case that declares what it does."""
     for name, kernel in NUMPY_KERNELS.items():
         yield name, case, kernel()
-    for name, (declared, options) in DEVICES.items():
-        device = DeviceOptions(bytes_per_tile=2**30, **options)
+    for name, (declared, settings) in DEVICES.items():
+        device = DeviceOptions(bytes_per_tile=2**30, **settings)
         own = replace(case, layer=replace(case.layer, **declared), device=device)
         if all(getattr(own.layer, field) == value for field, value in declared.items()):
             yield name, own, SimulatedDevice(own)
@@ -324,6 +324,8 @@ def main():
         met &= hard_data.measure(pool)
         print()
         met &= slips.measure(pool)
+        print()
+        met &= options.measure(pool)
         print()
         met &= users_cells.measure(pool)
     print("Every target is met." if met else "A target is missed.")

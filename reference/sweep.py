@@ -156,9 +156,13 @@ class Sweep:
         for node, operands in terms.items():
             numbers, drift = [whole[each] for each in operands], drifts.get(operands[0])
             self.statics[node] = over_time(node.shape, *numbers, hidden=hidden, drift=drift)
+        met_nan = self.precision and any(np.isnan(each.value).any() for each in whole.values())
         for name in self.tape.parameters:
             self._prepare([gradient := self.back.gradients[name]])
-            self.expected[f"d{name}"] = self.statics[gradient][0, 0]
+            number = self.statics[gradient][0, 0]
+            if met_nan:  # a kernel may get an unused weight's gradient as 0·NaN
+                number = number.unjudged((number.value == 0) & (number.budget == 0))
+            self.expected[f"d{name}"] = number
 
     def _scan(
         self,

@@ -49,8 +49,8 @@ def test_a_coupled_gate_is_one_minus_the_other_and_its_weights_get_no_gradient(g
     assert used == [name != gate for name in layer.cell_order]
 
 
-def test_a_kernel_that_skips_a_coupled_gate_need_not_put_a_nan_in_its_gradient():
-    layer = small_layer("lstm", coupled_gate="forget", phase="all", sequence_size=3)
+def test_a_nan_may_or_may_not_reach_the_gradients_of_a_coupled_gate():
+    layer = small_layer("lstm", coupled_gate="forget", peepholes=True, phase="all", sequence_size=3)
 
     def skipping(layer, inputs):
         outputs = run(layer, inputs)
@@ -60,7 +60,7 @@ def test_a_kernel_that_skips_a_coupled_gate_need_not_put_a_nan_in_its_gradient()
 
     inputs = inputs_for(layer)
     inputs["x"][0, 0, 0] = np.nan
-    assert judged(skipping, layer, inputs).verdict != "fail"
+    assert "fail" not in (judged(kernel, layer, inputs).verdict for kernel in (run, skipping))
 
 
 @pytest.mark.parametrize("packed", ["", "--packed"])

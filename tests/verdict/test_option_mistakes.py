@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from benchmarks import option_mistakes
+from benchmarks.option_mistakes import OPTION_MISTAKES, SIZES
 from examples.numpy_kernel import NumpyKernel
 from rnn_harness import BadInput, Layer
 from rnn_harness.kernels.simulated import SimulatedDevice
@@ -10,10 +12,9 @@ from rnn_harness.reports.sentences import word
 from rnn_harness.spec.case import Case, DeviceOptions
 from rnn_harness.spec.layer import layer_options
 from rnn_harness.verdict.check import check_kernel
-from tests.support import mistaken_kernels, option_mistakes
+from tests.support import mistaken_kernels
 from tests.support.cases import case_of
 from tests.support.judging import changed
-from tests.support.option_mistakes import OPTION_MISTAKES, SIZES
 
 SMALL = SIZES | {"sequence_size": 3, "data_type": "float"}
 
