@@ -56,9 +56,10 @@ def test_onnx_accepts_a_model_with_every_option(data_type, batch_first):
         bidirectional=True,
         variable_time_steps=(4, 1, 2),
         peepholes=True,
-        clip=0.5,
+        clip=1,
         coupled_gate="forget",
         recurrent_activation="hard_sigmoid",
+        hard_sigmoid_slope=1,
     )
     onnx.checker.check_model(model, full_check=True)
     assert feeds["X"].shape == ((3, 4, 5) if batch_first else (4, 3, 5))

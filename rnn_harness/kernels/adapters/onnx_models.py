@@ -128,9 +128,9 @@ def _attributes(layer: Layer) -> dict[str, Any]:
         "hidden_size": layer.output_size,
         "direction": "bidirectional" * layer.bidirectional or "reverse" * layer.reverse,
         "activations": [] if usual else [ACTIVATIONS[name] for name in used],
-        "activation_alpha": [alpha for alpha, _ in constants],
+        "activation_alpha": [float(alpha) for alpha, _ in constants],
         "activation_beta": [beta for _, beta in constants],
-        "clip": layer.clip,
+        "clip": float(layer.clip),  # a Python int would make an attribute of the wrong type
         "input_forget": int(layer.coupled_gate == "forget"),
         "layout": int(layer.batch_first),
         "linear_before_reset": int(layer.reset_after),
