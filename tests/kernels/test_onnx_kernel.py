@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from functools import partial
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -79,7 +81,10 @@ def test_a_refusal_skips_the_case_with_the_runtimes_words():
     [
         (lambda model, feeds: feeds["x"], "KeyError"),
         (lambda model, feeds: model.serialise(), "AttributeError"),
+        (np.errstate(all="ignore")(lambda model, feeds: feeds["x"]), "KeyError"),
         (lambda model: [], "TypeError"),
+        (partial(lambda device, model: [], "cpu"), "TypeError"),
+        (lambda model, feeds: MappingProxyType(feeds), "must return a list"),
         (lambda model, feeds: None, "must return a list [Y, Y_h, Y_c], not NoneType"),
         (lambda *call: by_reference(*call)[:2], "its list has 2"),
         (lambda *call: [y.squeeze() for y in by_reference(*call)], "Y has shape (4, 3, 6)"),
@@ -88,6 +93,14 @@ def test_a_refusal_skips_the_case_with_the_runtimes_words():
 def test_a_bug_in_evaluate_fails_and_is_no_refusal(evaluate, message):
     report = verify(onnx_kernel(evaluate), layer())
     assert (report.verdict, message in report.message) == ("fail", True)
+
+
+def test_a_generator_may_refuse_too():
+    def refuse(model, feeds):
+        yield feeds["X"]
+        raise ValueError("no such kernel")
+
+    assert verify(onnx_kernel(refuse), layer()).unsupported
 
 
 def test_a_lookup_error_inside_the_runtime_is_a_refusal():

@@ -2,7 +2,7 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ class OnnxKernel:
         """The graph's outputs. If the runtime refuses the model, this raises its message."""
         try:
             returned = self.evaluate(model, feeds)
+            if isinstance(returned, Iterator):  # the runtime may not have run yet
+                returned = list(returned)
         except Exception as problem:
             if self._is_own_slip(problem):
                 raise
@@ -41,7 +43,7 @@ class OnnxKernel:
                 message = f"{message[:half]} ... {message[-half:]}"
             raise NotImplementedError(message.removesuffix(":")) from problem
         names = ", ".join(output.name for output in model.graph.output)
-        if not isinstance(returned, Iterable) or isinstance(returned, dict | np.ndarray):
+        if not isinstance(returned, Iterable) or isinstance(returned, Mapping | str | np.ndarray):
             raise TypeError(f"evaluate must return a list [{names}], not {type(returned).__name__}")
         results = [np.array(result) for result in returned]  # a runtime may reuse its buffers
         if len(results) != len(model.graph.output):
@@ -51,9 +53,12 @@ class OnnxKernel:
     def _is_own_slip(self, problem: Exception) -> bool:
         """A bug in `evaluate` itself has to fail, or the cases that reach it would go untried."""
         frames = traceback.extract_tb(problem.__traceback__)[1:]
-        if not frames:  # it was never entered, unless it is the runtime's own native function
-            return inspect.isfunction(self.evaluate)
-        return isinstance(problem, _SLIPS) and frames[-1].filename == frames[0].filename
+        if not _takes_two_arguments(self.evaluate):
+            return True
+        if not (frames and isinstance(problem, _SLIPS)):
+            return False
+        own = getattr(inspect.unwrap(self.evaluate), "__code__", None)  # under any decorators
+        return frames[-1].filename in (frames[0].filename, own and own.co_filename)
 
     def _run_stack(self, layer: Layer, inputs: Arrays) -> Arrays:
         x, levels = inputs["x"], []
@@ -71,6 +76,16 @@ class OnnxKernel:
                 final = _kept_if_zeroed(final, initial, inputs["lengths"] == 0)
             outputs[name] = final
         return outputs
+
+
+def _takes_two_arguments(function: Evaluate) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind("model", "feeds")
+    except TypeError:
+        return False
+    except ValueError:  # a runtime's native function may have no signature
+        pass
+    return True
 
 
 def _kept_if_zeroed(final: Array, initial: Array, empty: Array) -> Array:
