@@ -24,7 +24,7 @@ from .options import (
     options_of,
     when,
 )
-from .values import BOOLEAN, SWITCH, choice, integer, list_of, real, text
+from .values import BOOLEAN, SWITCH, choice, integer, list_of, real, text, within
 
 DATA_TYPES = ("half", "float", "bfloat16")
 PHASES = ("fwd", "bwd", "wu", "all")
@@ -39,8 +39,8 @@ _COUNT = integer(1, MAX_SIZE)
 _ALIASES = {"float16": "half", "float32": "float"}
 _TYPE = choice(DATA_TYPES, _ALIASES)
 _ACTIVATION = choice(ACTIVATIONS, complaint="Unsupported nonlinearity")
-_FRACTION = real()._replace(expected="from 0 up to 1", allows=lambda x: 0 <= x < 1)
-_SLOPE = real()._replace(expected="above 0, and at most 10", allows=lambda x: 0 < x <= 10)
+_FRACTION = real()._replace(expected="from 0 up to 1", allows=within(lambda x: 0 <= x < 1))
+_SLOPE = real()._replace(expected="above 0, and at most 10", allows=within(lambda x: 0 < x <= 10))
 _LIMITS = 0.75, 1.3  # of a clip in the suite. No binary type holds the second exactly
 
 _HAS_TWO_BIASES = when(lambda case: case.layer.reset_after, "--reset-after true has b_h already")

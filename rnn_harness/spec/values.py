@@ -4,7 +4,7 @@ upstream's."""
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from .errors import BadInput
@@ -35,7 +35,12 @@ def integer(least: int, most: float = math.inf) -> ValueType:
 
 def real(least: float = 0, most: float = math.inf) -> ValueType:
     expected = f"a number from {least:g} {f'to {most:g}' if most < math.inf else 'up'}"
-    return ValueType("X", expected, _number, lambda x: math.isfinite(x) and least <= x <= most)
+    return ValueType("X", expected, _number, within(lambda x: least <= x <= most))
+
+
+def within(bounds: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    """Allows only a finite number, whatever a caller of the API may pass."""
+    return lambda x: isinstance(x, Real) and math.isfinite(x) and bounds(x)
 
 
 def _number(text: str) -> float:

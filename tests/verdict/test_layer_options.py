@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.kernels import Narrow
 from examples.numpy_kernel import run
-from rnn_harness import BadInput, Layer, verify
+from rnn_harness import BadInput, BadInput, Layer, verify
 from rnn_harness.data.datasets import generate
 from rnn_harness.verdict.expected import exact_results
 from tests.support.correct_kernels import OffBy, with_traces
@@ -183,3 +183,10 @@ def test_a_wrong_option_is_refused(settings):
 def test_a_clip_is_seen_in_a_backward_phase_whatever_the_form_of_the_sequences(cli, form):
     flags = "--sequence-size 5 --batch-size 3 --phase all --data-type float --clip 0.75 --reverse"
     assert cli(f"lstm {flags} {form}").code == 0
+
+
+@pytest.mark.parametrize("field", ["clip", "forget_bias", "hard_sigmoid_slope", "activation_error"])
+@pytest.mark.parametrize("value", [None, "0.5"])
+def test_a_number_of_the_wrong_type_is_bad_input(field, value):
+    with pytest.raises(BadInput, match=f"--{field.replace('_', '-')} must be"):
+        Layer("lstm", **{field: value})
