@@ -30,7 +30,8 @@ class Support(NamedTuple):
             if field not in self.options and getattr(layer, field) not in allowed:
                 values = " or ".join(spell(value) for value in allowed if value is not None)
                 flag = f"--{option.name}"
-                absent = not option.type.metavar or (option.opt_in and len(allowed) == 1)
-                needs.append(f"no {flag}" if absent else f"{flag} {values}")
+                if not option.type.metavar or (option.opt_in and len(allowed) == 1):
+                    raise NotImplementedError(f"{self.runtime} has no {flag}; drop it")
+                needs.append(f"{flag} {values}")
         if needs:
             raise NotImplementedError(f"{self.runtime} needs {' and '.join(needs)}")

@@ -83,8 +83,8 @@ def test_torch_gets_batch_first_data_and_its_own_flag(monkeypatch):
     [
         ("torch", "lstm", {"empty_rows": "zero", **RAGGED}, "refuses a row of length 0"),
         ("torch", "lstm", {"projection_size": 6}, "below --output-size"),
-        ("torch", "lstm", {"clip": 1}, "needs no --clip"),
-        ("onnxruntime", "lstm", {"forget_bias": 1}, "needs no --forget-bias"),
+        ("torch", "lstm", {"clip": 1}, "has no --clip"),
+        ("onnxruntime", "lstm", {"forget_bias": 1}, "has no --forget-bias"),
         ("onnxruntime", "lstm", {"coupled_gate": "input"}, "needs --coupled-gate forget"),
         ("onnxruntime", "lstm", {"batch_first": True}, "layout"),
         ("onnx.reference", "rnn", {"activation": "sigmoid"}, "Sigmoid"),
