@@ -19,7 +19,9 @@ def lstm(layer: Layer, inputs: Tensors, order: tuple[str, ...]) -> Tensors:
         "tanh",
         "sigmoid",
     )
-    if not plain or layer.reverse or inputs.keys() != {"x", "w_x", "w_h", "b", "h0", "c0"}:
+    options = layer.reverse, layer.batch_first, layer.clip, layer.cell_clip
+    options += layer.coupled_gate, layer.forget_bias
+    if not plain or any(options) or inputs.keys() != {"x", "w_x", "w_h", "b", "h0", "c0"}:
         raise NotImplementedError("only a plain forward LSTM")
     x, w_x, w_h, b, h, c = (
         inputs[n].astype(np.float32) for n in ("x", "w_x", "w_h", "b", "h0", "c0")

@@ -71,7 +71,8 @@ int main(int argc, char **argv) {
       "\"cell\": \"rnn\"",       "\"phase\": \"fwd\"",          "\"data_type\": \"float\"",
       "\"activation\": \"tanh\"", "\"no_input_weights\": false", "\"variable_time_steps\": []",
       "\"omit\": []",            "\"reverse\": false",          "\"bidirectional\": false",
-      "\"num_layers\": 1,",      "\"packed\": false",           "\"output_all_sequence\": true"};
+      "\"num_layers\": 1,",      "\"packed\": false",           "\"output_all_sequence\": true",
+      "\"clip\": 0.0,",          "\"recurrent_bias\": false",   "\"batch_first\": false"};
   for (size_t i = 0; i < sizeof supported / sizeof *supported; i++) {
     if (!strstr(layer, supported[i])) {
       fprintf(stderr, "rnn: needs %s\n", supported[i]);

@@ -122,8 +122,18 @@ def test_the_c_example_passes(cli, c_example):
     assert {t["name"] for t in report["tensors"] if t["verdict"] == "unchecked"} == {"h_last"}
 
 
-def test_a_program_can_decline_a_case(cli, c_example):
-    assert cli(f"{C_RNN} --reverse --kernel-command", c_example).code == 3
+@pytest.mark.parametrize("flag", ["--reverse", "--clip 0.05", "--recurrent-bias", "--batch-first"])
+def test_a_program_can_decline_a_case(cli, c_example, flag):
+    assert cli(f"{C_RNN} {flag} --kernel-command", c_example).code == 3
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["--clip 1", "--cell-clip 1", "--coupled-gate input", "--forget-bias 1", "--batch-first"],
+)
+def test_the_short_lstm_declines_the_options_that_it_lacks(cli, monkeypatch, flag):
+    monkeypatch.chdir(EXAMPLES)
+    assert cli(f"{LSTM} {flag} --kernel lstm:correct").code == 3
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.kernels import Narrow
 from examples.numpy_kernel import run
-from rnn_harness import BadInput, BadInput, Layer, verify
+from rnn_harness import BadInput, Layer, verify
 from rnn_harness.data.datasets import generate
 from rnn_harness.verdict.expected import exact_results
 from tests.support.correct_kernels import OffBy, with_traces
