@@ -99,7 +99,7 @@ def test_a_mistaken_request_gets_advice(cli, flags, advice):
 
 @pytest.mark.parametrize(
     ("options", "expected"),
-    [("'clip'", {"clip-1.3"}), ("{'threads': 2}", set())],
+    [("'clip'", {"clip-1.3"}), ("{'threads': 2}", set()), ("['-O2', '-Wall']", set())],
 )
 def test_a_list_has_what_the_kernel_declares(cli, declaring, options, expected):
     names = listed(cli(f"suite --list --cell lstm --exclude mix {declaring(options)}"))
