@@ -54,6 +54,8 @@ def load(
     layer = layer_for(cell, arrays, flags, saved)
     check_host_memory(Case(layer))
     _check_names(layer, arrays)
+    if flags.get("recurrent_bias") and "b_h" in layer.omit:
+        warnings.append(Finding("idle", "recurrent-bias", reason="the file has no b_h"))
     for name, tensor in tensors_of(_widest(layer)).items():
         is_state = tensor.role in (Role.INITIAL, Role.FINAL)
         if is_state and name in arrays and arrays[name].shape == (1, *tensor.shape):

@@ -203,3 +203,9 @@ def test_omit_suits_the_cell_of_the_file_when_no_command_is_given(cli, tmp_path)
     assert cli("lstm --sequence-size 2 --omit c0 --dump", dump).code == 0
     assert cli("--omit c0 --load", dump).code == 0
     assert cli("--omit b_h --load", dump).code == 2
+
+
+def test_a_second_bias_that_the_file_lacks_earns_a_warning(cli, tmp_path, arrays):
+    warning = "--recurrent-bias has no effect: the file has no b_h"
+    assert warning in load(cli, tmp_path, arrays, "gru --recurrent-bias").json["warnings"]
+    assert warning not in load(cli, tmp_path, arrays).json["warnings"]
