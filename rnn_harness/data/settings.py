@@ -46,7 +46,7 @@ def layer_for(
     declared = cell_named(cell)
     first = declared.sequences[0].stem
     if declared.belongs_to("projecting"):
-        facts = _from_weights(declared, arrays, settings)
+        facts = _from_weights(declared, arrays, settings, flags)
     else:
         facts = _from_shapes(declared, arrays)
     if first in arrays:
@@ -123,7 +123,9 @@ def _solved(axis: Axis, size: int, field: str, layer: Layer) -> int:
     return bisect_left(range(min(size, MAX_SIZE)), size, lo=1, key=reached)
 
 
-def _from_weights(cell: Cell, arrays: Arrays, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _from_weights(
+    cell: Cell, arrays: Arrays, settings: Mapping[str, Any], flags: Mapping[str, Any]
+) -> dict[str, Any]:
     """For a cell that starts from x·w_x + h·w_h, and may be given the first product."""
     (recurrent, *_), (entering, *_) = cell.weights_from(UNITS), cell.weights_from(INPUTS)
     axes = {slot.stem: ", ".join(axis.symbol for axis in slot.axes) for slot in cell.parameters}
@@ -133,7 +135,7 @@ def _from_weights(cell: Cell, arrays: Arrays, settings: Mapping[str, Any]) -> di
         if slot.fan_in is UNPROJECTED:
             units, facts[slot.switches[0]] = _axes(arrays, slot.stem, "O, P")
         elif not any(map(settings.get, slot.switches)):
-            facts[slot.switches[0]] = True
+            facts[min(slot.switches, key=flags.__contains__)] = True  # one not typed as false
     if blocks != (expected := max(1, len(cell.gates)) * units):
         raise BadInput(
             f"{recurrent} has shape {(width, blocks)}; expected {(width, expected)} for the "

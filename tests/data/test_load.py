@@ -209,3 +209,9 @@ def test_a_second_bias_that_the_file_lacks_earns_a_warning(cli, tmp_path, arrays
     warning = "--recurrent-bias has no effect: the file has no b_h"
     assert warning in load(cli, tmp_path, arrays, "gru --recurrent-bias").json["warnings"]
     assert warning not in load(cli, tmp_path, arrays).json["warnings"]
+
+
+def test_b_h_beside_reset_after_false_is_a_second_bias(cli, tmp_path, arrays):
+    halves = arrays | {"b": arrays["b"] / 2, "b_h": arrays["b"] / 2, "db_h": arrays["db"]}
+    report = load(cli, tmp_path, halves, "gru --reset-after false").json
+    assert report["verdict"] == "pass"
