@@ -7,10 +7,10 @@ import numpy as np
 
 from ..spec.errors import BadInput
 from ..spec.tensors import Arrays, Name
-from .conventions import TORCH_GATES, TORCH_PARAMETERS, reorder
+from .conventions import TORCH_GATES, TORCH_PARAMETERS, TORCH_PROJECTION, reorder
 
 _NAME = re.compile(r"(.*\.)?((weight|bias)_(ih|hh|(?<=weight_)hr)(?:_l\d{1,9})?(?:_reverse)?)")
-_OURS = {theirs: ours for ours, theirs in TORCH_PARAMETERS.items()} | {"weight_hr": "w_p"}
+_OURS = {theirs: ours for ours, theirs in (TORCH_PARAMETERS | TORCH_PROJECTION).items()}
 
 # What PyTorch's modules do, unless a flag says otherwise.
 TORCH_SETTINGS: dict[str, dict[str, object]] = {
