@@ -76,15 +76,15 @@ class NumpyKernel:
     def matmul(self, a: Array, b: Array, start: Array = 0) -> Array:
         return self.store(self.store(a @ b) + start)
 
-    def activation(self, name: str) -> Activation:
+    def function(self, name: str) -> Activation:
         hard = name == "hard_sigmoid"
         return _hard_sigmoid(self.layer.hard_sigmoid_slope) if hard else ACTIVATIONS[name]
 
     def activate(self, name: str, z: Array) -> Array:
-        return self.store(self.activation(name)[0](z))
+        return self.store(self.function(name)[0](z))
 
     def through(self, name: str, z: Array, y: Array, dy: Array) -> Array:
-        return self.store(self.store(dy) * self.store(self.activation(name)[1](z, y)))
+        return self.store(self.store(dy) * self.store(self.function(name)[1](z, y)))
 
     def clip(self, value: Array, limit: float) -> Array:
         return self.store(np.clip(value, -limit, limit)) if limit else value

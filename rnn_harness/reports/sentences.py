@@ -88,7 +88,7 @@ SENTENCES: dict[Kind, str] = {
     "stranger": "no output is named {0!r}",
     "misnamed": "no output is named {0!r}, and {tensors:, } went unjudged",
     "misspelt": "no output is named {0!r}, and {tensors:, } went unjudged; did you mean {meant}?",
-    "clip-unseen": "{0} {limit:g} changes no result by more than rounding on these data, so a "
+    "unseen": "{0} {value} changes no result by more than rounding on these data, so a "
         "kernel that ignores it would pass too",
     "marginal": "the fit is marginal: {problem}",
     "printed": "the kernel printed: {text}",

@@ -4,8 +4,8 @@ from ..kernels.simulated import note_fit
 from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Finding, Judged, doubts
 from ..spec.tensors import Arrays
-from ..verdict.clips import note_unseen_clips
 from ..verdict.judge import Progress
+from ..verdict.unseen import note_unseen_options
 from .batch import Batch, draw_batch
 from .findings import StepVerdict, TrainingFindings
 from .recipe import Recipe, idle_settings, training_command
@@ -72,7 +72,7 @@ def _judge_steps(
         cause = why_undecided(case, recipe, step, found.gradients, first_step=number == 1)
         found.reason = Finding("step-undecided", tensors=step.still_open, step=number, cause=cause)
     assert step.run
-    note_unseen_clips(found, [step.run])
+    note_unseen_options(found, [step.run])
     if len(found.steps) < recipe.steps:
         found.warnings.append(Finding("stopped", step=len(found.steps)))
     return weights

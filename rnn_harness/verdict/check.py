@@ -15,8 +15,8 @@ from ..spec.command import command_line, idle_flags
 from ..spec.findings import Finding, Findings, KernelFailure, doubts
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Arrays, Role, outputs_of
-from .clips import note_unseen_clips
 from .judge import LOADED, Judgement, Progress, judge, overall
+from .unseen import note_unseen_options
 
 
 @dataclass
@@ -64,7 +64,7 @@ def check_kernel(
         found.verdict, still_open = overall(case.layer, found.tensors)
         if still_open:
             found.reason = _undecided(found, still_open)
-        note_unseen_clips(found, runs)
+        note_unseen_options(found, runs)
     found.seconds = time.perf_counter() - started
     if diagnose and (failure := found.first_failure) and not case.by_tolerance:
         from .diagnosis.diagnose import explain  # a passing run need not pay for the import

@@ -74,7 +74,7 @@ def test_the_listing_is_a_suite_file_of_the_same_cases(cli, suite):
 
 
 def test_shards_cover_every_case_once(cli):
-    listing = "suite --list --cell lstm --random 7"
+    listing = "suite --list --cell rnn --random 7"
     shards = [cli(f"{listing} --shard {k}/3").out.splitlines() for k in (1, 2, 3)]
     assert sorted(line for shard in shards for line in shard) == sorted(
         cli(listing).out.splitlines()
@@ -93,7 +93,7 @@ def test_random_cases_follow_the_seed_and_the_filters(cli):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--shard 3/2", "--name absent", "--jobs 0", "--list --json x", "a b", "--shard 9999/9999"],
+    ["--shard 3/2", "--name absent", "--jobs 0", "--list --json x", "a b", "--shard 9999/9999 --exclude mix"],
 )
 def test_a_bad_suite_flag_is_a_usage_error(cli, flags):
     result = cli(f"suite {flags}")

@@ -137,6 +137,13 @@ def test_loaded_data_that_miss_the_clip_pass_with_a_warning():
     assert any("--clip 9 changes no result" in warning for warning in report.warnings)
 
 
+def test_another_option_that_changes_nothing_earns_a_warning():
+    layer = small_layer("lstm", forget_bias=1.0)
+    assert not verify(run, layer).warnings
+    (warning,) = verify(run, replace(layer, omit=("c0",))).warnings
+    assert "--forget-bias 1 changes no result" in warning
+
+
 def test_a_cell_clip_that_half_rounds_inwards_still_stops_the_gradient():
     layer = small_layer("lstm", cell_clip=0.4, phase="all", sequence_size=3)
     assert float(np.float16(layer.cell_clip)) < layer.cell_clip
