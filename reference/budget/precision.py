@@ -36,11 +36,19 @@ class Precision(NamedTuple):
     operand_roundoff: float = 0.0
     activation_error: float = 0.0
     flush_subnormals: bool = False
+    # Linear attention's own.
+    state: Limits = LIMITS["float"]
+    chunk_size: int = 64
 
     @property
     def budget_type(self) -> type[np.floating[Any]]:
         """Budgets need few digits, but the square of the data's range; float32 has half's."""
         return np.float32 if self.data.largest < 2**16 else np.float64
+
+    @property
+    def sample_type(self) -> type[np.floating[Any]]:
+        """One that is wider than the data, so that it can hold a value and its rounding."""
+        return np.float32 if self.data.roundoff > 2**-16 else np.float64
 
     @property
     def vanished(self) -> float:

@@ -9,9 +9,10 @@ from ..device.ir.formats import BFLOAT16, round_nearest
 from ..poplibs.stream import Stream
 from ..poplibs.tools import TOOLS
 from ..spec.case import DATA_SETS, Case
-from ..spec.cells.declaration import INPUTS
+from ..spec.cells.declaration import INPUTS, Nature
 from ..spec.layer import Layer, cell_of
-from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of
+from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of, type_of
+from .attention import normalise_keys, of_nature, spread_decays
 from .layouts import LAY_OUT
 from .packing import given_inputs
 from .variants import TWISTS
@@ -31,12 +32,11 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
     else:
         drawn = _scaled(layer, Stream([seed, DATA_SETS.index(name)]))
     drawn = {n: drawn[n] for n in (*inputs_of(layer), "lengths") if n in drawn}
+    spread_decays(layer, drawn)
     if name == "cancelling":
         _cancel(layer, drawn)
     elif name == "extreme":
-        # Each row has huge, ordinary and large steps in turn, so that some stay sensitive.
-        turn = np.add.outer(np.arange(layer.sequence_size), np.arange(layer.batch_size)) % 3
-        drawn[cell_of(layer).sequences[0].stem] *= np.array([200, 1, 30])[turn, None]
+        _to_extremes(layer, drawn)
     if layer.variable_time_steps:
         drawn["lengths"] = np.array(layer.lengths)
     for variant, twist in TWISTS.items():
@@ -44,7 +44,9 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
             twist(layer, drawn)
     if name != "poplibs":
         _reach_clips(layer, drawn)
-    inputs = {n: to_data_type(drawn[n], layer.data_type) for n in inputs_of(layer) if n in drawn}
+    normalise_keys(layer, drawn)
+    present = ((n, tensor) for n, tensor in inputs_of(layer).items() if n in drawn)
+    inputs = {n: to_data_type(drawn[n], type_of(layer, tensor)) for n, tensor in present}
     if layer.has_lengths:
         inputs["lengths"] = drawn["lengths"]
     inputs = given_inputs(layer, inputs)
@@ -77,6 +79,14 @@ def _scaled(layer: Layer, stream: Stream) -> Arrays:
 def _wants_final_gradient(layer: Layer, tensor: Tensor) -> bool:
     only_result = tensor.slot is cell_of(layer).states[0] and not layer.output_all_sequence
     return layer.final_state_gradients or only_result
+
+
+def _to_extremes(layer: Layer, drawn: Arrays) -> None:
+    """Each row has huge, ordinary and large steps in turn, so that some stay sensitive."""
+    first = drawn[cell_of(layer).sequences[0].stem]
+    sequence = next(of_nature(Nature.DECAY, layer, drawn), first)  # whichever meets an exp
+    turn = np.add.outer(np.arange(layer.sequence_size), np.arange(layer.batch_size)) % 3
+    sequence *= np.array([200, 1, 30])[turn].reshape(turn.shape + (1,) * (sequence.ndim - 2))
 
 
 def _reach_clips(layer: Layer, drawn: Arrays) -> None:

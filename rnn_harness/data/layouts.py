@@ -1,5 +1,6 @@
 """How inputs lie in memory. A kernel gets views like those that slicing and autograd produce."""
 
+import math
 from collections.abc import Callable, Mapping
 from itertools import cycle
 
@@ -87,6 +88,19 @@ def _mixed(layer: Layer, inputs: Arrays) -> Arrays:
     return {n: lay(a) if n in inputs_of(layer) else _strided(a) for (n, a), lay in turns}
 
 
+def _fused(layer: Layer, inputs: Arrays) -> Arrays:
+    """As slices of one projection: each sequence is contiguous only within a step of a row."""
+    sequences = {n: len(t.slot.axes) for n, t in inputs_of(layer).items() if t.slot.nature}
+    sequences = {name: axes for name, axes in sequences.items() if name in inputs}
+    width = sum(math.prod(inputs[name].shape[-axes:]) for name, axes in sequences.items())
+    views = {}
+    for name, axes in sequences.items():
+        array = inputs[name]
+        outer = np.empty((*array.shape[:-axes], width), array.dtype).strides[:-1]
+        views[name] = with_strides(array, outer + array.strides[-axes:])
+    return inputs | views
+
+
 LAY_OUT: dict[str, Callable[[Layer, Arrays], Arrays]] = {
     "strided": _each(lambda layer, tensor, array: _strided(array)),
     "pitched": _each(lambda layer, tensor, array: _pitched(array)),
@@ -94,4 +108,5 @@ LAY_OUT: dict[str, Callable[[Layer, Arrays], Arrays]] = {
     "mixed-layouts": _mixed,
     "broadcast": _each(_broadcast),
     "broadcast-operands": _each(_broadcast_operands),
+    "fused": _fused,
 }

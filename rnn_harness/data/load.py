@@ -14,7 +14,7 @@ from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import Finding
 from ..spec.layer import Layer, cell_of
-from ..spec.tensors import Array, Arrays, Role, having, inputs_of, outputs_of, tensors_of
+from ..spec.tensors import Array, Arrays, Role, having, inputs_of, outputs_of, tensors_of, type_of
 from .archive import read_archive
 from .datasets import generate, to_data_type
 from .host import check_host_memory
@@ -148,7 +148,7 @@ def _inputs(layer: Layer, arrays: Arrays, warnings: list[Finding]) -> Arrays:
             shape = form_of(layer, tensor, inputs)
             if arrays[name].shape != shape:
                 raise BadInput(f"{name} has shape {arrays[name].shape}; expected {shape}")
-            inputs[name] = _rounded(name, arrays[name], layer.data_type)
+            inputs[name] = _rounded(name, arrays[name], type_of(layer, tensor))
             if not np.array_equal(inputs[name], arrays[name], equal_nan=True):
                 changed.append(name)
     if changed:

@@ -47,6 +47,8 @@ def layer_for(
     first = declared.sequences[0].stem
     if declared.belongs_to("projecting"):
         facts = _from_weights(declared, arrays, settings, flags)
+    elif declared.settings_from:
+        facts = declared.settings_from({name: array.shape for name, array in arrays.items()})
     else:
         facts = _from_shapes(declared, arrays)
     if first in arrays:
@@ -151,19 +153,23 @@ def _from_sequences(
     cell: Cell, arrays: Arrays, settings: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> dict[str, Any]:
     first = cell.sequences[0].stem
+    own = ", ".join(axis.symbol for axis in cell.sequences[0].axes)
     facts: dict[str, Any] = {"packed": "offsets" in arrays, "with_real_time_steps": False}
     facts |= {name: slot.stem in arrays for slot in cell.sequences for name in slot.switches}
     if "offsets" in arrays:
-        offsets, rows = _whole_numbers(arrays, "offsets", "B+1"), _axes(arrays, first, "rows, I")[0]
+        offsets, rows = (
+            _whole_numbers(arrays, "offsets", "B+1"),
+            _axes(arrays, first, f"rows, {own}")[0],
+        )
         lengths = np.diff(offsets)
         if not lengths.size or offsets[0] != 0 or offsets[-1] != rows or lengths.min() < 0:
             raise BadInput(f"offsets must rise from 0 to {rows}, the number of rows of {first}")
         steps, batch = max(int(lengths.max()), settings.get("sequence_size", 1)), len(lengths)
     else:
         if settings.get("batch_first"):
-            batch, steps, _ = _axes(arrays, first, "B, S, I")
+            batch, steps, *_ = _axes(arrays, first, f"B, S, {own}")
         else:
-            steps, batch, _ = _axes(arrays, first, "S, B, I")
+            steps, batch, *_ = _axes(arrays, first, f"S, B, {own}")
         lengths = (
             _whole_numbers(arrays, "lengths", "B") if "lengths" in arrays else np.zeros(0, int)
         )
@@ -197,8 +203,8 @@ def _phase(cell: Cell, arrays: Arrays, has_results: bool) -> str:
     telling = cell.weights_from(UNITS) or [slot.stem for slot in cell.parameters]
     if any(f"d{stem}" in arrays for stem in telling):
         return "all"
-    sent_back = Role.SEQUENCE.stem(cell.sequences[0], True), Role.INITIAL.stem(cell.states[0], True)
-    if arrays.keys() & sent_back:
+    sent_back = [Role.SEQUENCE.stem(slot, True) for slot in cell.sequences]
+    if arrays.keys() & {*sent_back, Role.INITIAL.stem(cell.states[0], True)}:
         return "bwd"
     incoming = Role.OUTPUT.stem(cell.output, True), *(Role.FINAL.stem(s, True) for s in cell.states)
     return "all" if arrays.keys() & incoming and not has_results else "fwd"

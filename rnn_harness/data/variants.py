@@ -7,6 +7,7 @@ import numpy as np
 from ..spec.cells.declaration import INPUTS, UNITS
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of
+from . import attention
 from .packing import valid_steps
 
 _JUNK = 100
@@ -31,6 +32,7 @@ def _nan(layer: Layer, drawn: Arrays) -> None:
 
 def _long_memory(layer: Layer, drawn: Arrays) -> None:
     """A state that is nearly all kept: the gate that keeps it is almost fully open."""
+    attention.weaken_decay(layer, drawn)
     if not (memory := cell_of(layer).memory):
         _identity(layer, drawn)
         return
@@ -101,6 +103,7 @@ TWISTS: dict[str, Callable[[Layer, Arrays], None]] = {
     "identity": _identity,
     "damped": _damped,
     "long-memory": _long_memory,
+    **attention.TWISTS,
     "constant-dy": _filled_dy(np.s_[:], 0.1),
     "last-dy": _filled_dy(np.s_[:-1], 0),
     "junk-padding": _junk_padding,

@@ -19,6 +19,10 @@ _COUNTED = {
     "expected failure": "failed as expected",
     "unexpected pass": "passed against expectation",
 }
+_SIZES = {
+    "S": "sequence_size", "B": "batch_size", "I": "input_size", "O": "output_size",
+    "P": "projection_size", "K": "key_size", "V": "value_size",
+}
 
 
 def printable(text: str) -> str:
@@ -28,9 +32,17 @@ def printable(text: str) -> str:
 
 def describe_case(case: Case, subject: str = "") -> str:
     layer = case.layer
-    sizes = f"S={layer.sequence_size} B={layer.batch_size} I={layer.input_size}"
-    sizes += f" O={layer.output_size}" * ("output_size" in layer_options(layer.cell))
-    sizes += f" P={layer.projection_size}" * bool(layer.projection_size)
+    own = layer_options(layer.cell)
+    sizes = " ".join(
+        f"{symbol}={size}"
+        for symbol, field in _SIZES.items()
+        if field in own and (size := getattr(layer, field))
+    )
+    if "heads" in own:
+        sizes += (
+            f" heads={layer.query_heads},{layer.heads},{layer.value_heads}, {layer.update_rule}"
+        )
+        sizes += f" by {layer.decay}" * ("gated" in layer.update_rule)
     activation = f"{layer.activation}, " * bool(layer.activation)
     return (
         f"{layer.cell} {sizes}, {activation}{layer.data_type}, phase {layer.phase}, "
@@ -49,8 +61,10 @@ def describe_device(device: DeviceSummary) -> str:
 def place(layer: Layer, tensor: str, index: Index) -> str:
     """An element's position, in words where it has a step."""
     kind = outputs_of(layer).get(tensor)
-    if kind and kind.per_step and len(index) <= 3 and not layer.packed:
-        axes = ("row", "step", "unit") if layer.batch_first else ("step", "row", "unit")
+    by_head = "heads" in layer_options(layer.cell)
+    if kind and kind.per_step and (by_head or len(index) <= 3) and not layer.packed:
+        axes = ["row", "step"] if layer.batch_first else ["step", "row"]
+        axes += ["head"] * by_head + ["unit"]
         return ", ".join(f"{a} {i}" for a, i in zip(axes, index, strict=False))
     return str(list(index))
 

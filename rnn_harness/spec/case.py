@@ -4,14 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ..device.compiler.targets import TARGETS, Target
-from .cells.declaration import INPUTS, UNITS, Cell
+from .cells.declaration import INPUTS, UNITS, Cell, Nature
 from .errors import BadInput
 from .layer import MAX_SIZE, Layer, cell_of
 from .options import FORWARD_ONLY, NO_DATA, NO_WEIGHT_UPDATE, option, options_of, when
 from .values import BOOLEAN, SWITCH, choice, integer, real, text
 
 DATA_SETS = ("poplibs", "scaled", "cancelling", "extreme")
-LAYOUTS = ("strided", "pitched", "transposed", "mixed-layouts", "broadcast", "broadcast-operands")
+LAYOUTS = (
+    "strided",
+    "pitched",
+    "transposed",
+    "mixed-layouts",
+    "broadcast",
+    "broadcast-operands",
+    "fused",
+)
 
 
 def _needs_dy(layer: Layer) -> str:
@@ -28,7 +36,17 @@ def _needs_feedback(layer: Layer) -> str:
     return "weights that multiply a state, and have no range" * (not has_feedback(cell_of(layer)))
 
 
+def _needs(nature: Nature, what: str) -> Callable[[Layer], str]:
+    return lambda layer: what * (not cell_of(layer).has(nature, layer))
+
+
+_needs_keys = _needs(Nature.KEY, "linear attention")
+_needs_decay = _needs(Nature.DECAY, "a gated --update-rule")
+
+
 def _needs_bias(layer: Layer) -> str:
+    if cell_of(layer).has(Nature.KEY, layer):
+        return _needs_decay(layer)
     memory = cell_of(layer).memory
     return "a bias" * (memory.bias in layer.omit) if memory else _needs_feedback(layer)
 
@@ -47,7 +65,16 @@ VARIANTS: dict[str, Callable[[Layer], str]] = {
     "no-dy": lambda layer: _needs_dy(layer) or _needs_final_gradients(layer),
     "no-dh-last": lambda layer: _needs_final_gradients(layer, 2),
     "no-dc-last": lambda layer: _needs_final_gradients(layer, 2),
+    "strong-decay": _needs_decay,
+    "resets": _needs_decay,
+    "open-gates": _needs_decay,
+    "repeated-keys": _needs_keys,
+    "repeated-steps": _needs_keys,
+    "large-beta": _needs(Nature.RATE, "a delta --update-rule"),
+    "large-state": lambda layer: _needs_keys(layer) or "an s0" * bool(layer.omit),
+    "outliers": _needs_keys,
     **{layout: lambda layer: "" for layout in LAYOUTS},
+    "fused": _needs_keys,
 }
 
 
@@ -57,7 +84,7 @@ def has_feedback(cell: Cell) -> bool:
 
 def lacking_data(cell: Cell) -> dict[str, str]:
     """The data sets that a cell cannot have, each with what it would need."""
-    lacks = {"poplibs": "one of poplibs' own cells"} if cell.outline else {}
+    lacks = {"poplibs": "one of poplibs' own cells"} if not cell.belongs_to("projecting") else {}
     if cell.sequences[0].span:
         lacks |= dict.fromkeys(("cancelling", "extreme"), "an x that has no range")
     elif not any(slot.fan_in is INPUTS and not slot.span for slot in cell.parameters):
@@ -178,7 +205,7 @@ class Case:
     layer: Layer
     device: DeviceOptions = DeviceOptions()
     data_set: tuple[str, ...] = option((), choice(DATA_SETS), "Default: poplibs and scaled; for "
-        "your own cell, scaled.", repeatable=True, idle=NO_DATA)
+        "a cell that poplibs lacks, scaled.", repeatable=True, idle=NO_DATA)
     data_variant: tuple[str, ...] = option((), choice(tuple(VARIANTS)),
         f"Twist every data set: {', '.join(VARIANTS)}.", repeatable=True, idle=_variant_idle)
     seed: int | None = option(None, integer(0, 2**32 - 1),
@@ -214,8 +241,18 @@ class Case:
                 raise BadInput(f"--data-set {name} needs {lack}; use scaled")
         if "cancelling" in self.data_set and not can_cancel(self.layer):
             raise BadInput("--data-set cancelling needs input weights and --input-size 2 or more")
+        if "nan" in self.data_variant and not _needs_keys(self.layer):
+            raise BadInput(
+                "--data-variant nan cannot be judged for linear attention, since a chunked kernel "
+                "rightly spreads a NaN over its chunk; drop it"
+            )
         cell, wild = cell_of(self.layer), {"nan", "extreme"} & {*self.data_variant, *self.data_set}
-        if wild and "no-dy" in self.data_variant and cell.output not in cell.states:
+        if (
+            wild
+            and "no-dy" in self.data_variant
+            and cell.outline
+            and cell.output not in cell.states
+        ):
             raise BadInput(
                 f"no-dy and {min(wild)} exclude each other for this cell, since a kernel may or "
                 "may not multiply its output's NaN or infinity by a dy of zero; drop one"

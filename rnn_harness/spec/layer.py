@@ -10,6 +10,7 @@ from operator import index
 from typing import Any
 
 from .cells import DEFAULT_CELL, cell_named, name_of
+from .cells.attention import LINEAR_ATTENTION, UPDATE_RULES
 from .cells.classic import RNN_ACTIVATIONS
 from .cells.declaration import Cell, Slot
 from .errors import BadInput
@@ -31,6 +32,8 @@ PHASES = ("fwd", "bwd", "wu", "all")
 _DISTINCT = (*RNN_ACTIVATIONS, "hard_sigmoid", "gelu", "swish", "softmax", "identity")
 ACTIVATIONS = (*_DISTINCT, "softmax_stable", "softmax_scaled")  # the same maths as softmax
 
+_SHARERS = ("value_heads", "query_heads")
+
 MAX_SIZE = 2**24
 MAX_ELEMENTS = 2**44
 
@@ -43,6 +46,9 @@ _FRACTION = real()._replace(expected="from 0 up to 1", allows=within(lambda x: 0
 _SLOPE = real()._replace(expected="above 0, and at most 10", allows=within(lambda x: 0 < x <= 10))
 _LIMITS = 0.75, 1.3  # of a clip in the suite. No binary type holds the second exactly
 
+_ATTENTION, _SHARING = LINEAR_ATTENTION.name, integer(0, MAX_SIZE)
+
+_NO_DECAY = when(lambda case: "gated" not in case.layer.update_rule, "this rule has no decay")
 _HAS_TWO_BIASES = when(lambda case: case.layer.reset_after, "--reset-after true has b_h already")
 _PACKED = when(lambda case: case.layer.packed, "packed sequences have no batch axis")
 _NO_HARD_SIGMOID = when(
@@ -167,6 +173,22 @@ class Layer:
         rivals=(1 / 6,))
     empty_rows: str = option("keep", choice(("keep", "zero")), "Declare the final state of a row "
         "of length 0: its initial state, or zero.", EQUATIONS, idle=_NO_EMPTY_ROW, declares=True)
+    update_rule: str = option("gated_delta", choice(UPDATE_RULES), "gated decays the state by "
+        "exp(g); delta writes only what the state gets wrong, at the rate beta.", TENSORS,
+        _ATTENTION)
+    decay: str = option("head", choice(("head", "key")), "One g for each head, or for each "
+        "element of a key.", TENSORS, _ATTENTION, idle=_NO_DECAY)
+    heads: int = option(2, _COUNT, "Key heads.", SIZE, _ATTENTION, noun="heads")
+    value_heads: int = option(0, _SHARING, "A multiple of --heads, which is the default.", SIZE,
+        _ATTENTION, noun="value heads")
+    query_heads: int = option(0, _SHARING, "Likewise. At most one of the two is larger.", SIZE,
+        _ATTENTION, noun="query heads")
+    key_size: int = option(32, _COUNT, "K.", SIZE, _ATTENTION, noun="key elements")
+    value_size: int = option(32, _COUNT, "V.", SIZE, _ATTENTION, noun="value elements")
+    state_type: str = option("float", _TYPE, "Declare the type in which the state is kept. s0 and "
+        "ds_last have it.", TENSORS, _ATTENTION, declares=True)
+    chunk_size: int = option(64, integer(1, 1024), "Declare the most steps that the kernel takes "
+        "at once.", PRECISION, _ATTENTION, idle=NO_BUDGET)
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -224,11 +246,13 @@ class Layer:
         return lengths * self.batch_size if len(lengths) == 1 else lengths
 
     def _fill_in(self) -> None:
-        filled = {
+        filled: dict[str, Any] = {
             "accumulators_type": self.accumulators_type or self.data_type,
             "omit": tuple(sorted(set(self.omit))),
             "variable_time_steps": tuple(map(index, self.variable_time_steps)),
         }
+        if "heads" in layer_options(self.cell):
+            filled |= {name: getattr(self, name) or self.heads for name in _SHARERS}
         if self.partials_type == "half" and self.data_type != "half":  # as in poplibs
             filled["partials_type"] = "float"
         for name, value in filled.items():
@@ -247,12 +271,20 @@ class Layer:
             raise BadInput(f"--omit must be {choices}, not {name!r}")
 
     def _check_sizes(self) -> None:
-        widest = max(self.input_size, self.gate_width, self.projection_size)
-        sequence, weight = (self.sequence_size, self.batch_size, widest), (widest, self.gate_width)
-        if (largest := max(math.prod(sequence), math.prod(weight))) > MAX_ELEMENTS:
+        cell, rows = cell_of(self), self.batch_size
+        step = [*cell.sequences, *cell.backward_traces, cell.output]
+        counts = [(cell.parameters, 1), (cell.states, rows), (step, self.sequence_size * rows)]
+        largest = max(
+            copies * math.prod(axis.size(self, 0) for axis in slot.axes)
+            for slots, copies in counts
+            for slot in slots
+            if slot.when(self)
+        )
+        if largest > MAX_ELEMENTS:
+            *sizes, last = (f"--{each.name}" for each in layer_options(self.cell, SIZE).values())
             raise BadInput(
                 f"a tensor would have {largest:.3g} elements, and the limit is {MAX_ELEMENTS:.3g}; "
-                "lower --sequence-size, --batch-size, --input-size or --output-size"
+                f"lower {', '.join(sizes)} or {last}"
             )
         if len(self.variable_time_steps) not in (0, 1, self.batch_size):
             raise BadInput(
@@ -281,6 +313,12 @@ class Layer:
             ),
             "--with-real-time-steps needs --output-all-sequence true; use --variable-time-steps": (
                 self.with_real_time_steps and not self.output_all_sequence
+            ),
+            "--value-heads and --query-heads must be multiples of --heads": any(
+                getattr(self, name) % self.heads for name in _SHARERS
+            ),
+            "only one of --value-heads and --query-heads can be above --heads; drop one": (
+                min(self.value_heads, self.query_heads) > self.heads
             ),
             "--packed has no rows when every length is 0; change --variable-time-steps": (
                 self.packed and max(self.variable_time_steps, default=1) == 0

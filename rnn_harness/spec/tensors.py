@@ -102,6 +102,10 @@ def trace_suffixes(layer: Layer) -> tuple[str, ...]:
     return (*(str(Name("", level)) for level in range(layer.num_layers - 1)), "")
 
 
+def type_of(layer: Layer, tensor: Tensor) -> str:
+    return str(getattr(layer, tensor.slot.type_field))
+
+
 def slot_shape(layer: Layer, slot: Slot, level: int = 0) -> Shape:
     return tuple(axis.size(layer, level) for axis in slot.axes)
 
@@ -159,10 +163,11 @@ def _stages(layer: Layer) -> Iterator[list[Tensor]]:
         return
     for level, suffix in reversed(levels):
         yield traces(cell.backward_traces, level, suffix, backward=True)
-    for slot in reversed(cell.sequences):
+    for slot in cell.sequences if cell.sequences[0].nature else reversed(cell.sequences):
         first = slot is cell.sequences[0]
         if slot.when(layer) and not (first and layer.ignore_input_gradient):
-            yield [_tensor(layer, slot, Role.SEQUENCE, backward=True, required=first)]
+            required = first or slot.nature is not None
+            yield [_tensor(layer, slot, Role.SEQUENCE, backward=True, required=required)]
     for slot in cell.states:
         in_place_of_dx = slot is cell.states[0] and layer.ignore_input_gradient
         yield [_tensor(layer, slot, Role.INITIAL, backward=True, required=in_place_of_dx)]
@@ -195,7 +200,7 @@ def having(layer: Layer, role: Role, backward: bool = False) -> dict[str, Tensor
 def could_be_output(layer: Layer, name: str) -> bool:
     """Whether some layer has it. A kernel may return such a tensor whatever it was asked for."""
     stem, level, reverse = Name.parse(name)
-    for cell in (cell_of(layer), *CELLS.values()):
+    for cell in (cell_of(layer), *(each for each in CELLS.values() if not each.opt_in)):
         traces = (*cell.traces_ahead, *cell.traces, cell.output, *cell.backward_traces)
         stems = [Role.PARAMETER.stem(slot, True) for slot in cell.parameters]
         stems += [slot.stem for slot in traces if not reverse]

@@ -66,7 +66,7 @@ def factors_of(cell: Cell, opted: Collection[str] = ()) -> list[Factor]:
             for name in options["omit"].type.values
             if name in present
         ),
-        Factor("layout", Group.OPTION, (PLAIN, *map(_layout, LAYOUTS))),
+        Factor("layout", Group.OPTION, (PLAIN, *(_layout(n) for n in LAYOUTS if n != "fused"))),
         Factor("data", Group.DATA, (PLAIN, *_data(cell))),
     ]
 

@@ -1,23 +1,29 @@
 """Asks the reference: a layer's declarations in, its expected results out."""
 
 import math
+from collections.abc import Callable
 
 from ..data.packing import as_given, padded_inputs
+from ..reference.attention.layer import Attention
+from ..reference.budget.number import Numbers
 from ..reference.budget.precision import OPERAND_ROUNDOFF, Precision, limits
-from ..reference.network import Equations, free_running
+from ..reference.network import Equations, expectations, free_running
 from ..spec.case import Case
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import Effect
 from ..spec.tensors import Arrays, outputs_of, slot_shape, suffixes, trace_suffixes
 
 
-def equations_of(layer: Layer) -> Equations:
+def reference_of(layer: Layer) -> Equations | Attention:
     """An option that the reference does not know is a TypeError, and never ignored."""
     cell = cell_of(layer)
     options = {name: getattr(layer, name) for name in layer_options(layer.cell, Effect.EQUATIONS)}
-    of_any_cell = {name: options.pop(name) for name in ("reverse", "empty_rows")}
+    of_any_cell = {name: options.pop(name) for name in ("reverse", "empty_rows") if name in options}
+    step = cell.equations(**options)
+    if isinstance(step, Attention):
+        return step._replace(phase=layer.phase, **of_any_cell)
     return Equations(
-        cell.equations(**options),
+        step,
         layer.phase,
         tuple(slot_shape(layer, slot) for slot in cell.states),
         tuple(slot.stem for slot in cell.parameters),
@@ -26,6 +32,13 @@ def equations_of(layer: Layer) -> Equations:
         trace_suffixes(layer),
         **of_any_cell,
     )
+
+
+def equations_of(layer: Layer) -> Equations:
+    """Of a cell that is judged step by step."""
+    equations = reference_of(layer)
+    assert isinstance(equations, Equations)
+    return equations
 
 
 def precision_of(case: Case) -> Precision:
@@ -43,12 +56,31 @@ def precision_of(case: Case) -> Precision:
         operand_roundoff=OPERAND_ROUNDOFF.get(layer.operand_type or "", 0.0),
         activation_error=layer.activation_error,
         flush_subnormals=layer.flush_subnormals,
+        state=limits(layer.state_type, *traits),
+        chunk_size=layer.chunk_size,
     )
 
 
+def expected_results(
+    case: Case, inputs: Arrays, outputs: Arrays, on_steps: Callable[[float], None]
+) -> Numbers:
+    """Each output's value and budget, for a padded run."""
+    reference, precision = reference_of(case.layer), precision_of(case)
+    if isinstance(reference, Attention):
+        return reference.expectations(inputs, precision, on_steps)
+    return expectations(reference, inputs, outputs, precision, on_steps)
+
+
+def padded_results(layer: Layer, inputs: Arrays) -> Arrays:
+    """Every output in float64, running freely from the first step, for padded inputs."""
+    reference = reference_of(layer)
+    if isinstance(reference, Attention):
+        return reference.free_running(inputs)
+    return free_running(reference, inputs)
+
+
 def exact_results(layer: Layer, inputs: Arrays) -> Arrays:
-    """Every output in float64, running freely from the first step, in the form of the inputs."""
-    padded = padded_inputs(layer, inputs)
-    results = free_running(equations_of(layer), padded)
+    """The same, for inputs in the kernel's own form."""
+    results = padded_results(layer, padded_inputs(layer, inputs))
     exact = {name: results[name] for name in outputs_of(layer)}
     return as_given(layer, exact, inputs)

@@ -9,14 +9,13 @@ from ..data.packing import Run, index_as_given, padded_run, valid_steps
 from ..poplibs.tolerance import default_tolerances, share_of_tolerance
 from ..poplibs.tools import upstream_name
 from ..reference.budget.number import Number
-from ..reference.network import expectations, free_running
 from ..spec.case import Case
 from ..spec.findings import Failure, Finding, Index, Judged, TensorVerdict, doubts
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, outputs_of
 from .assess import assess
 from .compare import Comparison, compare, too_coarse
-from .expected import equations_of, precision_of
+from .expected import expected_results, padded_results
 
 LOADED = "loaded"  # what reports call the data from --load
 Progress = Callable[[float], None]  # takes the share of the whole that was just finished
@@ -44,7 +43,7 @@ def without_trace_padding(layer: Layer, inputs: Arrays, outputs: Arrays) -> Arra
 
 def _by_tolerance(case: Case, run: Run) -> Iterator[tuple[str, Array, Comparison]]:
     """For each output of a padded run: its name, its expected values, and how it compares."""
-    layer, exact = case.layer, free_running(equations_of(case.layer), run.inputs)
+    layer, exact = case.layer, padded_results(case.layer, run.inputs)
     pairs = zip((case.rel_tolerance, case.abs_tolerance), default_tolerances(layer), strict=True)
     tolerances = [default if given is None else given for given, default in pairs]
     for name, kind in outputs_of(layer).items():
@@ -59,11 +58,10 @@ def _by_budget(
 ) -> Iterator[tuple[str, Array, Comparison]]:
     layer = case.layer
     sweeps = layer.num_layers * layer.directions * (1 if layer.phase == "fwd" else 2)
-    expected = expectations(
-        equations_of(layer),
+    expected = expected_results(
+        case,
         run.inputs,
         run.outputs,
-        precision_of(case),
         lambda steps: on_progress(steps / (sweeps * layer.sequence_size)),
     )
     # The test for bias needs independent errors, which constant data and sums over steps lack.

@@ -2,10 +2,11 @@
 
 from ..options import Option
 from ..values import ValueType
+from .attention import LINEAR_ATTENTION
 from .classic import GRU, LSTM, RNN
 from .declaration import Cell
 
-CELLS: dict[str, Cell] = {cell.name: cell for cell in (RNN, LSTM, GRU)}
+CELLS: dict[str, Cell] = {cell.name: cell for cell in (RNN, LSTM, GRU, LINEAR_ATTENTION)}
 DEFAULT_CELL = RNN.name  # of a command line that names none
 
 

@@ -1,9 +1,11 @@
 """How a cell is declared. Data, loading, suites and diagnosis read this, and never ask its name."""
 
+import enum
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from ...reference.attention.layer import Attention
     from ...reference.tape import tape
     from ..layer import Layer
     from .outline import Outline
@@ -22,6 +24,16 @@ INPUTS = Axis(
 BLOCKS = Axis("G*O", lambda layer, level: layer.gate_width)  # the gates' blocks, side by side
 
 
+class Nature(enum.Enum):
+    """What a sequence is to linear attention, and so how its data are drawn and twisted."""
+
+    QUERY = enum.auto()
+    KEY = enum.auto()  # of unit length
+    VALUE = enum.auto()
+    DECAY = enum.auto()  # a logarithm
+    RATE = enum.auto()  # of writing
+
+
 class Slot(NamedTuple):
     """A tensor as one step of one row sees it. tensors.py adds time, rows, levels and gradients."""
 
@@ -33,6 +45,8 @@ class Slot(NamedTuple):
     needs: Callable[["Layer", int], bool] = lambda layer, level: True  # any other condition
     span: tuple[float, float] | None = None  # of its values, if they are not centred on zero
     reaches: str = ""  # the option for a clip, which its drawn values are to reach
+    nature: Nature | None = None  # of a sequence whose gradient is required, wherever it stands
+    type_field: str = "data_type"  # the option that gives its type
 
     def when(self, layer: "Layer", level: int = 0) -> bool:
         switched_on = not self.switches or any(getattr(layer, each) for each in self.switches)
@@ -55,7 +69,7 @@ class Cell(NamedTuple):
     parameters: tuple[Slot, ...]
     states: tuple[Slot, ...]
     output: Slot  # at each step; it may be one of the states
-    equations: Callable[..., "tape.Cell"]  # its step, from the options that decide the maths
+    equations: Callable[..., "tape.Cell | Attention"]  # from the options that decide the maths
     gates: tuple[str, ...] = ()
     # Optional looks inside, in the order of computation.
     traces_ahead: tuple[Slot, ...] = ()  # which need no state, so come before the first step
@@ -70,11 +84,16 @@ class Cell(NamedTuple):
     lacks: tuple[str, ...] = ()  # fields of Layer that its families have, and it has not
     # About how many values one step of one row computes, to estimate the host's memory.
     width: Callable[["Layer"], int] = lambda layer: layer.gate_width + layer.output_size
+    # The settings that arrays of these shapes imply, if the axes I and O do not say it all.
+    settings_from: Callable[[Mapping[str, tuple[int, ...]]], dict[str, Any]] | None = None
     outline: "Outline | None" = None  # if it is a user's
     file: str = ""  # that was imported for it
 
     def belongs_to(self, family: str) -> bool:
         return family in ("every", self.name, *self.families)
+
+    def has(self, nature: Nature, layer: "Layer") -> bool:
+        return any(slot.nature is nature and slot.when(layer) for slot in self.sequences)
 
     def weights_from(self, axis: Axis) -> list[str]:
         """The stems of the matrices that multiply the input (INPUTS), or a state (UNITS)."""

@@ -1,0 +1,152 @@
+"""One chunk of steps at once, as fast kernels take them. `r` marks each place where one may round.
+
+With G the running sum of g, and P(a)[i, j] = Σ a[i]·k[j]·exp(G[i] - G[j]) for j ≤ i:
+
+    u = (I + P(beta·k) below its diagonal)⁻¹ · beta·(v - (k·exp(G))·s)      or u = v
+    y = (q·exp(G))·s + P(q)·u
+    s = exp(G[-1])·s + (k·exp(G[-1] - G))ᵀ·u
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..budget.number import Array
+from .arrays import Steps, gathered
+
+Round = Callable[[Array], Array]
+
+
+class Decays:
+    """Every exponent is a difference that is at most 0, so that no factor can overflow."""
+
+    def __init__(self, g: Array, type: np.dtype[np.floating]) -> None:
+        """The chunk's length is a power of two."""
+        self.type, sums, self.by_head = type, np.cumsum(g, axis=-2), g.shape[-1] == 1
+        self.from_start, self.to_end = self._exp(sums), self._exp(sums[..., -1:, :] - sums)
+        self.whole = self.from_start[..., -1:, :].mT
+        self.lower = np.tri(g.shape[-2], dtype=type)
+        if self.by_head:
+            self.between = self._exp((sums - sums.mT) * self.lower) * self.lower
+            return
+        # By key, the decay from j to i is split at the middle of the least block that holds both.
+        self.levels = []
+        for half in (2**level for level in range(g.shape[-2].bit_length() - 1)):
+            early, late = _halves(sums, half)
+            middle = early[..., -1:, :]
+            self.levels.append((half, self._exp(middle - early), self._exp(late - middle)))
+
+    def _exp(self, exponent: Array) -> Array:
+        return np.asarray(np.exp(exponent.astype(self.type)))
+
+    def pairs(self, a: Array, k: Array) -> Array:
+        """P(a)."""
+        if self.by_head:
+            return np.asarray(a @ k.mT * self.between)
+        shape = np.broadcast_shapes(a.shape, k.shape, self.to_end.shape)[:-1]
+        found = np.zeros((*shape, shape[-1]), self.type)
+        np.einsum("...ii->...i", found)[...] = np.vecdot(a, k)
+        for half, late_a, early_k, _, _ in self._blocks(a, k):
+            _corners(found, half)[...] = late_a @ early_k.mT
+        return found
+
+    def pairs_back(self, a: Array, k: Array, gradient: Array) -> tuple[Array, Array]:
+        """The gradients of a and k. That of G is a·da - k·dk."""
+        if self.by_head:
+            gradient = gradient * self.between
+            return gradient @ k, gradient.mT @ a
+        diagonal = np.einsum("...ii->...i", gradient)[..., None]
+        da, dk = diagonal * k, diagonal * a
+        for half, late_a, early_k, to_middle, from_middle in self._blocks(a, k):
+            corners = _corners(gradient, half)
+            _halves(da, half)[1][...] += corners @ early_k * from_middle
+            _halves(dk, half)[0][...] += corners.mT @ late_a * to_middle
+        return da, dk
+
+    def _blocks(self, a: Array, k: Array) -> Iterator[tuple[int, Array, Array, Array, Array]]:
+        for half, to_middle, from_middle in self.levels:
+            late_a, early_k = _halves(a, half)[1] * from_middle, _halves(k, half)[0] * to_middle
+            yield half, late_a, early_k, to_middle, from_middle
+
+
+def _halves(sequence: Array, half: int) -> tuple[Array, Array]:
+    """Views of the earlier and the later steps of each block."""
+    blocks = sequence.reshape(*sequence.shape[:-2], -1, 2, half, sequence.shape[-1])
+    return blocks[..., 0, :, :], blocks[..., 1, :, :]
+
+
+def _corners(square: Array, half: int) -> Array:
+    """A view of the lower left quarter of each block on the diagonal."""
+    count = square.shape[-1] // (2 * half)
+    blocks = square.reshape(*square.shape[:-2], count, 2, half, count, 2, half)
+    return np.asarray(np.einsum("...ninj->...nij", blocks[..., 1, :, :, 0, :]))
+
+
+class Chunk:
+    """Its forward pass, and all that the backward pass reads."""
+
+    def __init__(self, steps: Steps, s: Array, r: Round) -> None:
+        self.steps, self.s, self.r = steps, s, r
+        q, k, v, g, beta = steps
+        self.decays = decays = Decays(g, s.dtype)
+        self.k, self.state = r(k), r(s)
+        if beta is None:
+            self.u = r(v)
+        else:
+            self.below = np.tril(decays.lower, -1)
+            self.kb, self.vb, self.kg = r(k * beta), r(v * beta), r(k * beta * decays.from_start)
+            self.inverse = r(_inverse(r(decays.pairs(self.kb, self.k) * self.below)))
+            self.w = r(self.inverse @ self.kg)
+            self.u = r(r(self.inverse @ self.vb) - r(self.w @ self.state))
+        self.k_end = r(k * decays.to_end)
+        self.after = s * decays.whole + self.k_end.mT @ self.u
+        self.q, self.q_start = r(q), r(q * decays.from_start)
+        self.scores = r(decays.pairs(self.q, self.k))
+
+    def writes_alike(self) -> Array:
+        return _alike(self.k_end, self.u)
+
+    def reads_alike(self, dy: Array) -> Array:
+        return np.asarray(_alike(self.q_start, dy).max(axis=-3, keepdims=True))
+
+    def output(self) -> Array:
+        r = self.r
+        return r(r(self.q_start @ self.state) + r(self.scores @ self.u))
+
+    def backward(self, dy: Array, ds: Array) -> tuple[Steps, Array]:
+        """The gradients of the steps' inputs, and of the state before them."""
+        r, decays, (q, k, v, g, beta) = self.r, self.decays, self.steps
+        dy, d_after = r(dy), r(ds)
+        du = r(gathered(self.scores.mT @ dy, v) + self.k_end @ d_after)
+        dq, dk = decays.pairs_back(self.q, self.k, r(dy @ self.u.mT))
+        dq = r(dq) + r(dy @ self.state.mT) * decays.from_start
+        through_state = r(self.u @ d_after.mT) * decays.to_end
+        dk = r(gathered(dk, self.k_end)) + through_state
+        d_sums = gathered(q * dq, self.k_end) - k * dk
+        d_last = np.vecdot(self.s * decays.whole, ds)[..., None, :]
+        d_sums[..., -1:, :] += d_last + (k * through_state).sum(axis=-2, keepdims=True)
+        before = ds * decays.whole + gathered(self.q_start.mT @ dy, ds)
+        dv, dbeta = du, None
+        if beta is not None:
+            before -= self.w.mT @ du
+            dw = r(-du @ self.state.mT)
+            d_inverse = r((du @ self.vb.mT + dw @ self.kg.mT) * self.below)
+            d_pairs = r(-r(self.inverse.mT @ d_inverse) @ self.inverse.mT * self.below)
+            dkb, as_written = decays.pairs_back(self.kb, self.k, d_pairs)
+            dkb = r(dkb + self.inverse.mT @ dw * decays.from_start)
+            dvb = r(self.inverse.mT @ du)
+            d_sums += k * (beta * dkb - as_written)
+            dk, dv = dk + r(as_written) + beta * dkb, beta * dvb
+            dbeta = (np.vecdot(k, dkb) + np.vecdot(v, dvb))[..., None]
+        dg = np.cumsum(gathered(d_sums, g)[..., ::-1, :], axis=-2)[..., ::-1, :]
+        return Steps(gathered(dq, q), gathered(dk, k), dv, dg, dbeta), before
+
+
+def _alike(a: Array, b: Array) -> Array:
+    """Of the terms of aᵀ·b: 1 if they share a sign, and near 0 if they are random."""
+    return np.asarray(np.square(np.fmin(np.abs(a.mT @ b) / (np.abs(a).mT @ np.abs(b)), 1)))
+
+
+def _inverse(below: Array) -> Array:
+    """Of the identity plus this. LAPACK swaps no rows of an upper triangle."""
+    return np.linalg.inv((below + np.eye(below.shape[-1], dtype=below.dtype)).mT).mT

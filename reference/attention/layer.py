@@ -1,0 +1,125 @@
+"""Linear attention's entry point: a layer's inputs in, its expected results out."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..budget.number import Array, Number, Numbers
+from ..budget.precision import Precision
+from . import recurrence
+from .arrays import STATES, Arrays, Steps
+from .spread import Problem, variances
+
+
+class Attention(NamedTuple):
+    """The inputs show the rule: a gated one has `g`, and a delta rule has `beta`."""
+
+    phase: str = "fwd"
+    empty_rows: str = "keep"
+
+    def free_running(self, inputs: Mapping[str, Array]) -> Arrays:
+        """Every result in float64."""
+        with np.errstate(all="ignore"):
+            problem = self._problem(inputs)
+            exact = _exact(problem, inputs, lambda steps: None)
+            return {n: _as_given(n, each, problem, inputs) for n, each in exact.items()}
+
+    def expectations(
+        self,
+        inputs: Mapping[str, Array],
+        precision: Precision,
+        on_steps: Callable[[float], None] = lambda steps: None,
+    ) -> Numbers:
+        """With budgets. A kernel shows no state but the last, so nothing restarts from its own."""
+        with np.errstate(all="ignore"):
+            problem = self._problem(inputs)
+            exact = _exact(problem, inputs, lambda steps: on_steps(steps / 2))
+            spread = variances(problem, exact, precision, lambda steps: on_steps(steps / 2))
+            sound, found = _finite_heads(problem), {}
+            for name in list(exact):
+                value = _as_given(name, exact.pop(name), problem, inputs)
+                variance = np.where(sound, spread.pop(name), np.nan)
+                variance = _as_given(name, variance, problem, inputs, power=2)
+                found[name] = _number(name, value, variance, precision, inputs.get("lengths"))
+            return found
+
+    def _problem(self, inputs: Mapping[str, Array]) -> Problem:
+        (steps, rows, heads, width), value_shape = inputs["k"].shape, inputs["v"].shape[2:]
+        lengths = inputs.get("lengths", np.full(rows, steps))
+        alive = (np.arange(steps) < lengths[:, None])[:, None, None, :, None]
+
+        def sequence(name: str) -> Array:
+            """With zeros in the padding."""
+            array = np.asarray(inputs[name], np.float64)
+            array = array.reshape(steps, rows, heads, array.shape[2] // heads, -1)
+            return np.where(alive, np.ascontiguousarray(np.moveaxis(array, 0, -2)), 0)
+
+        def state(name: str) -> Array:
+            shape = (rows, heads, value_shape[0] // heads, width, value_shape[1])
+            array = np.float64(inputs[name]).reshape(shape) if name in inputs else np.zeros(shape)
+            return array if self.empty_rows == "keep" else np.where(alive[..., :1, :], array, 0)
+
+        q, k, v = map(sequence, "qkv")
+        g = sequence("g") if "g" in inputs else np.zeros((*v.shape[:-1], 1))
+        beta = sequence("beta") if "beta" in inputs else None
+        dy = None
+        if self.phase != "fwd":
+            absent = np.zeros(np.broadcast_shapes(q[..., :1].shape, v.shape))
+            dy = sequence("dy") if "dy" in inputs else absent
+        given = Steps(q / math.sqrt(width), k, v, g, beta)
+        return Problem(given, alive.astype(np.float64), state("s0"), dy, state("ds_last"))
+
+
+def _exact(
+    problem: Problem, inputs: Mapping[str, Array], on_steps: Callable[[int], None]
+) -> Arrays:
+    y, starts, s_last = recurrence.forward(problem.steps, problem.s0, on_steps)
+    exact = {"y": y, "s_last": s_last}
+    if problem.dy is not None:
+        by_step, ds0 = recurrence.backward(
+            problem.steps, starts, problem.dy, problem.ds_last, on_steps
+        )
+        for name, gradients in zip(Steps._fields, zip(*by_step, strict=True), strict=True):
+            if name in inputs:
+                exact[f"d{name}"] = np.concatenate(gradients, axis=-2)
+        exact["ds0"] = ds0
+    return exact
+
+
+def _finite_heads(problem: Problem) -> Array:
+    """A chunked kernel spreads a NaN over its chunk, backwards in time too."""
+    arrays = (each for each in (*problem.steps, *problem[2:]) if each is not None)
+    finite = [np.isfinite(each).all(axis=(-3, -2, -1), keepdims=True) for each in arrays]
+    return np.asarray(np.all(finite, axis=0))
+
+
+def _as_given(
+    name: str, array: Array, problem: Problem, inputs: Mapping[str, Array], power: int = 1
+) -> Array:
+    """With the layer's own axes, and zeros in the padding. A variance has the `power` 2."""
+    if name in STATES:
+        return array.reshape(len(array), -1, *array.shape[-2:])
+    if name == "dq":
+        array = array / math.sqrt(array.shape[-1]) ** power
+    array = np.moveaxis(np.where(problem.alive, array, 0), -2, 0)
+    shape = (*array.shape[:2], -1, array.shape[-1]) if name == "y" else inputs[name[1:]].shape
+    return array.reshape(shape)
+
+
+def _number(
+    name: str, value: Array, variance: Array, precision: Precision, lengths: Array | None
+) -> Number:
+    """The result itself is stored too."""
+    if name in STATES:  # ONNX gives it the data type where there was no initial state
+        wide = max(precision.data, precision.state, key=lambda limits: limits.largest)
+        precision = precision._replace(data=precision.data._replace(largest=wide.largest))
+    lost = ~np.isfinite(variance)
+    blank = Number(value, None, precision)
+    number = blank.stored(value, blank.rough(np.where(lost, 0, variance)))
+    number = number.unjudged(lost & ~np.isnan(value))
+    if lengths is None or name in STATES:
+        return number
+    valid = np.arange(len(value))[:, None] < lengths
+    return number.where(valid.reshape(valid.shape + (1,) * (value.ndim - 2)))

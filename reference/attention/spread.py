@@ -1,0 +1,152 @@
+"""The budget: how far seeded samples of the chunked form stray from the plain recurrence."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..budget.number import Array
+from ..budget.precision import Precision
+from .arrays import STATES, Arrays, Steps, gathered
+from .chunked import Chunk
+from .noise import Noise
+
+SAMPLES, _SHIFTS = 8, 4
+_LEAST_CHUNK = 16  # a shorter one rounds no less, and its states would fill the memory
+_FEW, _NEIGHBOURS = 8, 4  # a step of so few values borrows from so many steps on each side
+_MOST_BORROWED = 25  # times a step's own variance; past that, a neighbour just has larger values
+
+
+class Problem(NamedTuple):
+    steps: Steps
+    alive: Array  # 1 for each valid step, as a sequence of width 1
+    s0: Array
+    dy: Array | None  # None if there is no backward pass
+    ds_last: Array
+
+
+def variances(
+    problem: Problem, exact: Arrays, precision: Precision, on_steps: Callable[[float], None]
+) -> Arrays:
+    """For each of the exact results. NaN where a sample overflowed."""
+    length = problem.alive.shape[-2]
+    size = 1 << (min(length, max(_LEAST_CHUNK, precision.chunk_size)) - 1).bit_length()
+    precision = precision._replace(chunk_size=size)
+    # A kernel's chunks may start anywhere, so the samples' do too.
+    shifts = range(0, size, max(1, size // _SHIFTS))
+    squares = {name: np.zeros(value.shape) for name, value in exact.items()}
+    apart = np.zeros(exact["dg"].shape) if "dg" in exact else None
+    for shift in shifts:
+        noise = Noise(precision, SAMPLES // len(shifts), shift, problem.s0.shape)
+        cancelling = _Cancelling(problem.steps, noise) if apart is not None else None
+        for span, samples in _sampled(problem, noise, shift):
+            for name in samples.keys() & exact.keys():
+                errors = samples[name] - exact[name][..., span, :].astype(noise.type)
+                squares[name][..., span, :] += np.square(errors, dtype=np.float64).sum(axis=0)
+                if cancelling:
+                    cancelling.note(name, span, errors)
+            on_steps(0 if span.stop is None else (span.stop - span.start) / len(shifts))
+        if cancelling:
+            apart += cancelling.squares(size)
+    if apart is not None:
+        squares["dg"] = np.maximum(squares["dg"], apart)
+    # A delta rule corrects the state, so the error that a chunk's edge adds shows for a few steps.
+    reach = 0 if problem.steps.beta is None else shifts.step
+    return {
+        name: _of_state(each / SAMPLES)
+        if name in STATES
+        else _of_sequence(each / SAMPLES, problem.alive, reach)
+        for name, each in squares.items()
+    }
+
+
+def _sampled(problem: Problem, noise: Noise, shift: int) -> Iterator[tuple[slice, Arrays]]:
+    """The samples of each chunk's results, with its steps; a state comes with all its rows."""
+    steps, alive, size = problem.steps, problem.alive, noise.precision.chunk_size
+    length = alive.shape[-2]
+    g = steps.g + alive * noise.decays(steps.g, _window_sums(np.abs(steps.g), size, 0))
+
+    def padded(sequence: Array, start: int) -> Array:
+        part = sequence[..., max(start, 0) : start + size, :]
+        whole = np.zeros((*part.shape[:-2], size, part.shape[-1]), part.dtype)
+        whole[..., max(-start, 0) :, :][..., : part.shape[-2], :] = part
+        return whole if sequence is g else whole.astype(noise.type, copy=False)
+
+    def chunk(start: int, s: Array) -> tuple[Chunk, slice, slice, Array]:
+        noise.restart()
+        q, k, v = (padded(each, start) for each in steps[:3])
+        beta = None if steps.beta is None else padded(steps.beta, start)
+        span = slice(max(start, 0), min(start + size, length))
+        inside = slice(span.start - start, span.stop - start)
+        count = padded(alive, start).sum(axis=-2, keepdims=True)
+        return Chunk(Steps(q, k, v, padded(g, start), beta), s, noise), span, inside, count
+
+    s, entering = problem.s0.astype(noise.type), []
+    for start in range(-shift, length, size):
+        entering += [(start, s)] * (problem.dy is not None)
+        now, span, inside, count = chunk(start, s)
+        s = noise.state(now.after, count, now.writes_alike())
+        yield span, {"y": now.output()[..., inside, :]}
+    yield slice(None), {"s_last": s}
+    if problem.dy is None:
+        return
+    ds = problem.ds_last.astype(noise.type)
+    while entering:
+        start, s = entering.pop()
+        now, span, inside, count = chunk(start, s)
+        dy = padded(problem.dy, start)
+        gradients, ds = now.backward(dy, ds)
+        ds = noise.state(ds, count, now.reads_alike(dy))
+        named = gradients.part(inside)._asdict().items()
+        yield span, {f"d{name}": each for name, each in named if each is not None}
+    yield slice(None), {"ds0": ds}
+
+
+class _Cancelling:
+    """Kernels sum q·dq - k·dk from a step to its chunk's end to get dg, and round the two apart."""
+
+    def __init__(self, steps: Steps, noise: Noise) -> None:
+        self.g, self.factors = steps.g, {"dq": steps.q, "dk": steps.k}
+        shape = (noise.samples, *steps.g.shape)
+        self.errors = {name: np.zeros(shape, noise.type) for name in self.factors}
+
+    def note(self, name: str, span: slice, errors: Array) -> None:
+        if name in self.factors:
+            terms = errors * self.factors[name][..., span, :]
+            self.errors[name][..., span, :] = gathered(terms, self.g)
+
+    def squares(self, size: int) -> Array:
+        sums = (_window_sums(sample, 0, size) for each in self.errors.values() for sample in each)
+        return np.asarray(sum(map(np.square, sums)))
+
+
+def _window_sums(sequence: Array, before: int, after: int) -> Array:
+    """For each step: the sum over itself, and over so many steps before and after it."""
+    running = np.cumsum(sequence, axis=-2, dtype=np.float64)
+    running = np.concatenate([np.zeros_like(running[..., :1, :]), running], axis=-2)
+    time = np.arange(sequence.shape[-2])
+    stop, start = np.minimum(time + after + 1, len(time)), np.maximum(time - before, 0)
+    return np.asarray(running[..., stop, :] - running[..., start, :])
+
+
+def _of_state(variance: Array) -> Array:
+    """So few samples may miss an element's spread, so it has at least that of its row."""
+    axes = (-1,) if variance.shape[-1] >= _FEW else (-2, -1)
+    return np.asarray(np.maximum(variance, variance.mean(axes, keepdims=True)))
+
+
+def _of_sequence(variance: Array, alive: Array, reach: int) -> Array:
+    """Likewise. And any step may be a chunk's edge, as one within `reach` is in some samples."""
+    own = np.where(alive, variance.mean(axis=-1, keepdims=True), 0)
+    floor = own
+    if variance.shape[-1] < _FEW:
+        sums, counts = (_windows(each, _NEIGHBOURS).sum(axis=-1) for each in (own, alive))
+        floor = np.maximum(own, sums / np.maximum(counts, 1))
+    floor = np.clip(_windows(own, reach).max(axis=-1), floor, _MOST_BORROWED * floor)
+    return np.asarray(np.maximum(variance, floor))
+
+
+def _windows(sequence: Array, reach: int) -> Array:
+    """Each step with those around it, on a new last axis."""
+    padded = np.pad(sequence, [(0, 0)] * 3 + [(reach, reach), (0, 0)])
+    return np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1, axis=-2)

@@ -1,0 +1,83 @@
+"""Linear attention, as ONNX's operator has it: each head's state maps keys to values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...reference.attention.layer import Attention
+from ..errors import BadInput
+from .declaration import Axis, Cell, Nature, Slot
+
+UPDATE_RULES = ("linear", "gated", "delta", "gated_delta")
+
+KEYS = Axis("K", lambda layer, level: layer.key_size)
+VALUES = Axis("V", lambda layer, level: layer.value_size)
+HEADS = Axis("heads", lambda layer, level: layer.heads)
+QUERY_HEADS = Axis("query heads", lambda layer, level: layer.query_heads)
+VALUE_HEADS = Axis("value heads", lambda layer, level: layer.value_heads)
+_OUTPUT_HEADS = Axis("output heads", lambda layer, level: max(layer.query_heads, layer.value_heads))
+
+
+def _decay(by: str, *axes: Axis) -> Slot:
+    return Slot(
+        "g",
+        (VALUE_HEADS, *axes),
+        needs=lambda layer, level: "gated" in layer.update_rule and layer.decay == by,
+        span=(-1, 0),
+        nature=Nature.DECAY,
+    )
+
+
+_SEQUENCES = (
+    Slot("q", (QUERY_HEADS, KEYS), nature=Nature.QUERY),
+    Slot("k", (HEADS, KEYS), nature=Nature.KEY),
+    Slot("v", (VALUE_HEADS, VALUES), nature=Nature.VALUE),
+    _decay("head"),
+    _decay("key", KEYS),
+    Slot(
+        "beta",
+        (VALUE_HEADS,),
+        needs=lambda layer, level: "delta" in layer.update_rule,
+        span=(0, 1),
+        nature=Nature.RATE,
+    ),
+)
+
+
+def _settings_from(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    for name in "qkv":
+        if len(shapes.get(name, ())) < 3:
+            found = f"{name} has shape {shapes[name]}" if name in shapes else f"it has no {name}"
+            raise BadInput(
+                f"{found}; expected q and k as (S, B, heads, K), and v as (S, B, heads, V)"
+            )
+    rule = "_".join(word for word, name in (("gated", "g"), ("delta", "beta")) if name in shapes)
+    settings: dict[str, Any] = {"update_rule": rule or "linear", "query_heads": shapes["q"][-2]}
+    settings["heads"], settings["key_size"] = shapes["k"][-2:]
+    settings["value_heads"], settings["value_size"] = shapes["v"][-2:]
+    if "g" in shapes:
+        settings["decay"] = "key" if len(shapes["g"]) == len(shapes["v"]) else "head"
+    return settings
+
+
+LINEAR_ATTENTION = Cell(
+    "linear-attention",
+    "linear attention",
+    families=(),
+    sequences=_SEQUENCES,
+    parameters=(),
+    states=(Slot("s", (VALUE_HEADS, KEYS, VALUES), optional=True, type_field="state_type"),),
+    output=Slot("y", (_OUTPUT_HEADS, VALUES)),
+    equations=Attention,
+    own={
+        "phase": {"help": "Any phase but fwd adds every gradient."},
+        "accumulators_type": {"idle": lambda case: "there are no weights"},
+        "activation_error": {"idle": lambda case: "there is no activation"},
+    },
+    opt_in=True,
+    # The reference keeps a state for every 16 steps at most, in each of its samples.
+    width=lambda layer: (
+        max(layer.query_heads, layer.value_heads) * 2 * (layer.key_size + layer.value_size)
+        + layer.value_heads * layer.key_size * layer.value_size // 32
+    ),
+    settings_from=_settings_from,
+)
