@@ -162,10 +162,27 @@ class Chunked(NarrowLoop):
         return y, self.kept(self.carried(s, sums) + written)
 
 
+class DecayFromQueriesAndKeys(Chunked):
+    """Gets dg as flash-linear-attention does: within a chunk, it sums the stored q·dq - k·dk."""
+
+    def __call__(self, layer, inputs):
+        plain = not (layer.packed or layer.batch_first) and layer.query_heads == layer.value_heads
+        if not (plain and layer.update_rule == "gated" and layer.phase != "fwd"):
+            raise NotImplementedError
+        found = super().__call__(layer, inputs)
+        terms = inputs["q"] * found["dq"] - inputs["k"] * found["dk"]
+        terms, dg = terms if layer.decay == "key" else terms.sum(-1), found["dg"]
+        for t in reversed(range(len(dg) - 1)):
+            rows = (self.lengths > t + 1) & bool((t + 1) % self.size)
+            dg[t, rows] = dg[t + 1, rows] + terms[t, rows]
+        return found
+
+
 CORRECT = {
     "step loop in float": StepLoop,
     "step loop, every result rounded": NarrowLoop,
     "chunks of 64": Chunked,
     "chunks of 16": lambda: Chunked(16),
     "chunks of 48, the first of 5": lambda: Chunked(48, 5),
+    "dg from dq and dk": DecayFromQueriesAndKeys,
 }

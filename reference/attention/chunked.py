@@ -130,7 +130,7 @@ class Chunk:
         if beta is not None:
             before -= self.w.mT @ du
             dw = r(-du @ self.state.mT)
-            d_inverse = r((du @ self.vb.mT + dw @ self.kg.mT) * self.below)
+            d_inverse = (r(du @ self.vb.mT) + r(dw @ self.kg.mT)) * self.below
             d_pairs = r(-r(self.inverse.mT @ d_inverse) @ self.inverse.mT * self.below)
             dkb, as_written = decays.pairs_back(self.kb, self.k, d_pairs)
             dkb = r(dkb + self.inverse.mT @ dw * decays.from_start)
@@ -144,6 +144,7 @@ class Chunk:
 
 def _alike(a: Array, b: Array) -> Array:
     """Of the terms of aᵀ·b: 1 if they share a sign, and near 0 if they are random."""
+    a, b = (each[:1] if each.ndim > 5 else each for each in (a, b))  # the samples agree on this
     return np.asarray(np.square(np.fmin(np.abs(a.mT @ b) / (np.abs(a).mT @ np.abs(b)), 1)))
 
 

@@ -1,9 +1,8 @@
 """Stands in for a kernel's roundings, in several samples at once.
 
-Each value moves by about a whole roundoff. The direction is that of a real rounding on a stretched
+Each value moves by a whole roundoff. The direction is that of a real rounding on a stretched
 grid, so equal values err alike, as they do in a kernel on constant data or repeated keys.
-Independent noise would cancel there, where real errors add up. The size is random, since a kernel
-may also reach equal values by different routes.
+Independent noise would cancel there, where real errors add up.
 """
 
 import math
@@ -16,7 +15,6 @@ from ..budget.number import Array
 from ..budget.precision import LIMITS, Precision
 
 _SITES = 61  # more than the roundings in a chunk's forward and backward passes
-_ALIKE, _APART = 0.8, 0.6  # the two parts of a rounding's error; their squares add up to 1
 _STAGNATION = 1 / 2  # of a roundoff, lost the same way at each addition of like terms
 _LEANING = 1 / 8  # of a roundoff, by which every decay may err the same way
 _FLOAT = LIMITS["float"]
@@ -35,27 +33,24 @@ class Noise:
         (keys, values), steps = state_shape[-2:], precision.chunk_size
         self.state_signs = self._signs(keys, values)
         # Besides its own rounding, a value has met a sum's, and a step loop's of the state.
-        roundoff = math.hypot(
+        self.roundoff = math.hypot(
             precision.data.roundoff,
             precision.operand_roundoff,
             precision.partials.roundoff * max(keys, values, steps) * _STAGNATION / 2,
             precision.state.roundoff * math.sqrt(steps) * 3 / 4,
         )
-        signs = self._signs(max(keys, steps) + _SITES, max(keys, values, steps))
-        self.roundoffs = roundoff * (_ALIKE + _APART * signs)
         self.restart()
 
     def restart(self) -> None:
         """Each place in a chunk's equations has the same grid in every chunk."""
-        self._sites: Iterator[int] = cycle(range(_SITES))
+        self._grids: Iterator[Array] = cycle(self.stretches)
 
     def __call__(self, value: Array) -> Array:
         """As stored in the data type. NaN where it could overflow."""
-        limits, site, (rows, columns) = self.precision.data, next(self._sites), value.shape[-2:]
-        size = value * self.roundoffs[..., site : site + rows, :columns]
+        limits, size = self.precision.data, value * self.roundoff
         if limits.tiny > _FLOAT.tiny:
             size += np.clip(value, -limits.tiny, limits.tiny)
-        moved = self._signed(size, value, limits.roundoff, site)
+        moved = self._signed(size, value, limits.roundoff)
         moved += value
         return _within(moved, limits.largest)
 
@@ -66,7 +61,7 @@ class Noise:
         """
         limits = self.precision.state
         size = state * limits.roundoff + np.clip(state, -limits.tiny, limits.tiny)
-        fresh = self._signed(size * np.sqrt(steps), state, limits.roundoff, next(self._sites))
+        fresh = self._signed(size * np.sqrt(steps), state, limits.roundoff)
         lasting = size * (_STAGNATION * steps * alike * self.state_signs)
         return _within(state + fresh + lasting, limits.largest)
 
@@ -78,17 +73,17 @@ class Noise:
         """
         roundoff = self.precision.state.roundoff
         size = (roundoff / 2 + 2 * _FLOAT.roundoff * summed).astype(self.type)
-        fresh = self._signed(size, g.astype(self.type), LIMITS["half"].roundoff, 0)
+        fresh = self._signed(size, g.astype(self.type), LIMITS["half"].roundoff)
         return np.asarray(np.float64(fresh) + _LEANING * roundoff * self._signs(1, 1))
 
     def _signs(self, rows: int, columns: int) -> Array:
         bits = self.random.integers(0, 2, (self.samples, 1, 1, 1, rows, columns), np.int8)
         return np.asarray(2 * bits - 1, self.type)
 
-    def _signed(self, size: Array, value: Array, roundoff: float, site: int) -> Array:
+    def _signed(self, size: Array, value: Array, roundoff: float) -> Array:
         """The first digit that a rounding of the value would drop says which way it goes."""
         info, word = np.finfo(self.type), f"u{np.dtype(self.type).itemsize}"
-        bits = (value * self.stretches[site]).view(word)
+        bits = (value * next(self._grids)).view(word)
         bits >>= max(0, info.nmant + round(math.log2(roundoff)))
         bits <<= info.bits - 1
         bits ^= size.view(word)

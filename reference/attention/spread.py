@@ -7,7 +7,7 @@ import numpy as np
 
 from ..budget.number import Array
 from ..budget.precision import Precision
-from .arrays import STATES, Arrays, Steps, gathered
+from .arrays import STATES, Arrays, Steps
 from .chunked import Chunk
 from .noise import Noise
 
@@ -35,21 +35,13 @@ def variances(
     # A kernel's chunks may start anywhere, so the samples' do too.
     shifts = range(0, size, max(1, size // _SHIFTS))
     squares = {name: np.zeros(value.shape) for name, value in exact.items()}
-    apart = np.zeros(exact["dg"].shape) if "dg" in exact else None
     for shift in shifts:
         noise = Noise(precision, SAMPLES // len(shifts), shift, problem.s0.shape)
-        cancelling = _Cancelling(problem.steps, noise) if apart is not None else None
         for span, samples in _sampled(problem, noise, shift):
             for name in samples.keys() & exact.keys():
                 errors = samples[name] - exact[name][..., span, :].astype(noise.type)
                 squares[name][..., span, :] += np.square(errors, dtype=np.float64).sum(axis=0)
-                if cancelling:
-                    cancelling.note(name, span, errors)
             on_steps(0 if span.stop is None else (span.stop - span.start) / len(shifts))
-        if cancelling:
-            apart += cancelling.squares(size)
-    if apart is not None:
-        squares["dg"] = np.maximum(squares["dg"], apart)
     # A delta rule corrects the state, so the error that a chunk's edge adds shows for a few steps.
     reach = 0 if problem.steps.beta is None else shifts.step
     return {
@@ -64,7 +56,7 @@ def _sampled(problem: Problem, noise: Noise, shift: int) -> Iterator[tuple[slice
     """The samples of each chunk's results, with its steps; a state comes with all its rows."""
     steps, alive, size = problem.steps, problem.alive, noise.precision.chunk_size
     length = alive.shape[-2]
-    g = steps.g + alive * noise.decays(steps.g, _window_sums(np.abs(steps.g), size, 0))
+    g = steps.g + alive * noise.decays(steps.g, _recent_sums(np.abs(steps.g), size))
 
     def padded(sequence: Array, start: int) -> Array:
         part = sequence[..., max(start, 0) : start + size, :]
@@ -102,31 +94,11 @@ def _sampled(problem: Problem, noise: Noise, shift: int) -> Iterator[tuple[slice
     yield slice(None), {"ds0": ds}
 
 
-class _Cancelling:
-    """Kernels sum q·dq - k·dk from a step to its chunk's end to get dg, and round the two apart."""
-
-    def __init__(self, steps: Steps, noise: Noise) -> None:
-        self.g, self.factors = steps.g, {"dq": steps.q, "dk": steps.k}
-        shape = (noise.samples, *steps.g.shape)
-        self.errors = {name: np.zeros(shape, noise.type) for name in self.factors}
-
-    def note(self, name: str, span: slice, errors: Array) -> None:
-        if name in self.factors:
-            terms = errors * self.factors[name][..., span, :]
-            self.errors[name][..., span, :] = gathered(terms, self.g)
-
-    def squares(self, size: int) -> Array:
-        sums = (_window_sums(sample, 0, size) for each in self.errors.values() for sample in each)
-        return np.asarray(sum(map(np.square, sums)))
-
-
-def _window_sums(sequence: Array, before: int, after: int) -> Array:
-    """For each step: the sum over itself, and over so many steps before and after it."""
-    running = np.cumsum(sequence, axis=-2, dtype=np.float64)
-    running = np.concatenate([np.zeros_like(running[..., :1, :]), running], axis=-2)
-    time = np.arange(sequence.shape[-2])
-    stop, start = np.minimum(time + after + 1, len(time)), np.maximum(time - before, 0)
-    return np.asarray(running[..., stop, :] - running[..., start, :])
+def _recent_sums(sequence: Array, steps: int) -> Array:
+    """For each step: the sum over itself and those before it, so many in all."""
+    running = np.cumsum(sequence, axis=-2)
+    running[..., steps:, :] -= running[..., :-steps, :].copy()
+    return running
 
 
 def _of_state(variance: Array) -> Array:

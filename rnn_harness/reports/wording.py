@@ -20,8 +20,13 @@ _COUNTED = {
     "unexpected pass": "passed against expectation",
 }
 _SIZES = {
-    "S": "sequence_size", "B": "batch_size", "I": "input_size", "O": "output_size",
-    "P": "projection_size", "K": "key_size", "V": "value_size",
+    "S": "sequence_size",
+    "B": "batch_size",
+    "I": "input_size",
+    "O": "output_size",
+    "P": "projection_size",
+    "K": "key_size",
+    "V": "value_size",
 }
 
 
