@@ -7,7 +7,7 @@ import numpy as np
 
 from ..budget.number import Array
 from ..budget.precision import Precision
-from .arrays import STATES, Arrays, Steps
+from .arrays import STATES, Arrays, Steps, gathered
 from .chunked import Chunk
 from .noise import Noise
 
@@ -42,6 +42,9 @@ def variances(
                 errors = samples[name] - exact[name][..., span, :].astype(noise.type)
                 squares[name][..., span, :] += np.square(errors, dtype=np.float64).sum(axis=0)
             on_steps(0 if span.stop is None else (span.stop - span.start) / len(shifts))
+    if "dg" in exact:
+        floor = noise.roundoff**2 * _cancelling(problem.steps, exact, size)
+        squares["dg"] = np.maximum(squares["dg"], SAMPLES * floor)
     # A delta rule corrects the state, so the error that a chunk's edge adds shows for a few steps.
     reach = 0 if problem.steps.beta is None else shifts.step
     return {
@@ -92,6 +95,16 @@ def _sampled(problem: Problem, noise: Noise, shift: int) -> Iterator[tuple[slice
         named = gradients.part(inside)._asdict().items()
         yield span, {f"d{name}": each for name, each in named if each is not None}
     yield slice(None), {"ds0": ds}
+
+
+def _cancelling(steps: Steps, exact: Arrays, size: int) -> Array:
+    """Kernels get dg as Σ q·dq - Σ k·dk to the chunk's end. This is the square of those sums' size.
+
+    Where the steps are alike, the error is one number that so few samples may all underrate.
+    """
+    terms = steps.q * exact["dq"], steps.k * exact["dk"]
+    sums = (_recent_sums(each[..., ::-1, :], size)[..., ::-1, :] for each in terms)
+    return np.asarray(sum(2 * gathered(np.square(each), steps.g) for each in sums))
 
 
 def _recent_sums(sequence: Array, steps: int) -> Array:

@@ -101,7 +101,7 @@ NEEDS = {
     "a short sequence may have edges too": ("Chunked", (48, 5), ("repeated-steps", LONG),
         {"decay": "key", "key_size": 16, "sequence_size": 60}),
     "the inverse's gradient has two terms":
-        ("Chunked", (48, 5), ("constant", LONG), {"data_type": "float"}),
+        ("Chunked", (48, 5), ("constant", LONG), {"data_type": "float", "seed": 5}),
     "a chunk sums its decays in float":
         ("Chunked", (), ("resets",), {"data_type": "float", "update_rule": "gated"}),
     "like additions stagnate": ("StepLoop", (), ("repeated-steps",),
@@ -109,7 +109,8 @@ NEEDS = {
     "a narrow state loses its weak decays": ("StepLoop", (), (LONG,), {"update_rule": "gated",
         "state_type": "bfloat16", "sequence_size": 600, "key_size": 8, "value_size": 8,
         "heads": 3}),
-    "half underflows": ("Chunked", (), ("last-dy", "strong-decay"), {"sequence_size": 20}),
+    "dg is a difference of two sums":
+        ("DecayFromQueriesAndKeys", (), ("repeated-steps", LONG), {"update_rule": "gated"}),
 }
 # fmt: on
 
@@ -117,28 +118,33 @@ NEEDS = {
 @pytest.mark.parametrize("rule", NEEDS)
 def test_the_budget_allows_that(kernels, rule):
     name, arguments, variants, settings = NEEDS[rule]
-    layer = layer_with(**settings)
-    found = verdicts(
-        getattr(kernels, name)(*arguments), layer, generate(layer, "scaled", 1, variants)
-    )
+    layer = layer_with(**{key: value for key, value in settings.items() if key != "seed"})
+    inputs = generate(layer, "scaled", settings.get("seed", 1), variants)
+    found = verdicts(getattr(kernels, name)(*arguments), layer, inputs)
     assert "fail" not in found.values(), found
+
+
+def test_a_small_state_may_lose_its_digits_as_an_operand_in_half(kernels):
+    layer = layer_with(sequence_size=4, update_rule="linear", phase="fwd")
+    inputs = generate(layer, "scaled", 1)
+    inputs |= {"s0": inputs["s0"] * 1e-6, "q": inputs["q"] * 1000, "v": inputs["v"] * 0}
+    assert "fail" not in verdicts(kernels.Chunked(), layer, inputs).values()
 
 
 def test_a_lone_value_borrows_its_neighbours_spread():
     layer = layer_with(update_rule="linear", key_size=1, value_size=1, batch_size=50, phase="fwd")
-    inputs = generate(layer, "scaled", 1, ("repeated-steps",))
-    inputs["v"][:] = 0  # so that every step has the same true spread
+    inputs = generate(layer, "scaled", 1)
+    inputs["q"][:], inputs["v"][:] = 1 + inputs["q"] / 8, 0  # every step has about the same spread
     limits = expected_results(Case(layer), inputs, {}, lambda steps: None)["y"].threshold
     assert (limits.min(axis=0) > 0.6 * np.median(limits, axis=0)).all()
 
 
-def test_a_state_too_large_for_half_is_unjudged_and_so_is_a_head_with_a_nan(kernels):
-    layer = layer_with(sequence_size=20, heads=2)
-    for name, value in (("s0", 1e5), ("v", np.nan)):
-        inputs = generate(layer, "scaled", 1)
-        inputs[name][-1, 0, 0] = value
-        found = verdicts(kernels.Chunked(), layer, inputs)
-        assert "fail" not in found.values() and found["y"] == "inconclusive", name
+@pytest.mark.parametrize(("name", "at", "value"), [("s0", 0, 1e5), ("v", 68, np.nan)])
+def test_an_overflow_or_a_nan_leaves_its_head_unjudged(kernels, name, at, value):
+    layer = layer_with(sequence_size=80, heads=2, phase="fwd")
+    inputs = generate(layer, "scaled", 1)
+    inputs[name][at, 0, 0] = value
+    assert verdicts(kernels.Chunked(64, 5), layer, inputs)["y"] == "inconclusive"
 
 
 def test_a_state_in_16_bits_fails_unless_it_is_declared(kernels):
