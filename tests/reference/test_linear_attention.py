@@ -141,7 +141,7 @@ def test_a_lone_value_borrows_its_neighbours_spread():
 
 @pytest.mark.parametrize(("name", "at", "value"), [("s0", 0, 1e5), ("v", 68, np.nan)])
 def test_an_overflow_or_a_nan_leaves_its_head_unjudged(kernels, name, at, value):
-    layer = layer_with(sequence_size=80, heads=2, phase="fwd")
+    layer = layer_with(sequence_size=80, heads=2, phase="fwd", update_rule="gated")
     inputs = generate(layer, "scaled", 1)
     inputs[name][at, 0, 0] = value
     assert verdicts(kernels.Chunked(64, 5), layer, inputs)["y"] == "inconclusive"
