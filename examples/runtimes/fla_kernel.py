@@ -1,0 +1,131 @@
+"""flash-linear-attention's Triton kernels: `run` is the chunked one, and `recurrent` the fused loop.
+
+`pip install fla-core torch triton`. Without a GPU they run in Triton's interpreter, at seconds a
+call. On a GPU, the chunked kernels multiply float as TF32: declare `--operand-type tf32`. Raise
+`--timeout` there too, since the first call at each shape compiles and tunes.
+"""
+
+import os
+import sys
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+import torch
+
+ON_GPU = torch.cuda.is_available()
+TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
+OPERATORS = {
+    ("linear", "head"): "linear_attn",
+    ("gated", "head"): "simple_gla",
+    ("gated", "key"): "gla",
+    ("delta", "head"): "delta_rule",
+    ("gated_delta", "head"): "gated_delta_rule",
+    ("gated_delta", "key"): "kda",
+}
+CHUNK_SIZE = 64
+
+
+class Counter(int):
+    """The interpreter's loop counters are plain ints, and the kernels cast them."""
+
+    def to(self, dtype):
+        return self
+
+
+def import_operators():
+    return {name: import_module(f"fla.ops.{name}") for name in OPERATORS.values()}
+
+
+def import_interpreted():
+    os.environ["TRITON_INTERPRET"] = "1"
+    from triton.runtime.autotuner import Autotuner
+
+    def keep_first_config(self, *args, construct=Autotuner.__init__, **kwargs):
+        construct(self, *args, **kwargs)
+        self.configs = self.configs[:1]  # choosing among them needs a GPU
+
+    Autotuner.__init__ = keep_first_config
+    modules = import_operators()
+    for name, module in list(sys.modules.items()):
+        if name.startswith("fla.ops."):
+            module.range = lambda *bounds: map(Counter, range(*bounds))
+    return modules
+
+
+MODULES = import_operators() if ON_GPU else import_interpreted()
+
+
+def require(form, operator, layer):
+    chunked, gated_delta = form == "chunk", layer.update_rule == "gated_delta"
+    needs = {
+        "a GPU for bfloat16": ON_GPU or layer.data_type != "bfloat16",
+        "--state-type float": layer.state_type == "float",
+        "--empty-rows keep": layer.empty_rows == "keep",
+        "--query-heads as --heads": layer.query_heads == layer.heads,
+        "--value-heads as --heads": layer.value_heads == layer.heads or gated_delta,
+        f"a --chunk-size of {CHUNK_SIZE} or more": not chunked or layer.chunk_size >= CHUNK_SIZE,
+        "--phase fwd": chunked or not gated_delta or layer.phase == "fwd",
+        "a 16-bit --data-type": (form, operator, layer.data_type)
+        != ("chunk", "delta_rule", "float"),
+        "a row that is not empty": any(layer.lengths),
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        raise NotImplementedError(f"{form}_{operator} needs {unmet[0]}")
+
+
+def run_form(form, layer, inputs):
+    if layer.cell != "linear-attention":
+        raise NotImplementedError(f"this kernel has no {layer.cell}")
+    decay = layer.decay if "g" in inputs else "head"
+    operator = OPERATORS[layer.update_rule, decay]
+    require(form, operator, layer)
+    device = "cuda" if ON_GPU else "cpu"
+
+    def tensor(name):
+        dtype = torch.float32 if name in ("g", "s0", "ds_last") else TYPES[layer.data_type]
+        return torch.tensor(np.ascontiguousarray(inputs[name]), dtype=dtype, device=device)
+
+    # The kernels take (B, S, ...), or all valid steps as one row that cu_seqlens cuts up.
+    offsets, valid = inputs.get("offsets"), None
+    if "lengths" in inputs:
+        offsets = np.cumsum([0, *inputs["lengths"]])
+        valid = torch.tensor(np.arange(layer.sequence_size) < inputs["lengths"][:, None])
+
+    def theirs(sequence):
+        if layer.packed:
+            return sequence[None]
+        rows = sequence if layer.batch_first else sequence.transpose(0, 1)
+        return rows.contiguous() if valid is None else rows[valid][None]
+
+    def ours(sequence):
+        if layer.packed:
+            return sequence[0]
+        if valid is not None:
+            steps, sequence = sequence[0], sequence.new_zeros(*valid.shape, *sequence.shape[2:])
+            sequence[valid] = steps
+        return sequence if layer.batch_first else sequence.transpose(0, 1)
+
+    backward = layer.phase != "fwd"
+    names = [name for name in ("q", "k", "v", "g", "beta") if name in inputs]
+    leaves = {n: tensor(n).requires_grad_(backward) for n in (*names, "s0") if n in inputs}
+    y, last = getattr(MODULES[operator], f"{form}_{operator}")(
+        *(theirs(leaves[name]) for name in names if name != "beta"),
+        **({"beta": theirs(leaves["beta"])} if "beta" in names else {}),
+        **({"normalize": False} if operator == "linear_attn" else {}),
+        initial_state=leaves.get("s0"),
+        output_final_state=True,
+        cu_seqlens=None if offsets is None else torch.tensor(offsets, device=device).long(),
+    )
+    results = {"y": ours(y), "s_last": last}
+    if backward:
+        seeds = {name: tensor(f"d{name}") for name in results if f"d{name}" in inputs}
+        seeds.setdefault("y", torch.zeros_like(results["y"]))
+        torch.autograd.backward([results[name] for name in seeds], list(seeds.values()))
+        results |= {f"d{name}": leaf.grad for name, leaf in leaves.items()}
+    return {name: result.detach().float().cpu().numpy() for name, result in results.items()}
+
+
+run = partial(run_form, "chunk")
+recurrent = partial(run_form, "fused_recurrent")
+run.options = recurrent.options = ("batch-first",)
