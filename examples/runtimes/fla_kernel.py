@@ -1,4 +1,4 @@
-"""flash-linear-attention's Triton kernels: `run` is the chunked one, and `recurrent` the fused loop.
+"""flash-linear-attention's Triton kernels: `run` is chunked, and `recurrent` the fused loop.
 
 `pip install fla-core torch triton`. Without a GPU they run in Triton's interpreter, at seconds a
 call. On a GPU, the chunked kernels multiply float as TF32: declare `--operand-type tf32`. Raise

@@ -3,7 +3,6 @@
 `pip install transformers torch`. The gradients are autograd's.
 """
 
-import inspect
 from functools import partial
 
 import numpy as np
@@ -11,9 +10,9 @@ import torch
 from transformers.models.qwen3_next import modeling_qwen3_next as qwen
 
 TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
-# Their decorators would hand the call to flash-linear-attention, where that is installed.
-CHUNKED = inspect.unwrap(qwen.torch_chunk_gated_delta_rule)
-RECURRENT = inspect.unwrap(qwen.torch_recurrent_gated_delta_rule)
+# On CPU tensors these run their own PyTorch code, even where flash-linear-attention is installed.
+CHUNKED = qwen.torch_chunk_gated_delta_rule
+RECURRENT = qwen.torch_recurrent_gated_delta_rule
 
 
 def require(layer):

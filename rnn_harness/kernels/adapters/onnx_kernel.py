@@ -9,6 +9,7 @@ import numpy as np
 
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Role, having
+from . import onnx_attention
 from .onnx_models import SUPPORT, Model, model_of, result_shapes
 from .onnx_nodes import from_results
 from .plain import run_plain
@@ -26,6 +27,8 @@ class OnnxKernel:
         self.evaluate = evaluate
 
     def __call__(self, layer: Layer, inputs: Arrays) -> Arrays:
+        if layer.cell in onnx_attention.SUPPORT.cells:
+            return self._run_attention(layer, inputs)
         return run_plain(SUPPORT, self._run_stack, layer, inputs)
 
     def run_model(self, model: Model, feeds: Arrays) -> list[Array]:
@@ -59,6 +62,12 @@ class OnnxKernel:
             return False
         own = getattr(inspect.unwrap(self.evaluate), "__code__", None)  # under any decorators
         return frames[-1].filename in (frames[0].filename, own and own.co_filename)
+
+    def _run_attention(self, layer: Layer, inputs: Arrays) -> Arrays:
+        onnx_attention.SUPPORT.require(layer)
+        results = self.run_model(*onnx_attention.model_of(layer, inputs))
+        named = dict(zip(onnx_attention.RESULTS, results, strict=True))
+        return onnx_attention.from_results(layer, named)
 
     def _run_stack(self, layer: Layer, inputs: Arrays) -> Arrays:
         x, levels = inputs["x"], []

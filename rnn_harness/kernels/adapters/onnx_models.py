@@ -12,6 +12,7 @@ from ..support import Support
 from .plain import USUAL_OPTIONS
 
 Model = Any  # onnx.ModelProto
+Node = Any  # onnx.NodeProto
 
 OPERANDS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 ACTIVATIONS = {
@@ -49,6 +50,22 @@ SUPPORT = Support(
         "gru": _GATED,
     },
 )
+
+
+def widened(array: Array) -> Array:
+    """We hold bfloat16, which is opaque to numpy, as float32."""
+    return array.astype(np.float32) if array.dtype.kind == "V" else array
+
+
+def inexpressible(node: Node, what: str) -> NotImplementedError:
+    return NotImplementedError(f"no layer expresses this {node.op_type} node's {what}")
+
+
+def type_of(node: Node, operand: Array) -> str:
+    for ours, theirs in ELEMENT_TYPES.items():
+        if theirs == helper.np_dtype_to_tensor_dtype(operand.dtype):
+            return ours
+    raise inexpressible(node, f"type, {operand.dtype}")
 
 
 def constants_of(activation: str, slope: float) -> tuple[float, ...]:

@@ -1,4 +1,4 @@
-"""Reads an ONNX RNN, LSTM or GRU node as a layer, with its inputs and outputs under our names.
+"""Reads a recurrent ONNX node as a layer, with its inputs and outputs under our names.
 
 What a `Layer` cannot express raises NotImplementedError, which names the attribute.
 """
@@ -12,26 +12,29 @@ from onnx import helper
 from ...data.conventions import ONNX_GATES, ONNX_PEEPHOLES, PEEPHOLES, reorder
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, inputs_of, suffixes
+from . import onnx_attention
 from .onnx_models import (
     ACTIVATION_FIELDS,
     ACTIVATIONS,
     DEFAULT_ACTIVATIONS,
-    ELEMENT_TYPES,
     OPERANDS,
     SUPPORT,
+    Node,
     constants_of,
+    inexpressible,
     result_shapes,
+    type_of,
+    widened,
 )
 
-Node = Any  # onnx.NodeProto
-
 _OUR_ACTIVATIONS = {theirs.lower(): ours for ours, theirs in ACTIVATIONS.items()}
-_OUR_TYPES = {theirs: ours for ours, theirs in ELEMENT_TYPES.items()}
 _DEFAULT_SLOPE = 0.2
 
 
 def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
     """`values` has the node's inputs, under the names that the graph gives them."""
+    if node.op_type == onnx_attention.OPERATOR:
+        return onnx_attention.read_node(node, values)
     operands = {r: values[name] for r, name in zip(OPERANDS, node.input, strict=False) if name}
     layer = _layer(node, operands)
     return layer, _inputs(layer, operands)
@@ -39,15 +42,19 @@ def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
 
 def read_outputs(layer: Layer, node: Node, values: Mapping[str, Array]) -> Arrays:
     """`values` has the node's outputs, under the names that the graph gives them."""
-    named = zip(result_shapes(layer), node.output, strict=False)
-    return from_results(layer, {result: values[name] for result, name in named if name})
+    attention = node.op_type == onnx_attention.OPERATOR
+    named = zip(
+        onnx_attention.RESULTS if attention else result_shapes(layer), node.output, strict=False
+    )
+    convert = onnx_attention.from_results if attention else from_results
+    return convert(layer, {result: values[name] for result, name in named if name})
 
 
 def from_results(layer: Layer, results: Mapping[str, Array]) -> Arrays:
     """One operator's Y, Y_h and Y_c, or some of them."""
     outputs = {}
     for name, result in results.items():
-        array, expected = _widened(np.asarray(result)), result_shapes(layer)[name]
+        array, expected = widened(np.asarray(result)), result_shapes(layer)[name]
         if array.shape != expected:
             raise ValueError(f"{name} has shape {array.shape}, where ONNX has {expected}")
         if name == "Y":
@@ -58,33 +65,22 @@ def from_results(layer: Layer, results: Mapping[str, Array]) -> Arrays:
     return outputs
 
 
-def _widened(array: Array) -> Array:
-    """We hold bfloat16, which is opaque to numpy, as float32."""
-    return array.astype(np.float32) if array.dtype.kind == "V" else array
-
-
 def _state(layer: Layer, array: Array) -> Array:
     by_direction = array.swapaxes(0, 1) if layer.batch_first else array
     return by_direction if layer.bidirectional else by_direction[0]
 
 
-def _inexpressible(node: Node, what: str) -> NotImplementedError:
-    return NotImplementedError(f"no layer expresses this {node.op_type} node's {what}")
-
-
 def _layer(node: Node, operands: Arrays) -> Layer:
     cell, x = node.op_type.lower(), operands["X"]
     if cell not in SUPPORT.cells or node.domain not in ("", "ai.onnx"):
-        raise _inexpressible(node, "operator")
-    data_type = _OUR_TYPES.get(helper.np_dtype_to_tensor_dtype(x.dtype))
-    if not data_type:
-        raise _inexpressible(node, f"type, {x.dtype}")
+        raise inexpressible(node, "operator")
+    data_type = type_of(node, x)
     unread = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     direction = unread.pop("direction", b"forward").decode()
     if direction not in ("forward", "reverse", "bidirectional"):
-        raise _inexpressible(node, f"direction, {direction}")
+        raise inexpressible(node, f"direction, {direction}")
     if unread.get("clip", 1) <= 0:  # to us, 0 means none
-        raise _inexpressible(node, f"clip, {unread['clip']:g}")
+        raise inexpressible(node, f"clip, {unread['clip']:g}")
     batch_first, reset_after = (bool(unread.pop(n, 0)) for n in ("layout", "linear_before_reset"))
     steps, rows = x.shape[1::-1] if batch_first else x.shape[:2]
     optional = {"b": "B", "h0": "initial_h"}
@@ -96,7 +92,7 @@ def _layer(node: Node, operands: Arrays) -> Layer:
         **_activations(node, unread, 2 if direction == "bidirectional" else 1),
     }
     if unread:
-        raise _inexpressible(node, f"attribute {', '.join(unread)}")
+        raise inexpressible(node, f"attribute {', '.join(unread)}")
     return Layer(
         cell,
         sequence_size=steps,
@@ -129,7 +125,7 @@ def _activations(node: Node, unread: dict[str, Any], directions: int) -> dict[st
     settings: dict[str, Any] = dict(zip(fields, used, strict=False))
     known = all(name in SUPPORT.cells[cell][field] for field, name in settings.items())
     if not known or used != [settings.get(field) for field in fields]:
-        raise _inexpressible(node, f"activations, {', '.join(names)}")
+        raise inexpressible(node, f"activations, {', '.join(names)}")
 
     # Each function that takes constants consumes the next of each list.
     takers = [name for name in used if constants_of(name, _DEFAULT_SLOPE)]
@@ -144,12 +140,12 @@ def _activations(node: Node, unread: dict[str, Any], directions: int) -> dict[st
         # Runtimes disagree on Affine's default alpha.
         unsettled = attribute == "alpha" and "identity" in takers[len(given) :]
         if unsettled or list(map(np.float32, given + defaults)) != list(map(np.float32, wanted)):
-            raise _inexpressible(node, f"activation_{attribute}, {given}")
+            raise inexpressible(node, f"activation_{attribute}, {given}")
     return settings
 
 
 def _inputs(layer: Layer, operands: Arrays) -> Arrays:
-    operands = {name: _widened(array) for name, array in operands.items()}
+    operands = {name: widened(array) for name, array in operands.items()}
     inputs = {"x": operands["X"]}
     for side, suffix in enumerate(suffixes(layer)[0]):
         own = {"w_x": operands["W"][side].T, "w_h": operands["R"][side].T}

@@ -1,0 +1,174 @@
+"""Linear attention as a LinearAttention node, and back. It is (B, S, heads·width) to ONNX."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from ...spec.cells.attention import LINEAR_ATTENTION
+from ...spec.errors import BadInput
+from ...spec.layer import Layer
+from ...spec.tensors import Array, Arrays, inputs_of, outputs_of
+from ..support import Support
+from .onnx_models import ELEMENT_TYPES, Model, Node, inexpressible, type_of, widened
+
+OPERATOR = "LinearAttention"
+SUPPORT = Support(
+    "ONNX",
+    ("data_type", "state_type", "update_rule", "decay", "omit", "batch_first", "empty_rows"),
+    {LINEAR_ATTENTION.name: {}},
+)
+RESULTS = ("output", "present_state")
+
+_OPERANDS = {"query": "q", "key": "k", "value": "v", "past_state": "s0"}
+_OPERANDS |= {"decay": "g", "beta": "beta"}
+_OPSET, _VALUE_HEADS_OPSET = 27, 29  # the first with the operator, and with v_num_heads
+_CONTRIBUTED = "com.microsoft"
+_DEFAULTS = {"update_rule": "gated_delta", "chunk_size": 64}
+
+
+def result_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
+    width = max(layer.query_heads, layer.value_heads) * layer.value_size
+    return {
+        "output": (layer.batch_size, layer.sequence_size, width),
+        "present_state": outputs_of(layer)["s_last"].shape,
+    }
+
+
+def _state_result_type(layer: Layer) -> str:
+    """Only a past state can give the present one a type of its own."""
+    return layer.data_type if "s0" in layer.omit else layer.state_type
+
+
+def model_of(layer: Layer, inputs: Arrays) -> tuple[Model, Arrays]:
+    feeds = {}
+    for theirs, ours in _OPERANDS.items():
+        if ours in inputs:
+            array, data_type = inputs[ours], layer.state_type
+            if ours != "s0":
+                array, data_type = _turned(layer, array), layer.data_type
+                array = array.reshape(*array.shape[:2], -1)
+            dtype = helper.tensor_dtype_to_np_dtype(ELEMENT_TYPES[data_type])
+            feeds[theirs] = np.array(array, dtype, order="C")
+    operands = [name if name in feeds else "" for name in _OPERANDS]
+    while not operands[-1]:
+        operands.pop()
+    attributes = {"q_num_heads": layer.query_heads, "kv_num_heads": layer.heads}
+    attributes |= {n: getattr(layer, n) for n in _DEFAULTS if getattr(layer, n) != _DEFAULTS[n]}
+    version = _OPSET
+    if layer.value_heads > layer.heads:
+        attributes["v_num_heads"], version = layer.value_heads, _VALUE_HEADS_OPSET
+    types = layer.data_type, _state_result_type(layer)
+    graph = helper.make_graph(
+        [helper.make_node(OPERATOR, operands, RESULTS, layer.cell, **attributes)],
+        layer.cell,
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+            for name, a in feeds.items()
+        ],
+        [
+            helper.make_tensor_value_info(name, ELEMENT_TYPES[data_type], shape)
+            for (name, shape), data_type in zip(result_shapes(layer).items(), types, strict=True)
+        ],
+    )
+    opset = helper.make_opsetid("", version)
+    return helper.make_model_gen_version(graph, opset_imports=[opset]), feeds
+
+
+def from_results(layer: Layer, results: Mapping[str, Array]) -> Arrays:
+    outputs = {}
+    for name, result in results.items():
+        array, expected = widened(np.asarray(result)), result_shapes(layer)[name]
+        if array.shape != expected:
+            raise ValueError(f"{name} has shape {array.shape}, where ONNX has {expected}")
+        if name == "output":
+            outputs["y"] = _turned(layer, array.reshape(*array.shape[:2], -1, layer.value_size))
+        elif _state_result_type(layer) in (layer.state_type, "float"):  # else rounded undeclared
+            outputs["s_last"] = array
+    return outputs
+
+
+def _turned(layer: Layer, sequence: Array) -> Array:
+    return sequence if layer.batch_first else sequence.swapaxes(0, 1)
+
+
+def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
+    if node.domain not in ("", "ai.onnx", _CONTRIBUTED):
+        raise inexpressible(node, "operator")
+    if any(node.output[len(RESULTS) :]):
+        raise inexpressible(node, "output states")
+    named = zip(_OPERANDS.values(), node.input, strict=False)
+    given = {ours: values[name] for ours, name in named if name}
+    unread = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    scale = unread.pop("scale", 0.0)
+    layer = _layer(node, given, unread)
+
+    inputs = {name: widened(array) for name, array in given.items()}
+    if "beta" in inputs and inputs["beta"].shape[-1] == 1:
+        inputs["beta"] = inputs["beta"].repeat(layer.value_heads, axis=-1)
+    if scale:
+        inputs["q"] = _with_scale(node, layer, given["q"], scale)
+    rows_first = layer.batch_size, layer.sequence_size
+    shapes = {
+        name: tensor.shape if name == "s0" else (*rows_first, *tensor.shape[2:])
+        for name, tensor in inputs_of(layer).items()
+    }
+    if inputs.keys() != shapes.keys():
+        raise inexpressible(node, f"inputs, which do not suit update_rule {layer.update_rule}")
+    for theirs, ours in _OPERANDS.items():
+        if shape := shapes.get(ours):
+            packed_heads = shape if ours == "s0" else (*rows_first, math.prod(shape[2:]))
+            if inputs[ours].shape != packed_heads:
+                raise inexpressible(node, f"{theirs}, of shape {given[ours].shape}")
+    return layer, {
+        name: np.ascontiguousarray(inputs[name].reshape(shapes[name])) for name in shapes
+    }
+
+
+def _layer(node: Node, given: Arrays, unread: dict[str, Any]) -> Layer:
+    rows, steps, query_width = given["q"].shape
+    query_heads, shared_heads = unread.pop("q_num_heads"), unread.pop("kv_num_heads")
+    # In com.microsoft, kv_num_heads counts the values, and the keys may have fewer.
+    value_heads = unread.pop("v_num_heads", 0) or shared_heads
+    key_size = query_width // query_heads
+    settings = {
+        "update_rule": unread.pop("update_rule", b"").decode() or _DEFAULTS["update_rule"],
+        "chunk_size": unread.pop("chunk_size", _DEFAULTS["chunk_size"]),
+    }
+    if unread.get("state_window") == 0:
+        del unread["state_window"]
+    if unread:
+        raise inexpressible(node, f"attribute {', '.join(unread)}")
+    try:
+        return Layer(
+            LINEAR_ATTENTION.name,
+            sequence_size=steps,
+            batch_size=rows,
+            data_type=type_of(node, given["q"]),
+            state_type=type_of(node, given.get("s0", given["q"])),
+            omit=() if "s0" in given else ("s0",),
+            batch_first=True,
+            decay="key" if "g" in given and given["g"].shape[-1] != value_heads else "head",
+            heads=given["k"].shape[-1] // max(key_size, 1),
+            query_heads=query_heads,
+            value_heads=value_heads,
+            key_size=key_size,
+            value_size=given["v"].shape[-1] // value_heads,
+            **settings,
+        )
+    except BadInput as problem:
+        raise inexpressible(node, f"settings: {problem}") from None
+
+
+def _with_scale(node: Node, layer: Layer, q: Array, scale: float) -> Array:
+    """Our scale is 1/√K. A power of two beside it moves into q, if no bit of q is lost."""
+    usual = 1 / math.sqrt(layer.key_size)
+    factor = math.copysign(2.0 ** np.round(np.log2(abs(scale) / usual)), scale)
+    wanted = q.astype(np.float64) * factor
+    with np.errstate(over="ignore"):
+        scaled = wanted.astype(q.dtype)
+    if np.float32(factor * usual) != np.float32(scale) or (scaled.astype(float) != wanted).any():
+        raise inexpressible(node, f"scale, {scale:g}")
+    return widened(scaled)
