@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from ...data.packing import Run
 from ...spec.case import Case
+from ...spec.cells.declaration import Nature
 from ...spec.findings import Failure, Finding
+from ...spec.layer import cell_of
 from .backward import backward_guesses
 from .blocks import block_guesses
 from .evidence import Calls, Evidence
@@ -31,6 +33,10 @@ class Diagnosis(NamedTuple):
 def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> Diagnosis:
     """`earlier` holds calls that were made first, and not judged."""
     evidence = Evidence(case, earlier, runs, failure)
+    if cell_of(case.layer).has(Nature.KEY, case.layer):
+        expected, comparison = evidence.judged(evidence.failing)
+        wrong = comparison.share > 1
+        return Diagnosis([], None, find_pattern(evidence.failing, evidence.kind, expected, wrong))
     # First, since values that are flushed to zero also look like a lost state or a cut gradient.
     if near_miss := only_subnormals(evidence):
         return Diagnosis([], near_miss)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...data.packing import Run, padded_run
+from ...reference.attention.layer import Attention
 from ...reference.budget.number import Number, Numbers
 from ...reference.network import expectations
 from ...spec.case import Case
@@ -14,7 +15,7 @@ from ...spec.findings import Failure
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, outputs_of, tensors_of
 from ..compare import CHECKED_SHARE, Comparison
-from ..expected import precision_of
+from ..expected import precision_of, reference_of
 from ..judge import LOADED, compare_output, judge, overall, without_trace_padding
 from .glance import fails_at_a_glance
 from .insides import insides_of
@@ -59,6 +60,8 @@ class Evidence:
         layer = replace(story.layer, sequence_size=self.case.layer.sequence_size)  # not a window's
         precision = precision_of(replace(self.case, layer=layer, data_set=()))
         outputs = without_trace_padding(story.layer, story.inputs, story.outputs)
+        if isinstance(reference := reference_of(story.layer), Attention):
+            return reference.expectations(story.inputs, precision), outputs
         equations, overrides = insides_of(story)
         expected = expectations(equations, story.inputs, outputs, precision, overrides=overrides)
         return expected, outputs
