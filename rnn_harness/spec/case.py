@@ -105,10 +105,17 @@ def _variant_idle(case: "Case") -> str:
     return NO_DATA(case) or "; ".join(reasons)
 
 
+_NO_WEIGHTS = when(lambda case: not cell_of(case.layer).parameters, "there are no weights")
+
+
+def _interleaving_idle(case: "Case") -> str:
+    return _NO_WEIGHTS(case) or NO_WEIGHT_UPDATE(case)
+
+
 def _steps_per_wu_idle(case: "Case") -> str:
-    if case.device.disable_wu_partial_interleaving:
+    if case.device.disable_wu_partial_interleaving and not _NO_WEIGHTS(case):
         return "--disable-wu-partial-interleaving overrides it"
-    return NO_WEIGHT_UPDATE(case)
+    return _interleaving_idle(case)
 
 
 _TARGET = choice(tuple(TARGETS), complaint="Unsupported device type")
@@ -121,6 +128,7 @@ def _device_type(word: str) -> str:
 
 
 _ON_CPU = when(lambda case: case.device.device_type == "Cpu", "Cpu is one unlimited tile")
+_NO_MATMUL = when(lambda case: not cell_of(case.layer).parameters, "this cell needs no matmul")
 _NO_KERNEL = when(lambda case: not case.user.name, "it is for --kernel and --kernel-command")
 _NO_INPUT_WEIGHTS = when(
     lambda case: case.layer.no_input_weights and case.layer.num_layers == 1,
@@ -145,7 +153,8 @@ class DeviceOptions:
     shards: int | None = option(None, integer(1, MAX_SIZE),
         "Spread the time steps over this many groups of tiles.", idle=_ON_CPU)
     available_memory_proportion: float | None = option(None, real(),
-        "The share of a tile that a matmul's temporaries may take. Default 0.6.", idle=_ON_CPU)
+        "The share of a tile that a matmul's temporaries may take. Default 0.6.",
+        idle=lambda case: _ON_CPU(case) or _NO_MATMUL(case))
     pre_weight_input: bool = option(False, BOOLEAN, "Multiply all of x by its weights first, "
         "rather than fused with h at each step.", of="lstm", idle=_NO_INPUT_WEIGHTS)
     recomputation_mode: str = option("none", choice(("none", "cellAndTanh")),
@@ -153,7 +162,7 @@ class DeviceOptions:
     steps_per_wu: int | None = option(None, integer(0, 2**32 - 1), "Steps that share a "
         "weight-gradient matmul; 0 for one matmul afterwards.", idle=_steps_per_wu_idle)
     disable_wu_partial_interleaving: bool = option(False, BOOLEAN,
-        "One weight-gradient matmul at every step.", idle=NO_WEIGHT_UPDATE)
+        "One weight-gradient matmul at every step.", idle=_interleaving_idle)
     code_reuse: bool | None = option(None, BOOLEAN,
         "Accepted, and has no effect: code size is not modelled.", of="gated")
     wu_memory_proportion: float | None = option(None, real(), "Accepted, and has no effect.",
