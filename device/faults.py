@@ -23,6 +23,17 @@ from .models.layers import LayerGraph
 
 GraphRewrite = Callable[[LayerGraph], Graph]
 
+_ATTENTION = "linear-attention"
+
+
+def _lengths(spec: Blueprint) -> tuple[int, ...]:
+    return spec.variable_time_steps or (spec.sequence_size,)
+
+
+def _longest(spec: Blueprint) -> int:
+    return min(max(_lengths(spec)), spec.sequence_size)
+
+
 # What a case must have for a fault to change anything, in the words of the flags.
 _NEEDS: dict[str, Callable[[Blueprint], bool]] = {
     "lstm": lambda s: s.cell == "lstm",
@@ -50,10 +61,17 @@ _NEEDS: dict[str, Callable[[Blueprint], bool]] = {
     "a bias": lambda s: "b" not in s.omit,
     "h0": lambda s: "h0" not in s.omit,
     "c0": lambda s: "c0" not in s.omit,
+    "rnn, lstm or gru": lambda s: s.cell != _ATTENTION,
+    "s0": lambda s: "s0" not in s.omit and (s.empty_rows == "keep" or _longest(s) > 0),
+    "--state-type half or float": lambda s: s.state_type != BFLOAT16,
+    "a row with steps": lambda s: _longest(s) > 0,
+    "a row of 2 steps or more": lambda s: _longest(s) > 1,
+    "a row that ends early": lambda s: min(_lengths(s)) < s.sequence_size,
+    "steps in the last row, or --packed": lambda s: not s.masked or _lengths(s)[-1] > 0,
 }
 _SHARED_PRODUCT = "an --output-size large enough for several tiles"
 _BACKWARD, _UPDATE = "--phase bwd, wu or all", "--phase wu or all"
-_SQUARE = "square blocks of w_h"
+_SQUARE, _MASKED = "square blocks of w_h", "--variable-time-steps, without --packed"
 _STEPS, _ROWS, _UNITS = (f"--{n}-size 2 or more" for n in ("sequence", "batch", "output"))
 
 
@@ -64,13 +82,15 @@ class Fault(NamedTuple):
     blueprint: Callable[[Blueprint], Blueprint] = lambda spec: spec
     graph: GraphRewrite = lambda layer: layer.graph
     program: Callable[[Program], Program] = lambda program: program
+    attention_needs: tuple[str, ...] = ("rnn, lstm or gru",)  # in place of `needs`
 
     def lacking(self, spec: Blueprint, target: Target, compiled: Callable[[], Program]) -> str:
+        needs = self.attention_needs if spec.cell == _ATTENTION else self.needs
         if self.kind == "tile" and target.tiles == 1:
             return "more than one tile"
-        if _SHARED_PRODUCT in self.needs:  # a lone tile may hold its operands already
+        if _SHARED_PRODUCT in needs:  # a lone tile may hold its operands already
             return "" if _last_feedback_tile(compiled())[1] else _SHARED_PRODUCT
-        return " and ".join(need for need in self.needs if not _NEEDS[need](spec))
+        return " and ".join(need for need in needs if not _NEEDS[need](spec))
 
 
 def drop_exchange(program: Program, node_name: str, tile: int) -> Program:
@@ -87,6 +107,13 @@ def corrupt_tile(program: Program, tile: int) -> Program:
 def _last_feedback_tile(program: Program) -> tuple[str, int]:
     node = next(node for node in program.plans if "/feedback" in node.name)
     return node.name, program.plans[node].tiles - 1
+
+
+def _last_busy_tile(program: Program) -> int:
+    if program.plans:
+        return _last_feedback_tile(program)[1]
+    written = next(node for node in program.exchanged if "/written" in node.name)
+    return len(program.mappings[written.output].counts) - 1
 
 
 def _names(layer: LayerGraph, stems: str) -> set[str]:
@@ -194,8 +221,10 @@ def _mean_over_batch(layer: LayerGraph) -> Graph:
 
 
 def _narrow_state(g: Builder, node: Node, spec: Blueprint) -> Value | None:
-    last = "projection" if spec.projection_size else "h"
-    is_state = re.search(rf"/{last}(\.\d+)?$", node.name) and not node.backward
+    last = "projection" if spec.projection_size else "[hs]"
+    is_state = re.search(rf"^forward.*/{last}(\.\d+)?$", node.name)
+    if node.backward and spec.cell != _ATTENTION:  # whose backward pass computes s again
+        return None
     return _through(BFLOAT16)(g, again(g, node)) if is_state else None
 
 
@@ -209,7 +238,8 @@ def _half_operands(g: Builder, node: Node, spec: Blueprint) -> Value | None:
 FAULTS: dict[str, Fault] = {
     "swap-gates": Fault("forward", "reads the first two gate blocks the wrong way round",
                         ("lstm or gru",), blueprint=_swap_gates),
-    "ignore-h0": Fault("forward", "starts from h = 0", ("h0",), graph=_inputs("h0", _filled(0))),
+    "ignore-h0": Fault("forward", "starts from h = 0, or s = 0", ("h0",),
+                       graph=_inputs("h0 s0", _filled(0)), attention_needs=("s0",)),
     "ignore-c0": Fault("forward", "starts from c = 0", ("lstm", "c0"),
                        graph=_inputs("c0", _filled(0))),
     "drop-bias": Fault("forward", "adds no bias", ("a bias",), graph=_inputs("b", _filled(0))),
@@ -230,8 +260,8 @@ FAULTS: dict[str, Fault] = {
     "invert-update": Fault("forward", "keeps what it should replace", ("gru",),
                            blueprint=lambda s: s._replace(origin_mode=not s.origin_mode)),
     "ignore-lengths": Fault("forward", "runs every row to the end",
-                            ("--variable-time-steps, without --packed",),
-                            graph=_inputs("alive", _filled(1))),
+                            (_MASKED,), graph=_inputs("alive", _filled(1)),
+                            attention_needs=(_MASKED, "a row that ends early")),
     "ignore-reverse": Fault("forward", "runs forwards", ("--reverse", _STEPS),
                             blueprint=lambda s: s._replace(reverse=False)),
     "batch-major": Fault("forward", "reads x with batch and time the other way round",
@@ -245,7 +275,8 @@ FAULTS: dict[str, Fault] = {
                         (_BACKWARD, "an activation other than identity"), graph=_nodes(_no_slope)),
     "reverse-dy": Fault("backward", "reads dy in reversed order",
                         (_BACKWARD, _STEPS, "--output-all-sequence true"),
-                        graph=_dy_backwards),
+                        graph=_dy_backwards,
+                        attention_needs=(_BACKWARD, "a row of 2 steps or more")),
     "halve-dx": Fault("backward", "scales dx by a half", (_BACKWARD, "the input gradient"),
                       graph=_outputs("dx", _times(0.5))),
     "mean-gradients": Fault("weight update", "averages the weight gradients over the batch",
@@ -269,8 +300,9 @@ FAULTS: dict[str, Fault] = {
                                blueprint=lambda s: s._replace(accumulators_type=HALF)),
     "half-operands": Fault("precision", "rounds the matmuls' operands to half",
                            ("--data-type float",), graph=_nodes(_half_operands)),
-    "bfloat16-state": Fault("precision", "keeps h in bfloat16", ("--data-type half or float",),
-                            graph=_nodes(_narrow_state)),
+    "bfloat16-state": Fault("precision", "keeps h or s in bfloat16", ("--data-type half or float",),
+                            graph=_nodes(_narrow_state),
+                            attention_needs=("--state-type half or float", "a row with steps")),
     "bfloat16-weights": Fault("precision", "keeps the weights in bfloat16",
                               ("--data-type half or float",),
                               graph=_inputs("w_x w_h w_p", _through(BFLOAT16))),
@@ -281,6 +313,7 @@ FAULTS: dict[str, Fault] = {
                            (_SHARED_PRODUCT,),
                            program=lambda p: drop_exchange(p, *_last_feedback_tile(p))),
     "corrupt-tile": Fault("tile", "one tile gets a bit wrong in everything it computes",
-                          program=lambda p: corrupt_tile(p, _last_feedback_tile(p)[1])),
+                          program=lambda p: corrupt_tile(p, _last_busy_tile(p)),
+                          attention_needs=("steps in the last row, or --packed",)),
 }
 # fmt: on

@@ -87,7 +87,9 @@ def _propagate(pending: _Pending, nodes: list[Node], sources: set[Value]) -> Non
         seeds = [pending.total(value) for value in node.outputs]
         if not any(seeds):
             continue
-        if node.body:
+        if node.body and node.attrs.get("recompute"):
+            _replay_and_reverse(pending, node, node.body, seeds, active)
+        elif node.body:
             nodes[position] = _reverse_loop(pending, node, node.body, seeds, active)
         elif node.op not in RULES:
             raise GraphError(f"{node.op} {node.name} has no gradient")
@@ -136,6 +138,29 @@ class _Tape:
             outputs=[*self.loop.outputs, *(self.sequences[value] for value in self.kept)],
             body=Graph(self.body.inputs, self.body.nodes, [*self.body.outputs, *self.kept]),
         )
+
+
+def _replay_and_reverse(
+    pending: _Pending, loop: Node, body: Graph, seeds: list[Value | None], active: set[Value]
+) -> None:
+    """Add a copy of the loop that keeps the histories, and then its backward twin."""
+    g, count, place = pending.g, loop.attrs["carried"], len(pending.g.nodes)
+    # The copies keep their nodes' names, and so round alike.
+    twins = {v: Value(f"{v.name}'", v.shape, v.type) for v in (*body.inputs, *body.producers)}
+    nodes = [
+        node.replace(outputs=[twins[node.output]], backward=True)
+        for node in body.nodes
+        if kind_of(node) is not Kind.EMIT
+    ]
+    copied = Graph([twins[value] for value in body.inputs], nodes, body.outputs).substitute(twins)
+    outputs = [Value(f"{v.name}'", v.shape, v.type) for v in loop.outputs]
+    replay = loop.replace(name=g.name("replay"), outputs=outputs, body=copied, backward=True)
+    replay = _reverse_loop(pending, replay, copied, seeds, active)
+    assert replay.body
+    read = {value for node in g.nodes[place:] for value in node.reads}
+    needed = [i for i, value in enumerate(replay.outputs) if i < count or value in read]
+    lean = Graph(copied.inputs, replay.body.nodes, [replay.body.outputs[i] for i in needed])
+    g.nodes.insert(place, replay.replace(outputs=[replay.outputs[i] for i in needed], body=lean))
 
 
 def _reverse_loop(

@@ -67,10 +67,12 @@ class OriginEngine(Engine):
             if plan := self.program.plans.get(node):
                 first = tile - tile % plan.depth
                 tiles |= dict.fromkeys(range(first, first + plan.depth))
+            # Without matmuls, the search ends where the step begins.
+            bounded = plan or (not self.program.plans and node in self._earlier)
             for source in sorted(self._sources(node, position) - seen):
                 same_step = in_step and self._earlier_in_body(source, node)
                 # One step can chain matmuls, as a GRU's does. Earlier steps involve every tile.
-                if same_step or not plan:
+                if same_step or not bounded:
                     seen.add(source)
                     queue.append((source, same_step))
         tile, *helpers = tiles

@@ -41,6 +41,10 @@ class VectorisedEngine(Engine):
         for value in (*node.outputs, *node.reads):
             if self._last_use.get(value) is node:
                 self.handles.pop(value, None)
+        for inner in (node, *node.body.walk()) if node.body else ():
+            if inner.body:  # a slice would keep its whole history alive
+                for value in (*inner.body.inputs, *inner.body.producers):
+                    self.handles.pop(value, None)
         self._split_right.clear()
 
     def _compute(self, node: Node, operands: list[Array], step: int) -> Array:

@@ -135,6 +135,12 @@ class Builder:
     def cast(self, value: Value, type: Format) -> Value:
         return value if value.type == type else self.apply("cast", value, type=type)
 
+    def narrowed(self, value: Value, type: Format) -> Value:
+        """Rounded to `type`, and back in its own. Its gradient is not rounded."""
+        if value.type == type:
+            return value
+        return self.apply("widen", self.apply("cast", value, type=type), value)
+
     def select(self, mask: Value, chosen: Value | None, otherwise: Value | None) -> Value:
         """`chosen` where the mask is non-zero, else `otherwise`. None stands for zeros."""
         type = (chosen or otherwise or mask).type
@@ -160,12 +166,14 @@ class Builder:
         first: int = 0,
         stride: int = 1,
         batch_weights: bool = True,
+        recompute: bool = False,
     ) -> tuple[list[Value], list[Value]]:
         """Run `body` over the first axis of the sequences; return final values and histories.
 
         Iteration i is time step `first + i * stride`, counted from the enclosing loop's step.
         With `batch_weights`, a weight's gradient is one matmul after the backward loop;
-        without, it is added up iteration by iteration.
+        without, it is added up iteration by iteration. With `recompute`, only the initial values
+        are kept for the backward pass, which runs the loop again.
         """
         carried = [self.value("carried", value.shape, value.type) for value in initial]
         slices = [self.value("slice", value.shape[1:], value.type) for value in sequences]
@@ -178,6 +186,7 @@ class Builder:
             "first": first,
             "stride": stride,
             "batch_weights": batch_weights,
+            **({"recompute": True} if recompute else {}),
         }
         graph = Graph([*carried, *slices], nodes, [*updated, *results])
         outputs = self.add_loop(graph, [*initial, *sequences], attrs)

@@ -135,11 +135,16 @@ OPS: dict[str, Op] = {
     "cast": Op(
         Kind.ELEMENTWISE, lambda x, a: x[0].copy(), cycles=(1, 1), single_step=True, any_type=(-1,)
     ),
+    # The first input, in the type of the second, which it stands for and which gets its gradient.
+    "widen": Op(
+        Kind.ELEMENTWISE, lambda x, a: x[0].copy(), cycles=(1, 1), single_step=True, any_type=(0,)
+    ),
     "add": Op(Kind.ELEMENTWISE, lambda x, a: x[0] + x[1], single_step=True),
     "subtract": Op(Kind.ELEMENTWISE, lambda x, a: x[0] - x[1], single_step=True),
     "multiply": Op(Kind.ELEMENTWISE, lambda x, a: x[0] * x[1], single_step=True),
     "divide": Op(Kind.ELEMENTWISE, lambda x, a: x[0] / x[1], cycles=(6, 6)),
     "scale": Op(Kind.ELEMENTWISE, lambda x, a: x[0] * a["factor"]),
+    "exp": Op(Kind.ELEMENTWISE, lambda x, a: np.exp(x[0]), cycles=(2, 6)),
     "select": Op(
         Kind.ELEMENTWISE, lambda x, a: np.where(x[0], x[1], x[2]), single_step=True, any_type=(0,)
     ),

@@ -29,6 +29,14 @@ class Blueprint(NamedTuple):
     coupled_gate: str | None
     forget_bias: float
     hard_sigmoid_slope: float
+    update_rule: str
+    decay: str
+    heads: int
+    value_heads: int
+    query_heads: int
+    key_size: int
+    value_size: int
+    state_type: Format
     batch_first: bool
     empty_rows: str
     omit: tuple[str, ...]
@@ -39,6 +47,7 @@ class Blueprint(NamedTuple):
     output_all_sequence: bool
     ignore_input_gradient: bool
     masked: bool  # rows have lengths, which arrive with the data
+    variable_time_steps: tuple[int, ...]  # for faults to know whether they would show
     packed_lengths: tuple[int, ...] | None  # for packed input; they fix the graph's shapes
     pre_weight_input: bool
     steps_per_wu: int | None  # 0: all steps share one weight-gradient matmul; None: automatic

@@ -1,30 +1,46 @@
-"""One time step of each cell, built from graph operations. Gradients come from autodiff/."""
+"""One time step of the classic cells, built from graph operations."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ir.builder import Builder
-from ..ir.graph import Value
+from ..ir.graph import Shape, Value
+from .attention import LinearAttention
 from .blueprint import Blueprint
+from .cell import Cell
 
 
-class Cell(ABC):
-    """One direction of one layer. `tag` marks what it emits for the host."""
+class Classic(Cell):
+    """A cell with weights, whose output is its first state."""
+
+    output = "h"
 
     @staticmethod
-    def state_widths(spec: Blueprint) -> dict[str, int]:
-        return {"h": spec.output_size}
+    def sequence_shapes(spec: Blueprint) -> dict[str, Shape]:
+        return {"x": (spec.input_size,), **({"attention": ()} if spec.with_attention else {})}
 
-    def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
-        self.g, self.spec, self.weights, self.tag = g, spec, weights, tag
+    @staticmethod
+    def state_shapes(spec: Blueprint) -> dict[str, Shape]:
+        return {"h": (spec.output_size,)}
+
+    @staticmethod
+    def output_shape(spec: Blueprint) -> Shape:
+        return (len(spec.suffixes[0]) * (spec.projection_size or spec.output_size),)
+
+    def prepare(self, sequences: Mapping[str, Value]) -> Mapping[str, Value]:
+        return {**sequences, "x": self.weighted(sequences["x"])}
+
+    def step(self, now: Mapping[str, Value], state: Sequence[Value]) -> tuple[list[Value], Value]:
+        updated = self.update(now["x"], state, now.get("attention"))
+        return updated, updated[0]
 
     @abstractmethod
-    def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
-        """The next state, output first. `x` is one step of what `prepare` returned."""
+    def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
+        """The next state, output first. `x` is one step of what `weighted` returned."""
 
-    def prepare(self, x: Value) -> Value:
-        """The work on the whole input that comes before the loop: one matmul for all steps."""
+    def weighted(self, x: Value) -> Value:
+        """One matmul for all steps."""
         if "w_x" not in self.weights:
             return x
         spec = self.spec
@@ -72,17 +88,17 @@ class Cell(ABC):
             self.g.emit(f"gates{self.tag}", joined)
 
 
-class Rnn(Cell):
-    def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
+class Rnn(Classic):
+    def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
         z = self.g.add(self.feedback(state[0], self.weights["w_h"]), x, name="add_x")
         z = self.clipped(self.watched(self.both_biases(z)), self.spec.clip)
         return [self.activated(self.spec.activation, z, name="h")]
 
 
-class Lstm(Cell):
+class Lstm(Classic):
     @staticmethod
-    def state_widths(spec: Blueprint) -> dict[str, int]:
-        return {"h": spec.projection_size or spec.output_size, "c": spec.output_size}
+    def state_shapes(spec: Blueprint) -> dict[str, Shape]:
+        return {"h": (spec.projection_size or spec.output_size,), "c": (spec.output_size,)}
 
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         super().__init__(g, spec, weights, tag)
@@ -94,10 +110,10 @@ class Lstm(Cell):
             rows = (g.reshape(row, row.shape[1:]) for row in g.split(weights["w_c"], 3, axis=0))
             self.peepholes = dict(zip(("input", "forget", "output"), rows, strict=True))
 
-    def prepare(self, x: Value) -> Value:
-        return x if self.fused else super().prepare(x)
+    def weighted(self, x: Value) -> Value:
+        return x if self.fused else super().weighted(x)
 
-    def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
+    def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
         g, (h, c) = self.g, state
         if self.fused:
             z = self.feedback(g.concat([x, h], axis=1), self.fused)
@@ -132,7 +148,7 @@ class Lstm(Cell):
         return self.gate(name, z)
 
 
-class Gru(Cell):
+class Gru(Classic):
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         super().__init__(g, spec, weights, tag)
         if not spec.reset_after:  # the candidate's product has to wait for the reset gate
@@ -140,7 +156,7 @@ class Gru(Cell):
             self.gate_weights = g.concat([blocks["reset"], blocks["update"]], axis=1)
             self.candidate_weights = blocks["cell"]
 
-    def step(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
+    def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
         g, (h,) = self.g, state
         add_biases = self.biased if self.spec.reset_after else self.both_biases
         from_x = self.gates(add_biases(self.watched(x)))
@@ -165,4 +181,9 @@ class Gru(Cell):
         return [g.add(g.multiply(keep, h), g.multiply(take, candidate), name="h")]
 
 
-CELLS: dict[str, type[Cell]] = {"rnn": Rnn, "lstm": Lstm, "gru": Gru}
+CELLS: dict[str, type[Cell]] = {
+    "rnn": Rnn,
+    "lstm": Lstm,
+    "gru": Gru,
+    "linear-attention": LinearAttention,
+}

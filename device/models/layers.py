@@ -1,5 +1,6 @@
 """The graph of a whole recurrent layer: stacked, bidirectional, forward and backward."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ class Forward:
     """Adds the forward pass to a builder. Inputs and results have the harness's names."""
 
     def __init__(self, g: Builder, spec: Blueprint) -> None:
-        self.g, self.spec = g, spec
+        self.g, self.spec, self.cell = g, spec, CELLS[spec.cell]
         self.timeline: Timeline = (
             Packed(spec.packed_lengths)
             if spec.packed_lengths
@@ -34,8 +35,8 @@ class Forward:
 
         sequences = self._sequence_inputs()
         starts = {
-            name: self._initial_states(name, width, sequences.get("alive"))
-            for name, width in CELLS[spec.cell].state_widths(spec).items()
+            name: self._initial_states(name, math.prod(shape), sequences.get("alive"))
+            for name, shape in self.cell.state_shapes(spec).items()
         }
         finals: list[list[Value]] = []
         for level in range(self.levels):
@@ -49,19 +50,16 @@ class Forward:
             if keep_output:
                 sequences["x"] = g.concat(outputs, axis=1)
         if spec.output_all_sequence:
-            self.results["h"] = self.timeline.leave(g, sequences["x"])
+            self.results[self.cell.output] = self.timeline.leave(g, sequences["x"])
         for name, states in zip(starts, zip(*finals, strict=True), strict=True):
             joined = g.concat([self.timeline.leave_state(g, state) for state in states], axis=0)
             self.results[f"{name}_last"] = g.reshape(joined, self.initial[f"{name}0"].shape)
 
     def _sequence_inputs(self) -> dict[str, Value]:
         g, spec = self.g, self.spec
-        widths = {"x": spec.input_size}
-        if spec.with_attention:
-            widths["attention"] = 1
-        for name, width in widths.items():
+        for name, shape in self.cell.sequence_shapes(spec).items():
             self.sequences[name] = g.input(
-                name, (*self.timeline.outer_shape, width), spec.data_type
+                name, (*self.timeline.outer_shape, math.prod(shape)), spec.data_type
             )
         rows = {name: self.timeline.enter(g, value) for name, value in self.sequences.items()}
         if not spec.masked:
@@ -76,7 +74,7 @@ class Forward:
         g, spec = self.g, self.spec
         count = self.levels * self.directions
         shape = (*([count] if count > 1 else []), spec.batch_size, width)
-        whole = self.initial[f"{name}0"] = g.input(f"{name}0", shape, spec.data_type)
+        whole = self.initial[f"{name}0"] = g.input(f"{name}0", shape, self.cell.state_type(spec))
         states = [self.timeline.enter_state(g, part) for part in g.split(g.rows(whole), count, 0)]
         if spec.empty_rows == "keep":
             return states
@@ -100,7 +98,7 @@ class Forward:
         weights = {n: g.input(n + suffix, shape, spec.data_type) for n, shape in shapes.items()}
         self.parameters |= {value.name: value for value in weights.values()}
         with g.named(f"forward{suffix}"):
-            cell = CELLS[spec.cell](g, spec, weights, f"/{level}/{direction}")
+            cell = self.cell(g, spec, weights, f"/{level}/{direction}")
             recurrence = Recurrence(cell, sequences, reverse=spec.reverse or bool(direction))
             return recurrence.run(self.timeline.stretches, state, keep_output)
 
@@ -123,6 +121,18 @@ class Forward:
             tensors.setdefault(name, []).append(self.timeline.leave_emitted(emitted[label]))
         return {name: np.concatenate(parts, axis=-1) for name, parts in tensors.items()}
 
+    def unflattened(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        """With the axes that the host knows, in place of the graph's flat rows."""
+        spec, cell = self.spec, self.cell
+        shapes = {f"d{name}": shape for name, shape in cell.sequence_shapes(spec).items()}
+        shapes[cell.output] = cell.output_shape(spec)
+        for name, shape in cell.state_shapes(spec).items():
+            shapes[f"{name}_last"] = shapes[f"d{name}0"] = shape
+        return {
+            name: flat.reshape(*flat.shape[:-1], *shapes[name]) if name in shapes else flat
+            for name, flat in tensors.items()
+        }
+
 
 class LayerGraph(NamedTuple):
     graph: Graph
@@ -142,9 +152,7 @@ class LayerGraph(NamedTuple):
         tensors = {name: emitted.pop(name) for name in self.streamed}
         tensors |= self.forward.collect(emitted)
         tensors |= zip(self.output_names, results.outputs, strict=True)
-        if "dattention" in tensors:
-            tensors["dattention"] = tensors["dattention"][..., 0]
-        return tensors
+        return self.forward.unflattened(tensors)
 
 
 def build_layer(spec: Blueprint) -> LayerGraph:
@@ -152,8 +160,9 @@ def build_layer(spec: Blueprint) -> LayerGraph:
     forward = Forward(g, spec)
     results = dict(forward.results)
     if spec.phase != "fwd":
+        output = forward.cell.output
         seeds = {
-            value: g.input("dy" if name == "h" else f"d{name}", value.shape, value.type)
+            value: g.input("dy" if name == output else f"d{name}", value.shape, value.type)
             for name, value in results.items()
         }
         with g.named("backward"):

@@ -1,24 +1,34 @@
 """Runs one cell over time."""
 
+import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from ..compiler.costs import ceil_div
 from ..ir.graph import Value
-from .cells import Cell
+from .cell import Cell
 from .timeline import Stretch
 
 _ROWS_PER_WEIGHT_UPDATE = 512  # enough inner elements to keep the matrix units busy
 
 
+def steps_per_checkpoint(steps: int) -> int:
+    """The root balances the checkpoints against the states rebuilt from one of them."""
+    return max(8, math.isqrt(steps))
+
+
 class Recurrence:
-    """`sequences` holds `x` and, where the layer has them, `attention` and the mask `alive`."""
+    """`sequences` holds the cell's own and, if rows have lengths, the mask `alive`."""
 
     def __init__(self, cell: Cell, sequences: Mapping[str, Value], reverse: bool) -> None:
         self.g, self.cell, self.reverse = cell.g, cell, reverse
-        self.sequences = {**sequences, "x": cell.prepare(sequences["x"])}
+        self.sequences = cell.prepare(sequences)
         spec = cell.spec
         self.group = spec.steps_per_wu if spec.phase in ("wu", "all") else 0
-        if self.group is None:
+        self.recompute = cell.checkpointed and spec.phase != "fwd"
+        if cell.checkpointed:
+            self.group = steps_per_checkpoint(spec.sequence_size) if self.recompute else 0
+        elif self.group is None:
             self.group = ceil_div(_ROWS_PER_WEIGHT_UPDATE, spec.batch_size)
 
     def run(
@@ -43,7 +53,7 @@ class Recurrence:
         return state, g.concat(rows, axis=0) if keep_output else None
 
     def _in_groups(self, stretch: Stretch) -> list[tuple[Stretch, int]]:
-        """Whole groups of steps that share a weight-gradient matmul, and then the remainder."""
+        """Whole groups of steps that share a weight update or a checkpoint, and then the rest."""
         if not self.group or stretch.steps <= self.group:
             return [(stretch, 0)]
         spare = stretch.steps % self.group
@@ -62,11 +72,12 @@ class Recurrence:
             )
             for whole in self.sequences.values()
         ]
+        over_steps = partial(g.loop, self._step, reverse=self.reverse, recompute=self.recompute)
         if not group:
-            return g.loop(self._step, state, sequences, reverse=self.reverse, first=first_step)
+            return over_steps(state, sequences, first=first_step)
         # Differentiating a loop of loops interleaves weight updates with the backward pass.
         return g.loop(
-            lambda carried, slices: g.loop(self._step, carried, slices, reverse=self.reverse),
+            over_steps,
             state,
             sequences,
             reverse=self.reverse,
@@ -81,10 +92,10 @@ class Recurrence:
         # A finished row computes on zeros. On its frozen state it could overflow, and the
         # backward pass would multiply that infinity by its zero gradient.
         entering = [g.select(alive, value, None) for value in state] if alive else state
-        updated = self.cell.step(now["x"], entering, now.get("attention"))
-        output = updated[0]
+        updated, output = self.cell.step(now, entering)
         if alive:
             output = g.select(alive, output, None)
             updated = [g.select(alive, new, old) for new, old in zip(updated, state, strict=True)]
-        g.emit(f"h{self.cell.tag}", output)
+        if self.cell.emits_output:
+            g.emit(self.cell.output + self.cell.tag, output)
         return updated, [output] if self.keep_output else []

@@ -11,7 +11,8 @@ from ..kernels.simulated import require_cell
 from ..poplibs.tools import upstream_flags
 from ..reports.train_view import TrainingTerminal, training_json
 from ..spec.cells import CELL, CELLS, DEFAULT_CELL
-from ..spec.command import DATA_FLAGS, device_flags, layer_flags, overridden_flags
+from ..spec.command import DATA_FLAGS, PROGRAM, device_flags, layer_flags, overridden_flags
+from ..spec.errors import BadInput
 from ..spec.options import Option
 from ..spec.values import choice
 from ..training.recipe import REFUSED, TRAINING_FLAGS, training_from
@@ -21,7 +22,7 @@ from .progress import progress_bar
 from .syntax import FlagCommand
 
 _CELL = CELL._replace(
-    type=choice(tuple(CELLS)),
+    type=choice(tuple(name for name, cell in CELLS.items() if cell.parameters)),
     help="It decides which of the flags below exist.",
     default=DEFAULT_CELL,
 )
@@ -67,6 +68,11 @@ def _cell_in(words: Sequence[str]) -> str:
         if name == "--cell":
             CELL.check(cell := value if equals else following)
             require_cell(cell)
+            if not CELLS[cell].parameters:
+                raise BadInput(
+                    f"{cell} has no weights to train; check its gradients with: "
+                    f"{PROGRAM} {cell} --sequence-size 8 --phase all"
+                )
             return cell
     return DEFAULT_CELL
 

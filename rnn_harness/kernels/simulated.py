@@ -18,6 +18,7 @@ from ..device.models.blueprint import Blueprint
 from ..device.models.cells import CELLS
 from ..device.models.layers import LayerGraph, build_layer
 from ..spec.case import Case
+from ..spec.cells.attention import LINEAR_ATTENTION
 from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import DeviceSummary, Finding, Findings
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from ..device.faults import Fault
 
 # An option reaches the device as a field of its Blueprint, or through `blueprint` below.
-_TRANSLATED = ("variable_time_steps", "with_real_time_steps", "packed")
+_TRANSLATED = ("with_real_time_steps", "packed")
 _IMPLIED = (  # by the tensors
     *("no_input_weights", "bidirectional", "num_layers", "final_state_gradients"),
     *("peepholes", "recurrent_bias"),
@@ -86,6 +87,13 @@ class SimulatedDevice:
         for _ in range(self.case.device.runs - 1):
             engine.run()
         return layer_graph.collect(engine.run())
+
+    def idle_flags(self) -> list[Finding]:
+        """Those of the layer that matter to other kernels, and not to this one."""
+        if self.case.layer.partials_type == "float" or self.compiled.program.plans:
+            return []
+        reason = "the device has no matmul for this cell, though the budget allows for one"
+        return [Finding("idle", "partials-type", reason=reason)]
 
     def origin(self, tensor: str, index: tuple[int, ...]) -> Origin:
         """The tiles that computed one element of an output."""
@@ -164,9 +172,14 @@ def note_fit(findings: Findings, program: Program, memory: Memory) -> None:
     tile, target = memory.fullest_tile, program.target
     contents = memory.contents(tile)
     higher, lower = ["--bytes-per-tile"], ["--sequence-size", "--batch-size"]
+    if (layer := findings.case.layer).cell == LINEAR_ATTENTION.name:
+        shared = [
+            name for name in ("value", "query") if getattr(layer, f"{name}_heads") > layer.heads
+        ]
+        lower += [*(f"--{name}-heads" for name in shared), "--heads", "--key-size", "--value-size"]
     if 2 * np.count_nonzero(memory.peaks) > target.tiles:  # else more tiles would only stand idle
         higher.insert(0, "--tiles-per-ipu" if target.tiles_per_ipu < 1472 else "--ipus")
-    if contents[0][0].startswith("temporaries"):
+    if program.plans and contents[0][0].startswith("temporaries"):
         lower.insert(0, "--available-memory-proportion")
     sizes = {"needs": int(memory.peaks[tile]), "holds": target.bytes_per_tile}
     largest = [f"{name} {size:,}" for name, size in contents[:3]]

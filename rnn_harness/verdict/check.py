@@ -152,6 +152,7 @@ def check_device(
         tile, others = device.origin(failure.tensor, failure.index)
         found.first_failure = failure._replace(tile=tile, other_tiles=others)
     _, program, memory = outcome.compiled = device.compiled
+    found.warn(device.idle_flags())
     note_fit(found, program, memory)
     return outcome
 

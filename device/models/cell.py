@@ -1,0 +1,47 @@
+"""What a layer's graph needs to know of a cell."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from ..ir.builder import Builder
+from ..ir.formats import Format
+from ..ir.graph import Shape, Value
+from .blueprint import Blueprint
+
+
+class Cell(ABC):
+    """One direction of one layer. `tag` marks what it emits for the host.
+
+    A shape here is that of one row at one step. In the graph, each such row lies flat.
+    """
+
+    output: str
+    emits_output = True
+    checkpointed = False  # its states are too large to keep for every step
+
+    @staticmethod
+    @abstractmethod
+    def sequence_shapes(spec: Blueprint) -> dict[str, Shape]: ...
+
+    @staticmethod
+    @abstractmethod
+    def state_shapes(spec: Blueprint) -> dict[str, Shape]: ...
+
+    @staticmethod
+    @abstractmethod
+    def output_shape(spec: Blueprint) -> Shape: ...
+
+    @staticmethod
+    def state_type(spec: Blueprint) -> Format:
+        return spec.data_type
+
+    def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
+        self.g, self.spec, self.weights, self.tag = g, spec, weights, tag
+
+    def prepare(self, sequences: Mapping[str, Value]) -> Mapping[str, Value]:
+        """The work on whole sequences that comes before the loop."""
+        return sequences
+
+    @abstractmethod
+    def step(self, now: Mapping[str, Value], state: Sequence[Value]) -> tuple[list[Value], Value]:
+        """The next state, and the output. `now` is one step of what `prepare` returned."""
