@@ -38,6 +38,7 @@ def test_a_huge_run_is_refused_with_the_limit_but_may_be_compiled(cli):
         "gru --sequence-size 80 --batch-size 80 --input-size 1 --output-size 1 --packed "
         "--with-real-time-steps true",
         "lstm --sequence-size 2 --ipus 64 --tiles-per-ipu 4096 --num-layers 4 --shards 2",
+        "linear-attention --sequence-size 1 --batch-size 6 --key-size 128 --value-size 128",
     ],
 )
 def test_the_estimate_bounds_the_measured_peak(flags, tmp_path):
