@@ -328,6 +328,13 @@ def main():
         met &= options.measure(pool)
         print()
         met &= users_cells.measure(pool)
+        if runtime("torch"):
+            from benchmarks import attention
+
+            print()
+            met &= attention.measure(pool)
+        else:
+            print("Linear attention is left out, since its kernels need PyTorch.")
     print("Every target is met." if met else "A target is missed.")
     return 0 if met else 1
 

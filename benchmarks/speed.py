@@ -155,7 +155,24 @@ def suites() -> Iterator[Figure]:
         print("poplibs' commands are left out; set POPLIBS_DATA to their folder", file=sys.stderr)
 
 
-PARTS = {part.__name__: part for part in (starting, checking, growing, suites)}
+def attention() -> Iterator[Figure]:
+    def timed(data_type: str, steps: int) -> tuple[float, float, float, int]:
+        run = cost([sys.executable, "-m", "benchmarks.timed_attention", data_type, str(steps)])
+        return *map(float, run.output.split()), run.peak_bytes
+
+    for data_type in ("half", "float"):
+        seconds, both_passes, forward, peak = timed(data_type, 4096)
+        figure = time_ratio(f"Whole check / chunked pass, {data_type}", seconds, both_passes, 30)
+        yield figure._replace(detail=f"{figure.detail}; {seconds / forward:.0f}x its forward part")
+        yield Figure(f"Peak memory, {data_type}", peak / 1e9, 4, " GB")
+    short, *_, short_peak = timed("float", 1024)
+    yield time_ratio("Time at 4x the steps", seconds, short, 4.8)
+    yield memory_ratio("Memory at 4x the steps", peak, short_peak, 4.8)
+    suite = cost(harness("suite --cell linear-attention --kernel examples/linear_attention.py:run"))
+    yield Figure("Linear attention's suite, numpy kernel", suite.seconds, 120, " s")
+
+
+PARTS = {part.__name__: part for part in (starting, checking, growing, suites, attention)}
 
 
 def main(names: list[str]) -> int:
