@@ -55,9 +55,10 @@ OTHER_SHAPE = {"heads": 2, "value_heads": 4, "key_size": 16, "value_size": 24, "
 REAL = {
     "examples/linear_attention.py": "examples/linear_attention.py:run",
     "ONNX Runtime, forward": "onnxruntime",
+    # It has to be set up for the interpreter before transformers imports it.
+    "flash-linear-attention": "examples/runtimes/fla_kernel.py:run",
     "transformers, chunked": "examples/runtimes/transformers_kernel.py:run",
     "transformers, step loop": "examples/runtimes/transformers_kernel.py:recurrent",
-    "flash-linear-attention": "examples/runtimes/fla_kernel.py:run",
 }
 # The RMS error that flash-linear-attention's tests allow, as a share of the tensor's RMS.
 THEIR_LIMITS = {"y": 0.005, "s_last": 0.005, "dg": 0.02, "dbeta": 0.02}
