@@ -172,18 +172,22 @@ def note_fit(findings: Findings, program: Program, memory: Memory) -> None:
     tile, target = memory.fullest_tile, program.target
     contents = memory.contents(tile)
     higher, lower = ["--bytes-per-tile"], ["--sequence-size", "--batch-size"]
+    width = "--output-size"
     if (layer := findings.case.layer).cell == LINEAR_ATTENTION.name:
         shared = [
             name for name in ("value", "query") if getattr(layer, f"{name}_heads") > layer.heads
         ]
-        lower += [*(f"--{name}-heads" for name in shared), "--heads", "--key-size", "--value-size"]
+        lower += [*(f"--{name}-heads" for name in shared), "--heads", "--key-size"]
+        width = "--value-size"
     if 2 * np.count_nonzero(memory.peaks) > target.tiles:  # else more tiles would only stand idle
         higher.insert(0, "--tiles-per-ipu" if target.tiles_per_ipu < 1472 else "--ipus")
     if program.plans and contents[0][0].startswith("temporaries"):
         lower.insert(0, "--available-memory-proportion")
     sizes = {"needs": int(memory.peaks[tile]), "holds": target.bytes_per_tile}
     largest = [f"{name} {size:,}" for name, size in contents[:3]]
-    problem = Finding("too-full", tile=tile, largest=largest, higher=higher, lower=lower, **sizes)
+    problem = Finding(
+        "too-full", tile=tile, largest=largest, higher=higher, lower=lower, width=width, **sizes
+    )
     if memory.fit == "marginal":
         findings.warnings.append(Finding("marginal", problem=problem))
     else:

@@ -44,7 +44,7 @@ SENTENCES: dict[Kind, str] = {
     "not-loaded": "the kernel loaded earlier, but not this time: {problem}",
     "undecided": "could not judge {tensors:, }. To get a verdict, {remedies:, or }",
     "too-full": "tile {tile} needs {needs:,} bytes and holds {holds:,}. Its largest tensors, in "
-        "bytes: {largest:, }. Raise {higher: or }, or lower {lower:, } or --output-size",
+        "bytes: {largest:, }. Raise {higher: or }, or lower {lower:, } or {width}",
     "partly-replaced": "some outputs were replaced since --dump, but not {tensors:, }. Replace "
         "those too, or give an earlier --phase; if they really have the same bits, remove "
         "`checksums`",

@@ -99,6 +99,7 @@ def test_advice_on_fit_names_the_cells_own_sizes(cli):
     flags = re.findall(r"--[\w-]+", out + err)
     assert code == 4
     assert {"--value-heads", "--key-size", "--value-size"} <= set(flags)
+    assert "--output-size" not in flags
 
 
 def test_files_and_the_profile_are_written(cli, tmp_path):
