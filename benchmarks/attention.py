@@ -52,6 +52,7 @@ HARD = (
 SHAPE = {"sequence_size": 150, "heads": 1, "phase": "all", "final_state_gradients": True}
 OTHER_SHAPE = {"heads": 2, "value_heads": 4, "key_size": 16, "value_size": 24, "batch_size": 3,
                "sequence_size": 70, "variable_time_steps": (70, 5, 33), "packed": True}  # fmt: skip
+FORWARD = {"phase": "fwd", "final_state_gradients": False}
 REAL = {
     "examples/linear_attention.py": "examples/linear_attention.py:run",
     "ONNX Runtime, forward": "onnxruntime",
@@ -106,7 +107,7 @@ def correct_outputs(case, inputs):
     if layer.data_type != "half" or layer.decay == "key" or "gated" not in layer.update_rule:
         kernels.pop("flash-linear-attention", None)
     for name, kernel in kernels.items():
-        own = replace(layer, phase="fwd") if name.endswith("forward") else layer
+        own = replace(layer, **FORWARD) if name.endswith("forward") else layer
         with suppress(NotImplementedError):
             outputs = kernel(own, inputs)
             yield name, {n: array for n, array in outputs.items() if n in outputs_of(layer)}

@@ -72,7 +72,7 @@ SENTENCES: dict[Kind, str] = {
     "lower": "lower {0}",
     "use": "use {0}",
     "return": "have the kernel return {tensors:, }",
-    "more-elements": "raise --batch-size or --output-size, or try another --seed",
+    "more-elements": "raise --batch-size or another size, or try another --seed",
     "other-data": "try other sizes or another --seed",
     "float-accumulators": "sum them in float with --accumulators-type float",
     "wider-type": "use a wider type",

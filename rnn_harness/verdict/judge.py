@@ -84,8 +84,8 @@ def compare_output(
 ) -> Comparison:
     assert expected.precision
     kind, vanished = outputs_of(layer)[name], expected.precision.vanished
-    # A gradient's budget has to grow with the steps behind it, and nothing restarts from one.
-    by_agreement = kind.backward and not kind.trace
+    # Where nothing restarts from a kernel's values, the budget has to grow with the steps behind.
+    by_agreement = (kind.backward or not cell_of(layer).restarts) and not kind.trace
     comparison = compare(expected, actual, kind.per_step, vanished, seek_bias, by_agreement)
     if (
         name == cell_of(layer).output.stem

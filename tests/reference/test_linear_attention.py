@@ -156,6 +156,14 @@ def test_a_state_in_16_bits_fails_unless_it_is_declared(kernels):
         assert verdicts(narrow, layer, generate(layer, "scaled", 1, (LONG,)))["y"] == verdict
 
 
+def test_close_agreement_checks_an_output_whose_budget_is_wide():
+    layer = layer_with(state_type="bfloat16", phase="fwd")
+    inputs = generate(layer, "scaled", 1, ("positive", LONG))
+    exact = verdicts(exact_results, layer, inputs)
+    off = verdicts(lambda *call: {"y": 1.2 * exact_results(*call)["y"]}, layer, inputs)
+    assert exact["y"] == "pass" and off["y"] != "pass"
+
+
 def test_only_the_states_have_the_state_type():
     types = {n: a.dtype for n, a in generate(layer_with(), "scaled", 1).items()}
     assert {name for name in types if types[name] == np.float32} == {"s0", "ds_last"}

@@ -73,11 +73,7 @@ LINEAR_ATTENTION = Cell(
         "accumulators_type": {"idle": lambda case: "there are no weights"},
         "activation_error": {"idle": lambda case: "there is no activation"},
     },
+    restarts=False,
     opt_in=True,
-    # The reference keeps a state for every 16 steps at most, in each of its samples.
-    width=lambda layer: (
-        max(layer.query_heads, layer.value_heads) * 2 * (layer.key_size + layer.value_size)
-        + layer.value_heads * layer.key_size * layer.value_size // 32
-    ),
     settings_from=_settings_from,
 )

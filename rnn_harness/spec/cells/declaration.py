@@ -80,6 +80,7 @@ class Cell(NamedTuple):
     memory: Memory | None = None
     seed: int = 5489  # of its data; std::mt19937's default
     weights_on_request: bool = False  # its command has input weights in phase fwd only if asked
+    restarts: bool = True  # the reference can go on from what the kernel shows of each step
     opt_in: bool = False  # kernels may predate it, so a suite has it only if --cell names it
     lacks: tuple[str, ...] = ()  # fields of Layer that its families have, and it has not
     # About how many values one step of one row computes, to estimate the host's memory.
