@@ -286,6 +286,11 @@ class ReadsEarly(StepLoop):
         return q @ (s * g.exp().mT), super().step(q, k, v, g, beta, s)[1]
 
 
+class TakesFactor(StepLoop):
+    def step(self, q, k, v, g, beta, s):
+        return super().step(q, k, v, g * 0, beta, s * g.mT)
+
+
 class NoCorrection(Chunked):
     def chunk(self, q, k, v, g, beta, s):
         return super().chunk(q, k, v * beta, g, None, s)
@@ -418,6 +423,7 @@ FAULTS = [
     Fault("decay a step late", misreads(g=lambda g: times(0, 0)(g.roll(1, 0))), {}, (),
         "g is a step out of place"),
     Fault("decay to base 2", misreads(g=times(np.log(2))), {}, (), "to base 2"),
+    Fault("g taken as the factor", TakesFactor, {}, (), "not as its logarithm"),
     Fault("decay 5% weak", misreads(g=times(0.95)), {}),
     Fault("queries normalised", misreads(q=partial(torch.nn.functional.normalize, dim=-1)), {}, (),
         "q is normalised"),
@@ -426,11 +432,12 @@ FAULTS = [
         "ds_last is ignored"),
     Fault("gradient cut between chunks", CutsGradient, _BACK, (), "is cut every 64 steps"),
     Fault("state's gradient lacks the gate", GradientLacksGate, _BACK | _LONG, (), "chunk of 64"),
-    Fault("dg lacks the carried state's term", DgLacksCarry, _BACK | _LONG),
+    Fault("dg lacks the carried state's term", DgLacksCarry, _BACK | _LONG, (), "chunk of 64"),
     Fault("dq lacks the scale", misreads(q=lambda q: scaled_gradient(q, 4)), _BACK, (),
         "dq is multiplied by a constant factor of 4"),
     Fault("dbeta has the wrong sign", misreads(beta=lambda beta: scaled_gradient(beta, -1)), _BACK,
         (), "dbeta is multiplied by a constant factor of -1"),
-    Fault("shared key's gradient overwritten", SumsOneSharer, _BACK | {"value_heads": 4}),
+    Fault("shared key's gradient overwritten", SumsOneSharer, _BACK | {"value_heads": 4}, (),
+        "dq is not summed over the heads that share it"),
 ]
 # fmt: on

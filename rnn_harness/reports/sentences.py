@@ -221,6 +221,33 @@ SENTENCES: dict[Kind, str] = {
     "time-major": "--batch-first is ignored for {0}",
     "batch-first-ignored": "--batch-first is ignored, so time runs along the rows",
     "batch-first-states": "--batch-first is applied to the states too: {tensors:, }",
+    "other-rows-state": "{0} is taken from another row: the rows are read as {rows:,}",
+    "state-leaks": "the state leaks between sequences: each starts where the one before ended",
+    "dead-steps": "the state runs on through the padding to the end of a chunk of {sizes: or } "
+        "steps",
+    "state-lost-packed": "the state ({tensors:, }) is lost every {sizes: or } steps of the packed "
+        "sequence",
+    "carry-undecayed": "the state is not decayed on its way across each chunk of {sizes: or } "
+        "steps",
+    "decay-from-chunk": "a sequence that starts inside a chunk of {sizes: or } packed steps takes "
+        "its decay from the chunk's start",
+    "partial-chunk-lost": "{0} leaves out the last, partial chunk, of fewer than {sizes: or } "
+        "steps",
+    "heads-tiled": "shared heads are repeated in the wrong order: {found:,} for {right:,}",
+    "first-heads": "every head takes the first head's {0}",
+    "scale-missing": "the scale 1/sqrt(K) is missing",
+    "other-scale": "the scale is {0}, not 1/sqrt(K)",
+    "normalised": "{0} is normalised to length 1, which the layer does not ask for",
+    "read-early": "the output reads the state before the step's update",
+    "decay-side": "the decay is applied on the wrong side of the update: after it",
+    "corrects-undecayed": "the delta rule's correction reads the state before its decay",
+    "decay-as-factor": "g is taken as the decay's factor, not as its logarithm",
+    "decay-base-2": "g is taken as a logarithm to base 2",
+    "decay-shifted": "g is a step out of place: each step takes that of the step {0}",
+    "beta-clamped": "beta is clamped at 1",
+    "no-correction": "what the state already holds for k is not subtracted from v",
+    "one-sharer": "{0} is not summed over the heads that share it: only the {end} one counts",
+    "state-type": "the state is kept in {0} (--state-type {0}){caveat}",
     # Slips
     "term-dropped": "{node} lacks its term {term}",
     "term-negated": "the term {term} of {node} has the wrong sign",
@@ -305,6 +332,11 @@ SENTENCES: dict[Kind, str] = {
     "only-between": "only in {0}s {first} to {last}",
     "only-gates": "only in the {gates: and } {0}",
     "only-direction": "only in the {0} direction",
+    "from-edge": "begin at {0}step {step}, the edge of a chunk of {size} steps",
+    "in-partial": "lie only in a row's last, partial chunk, of fewer than {size} steps",
+    "to-edge": "end at {0}step {step}, the edge of a chunk of {size} steps",
+    "exp-overflows": "fall in heads whose g sums to below -{limit} within a chunk; look whether "
+        "exp(a - b) is split in two, or masked only after the exp",
     "look-inside": "no change that was tried explains {0}. Returning {tensors:, } would settle "
         "whether the fault lies before that or after it, and in which step",
 }

@@ -51,7 +51,11 @@ Mistake = Literal[  # a change to the layer under which the outputs are right
     "peephole-order", "peephole-old-cell", "peephole-unclipped", "peephole-path",
     "peepholes-written", "other-clip", "both-clips", "clip-before-bias", "clip-before-peepholes",
     "clip-squashed-too", "clip-only-squashed", "clip-only-stored", "clip-mask", "time-major",
-    "batch-first-ignored", "batch-first-states",
+    "batch-first-ignored", "batch-first-states", "other-rows-state", "state-leaks", "dead-steps",
+    "state-lost-packed", "carry-undecayed", "decay-from-chunk", "partial-chunk-lost", "heads-tiled",
+    "first-heads", "scale-missing", "other-scale", "normalised", "read-early", "decay-side",
+    "corrects-undecayed", "decay-as-factor", "decay-base-2", "decay-shifted", "beta-clamped",
+    "no-correction", "state-type", "one-sharer",
 ]
 Slip = Literal[  # a mistake within one step, in the names of the cell's own equations
     "term-dropped", "term-negated", "factor-missing", "operand-wrong", "function-missing",
@@ -71,6 +75,7 @@ NearMiss = Literal["near-miss", "flags", "not-enough"]  # which declarations mak
 Pattern = Literal[  # where the wrong elements lie, if no mistake explains them
     "pattern", "nan-swallowed", "all-non-finite", "all-zero", "in-padding", "placed", "only-in",
     "from-step-on", "only-last", "only-between", "only-gates", "only-direction", "look-inside",
+    "from-edge", "to-edge", "in-partial", "exp-overflows",
 ]
 Need = Literal[  # of a suite's shrunk case
     "needs", "more-than", "exactly", "with-flag", "with-backward", "with-earlier-calls",

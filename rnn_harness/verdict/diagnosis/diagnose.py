@@ -4,11 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
 from ...data.packing import Run
 from ...spec.case import Case
 from ...spec.cells.declaration import Nature
 from ...spec.findings import Failure, Finding
 from ...spec.layer import cell_of
+from .attention import precision as attention_precision
+from .attention.edges import chunk_traits
+from .attention.evidence import BorrowedEvidence
+from .attention.guesses import attention_guesses
 from .backward import backward_guesses
 from .blocks import block_guesses
 from .evidence import Calls, Evidence
@@ -32,19 +38,16 @@ class Diagnosis(NamedTuple):
 
 def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> Diagnosis:
     """`earlier` holds calls that were made first, and not judged."""
-    evidence = Evidence(case, earlier, runs, failure)
     if cell_of(case.layer).has(Nature.KEY, case.layer):
-        expected, comparison = evidence.judged(evidence.failing)
-        wrong = comparison.share > 1
-        return Diagnosis([], None, find_pattern(evidence.failing, evidence.kind, expected, wrong))
+        with np.errstate(all="ignore"):
+            return _explain_attention(BorrowedEvidence(case, earlier, runs, failure))
+    evidence = Evidence(case, earlier, runs, failure)
     # First, since values that are flushed to zero also look like a lost state or a cut gradient.
     if near_miss := only_subnormals(evidence):
         return Diagnosis([], near_miss)
     for guesses in _structural(evidence):
         if fitting := [guess for guess in guesses if evidence.fits(guess)]:
-            best = evidence.explaining_most(fitting)
-            best = [guess for guess in best if not guess.intricate] or best
-            return Diagnosis(_merged([guess.mistake for guess in best]))
+            return _plainest(evidence.explaining_most(fitting))
     if mistake := constant_factor(evidence) or narrower(evidence):
         unsettled = mistake.kind in ("factor", "narrow-weights") or mistake.details.get("caveat")
         return Diagnosis([mistake], find_near_miss(evidence) if unsettled else None)
@@ -56,6 +59,25 @@ def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -
     if not (near_miss or pattern):
         pattern = look_inside(evidence.failing, evidence.kind)
     return Diagnosis([], near_miss, pattern)
+
+
+def _explain_attention(evidence: BorrowedEvidence) -> Diagnosis:
+    if best := evidence.best(list(attention_guesses(evidence.clue))):
+        return _plainest(best)
+    if mistake := constant_factor(evidence) or attention_precision.narrow_state(evidence):
+        return Diagnosis([mistake])
+    story, tensor = evidence.failing, evidence.kind
+    expected, comparison = evidence.judged(story)
+    pattern = find_pattern(story, tensor, expected, comparison.share > 1)
+    traits = pattern.details["traits"] if pattern else []
+    traits += chunk_traits(story, tensor, comparison.share)
+    pattern = Finding("pattern", tensor.name, traits=traits) if traits else None
+    return Diagnosis([], attention_precision.find_near_miss(evidence), pattern)
+
+
+def _plainest(best: list[Guess]) -> Diagnosis:
+    best = [guess for guess in best if not guess.intricate] or best
+    return Diagnosis(_merged([guess.mistake for guess in best]))
 
 
 def _structural(evidence: Evidence) -> Iterator[Iterable[Guess]]:

@@ -15,7 +15,7 @@ from .story import Change, Clue, Guess, Retell, Story, of_output
 
 def layout_guesses(clue: Clue) -> Iterator[Guess]:
     layer = clue.story.layer
-    yield from _strides(clue)
+    yield from stride_guesses(clue)
     if layer.batch_size > 1 and layer.sequence_size > 1:
         yield from _batch_major(clue)
     if not clue.tensor.backward:
@@ -33,7 +33,7 @@ def _both(names: list[str], change: Change, story: Story) -> Story:
 # Strides
 
 
-def _strides(clue: Clue) -> Iterator[Guess]:
+def stride_guesses(clue: Clue) -> Iterator[Guess]:
     """For each input alone, each role's inputs, each parameter in all layers, and all of them."""
     given, kinds = clue.story.given, inputs_of(clue.story.layer)
     # After a right forward pass, only the gradients that come in are still to be read.

@@ -23,24 +23,24 @@ _SPREAD = 0.02  # of the worst error's share: what a quarter of the elements hav
 
 def only_subnormals(evidence: Evidence) -> Finding | None:
     """That declaration leaves the budgets of all larger values as they are."""
-    values = _looser(evidence.case.layer).get(_FLUSH)
+    values = looser(evidence.case.layer).get(_FLUSH)
     way = values and _least(evidence, _FLUSH, values)
-    return _near_miss(evidence, [way] if way else [])
+    return near_miss_of(evidence, [way] if way else [])
 
 
 def find_near_miss(evidence: Evidence) -> Finding | None:
-    options = _looser(evidence.case.layer)
+    options = looser(evidence.case.layer)
     widest = {field: values[-1] for field, values in options.items()}
     if not widest or _fails(evidence, widest):
         return None
     singles = (_least(evidence, field, values) for field, values in options.items())
-    ways = [way for way in singles if way and _plausible(evidence, way)]
+    ways = [way for way in singles if way and plausible(evidence, way)]
     if not ways:
-        ways = [way for way in [_together(evidence, options)] if way and _plausible(evidence, way)]
-    return _near_miss(evidence, ways)
+        ways = [way for way in [_together(evidence, options)] if way and plausible(evidence, way)]
+    return near_miss_of(evidence, ways)
 
 
-def _near_miss(evidence: Evidence, ways: list[Declarations]) -> Finding | None:
+def near_miss_of(evidence: Evidence, ways: list[Declarations]) -> Finding | None:
     known = layer_options(evidence.case.layer.cell, Effect.PRECISION)
     flags = [
         Finding("flags", words=[word for f, value in way.items() for word in known[f].words(value)])
@@ -49,7 +49,7 @@ def _near_miss(evidence: Evidence, ways: list[Declarations]) -> Finding | None:
     return Finding("near-miss", ways=flags) if flags else None
 
 
-def _looser(layer: Layer) -> dict[str, list[Any]]:
+def looser(layer: Layer) -> dict[str, list[Any]]:
     """What the layer could still declare: each option's values, from the tightest on."""
     half = layer.data_type == "half"
     as_narrow = ("float", "half", "bfloat16").index(layer.data_type)  # TF32 has half's digits
@@ -91,7 +91,7 @@ def _together(evidence: Evidence, options: dict[str, list[Any]]) -> Declarations
     return needed if len(needed) > 1 and evidence.verdict_with(**needed) == "pass" else None
 
 
-def _plausible(evidence: Evidence, declarations: Declarations) -> bool:
+def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     """Whether the errors look like what is declared: neither far smaller, nor in a few places."""
     if _ERROR in declarations and evidence.kind.role is Role.PARAMETER:
         return False  # every activation has passed by then

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ...data.packing import valid_steps
-from ...spec.cells.declaration import BLOCKS
+from ...spec.cells.declaration import BLOCKS, Nature
 from ...spec.findings import Finding
-from ...spec.layer import Layer
+from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Role, Tensor, having, slot_shape
 from .story import Story
 
@@ -43,6 +43,9 @@ def _axes(layer: Layer, tensor: Tensor) -> list[tuple[str, int]]:
     shape = slot_shape(layer, tensor.slot, tensor.level)
     own = [(f"{a.symbol}-position", size) for a, size in zip(tensor.slot.axes, shape, strict=True)]
     last = own[-1:] and [("unit" if tensor.per_step else "column", shape[-1])]
+    if cell_of(layer).has(Nature.KEY, layer):  # every tensor's first axis counts heads
+        own[0] = "head", shape[0]
+        last = own[-1:]
     if tensor.slot.axes[-1:] == (BLOCKS,) and layer.cell_order:
         last = [("gate", len(layer.cell_order)), ("unit", layer.output_size)]
     rows, sides = ("row", layer.batch_size), ("direction", layer.directions)

@@ -50,6 +50,7 @@ class Story(NamedTuple):
     seams: Seams | None = None
     chunks: Chunks | None = None
     in_place: int = 0  # the number of units that are updated at once
+    sweep: "Callable[[Story], Arrays] | None" = None  # gives the values, for a cell without a tape
 
     @property
     def lengths(self) -> Array:

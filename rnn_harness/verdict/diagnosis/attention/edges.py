@@ -1,0 +1,80 @@
+"""Says how the wrong elements lie in relation to the chunks that a kernel may have."""
+
+import numpy as np
+
+from ....spec.findings import Finding
+from ....spec.layer import Layer
+from ....spec.tensors import Array, Tensor
+from ..story import Story, block_sizes
+from .sweeps import log_decays
+
+_LARGEST_USUAL = 256
+_JUMP = 2  # of the error's share of its budget, across an edge
+_EXP_LIMIT = 87  # beyond ±this, exp leaves the normal floats
+
+
+def chunk_sizes(layer: Layer, steps: int = 0) -> list[int]:
+    """The usual ones and the declared one, where the steps are more than that."""
+    steps = steps or layer.sequence_size
+    usual = block_sizes(min(steps, _LARGEST_USUAL + 1))
+    return sorted({*usual, *[layer.chunk_size] * (1 < layer.chunk_size < steps)})
+
+
+def packed_starts(story: Story) -> Array:
+    return np.asarray(np.cumsum(story.lengths) - story.lengths)
+
+
+def chunk_traits(story: Story, tensor: Tensor, share: Array) -> list[Finding]:
+    wrong = share > 1
+    if not np.isfinite(story.outputs[tensor.name][wrong]).any() and _steep(story, tensor, wrong):
+        return [Finding("exp-overflows", limit=_EXP_LIMIT)]
+    if not tensor.per_step:
+        return []
+    shares = share.reshape(*share.shape[:2], -1).max(axis=-1)
+    return _in_partial_chunks(story, shares > 1) + _at_an_edge(story, tensor, shares)
+
+
+def _steep(story: Story, tensor: Tensor, wrong: Array) -> bool:
+    """Whether every wrong head's decay, over a chunk, is too strong for a float."""
+    sums, size = np.cumsum(log_decays(story), axis=0), story.layer.chunk_size
+    sums[size:] -= sums[:-size].copy()
+    steep = (sums < -_EXP_LIMIT).any(axis=(0, 3))
+    by_head = wrong.any(axis=0) if tensor.per_step else wrong
+    hit = by_head.reshape(*by_head.shape[:2], -1).any(axis=-1)
+    groups = min(hit.shape[1], steep.shape[1])
+    hit, steep = (each.reshape(len(each), groups, -1).any(axis=-1) for each in (hit, steep))
+    return bool(steep[hit].all())
+
+
+def _at_an_edge(story: Story, tensor: Tensor, shares: Array) -> list[Finding]:
+    """Where the pass first goes wrong: in a row's own time, or else in packed time."""
+    steps, rows = np.nonzero(shares > 1)
+    layer, lengths, edges = story.layer, story.lengths[rows], steps + tensor.backward
+    clocks = [(edges, "")]
+    if "offsets" in story.given:
+        clocks.append((edges + packed_starts(story)[rows], "packed "))
+    for times, clock in clocks:
+        at = times.argmax() if tensor.backward else times.argmin()
+        edge, row = int(times[at]), shares[:, rows[at]]
+        sizes = [size for size in chunk_sizes(layer, edge + 1) if edge % size == 0]
+        if not (sizes and 0 < edges[at] < lengths[at]):
+            continue
+        # An error that creeps up to its budget crosses it at any step.
+        if not row[steps[at]] > _JUMP * row[steps[at] + (1 if tensor.backward else -1)]:
+            continue
+        size = layer.chunk_size if layer.chunk_size in sizes else sizes[-1]
+        if tensor.backward:
+            return [Finding("to-edge", clock, step=edge - 1, size=size)]
+        return [Finding("from-edge", clock, step=edge, size=size)]
+    return []
+
+
+def _in_partial_chunks(story: Story, wrong: Array) -> list[Finding]:
+    """If they are wrong from their first step on, and some whole chunk is right."""
+    hit = wrong.any(axis=0)
+    lengths, firsts = story.lengths[hit], wrong.argmax(axis=0)[hit]
+    declared = story.layer.chunk_size
+    for size in sorted(chunk_sizes(story.layer), key=lambda size: (size != declared, -size)):
+        if firsts.any() and (firsts < lengths).all() and (firsts == lengths // size * size).all():
+            return [Finding("in-partial", size=size)]
+    return []

@@ -1,0 +1,134 @@
+"""Recurrences that a kernel may have run in place of the declared one. They give values alone."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from ....data.packing import valid_steps
+from ....spec.tensors import Array, Arrays
+from ...expected import padded_results
+from ..glance import cropped
+from ..story import Story
+
+Write = Callable[[Array], Array]  # what a step adds to the state, given the state that it corrects
+Step = Callable[[Array, Array, Write], tuple[Array, Array]]  # the state that q reads, and the next
+Carry = Callable[[Array, Array, Array], Array]  # from a chunk's first and last states, and its g
+
+
+def results_of(story: Story) -> Arrays:
+    return story.sweep(story) if story.sweep else padded_results(story.layer, story.inputs)
+
+
+def initial_state(story: Story) -> Array:
+    layer = story.layer
+    shape = layer.batch_size, layer.value_heads, layer.key_size, layer.value_size
+    return story.inputs["s0"] if "s0" in story.inputs else np.zeros(shape)
+
+
+def log_decays(story: Story) -> Array:
+    """As (S, B, value heads, 1 or K), with zeros in the padding."""
+    shape = story.inputs["v"].shape[:3]
+    g = story.inputs.get("g", np.zeros(shape)).astype(np.float64).reshape(*shape, -1)
+    return np.where(valid_steps(story.lengths, len(g))[..., None, None], g, 0)
+
+
+def decay_after_update(s: Array, decay: Array, write: Write) -> tuple[Array, Array]:
+    s = decay * (s + write(s))
+    return s, s
+
+
+def g_as_factor(s: Array, decay: Array, write: Write) -> tuple[Array, Array]:
+    s = np.log(decay) * s
+    s = s + write(s)
+    return s, s
+
+
+def decay_after_output(s: Array, decay: Array, write: Write) -> tuple[Array, Array]:
+    s = s + write(s)
+    return s, decay * s
+
+
+def correct_undecayed(s: Array, decay: Array, write: Write) -> tuple[Array, Array]:
+    s = decay * s + write(s)
+    return s, s
+
+
+def read_before_update(s: Array, decay: Array, write: Write) -> tuple[Array, Array]:
+    return decay * s, decay * s + write(decay * s)
+
+
+def read_before_decay(s: Array, decay: Array, write: Write) -> tuple[Array, Array]:
+    return s, decay * s + write(decay * s)
+
+
+def looped(step: Step, story: Story) -> Arrays:
+    layer, inputs, s = story.layer, story.inputs, initial_state(story).astype(np.float64)
+    decays, outputs = np.exp(log_decays(story))[..., None], []
+    keys = np.repeat(inputs["k"], layer.value_heads // layer.heads, axis=2)
+    queries = np.repeat(inputs["q"], max(1, layer.value_heads // layer.query_heads), axis=2)
+    for t, valid in enumerate(valid_steps(story.lengths, len(keys))[..., None, None, None]):
+
+        def write(state: Array, t: int = t) -> Array:
+            k, u = (each[t, :, :, None].astype(np.float64) for each in (keys, inputs["v"]))
+            if "beta" in inputs:
+                u = inputs["beta"][t, :, :, None, None] * (u - k @ state)
+            return np.asarray(k.mT * u)
+
+        read, after = step(s, decays[t], write)
+        y = queries[t].reshape(*s.shape[:2], -1, layer.key_size) @ read
+        outputs.append(np.where(valid, y, 0).reshape(len(s), -1, layer.value_size))
+        s = np.where(valid, after, s)
+    return {"y": np.stack(outputs) * layer.key_size**-0.5, "s_last": s}
+
+
+def undecayed(first: Array, last: Array, g: Array) -> Array:
+    return np.asarray(last + (1 - np.exp(g.sum(axis=0)))[..., None] * first)
+
+
+def _chunks(story: Story, size: int) -> list[Story]:
+    steps, rows = story.layer.sequence_size, list(range(story.layer.batch_size))
+    whole = story._replace(inputs=story.inputs | {"lengths": story.lengths}, sweep=None)
+    whole = whole.with_layer(empty_rows="keep")  # a row that has ended hands its state on
+    return [
+        cropped(whole, rows, slice(*ends)) for ends in pairwise([*range(0, steps, size), steps])
+    ]
+
+
+def in_chunks(size: int, carry: Carry, story: Story) -> Arrays:
+    s, outputs = initial_state(story), []
+    for chunk in _chunks(story, size):
+        results = padded_results(chunk.layer, chunk.inputs | {"s0": s})
+        outputs.append(results["y"])
+        s = carry(s, results["s_last"], log_decays(chunk))
+    return {"y": np.concatenate(outputs), "s_last": s}
+
+
+def gradient_cut(size: int, story: Story) -> Arrays:
+    """Each chunk's backward pass starts from zero, unless the row ends there."""
+    s, parts = initial_state(story), []
+    for index, chunk in enumerate(_chunks(story, size)):
+        inputs = chunk.inputs | {"s0": s}
+        if "ds_last" in inputs:
+            ends = story.lengths <= (index + 1) * size
+            inputs["ds_last"] = inputs["ds_last"] * ends[:, None, None, None]
+        parts.append(padded_results(chunk.layer, inputs))
+        s = parts[-1]["s_last"]
+    sequences = parts[0].keys() - {"s_last", "ds0"}
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in sequences}
+    return joined | {"ds0": parts[0]["ds0"]}
+
+
+def whole_chunks_only(size: int, story: Story) -> Arrays:
+    inputs = story.inputs | {"lengths": story.lengths // size * size}
+    return {"s_last": padded_results(story.layer, inputs)["s_last"]}
+
+
+def from_one_sharer(name: str, counted: Array, story: Story) -> Arrays:
+    """A gradient that takes only the `counted` ones of the heads that share its input."""
+    inputs, mask = dict(story.inputs), np.tile(counted, story.layer.heads)[:, None]
+    if "dy" in inputs:
+        inputs["dy"] = inputs["dy"] * mask
+    if "ds_last" in inputs and story.layer.value_heads == len(mask):
+        inputs["ds_last"] = inputs["ds_last"] * mask[..., None]
+    return {name: padded_results(story.layer, inputs)[name]}
