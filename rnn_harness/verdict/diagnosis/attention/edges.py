@@ -42,8 +42,8 @@ def _steep(story: Story, tensor: Tensor, wrong: Array) -> bool:
     by_head = wrong.any(axis=0) if tensor.per_step else wrong
     hit = by_head.reshape(*by_head.shape[:2], -1).any(axis=-1)
     groups = min(hit.shape[1], steep.shape[1])
-    hit, steep = (each.reshape(len(each), groups, -1).any(axis=-1) for each in (hit, steep))
-    return bool(steep[hit].all())
+    hit, steep = (np.reshape(each, (len(story.lengths), groups, -1)) for each in (hit, steep))
+    return bool(np.all(steep.any(axis=-1) >= hit.any(axis=-1)))
 
 
 def _at_an_edge(story: Story, tensor: Tensor, shares: Array) -> list[Finding]:
@@ -60,7 +60,8 @@ def _at_an_edge(story: Story, tensor: Tensor, shares: Array) -> list[Finding]:
         if not (sizes and 0 < edges[at] < lengths[at]):
             continue
         # An error that creeps up to its budget crosses it at any step.
-        if not row[steps[at]] > _JUMP * row[steps[at] + (1 if tensor.backward else -1)]:
+        before = row[steps[at] + 1 :] if tensor.backward else row[: steps[at]]
+        if not row[steps[at]] > _JUMP * before.max():
             continue
         size = layer.chunk_size if layer.chunk_size in sizes else sizes[-1]
         if tensor.backward:

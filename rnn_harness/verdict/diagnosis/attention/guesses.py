@@ -278,7 +278,7 @@ def _backward(clue: Clue) -> Iterator[Guess]:
     if "s0" in story.inputs:
         yield Guess(Finding("initial-unread", state="s"), partial(_without, {"s0"}))
     # A cut spares each row's last chunk, and shows in the one before.
-    wrong = clue.wrong.reshape(*clue.wrong.shape[:2], -1).any(axis=-1)
+    wrong = clue.share.reshape(*clue.share.shape[:2], -1).max(axis=-1) > 1
     time = np.arange(len(wrong))[:, None]
     for size in chunk_sizes(story.layer):
         last = (story.lengths - 1) // size * size

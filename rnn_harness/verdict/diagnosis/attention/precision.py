@@ -15,10 +15,10 @@ from .evidence import BorrowedEvidence, rms
 _TYPES = ("float", "half", "bfloat16")
 _FEW_VALUES = 8  # so few may lie on a narrow type's grid by chance
 _GROWTH = 2  # of the RMS share of the budget, from the first step to all
-_MOST_ALIGNED = 0.3  # the correlation of rounding errors with the values
-# Of the worst error's share, what a quarter of the elements have to reach. A state's roundings
-# pile up, and most in the heads that remember longest.
-_LEAST_SPREAD, _LEAST_SPREAD_OF_STATE = 0.06, 0.02
+# The correlation of rounding errors with the values. A narrow state's can stop a weak decay.
+_MOST_ALIGNED, _MOST_ALIGNED_STATE = 0.3, 0.6
+_LEAST_SPREAD = 0.02  # of the worst error's share: what a quarter of the elements have to reach
+_USUAL_SHARE = 0.15  # of the budget; three quarters of a correct kernel's errors are below it
 _LARGEST_ERROR = 0.5  # of the largest value
 _GLANCE = 256  # steps
 
@@ -27,7 +27,7 @@ def narrow_state(evidence: BorrowedEvidence) -> Finding | None:
     """The final state has only a narrow type's digits, and that type accounts for the errors."""
     layer, story = evidence.case.layer, evidence.clue.story
     narrow = next((t for t in reversed(_narrower_states(evidence)) if _holds_only(evidence, t)), "")
-    if not narrow or not _like_rounding(evidence, of_state=True):
+    if not narrow or not _like_rounding(evidence):
         return None
     if narrow == layer.data_type:  # any kernel may return that, but then its errors do not pile up
         expected = evidence.declared(story)["y"]
@@ -57,13 +57,19 @@ def _narrower_states(evidence: BorrowedEvidence) -> tuple[str, ...]:
 
 
 def _declarable(evidence: BorrowedEvidence) -> Iterator[tuple[str, list[Any]]]:
-    layer = evidence.case.layer
-    idle = ("activation_error", "accumulators_type")
-    yield from (each for each in looser(layer).items() if each[0] not in idle)
-    if "s_last" not in evidence.failing.outputs:  # which would have shown its type
+    """The options whose roundings would leave such errors, each with its looser values."""
+    layer, alignment = evidence.case.layer, _alignment(evidence)
+    everywhere = _common_share(evidence) > _USUAL_SHARE
+    if everywhere and alignment < _MOST_ALIGNED:
+        idle = ("activation_error", "accumulators_type")
+        yield from (each for each in looser(layer).items() if each[0] not in idle)
+    # A final state would have shown its type.
+    if everywhere and alignment < _MOST_ALIGNED_STATE and "s_last" not in evidence.failing.outputs:
         yield "state_type", list(_narrower_states(evidence))
-    larger = chunk_sizes(layer, 2 * layer.sequence_size - 1)
-    yield "chunk_size", [size for size in larger if size > layer.chunk_size]
+    # A chunk's sums are float, so they hide in the roundings of narrower data.
+    if layer.data_type == "float" and alignment < _MOST_ALIGNED:
+        larger = chunk_sizes(layer, 2 * layer.sequence_size - 1)
+        yield "chunk_size", [size for size in larger if size > layer.chunk_size]
 
 
 def _holds_only(evidence: BorrowedEvidence, data_type: str) -> bool:
@@ -73,18 +79,23 @@ def _holds_only(evidence: BorrowedEvidence, data_type: str) -> bool:
     return on_grid and len(np.unique(state)) > _FEW_VALUES
 
 
-def _like_rounding(evidence: BorrowedEvidence, of_state: bool = False) -> bool:
-    """Small and widespread. A state's errors may follow its values, as they stop its decay."""
+def _like_rounding(evidence: BorrowedEvidence) -> bool:
+    """Small and widespread."""
+    clue = evidence.clue
+    widespread = _common_share(evidence) >= _LEAST_SPREAD * clue.share.max()
+    return bool(widespread and clue.error < _LARGEST_ERROR)
+
+
+def _common_share(evidence: BorrowedEvidence) -> float:
+    """Of the budget: what a quarter of the errors reach, padding apart."""
+    shares = evidence.clue.share[evidence.expected(evidence.clue.story)[0].value != 0]
+    return float(np.quantile(shares, 0.75)) if shares.size else 0
+
+
+def _alignment(evidence: BorrowedEvidence) -> float:
     expected, actual = evidence.expected(evidence.clue.story)
-    present = expected.value != 0
-    shares, values = evidence.clue.share[present], expected.value[present]
-    if not (shares.size and evidence.clue.error < _LARGEST_ERROR):
-        return False
-    errors = actual[present] - values
-    correlation = abs(np.mean(errors * values)) / (rms(errors) * rms(values))
-    least = _LEAST_SPREAD_OF_STATE if of_state else _LEAST_SPREAD
-    widespread = np.quantile(shares, 0.75) >= least * evidence.clue.share.max()
-    return bool(widespread and (of_state or correlation < _MOST_ALIGNED))
+    errors = actual - expected.value
+    return float(abs(np.mean(errors * expected.value)) / (rms(errors) * rms(expected.value)))
 
 
 def _verdict_with(evidence: BorrowedEvidence, declarations: dict[str, Any]) -> str:
