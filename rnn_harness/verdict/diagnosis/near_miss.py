@@ -8,7 +8,6 @@ import numpy as np
 
 from ...spec.findings import Finding
 from ...spec.layer import Layer, layer_options
-from ...spec.options import Effect
 from ...spec.tensors import Role
 from .evidence import Evidence
 from .story import of_settings
@@ -41,7 +40,7 @@ def find_near_miss(evidence: Evidence) -> Finding | None:
 
 
 def near_miss_of(evidence: Evidence, ways: list[Declarations]) -> Finding | None:
-    known = layer_options(evidence.case.layer.cell, Effect.PRECISION)
+    known = layer_options(evidence.case.layer.cell)
     flags = [
         Finding("flags", words=[word for f, value in way.items() for word in known[f].words(value)])
         for way in ways
