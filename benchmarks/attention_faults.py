@@ -333,6 +333,8 @@ class SumsOneSharer(Chunked):
 _PACKED = {"batch_size": 3, "packed": True, "variable_time_steps": (21, 70, 5)}
 _RAGGED = {"variable_time_steps": (70, 21)}
 _LONG = {"sequence_size": 140}
+# A narrow state drifts only for as long as it remembers, which a delta rule does for 2K steps.
+_SLOW = {"sequence_size": 300, "batch_size": 1, "key_size": 128}
 _BACK = {"phase": "all"}
 _ALL = slice(None)
 _WEAK = ("long-memory",)
@@ -343,7 +345,7 @@ FAULTS = [
     Fault("state lost between chunks", LosesState, _LONG, (), "is lost every 64 steps"),
     Fault("state not decayed between chunks", CarriesUndecayed, {}, (),
         "is not decayed on its way across each chunk of 64 steps"),
-    Fault("a chunk's decay lacks its last step", CarriesOneStepShort, {}, _WEAK, "chunk of 64"),
+    Fault("a chunk's decay lacks its last step", CarriesOneStepShort, {}, (), "chunk of 64"),
     Fault("third chunk starts from a stale state", ThirdChunkIsStale, _LONG, (), "step 128"),
     Fault("partial chunk skipped", SkipsPartialChunk, {}, (), "last, partial chunk"),
     Fault("final state lacks the partial chunk", StateLacksPartialChunk, {}, (),
@@ -397,13 +399,13 @@ FAULTS = [
     Fault("one query element lost", misreads(q=times(0, 37, _ALL, _ALL, -1)), {}, (),
         "only in step 37"),
     # Precision
-    Fault("state in 16 bits", NarrowState, {"sequence_size": 300}, _WEAK, "the state is kept in"),
-    Fault("state in bfloat16", partial(NarrowState, "bfloat16"), _LONG, _WEAK,
+    Fault("state in 16 bits", NarrowState, _SLOW, _WEAK, "the state is kept in"),
+    Fault("state in bfloat16", partial(NarrowState, "bfloat16"), _SLOW, _WEAK,
         "the state is kept in bfloat16"),
-    Fault("state in bfloat16 between chunks", NarrowBetweenChunks, _LONG, _WEAK,
+    Fault("state in bfloat16 between chunks", NarrowBetweenChunks, _SLOW, _WEAK,
         "the state is kept in bfloat16"),
     Fault("running decay in 16 bits", NarrowSums, {}, ("resets",)),
-    Fault("decay factor in bfloat16", NarrowDecay, _LONG, _WEAK),
+    Fault("decay factor in bfloat16", NarrowDecay, _SLOW, _WEAK),
     Fault("operands in bfloat16", NarrowOperands, {}, (), "--operand-type bfloat16"),
     # Formula
     Fault("scale missing", partial(Scales, lambda layer: 1), {}, (),
