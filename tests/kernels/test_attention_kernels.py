@@ -174,7 +174,7 @@ def test_what_no_layer_expresses_is_named(attributes, named):
 def test_a_real_kernel_passes_where_it_is_installed(name):
     if not find_spec(name):
         pytest.skip(f"{name} is not installed")
-    flags = "--phase all --heads 1 --key-size 16 --value-size 16 --timeout 600 --kernel"
+    flags = "--sequence-size 5 --phase all --key-size 16 --value-size 16 --timeout 600 --kernel"
     command = [sys.executable, "-m", "rnn_harness", "linear-attention", *flags.split()]
     kernel = f"examples/runtimes/{name}_kernel.py:run"
     assert subprocess.run([*command, kernel], cwd=ROOT, check=False).returncode == 0
