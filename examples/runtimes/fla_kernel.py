@@ -40,12 +40,18 @@ def import_operators():
 def import_interpreted():
     os.environ["TRITON_INTERPRET"] = "1"
     from triton.runtime.autotuner import Autotuner
+    from triton.runtime.interpreter import InterpreterBuilder
 
     def keep_first_config(self, *args, construct=Autotuner.__init__, **kwargs):
         construct(self, *args, **kwargs)
         self.configs = self.configs[:1]  # choosing among them needs a GPU
 
+    def load(self, pointers, mask, *args, masked=InterpreterBuilder.create_masked_load, **kwargs):
+        mask.data = mask.data.astype(bool)  # a broadcast comparison of scalars is left as integers
+        return masked(self, pointers, mask, *args, **kwargs)
+
     Autotuner.__init__ = keep_first_config
+    InterpreterBuilder.create_masked_load = load
     modules = import_operators()
     for name, module in list(sys.modules.items()):
         if name.startswith("fla.ops."):
