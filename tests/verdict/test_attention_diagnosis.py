@@ -72,7 +72,8 @@ def test_two_mistakes_are_not_taken_for_one():
 
 def test_a_slight_local_error_is_neither_a_near_miss_nor_at_an_edge():
     fault = FAULTS["one value lost"]
-    assert said(fault.case("bfloat16"), fault.kernel()) == []
+    (line,) = said(fault.case("bfloat16"), fault.kernel())
+    assert line.startswith("the wrong elements") and "chunk" not in line
 
 
 def test_a_leak_is_named_without_the_final_states():
@@ -83,7 +84,8 @@ def test_a_leak_is_named_without_the_final_states():
 
 def test_an_unseen_narrow_state_is_only_a_near_miss():
     fault = FAULTS["state in bfloat16"]
-    line = said(fault.case("half"), without_final_state(fault.kernel()))[0]
+    case = fault.case("half", sequence_size=140, batch_size=2, key_size=16)
+    line = said(case, without_final_state(fault.kernel()))[0]
     assert line.startswith("a near miss")
     assert "--state-type" in line
 
