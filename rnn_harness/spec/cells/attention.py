@@ -69,11 +69,20 @@ LINEAR_ATTENTION = Cell(
     output=Slot("y", (_OUTPUT_HEADS, VALUES)),
     equations=Attention,
     own={
+        "sequence_size": {"tried": {f"steps-{n}": n for n in (1, 63, 64, 65, 129, 1025)}},
+        "batch_size": {"tried": {f"rows-{n}": n for n in (1, 33)}},
         "phase": {"help": "Any phase but fwd adds every gradient."},
         "accumulators_type": {"idle": lambda case: "there are no weights"},
         "activation_error": {"idle": lambda case: "there is no activation"},
     },
     restarts=False,
+    forms={
+        "by-key": {"decay": "key"},
+        "gated": {"update_rule": "gated"},
+        "gated-by-key": {"update_rule": "gated", "decay": "key"},
+        "delta": {"update_rule": "delta"},
+        "linear": {"update_rule": "linear"},
+    },
     opt_in=True,
     settings_from=_settings_from,
 )
