@@ -16,8 +16,8 @@ from ..spec.case import Case, KernelOptions
 from ..spec.cells import CELL, DEFAULT_CELL
 from ..spec.command import KERNEL_FLAGS, arguments, case_flags
 from ..spec.errors import BadInput
-from ..spec.layer import Layer
-from ..spec.options import Effect, Option, among, flag_of
+from ..spec.layer import Layer, layer_options
+from ..spec.options import Effect, Option, among, flag_of, options_of
 from ..spec.values import SWITCH, ValueType, integer, text
 from ..suite.builtin import builtin_cases, spaces_for
 from ..suite.generated import MARK
@@ -78,6 +78,7 @@ _FOR_EVERY_CASE = KERNEL_FLAGS + tuple(
     for name, flag in _BY_NAME.items()
     if flag.effect is Effect.PRECISION or flag.declares or name in ("seed", *_DEVICE)
 )
+_FOR_EVERY_CASE += tuple(o for o in options_of(Layer) if o.declares and o.name not in _BY_NAME)
 
 
 def command(name: str) -> FlagCommand:
@@ -221,7 +222,7 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
             if not any(picks(pattern, name) for name in (MARK, *(case.name for case in named))):
                 warn(f"--{flag} {pattern!r} matches none of the chosen cases")
     for each in (flag for flag in _FOR_EVERY_CASE if flag.declares and flag.field in given):
-        if all(map(each.idle, cases)):
+        if all(each.field not in layer_options(c.layer.cell) or each.idle(c) for c in cases):
             warn(f"--{each.name} has no effect on any of the chosen cases")
     if "inject_fault" in given:
         cases = _with_a_fault_to_show(cases)

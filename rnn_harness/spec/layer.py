@@ -178,17 +178,19 @@ class Layer:
         _ATTENTION)
     decay: str = option("head", choice(("head", "key")), "One g for each head, or for each "
         "element of a key.", TENSORS, _ATTENTION, idle=_NO_DECAY)
-    heads: int = option(2, _COUNT, "Key heads.", SIZE, _ATTENTION, noun="heads")
+    heads: int = option(2, _COUNT, "Key heads.", SIZE, _ATTENTION, **_counts("heads", 1, 3))
     value_heads: int = option(0, _SHARING, "A multiple of --heads, which is the default.", SIZE,
-        _ATTENTION, noun="value heads")
+        _ATTENTION, noun="value heads", tried=_labelled("value-heads", 4, 6), instead_of="heads")
     query_heads: int = option(0, _SHARING, "Likewise. At most one of the two is larger.", SIZE,
-        _ATTENTION, noun="query heads")
-    key_size: int = option(32, _COUNT, "K.", SIZE, _ATTENTION, noun="key elements")
-    value_size: int = option(32, _COUNT, "V.", SIZE, _ATTENTION, noun="value elements")
+        _ATTENTION, noun="query heads", tried=_labelled("query-heads", 4, 6), instead_of="heads")
+    key_size: int = option(32, _COUNT, "K.", SIZE, _ATTENTION, noun="key elements",
+        tried=_labelled("keys", 64, 100, 128))
+    value_size: int = option(32, _COUNT, "V.", SIZE, _ATTENTION, noun="value elements",
+        tried=_labelled("values", 64, 100, 128))
     state_type: str = option("float", _TYPE, "Declare the type in which the state is kept. s0 and "
         "ds_last have it.", TENSORS, _ATTENTION, declares=True)
     chunk_size: int = option(64, integer(1, 1024), "Declare the most steps that the kernel takes "
-        "at once.", PRECISION, _ATTENTION, idle=NO_BUDGET)
+        "at once.", PRECISION, _ATTENTION, idle=NO_BUDGET, declares=True)
     # fmt: on
 
     def __post_init__(self) -> None:

@@ -5,11 +5,19 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ..spec.case import Case
+from ..spec.cells.declaration import Cell
+from .attention_scenarios import attention_cases, attention_option_cases
+from .attention_space import AttentionSpace
 from .generated import MARK, Space
 from .opting import opted
 from .option_scenarios import option_cases
 from .scenarios import kinds_of, scenario_cases
 from .selection import Filters, chosen_cells
+from .traits import attends
+
+
+def space_of(cell: Cell, common: Mapping[str, Any], options: Collection[str] = ()) -> Space:
+    return (AttentionSpace if attends(cell) else Space)(cell, common, options)
 
 
 def spaces_for(
@@ -19,10 +27,10 @@ def spaces_for(
     if filters.excludes(f"/{MARK}") and filters.excludes(f"/{MARK}+"):
         return []
     cells = chosen_cells(filters.cell)
-    spaces = [Space(cell, common) for cell in cells]
+    spaces = [space_of(cell, common) for cell in cells]
     for cell in cells:
         if own := [option.field for option in opted(cell.name, options)]:
-            spaces.append(Space(cell, common, own))
+            spaces.append(space_of(cell, common, own))
     return [s for s in spaces if not filters.name or any(_may_match(s, p) for p in filters.name)]
 
 
@@ -37,7 +45,9 @@ def builtin_cases(
     """The filters are still to be applied."""
     # All of ours, since a list of expected failures may name those that the filters leave out.
     kinds = kinds_of(chosen_cells(())) | kinds_of(chosen_cells(filters.cell))
+    attending = {label: kinds.pop(label) for label in list(kinds) if attends(kinds[label][0])}
     yield from scenario_cases(kinds, common)
+    yield from attention_cases(attending, common)
     generated = (
         case
         for space in spaces
@@ -45,3 +55,4 @@ def builtin_cases(
     )
     yield from {case.name: case for case in generated if case}.values()
     yield from option_cases(kinds, options, common)
+    yield from attention_option_cases(attending, options, common)

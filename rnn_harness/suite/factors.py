@@ -9,6 +9,7 @@ from ..spec.cells.declaration import Cell
 from ..spec.layer import DATA_TYPES, PHASES, Layer, layer_options, omittable
 from ..spec.options import Effect, Option
 from .scenarios import Flags, kinds_of, sized
+from .traits import attends
 
 
 class Group(enum.Enum):
@@ -39,13 +40,17 @@ ALIGNED = Value("aligned", sized(8, 16, 32, 32))  # for a fast path that needs e
 
 # The absence of the first final state's gradient, of the others', and of the output's.
 _PARTIAL_GRADIENTS = ("no-dh-last", "no-dc-last", "no-dy")
+_HARD_FOR_ATTENTION = (
+    *("long-memory", "strong-decay", "resets", "open-gates", "repeated-keys", "repeated-steps"),
+    *("large-beta", "large-state", "outliers", "positive", "constant"),
+)
 
 
 def factors_of(cell: Cell, opted: Collection[str] = ()) -> list[Factor]:
     """`opted` holds the fields of the options that were requested."""
     options = layer_options(cell.name)
     kinds = [Value(kind, {}) for kind in kinds_of([cell])]
-    sizes = list(layer_options(cell.name, Effect.SIZE).values())
+    layouts = (name for name in LAYOUTS if name != "fused" or attends(cell))
     tried: dict[str, list[Value]] = {}
     for option in options.values():
         if option.tried and option.effect is not Effect.SIZE and not option.opt_in:
@@ -59,21 +64,27 @@ def factors_of(cell: Cell, opted: Collection[str] = ()) -> list[Factor]:
         Factor("kind", Group.CONTEXT, tuple(kinds)),
         Factor("type", Group.CONTEXT, tuple(Value(t, {"data_type": t}) for t in DATA_TYPES)),
         Factor("phase", Group.CONTEXT, tuple(Value(p, {"phase": p}) for p in PHASES)),
-        *(_size(option, last=option is sizes[-1]) for option in sizes),
+        *_sizes(cell),
         *(Factor(name, Group.OPTION, (PLAIN, *values)) for name, values in tried.items()),
         *(
             Factor(name, Group.OPTION, (PLAIN, Value(f"no-{name}", {"omit": (name,)}, late=True)))
             for name in options["omit"].type.values
             if name in present
         ),
-        Factor("layout", Group.OPTION, (PLAIN, *(_layout(n) for n in LAYOUTS if n != "fused"))),
+        Factor("layout", Group.OPTION, (PLAIN, *map(_layout, layouts))),
         Factor("data", Group.DATA, (PLAIN, *_data(cell))),
     ]
 
 
-def _size(option: Option, last: bool) -> Factor:
-    values = [Value(label, {option.field: n}, hides=n == 1) for label, n in option.tried.items()]
-    return Factor(option.name, Group.SIZE, (PLAIN, *values, *[ALIGNED] * last))
+def _sizes(cell: Cell) -> Iterator[Factor]:
+    options = layer_options(cell.name, Effect.SIZE)
+    tried: dict[str, list[Value]] = {}
+    for field, option in options.items():
+        values = (Value(label, {field: n}, hides=n == 1) for label, n in option.tried.items())
+        tried.setdefault(option.instead_of or field, []).extend(values)
+    if not attends(cell):
+        tried[list(tried)[-1]].append(ALIGNED)
+    return (Factor(options[f].name, Group.SIZE, (PLAIN, *own)) for f, own in tried.items())
 
 
 def stand_in_for(value: Value) -> Value | None:
@@ -116,7 +127,11 @@ def _layout(name: str) -> Value:
 
 
 def _data(cell: Cell) -> Iterator[Value]:
-    """`scaled` data always come too, since the others may overflow."""
+    if attends(cell):
+        yield Value("extreme", {"data_set": ("extreme",)}, late=True)
+        yield from (Value(n, {"data_variant": (n,)}, late=True) for n in _HARD_FOR_ATTENTION)
+        return
+    # `scaled` data always come too, since the others may overflow.
     others = (name for name in DATA_SETS if name not in ("scaled", *lacking_data(cell)))
     yield from (Value(name, {"data_set": (name, "scaled")}) for name in others)
     if has_feedback(cell):

@@ -31,9 +31,7 @@ from .selection import chosen_cells
 MARK = "mix"  # starts the last part of every generated name
 T = TypeVar("T")
 _PARTS = ("half", "bwd"), ("float", "all"), ("bfloat16", "fwd"), ("wu",)  # each fits one case
-# Common in real models, yet the array may never give them a long backward pass in this cell.
-_ALSO_LONG = "rows-1", "last-only", "no-dy", "broadcast", "stacked+bidirectional"
-_SMALL = sized(5, 3, 7, 9) | {"data_set": ("scaled",)}
+_WIDTHS = "inputs-64", "units-64"
 
 
 @cache
@@ -47,6 +45,19 @@ class Space:
     With `opted`, the fields of some options on request, it covers only what involves one of them.
     """
 
+    small = sized(5, 3, 7, 9) | {"data_set": ("scaled",)}
+    slow_sizes: Sequence[str] = SLOW
+    costly: Sequence[str] = COSTLY
+    undecidable: Sequence[str] = UNDECIDABLE
+    # Common in real models, yet the array may never give them a long backward pass in this cell.
+    also_long: Sequence[str] = "rows-1", "last-only", "no-dy", "broadcast", "stacked+bidirectional"
+    # For a kernel that refuses the small sizes.
+    round_sizes: Sequence[Sequence[str]] = (
+        _WIDTHS,
+        ("rows-32", *_WIDTHS),
+        ("steps-64", "rows-32", *_WIDTHS),
+    )
+
     def __init__(self, cell: Cell, common: Mapping[str, Any], opted: Collection[str] = ()) -> None:
         self.cell, self.common, self.opted = cell, common, frozenset(opted)
         self.factors = factors_of(cell, opted)
@@ -58,7 +69,7 @@ class Space:
         self.values = dict(enumerate(flat, 1))
         self.factor_of = {n: at for at, numbers in enumerate(self.numbered) for n in numbers}
         self.labelled = {value.label: n for n, value in self.values.items() if value.label}
-        self.slow = [self.labelled[label] for label in SLOW]
+        self.slow = [self.labelled[label] for label in self.slow_sizes]
         self.opt_in = [n for n, value in self.values.items() if value.opt_in]
         sizes = self.group(Group.SIZE)
         self.stand_ins = {n: other for n in sizes if (other := stand_in_for(self.values[n]))}
@@ -69,7 +80,7 @@ class Space:
 
     def afresh(self) -> "Space":
         """Without stand-ins."""
-        return Space(self.cell, self.common, self.opted)
+        return type(self)(self.cell, self.common, self.opted)
 
     def use_stand_ins(self, numbers: Iterable[int]) -> None:
         self.values |= {n: self.stand_ins[n] for n in numbers}
@@ -83,8 +94,8 @@ class Space:
         return Rules(
             self.numbered,
             self.leading,
-            forbidden=[*self._senseless(), *self._masks(UNDECIDABLE)],
-            costly=list(self._masks(COSTLY)),
+            forbidden=[*self._senseless(), *self._masks(self.undecidable)],
+            costly=list(self._masks(self.costly)),
             dear=self.slow,
             late={n for n, value in self.values.items() if value.late},
             hiding={n for n, value in self.values.items() if value.hides},
@@ -135,7 +146,7 @@ class Space:
     def rows(self) -> list[Row]:
         rows = list(cover(self.wanted(), self.rules))
         main = [self.values[n].label for n in self.opt_in if not self.values[n].minor]
-        for kind, extra in product(self.numbered[0], main or _ALSO_LONG):
+        for kind, extra in product(self.numbered[0], main or self.also_long):
             labels = "float", "all", "steps-65", *extra.split("+")
             if set(labels) <= self.labelled.keys():
                 row = self.completed([kind, *map(self.labelled.__getitem__, labels)])
@@ -182,7 +193,7 @@ class Space:
         return None
 
     def case(self, row: Row, common: Mapping[str, Any] | None = None) -> Case:
-        flags = merged(_SMALL, *(self.values[n].flags for n in row))
+        flags = merged(self.small, *(self.values[n].flags for n in row))
         for field, value in flags.items():
             if callable(value):
                 flags[field] = value(self.cell, flags["sequence_size"], flags["batch_size"])

@@ -42,6 +42,8 @@ def symptom_of(found: Findings) -> Symptom:
     tensor = outputs_of(found.case.layer)[found.first_failure.tensor]
     if not tensor.backward:
         return _STEPS if tensor.per_step else _FINALS
+    if tensor.slot.nature:  # each has its own formula, and often its own kernel
+        return "gradient", tensor.stem
     return ("steps", "backward") if tensor.per_step and tensor.slot.axes else ("sum", tensor.stem)
 
 

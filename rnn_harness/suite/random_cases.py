@@ -5,15 +5,18 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
-from ..spec.case import Case
+from ..spec.case import LAYOUTS, Case
 from ..spec.cells.declaration import Cell
 from ..spec.errors import BadInput
-from ..spec.layer import DATA_TYPES
+from ..spec.layer import DATA_TYPES, Layer
+from .attention_scenarios import for_its_state
 from .opting import opted
-from .scenarios import build, kinds_of, sized, without_any_bias
+from .scenarios import build, kinds_of, merged, sized, without_any_bias
 from .selection import chosen_cells
+from .traits import attends
 
 _WIDTHS = (2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 100)
+_VIEWS = [name for name in LAYOUTS if not name.startswith("broadcast")]  # which keep the data
 
 
 def random_cases(
@@ -36,7 +39,12 @@ def random_cases(
             random.choice(data_types or DATA_TYPES),
             random.choice(phases or ("fwd", "all")),
         )
-        flags = _flags(random, kind[0], data_type) | {"data_type": data_type, "phase": phase}
+        flags = (
+            _attention_flags(random, common.get("chunk_size", Layer().chunk_size))
+            if attends(kind[0])
+            else _flags(random, kind[0], data_type)
+        )
+        flags |= {"data_type": data_type, "phase": phase}
         if phase == "fwd":
             del flags["final_state_gradients"]
         name, flags = f"{label}/{data_type}/{phase}/random-{number}", without_any_bias(kind, flags)
@@ -44,6 +52,7 @@ def random_cases(
             case = build(name, kind, flags, common)
         except BadInput:  # not every cell can be stacked at any sizes
             case = build(name, kind, flags | {"num_layers": 1}, common)
+        case = for_its_state(case) if attends(kind[0]) else case
         yield case if number % 2 else _with_options(case, options)
 
 
@@ -56,6 +65,32 @@ def _with_options(case: Case, options: Collection[str]) -> Case:
         if random.random() < 0.4 and not option.idle(other):
             case = other
     return case
+
+
+def _attention_flags(random: Random, chunk: int) -> dict[str, Any]:
+    near_an_edge = max(1, chunk * random.randint(1, 2) + random.randint(-2, 2))
+    steps = random.choice((random.randint(1, 20), random.randint(1, 3 * chunk), near_an_edge))
+    rows, heads = random.randint(1, 9 if steps <= 20 else 3), random.randint(1, 3)
+    flags = {
+        "sequence_size": steps,
+        "batch_size": rows,
+        "heads": heads,
+        random.choice(("value_heads", "query_heads")): heads * random.choice((1, 1, 2, 3)),
+        "key_size": random.choice(_WIDTHS),
+        "value_size": random.choice(_WIDTHS),
+        "data_set": ("scaled",),
+        "seed": random.getrandbits(32),
+        "omit": ("s0",) * (random.random() < 0.25),
+        "final_state_gradients": random.random() < 0.5,
+        "data_variant": (random.choice(_VIEWS),) * (random.random() < 0.25),
+    }
+    if random.random() < 0.6:
+        lengths = [random.randint(0, steps) for _ in range(rows)]
+        lengths[random.randrange(rows)] = steps
+        flags["variable_time_steps"] = tuple(lengths)
+        padded = {"data_variant": ("junk-padding",)}
+        return merged(flags, random.choice((padded, {"packed": True})))
+    return flags
 
 
 def _flags(random: Random, cell: Cell, data_type: str) -> dict[str, Any]:

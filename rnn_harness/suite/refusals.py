@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..spec.cells import cell_named
 from ..spec.errors import BadInput
+from .builtin import space_of
 from .covering import Row, mask_of
 from .factors import ALIGNED
 from .generated import Space
@@ -14,8 +15,6 @@ from .selection import Filters
 from .trial import Bench
 
 _BASES_TRIED = 8  # in each context
-_WIDTHS = "inputs-64", "units-64"
-_ROUND = (), _WIDTHS, ("rows-32", *_WIDTHS), ("steps-64", "rows-32", *_WIDTHS)  # sizes of a base
 
 
 class Question(NamedTuple):
@@ -63,7 +62,7 @@ def find_refusals(bench: Bench, question: Question) -> Iterator[Answer]:
 class _Probe:
     def __init__(self, bench: Bench, question: Question) -> None:
         self.question, self.kernel_refuses = question, cache(bench.refuses)
-        self.space = Space(cell_named(question.cell), question.common, question.opted)
+        self.space = space_of(cell_named(question.cell), question.common, question.opted)
         self.space.use_stand_ins(question.stand_ins)
 
     def refuses(self, row: Row, space: Space | None = None) -> bool | None:
@@ -77,7 +76,7 @@ class _Probe:
     def base_in(self, context: Row) -> Row | None:
         """A simple row that the kernel accepts."""
         space, accepted, labelled = self.space, self.question.accepted, self.space.labelled
-        sizes = ([labelled[label] for label in labels if label in labelled] for labels in _ROUND)
+        sizes = ([labelled[n] for n in own if n in labelled] for own in ((), *space.round_sizes))
         rows = [space.completed((*context, *numbers)) for numbers in sizes]
         rows += [row for row in accepted if row[: len(context)] == context][:_BASES_TRIED]
         rows += [context + row[len(context) :] for row in accepted[:1]]

@@ -188,7 +188,7 @@ def _numerics(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Fla
         yield "nan", {"data_variant": ("nan",)}
 
 
-def _with_earlier_calls(case: Case) -> Iterator[tuple[str, Case]]:
+def with_earlier_calls(case: Case) -> Iterator[tuple[str, Case]]:
     """For caches and scratch memory that outlive a call."""
     same = Case(case.layer, data_set=case.data_set, seed=case.seed)
     other = replace(same, seed=(case.data_seed + 1) % 2**32)
@@ -270,5 +270,5 @@ def scenario_cases(kinds: Mapping[str, Kind], common: Mapping[str, Any]) -> Iter
         for name, flags in scenarios:
             if applies(cell, base | flags):
                 yield build(f"{prefix}/{name}", kind, without_any_bias(kind, base | flags), common)
-        for name, case in _with_earlier_calls(build("", kind, base, common)):
+        for name, case in with_earlier_calls(build("", kind, base, common)):
             yield replace(case, name=f"{prefix}/{name}")

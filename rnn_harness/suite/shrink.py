@@ -1,7 +1,7 @@
 """Finds the smallest case that still fails in the same way.
 
-Smaller means: fewer earlier calls, data sets and options; then fewer steps, rows and units; and
-then the same for each earlier call.
+Smaller means: fewer earlier calls, data sets and options, and a simpler form; then fewer steps,
+rows and units; and then the same for each earlier call.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,9 +12,9 @@ from typing import Any
 
 from ..spec.case import Case
 from ..spec.errors import BadInput
-from ..spec.layer import Layer, layer_options
+from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import Effect
-from .traits import unusual_settings
+from .traits import form_fields, sharers, unusual_settings
 
 # A fault comes and goes with a size, so all the small ones are tried, and then the usual edges.
 _FIRST_TRIED = (*range(1, 10), *(2**power + past for power in range(4, 11) for past in (0, 1)))
@@ -24,6 +24,7 @@ _MOST_CALLS_SHRUNK = 4
 def sizes_of(layer: Layer) -> list[str]:
     """The fields, those whose shrinking saves most time first."""
     steps, rows, *widths = layer_options(layer.cell, Effect.SIZE)
+    widths = [width for width in widths if width not in sharers(layer)]
     optional = (o.field for o in layer_options(layer.cell, Effect.TENSORS).values() if o.noun)
     return [
         steps,
@@ -96,15 +97,19 @@ def changed(case: Case, **changes: Any) -> Case | None:
 
 
 def resized(case: Case, size: str, value: int) -> Iterator[Case | None]:
-    """In each way that its lengths can follow."""
-    lengths, steps = case.layer.variable_time_steps, case.layer.sequence_size
+    """In each way that its lengths can follow. Heads stay shared as they were."""
+    layer = case.layer
+    lengths, steps = layer.variable_time_steps, layer.sequence_size
+    sizes = {size: value}
+    for field in (field for field, of in sharers(layer).items() if of == size):
+        sizes[field] = getattr(layer, field) // getattr(layer, size) * value
     ways = [lengths]
     if size == "batch_size" and len(lengths) > 1:
         ways = [(lengths * value)[:value], (lengths * value)[-value:]]
     elif size == "sequence_size":  # a short row may have to stay short, or a full one full
         ways = [tuple(min(length, value) for length in lengths)]
         ways.append(tuple(value if n >= steps else min(n, max(1, value - 1)) for n in lengths))
-    return (changed(case, **{size: value}, variable_time_steps=way) for way in ways)
+    return (changed(case, **sizes, variable_time_steps=way) for way in ways)
 
 
 def _without(items: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
@@ -133,6 +138,24 @@ def _simpler(case: Case) -> Iterator[Case | None]:
         yield changed(case, bidirectional=False, reverse=True)
     yield from (changed(case, omit=omit) for omit in _without(layer.omit))
     yield from _simpler_lengths(case)
+    for field, of in sharers(layer).items():
+        for size in range(getattr(layer, of), getattr(layer, field), getattr(layer, of))[:3]:
+            yield changed(case, **{field: size})
+    yield from _simpler_forms(case)
+
+
+def _simpler_forms(case: Case) -> Iterator[Case]:
+    """Those that do without an input, or an axis of one. The simplest come first."""
+
+    def axes(layer: Layer) -> set[tuple[str, str]]:
+        present = (slot for slot in cell_of(layer).sequences if slot.when(layer))
+        return {(slot.stem, axis.symbol) for slot in present for axis in slot.axes}
+
+    layer, options = case.layer, layer_options(case.layer.cell)
+    usual = {field: options[field].default for field in form_fields(layer)}
+    others = (changed(case, **{**usual, **form}) for form in ({}, *cell_of(layer).forms.values()))
+    simpler = (other for other in others if other and axes(other.layer) < axes(layer))
+    yield from sorted(simpler, key=lambda other: len(axes(other.layer)))
 
 
 def _simpler_lengths(case: Case) -> Iterator[Case | None]:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..spec.case import Case
+from ..spec.cells.declaration import Cell
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import Effect
 from ..spec.values import spell
@@ -16,8 +17,19 @@ class Trait(NamedTuple):
         return f"--{self.flag} {self.value}".strip()
 
 
+def attends(cell: Cell) -> bool:
+    """It has queries, keys and values in place of weights, and so has cases of its own."""
+    return any(slot.nature for slot in cell.sequences)
+
+
 def form_fields(layer: Layer) -> list[str]:
-    return [field for settings in cell_of(layer).forms.values() for field in settings]
+    return list({field: None for settings in cell_of(layer).forms.values() for field in settings})
+
+
+def sharers(layer: Layer) -> dict[str, str]:
+    """The sizes that are multiples of another, such as the value heads, each with that other."""
+    sizes = layer_options(layer.cell, Effect.SIZE)
+    return {field: option.instead_of for field, option in sizes.items() if option.instead_of}
 
 
 def unusual_settings(layer: Layer, with_form: bool = False) -> dict[str, Any]:
@@ -31,7 +43,12 @@ def unusual_settings(layer: Layer, with_form: bool = False) -> dict[str, Any]:
 
 def traits_of(case: Case, with_form: bool = False) -> list[Trait]:
     layer, options, traits = case.layer, layer_options(case.layer.cell), []
-    for field in unusual_settings(layer, with_form):
+    fields = list(unusual_settings(layer, with_form))
+    for field in form_fields(layer) if with_form else ():  # a kernel may lack the default form too
+        if isinstance(getattr(layer, field), str) and not options[field].idle(case):
+            fields += [field] * (field not in fields)
+    fields += [f for f, of in sharers(layer).items() if getattr(layer, f) > getattr(layer, of)]
+    for field in fields:
         value, option = getattr(layer, field), options[field]
         matters = option.type.metavar and isinstance(value, str | bool)
         traits.append(Trait(option.name, spell(value) if matters else ""))

@@ -1,0 +1,108 @@
+"""Linear attention's hand-written cases.
+
+A real kernel has one form, few types and often no backward pass, so every form has them all, in
+every type, with and without one.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from ..spec.case import VARIANTS, Case
+from ..spec.layer import DATA_TYPES, PHASES, Layer
+from .opting import opted
+from .scenarios import Flags, Kind, build, merged, with_earlier_calls
+
+_USUAL_CHUNK = Layer().chunk_size
+_BASE: Flags = {"sequence_size": 5, "batch_size": 4, "heads": 2, "key_size": 16, "value_size": 32}
+_BASE |= {"data_set": ("scaled",)}
+_FINAL: Flags = {"final_state_gradients": True}
+_LENGTHS: Flags = {"variable_time_steps": (4, 0, 5, 1), "data_variant": ("junk-padding",)}
+_FUSED: Flags = {"data_variant": ("fused",)}
+
+_SHORT: dict[str, Flags] = {
+    "plain": {},
+    "one-step": {"sequence_size": 1} | _FINAL,
+    "one-row": {"batch_size": 1} | _FINAL,
+    "square": {"value_size": 16} | _FINAL,  # a transposed state still has the right shape
+    "lengths": _LENGTHS | _FINAL,
+    "no-s0": {"omit": ("s0",)},
+    # As many sharers as key heads would hide a division by the wrong one of the two.
+    "value-heads": {"batch_size": 2, "value_heads": 6} | _FINAL,
+    "query-heads": {"batch_size": 2, "query_heads": 6} | _FINAL,
+    "fused": _FUSED,
+}
+_WITH_AN_OPTION: dict[str, Flags] = {
+    "": {},
+    # Swapped axes still have the right shape.
+    "+square+lengths": _LENGTHS | {"batch_size": 5, "variable_time_steps": (4, 0, 5, 1, 2)},
+}
+_EARLIER_CALLS = "lengths-after-full", "no-states-after-states"
+
+
+def _chunked(chunk: int) -> Iterator[tuple[str, Flags]]:
+    def one_row(steps: int, *variants: str) -> Flags:
+        return {"sequence_size": steps, "batch_size": 1, "data_variant": variants}
+
+    for steps in filter(None, (chunk - 1, chunk, chunk + 1)):
+        yield f"steps-{steps}", one_row(steps) | _FINAL
+    suffix = f"+chunk-{chunk}" * (chunk != _USUAL_CHUNK)
+    # A delta rule overwrites its state in about K steps, however weak the decay.
+    wide = {"heads": 1, "key_size": 64, "value_size": 16}
+    yield f"four-chunks{suffix}", one_row(3 * chunk + 1, "long-memory") | wide | _FINAL
+    # All but the first start inside a chunk, and the last crosses an edge of its own.
+    lengths = chunk // 2 + 5, 0, chunk + 6
+    sizes = {"sequence_size": max(lengths), "batch_size": len(lengths)}
+    yield f"packed{suffix}", sizes | {"packed": True, "variable_time_steps": lengths} | _FINAL
+    # The third head decays fastest: by e^-87, where a float ends, in about 9 steps.
+    yield f"strong-decay{suffix}", one_row(chunk + 1, "strong-decay") | {"heads": 3}
+
+
+def for_its_state(case: Case) -> Case:
+    """The cases were made decisive for a state in float. A narrow one loses digits at each step."""
+    layer = case.layer
+    if layer.state_type == "float" or layer.sequence_size <= _BASE["sequence_size"]:
+        return case
+    return replace(case, tentative=True, spare_seeds=0)
+
+
+def _case(
+    context: tuple[str, ...], name: str, kind: Kind, flags: Flags, common: Mapping[str, Any]
+) -> Case:
+    _, data_type, phase = context
+    flags = merged(_BASE, flags, {"data_type": data_type, "phase": phase})
+    if phase == "fwd":
+        flags.pop("final_state_gradients", None)
+    case = build("/".join((*context, name)), kind, flags, common)
+    variants = tuple(each for each in case.data_variant if not VARIANTS[each](case.layer))
+    return for_its_state(replace(case, data_variant=variants))
+
+
+def attention_cases(kinds: Mapping[str, Kind], common: Mapping[str, Any]) -> Iterator[Case]:
+    declared = common.get("chunk_size", _USUAL_CHUNK)
+    scenarios = _SHORT | dict(_chunked(_USUAL_CHUNK)) | dict(_chunked(declared))
+    for context in product(kinds, DATA_TYPES, ("fwd", "all", "bwd", "wu")):
+        kind = kinds[context[0]]
+        plain = _case(context, "plain", kind, {}, common)
+        if plain.layer.phase in ("bwd", "wu"):  # they ask for the same results as `all`
+            yield plain
+            continue
+        for name, flags in scenarios.items():
+            if not (name.startswith("strong-decay") and VARIANTS["strong-decay"](plain.layer)):
+                yield _case(context, name, kind, flags, common)
+        for name, case in with_earlier_calls(plain):
+            if name in _EARLIER_CALLS:
+                yield replace(case, name="/".join((*context, name)))
+
+
+def attention_option_cases(
+    kinds: Mapping[str, Kind], options: Collection[str], common: Mapping[str, Any]
+) -> Iterator[Case]:
+    for context in product(kinds, DATA_TYPES, (PHASES[0], PHASES[-1])):
+        kind = kinds[context[0]]
+        for option in opted(kind[0].name, options):
+            for (label, value), (name, flags) in product(
+                option.tried.items(), _WITH_AN_OPTION.items()
+            ):
+                yield _case(context, label + name, kind, flags | {option.field: value}, common)
