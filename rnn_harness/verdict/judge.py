@@ -10,6 +10,7 @@ from ..poplibs.tolerance import default_tolerances, share_of_tolerance
 from ..poplibs.tools import upstream_name
 from ..reference.budget.number import Number
 from ..spec.case import Case
+from ..spec.cells.declaration import Nature
 from ..spec.findings import Failure, Finding, Index, Judged, TensorVerdict, doubts
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, outputs_of
@@ -143,10 +144,15 @@ def overall(layer: Layer, tensors: list[Judged]) -> tuple[str, list[str]]:
     kinds = outputs_of(layer)
     passed = {tensor.name for tensor in tensors if tensor.verdict == "pass"}
     # dh0 is required only as evidence of a backward pass. After many steps it is rightly zero,
-    # which shows nothing, and then any other gradient that passes is that evidence.
+    # which shows nothing, and then any other gradient that passes is that evidence. So it is for
+    # dq, which is zero without a dy.
     if any(kinds[name].backward for name in passed):
         vanished = (tensor.name for tensor in tensors if doubts(tensor, "vanished"))
-        passed.update(name for name in vanished if kinds[name].role is Role.INITIAL)
+        passed.update(
+            name
+            for name in vanished
+            if kinds[name].role is Role.INITIAL or kinds[name].slot.nature is Nature.QUERY
+        )
     needed = [t.name for t in tensors if kinds[t.name].required or kinds[t.name].trace]
     still_open = [name for name in dict.fromkeys(needed) if name not in passed]
     return "inconclusive" if still_open else "pass", still_open
