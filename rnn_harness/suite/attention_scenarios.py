@@ -15,11 +15,14 @@ from .opting import opted
 from .scenarios import Flags, Kind, build, merged, with_earlier_calls
 
 _USUAL_CHUNK = Layer().chunk_size
+# Without s0, a row's first dg is what is left of sums that cancel, and cannot be checked. Among
+# this many steps, or half as many, it is too small a share to leave the verdict open.
+STEPS_WITHOUT_S0 = 24
 _BASE: Flags = {"sequence_size": 5, "batch_size": 4, "heads": 2, "key_size": 16, "value_size": 32}
 _BASE |= {"data_set": ("scaled",)}
 _FINAL: Flags = {"final_state_gradients": True}
 _LENGTHS: Flags = {"variable_time_steps": (4, 0, 5, 1), "data_variant": ("junk-padding",)}
-_FUSED: Flags = {"data_variant": ("fused",)}
+_STATELESS: Flags = {"sequence_size": STEPS_WITHOUT_S0}
 
 _SHORT: dict[str, Flags] = {
     "plain": {},
@@ -27,18 +30,18 @@ _SHORT: dict[str, Flags] = {
     "one-row": {"batch_size": 1} | _FINAL,
     "square": {"value_size": 16} | _FINAL,  # a transposed state still has the right shape
     "lengths": _LENGTHS | _FINAL,
-    "no-s0": {"omit": ("s0",)},
+    "no-s0": {"omit": ("s0",)} | _STATELESS,
     # As many sharers as key heads would hide a division by the wrong one of the two.
     "value-heads": {"batch_size": 2, "value_heads": 6} | _FINAL,
     "query-heads": {"batch_size": 2, "query_heads": 6} | _FINAL,
-    "fused": _FUSED,
+    "fused": {"data_variant": ("fused",)},
 }
 _WITH_AN_OPTION: dict[str, Flags] = {
     "": {},
     # Swapped axes still have the right shape.
     "+square+lengths": _LENGTHS | {"batch_size": 5, "variable_time_steps": (4, 0, 5, 1, 2)},
 }
-_EARLIER_CALLS = "lengths-after-full", "no-states-after-states"
+_AFTER_EARLIER_CALLS = {"lengths-after-full": {}, "no-states-after-states": _STATELESS}
 
 
 def _chunked(chunk: int) -> Iterator[tuple[str, Flags]]:
@@ -91,9 +94,8 @@ def attention_cases(kinds: Mapping[str, Kind], common: Mapping[str, Any]) -> Ite
         for name, flags in scenarios.items():
             if not (name.startswith("strong-decay") and VARIANTS["strong-decay"](plain.layer)):
                 yield _case(context, name, kind, flags, common)
-        for name, case in with_earlier_calls(plain):
-            if name in _EARLIER_CALLS:
-                yield replace(case, name="/".join((*context, name)))
+        for name, flags in _AFTER_EARLIER_CALLS.items():
+            yield dict(with_earlier_calls(_case(context, name, kind, flags, common)))[name]
 
 
 def attention_option_cases(

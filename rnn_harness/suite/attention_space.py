@@ -6,6 +6,7 @@ Most of its faults need more than one chunk, so the options and the hard data co
 from itertools import combinations
 
 from ..spec.tensors import Array
+from .attention_scenarios import STEPS_WITHOUT_S0
 from .covering import wanted
 from .factors import Group
 from .generated import Space
@@ -19,11 +20,12 @@ _STEPS, _KEYS, _VALUES = (
 _SHARING = "value-heads-4", "query-heads-4"
 _HEADS = "|".join((*_SHARING, "value-heads-6", "query-heads-6"))
 _RAGGED = "lengths", "empty-row"
+_SMALL = {"sequence_size": STEPS_WITHOUT_S0, "batch_size": 3, "data_set": ("scaled",)}
+_SMALL |= {"heads": 2, "key_size": 12, "value_size": 10}
 
 
 class AttentionSpace(Space):
-    small = {"sequence_size": 5, "batch_size": 3, "heads": 2, "key_size": 12, "value_size": 10}
-    small = small | {"data_set": ("scaled",)}
+    small = _SMALL
     slow_sizes = (*_EDGES, _LONG)
     also_long = ()
     round_sizes = (
@@ -39,7 +41,12 @@ class AttentionSpace(Space):
         f"rows-33 {_STEPS} {_HEADS}|{_KEYS}|{_VALUES}",
         *map(" ".join, combinations((_STEPS, _KEYS, _VALUES, _HEADS), 3)),
     )
-    undecidable = ("rows-1 empty-row",)
+    undecidable = (
+        "rows-1 empty-row",
+        # With no decay, a delta rule soon has only rounding errors left to correct.
+        "linear-attention-delta bfloat16 repeated-keys",
+        "linear-attention-delta bwd|wu|all constant",
+    )
 
     def _numbers(self, *labels: str) -> list[int]:
         return [self.labelled[label] for label in labels]

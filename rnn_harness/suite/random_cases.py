@@ -9,7 +9,7 @@ from ..spec.case import LAYOUTS, Case
 from ..spec.cells.declaration import Cell
 from ..spec.errors import BadInput
 from ..spec.layer import DATA_TYPES, Layer
-from .attention_scenarios import for_its_state
+from .attention_scenarios import STEPS_WITHOUT_S0, for_its_state
 from .opting import opted
 from .scenarios import build, kinds_of, merged, sized, without_any_bias
 from .selection import chosen_cells
@@ -80,17 +80,18 @@ def _attention_flags(random: Random, chunk: int) -> dict[str, Any]:
         "value_size": random.choice(_WIDTHS),
         "data_set": ("scaled",),
         "seed": random.getrandbits(32),
-        "omit": ("s0",) * (random.random() < 0.25),
         "final_state_gradients": random.random() < 0.5,
         "data_variant": (random.choice(_VIEWS),) * (random.random() < 0.25),
     }
+    lengths = [steps] * rows
     if random.random() < 0.6:
         lengths = [random.randint(0, steps) for _ in range(rows)]
         lengths[random.randrange(rows)] = steps
         flags["variable_time_steps"] = tuple(lengths)
         padded = {"data_variant": ("junk-padding",)}
-        return merged(flags, random.choice((padded, {"packed": True})))
-    return flags
+        flags = merged(flags, random.choice((padded, {"packed": True})))
+    stateless = random.random() < 0.4 and sum(lengths) >= STEPS_WITHOUT_S0 * rows
+    return flags | {"omit": ("s0",) * stateless}
 
 
 def _flags(random: Random, cell: Cell, data_type: str) -> dict[str, Any]:

@@ -127,3 +127,8 @@ def test_the_summary_names_the_forms_that_a_kernel_skips(suite):
         "--decay key",
         *(f"--update-rule {rule}" for rule in ("delta", "gated_delta", "linear")),
     ]
+
+
+def test_a_correct_kernel_passes_without_s0_and_without_dy(suite):
+    names = f"--name {CELL}/half/all/no-s --name {CELL}/float/all/mix+no-dy --exclude gated"
+    assert suite("run", names).json["counts"] == {"pass": 3}
