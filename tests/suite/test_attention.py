@@ -6,7 +6,8 @@ from itertools import product
 
 import pytest
 
-from rnn_harness import Layer, suite_cases
+from examples.linear_attention import run
+from rnn_harness import Layer, suite_cases, verify
 from rnn_harness.data.datasets import data_of
 from rnn_harness.spec.case import LAYOUTS, Case
 from rnn_harness.spec.command import idle_flags
@@ -129,6 +130,7 @@ def test_the_summary_names_the_forms_that_a_kernel_skips(suite):
     ]
 
 
-def test_a_correct_kernel_passes_without_s0_and_without_dy(suite):
-    names = f"--name {CELL}/half/all/no-s --name {CELL}/float/all/mix+no-dy --exclude gated"
-    assert suite("run", names).json["counts"] == {"pass": 3}
+@pytest.mark.parametrize("mark", ["/no-s0", "+no-dy"])
+def test_a_backward_pass_is_decided_without_s0_and_without_dy(cases, mark):
+    case = next(c for c in cases if mark in c.name and c.layer.phase == "all")
+    assert verify(run, case).verdict == "pass"
