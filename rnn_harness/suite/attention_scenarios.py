@@ -34,7 +34,7 @@ _SHORT: dict[str, Flags] = {
     # As many sharers as key heads would hide a division by the wrong one of the two.
     "value-heads": {"batch_size": 2, "value_heads": 6} | _FINAL,
     "query-heads": {"batch_size": 2, "query_heads": 6} | _FINAL,
-    "fused": {"data_variant": ("fused",)},
+    **{name: {"data_variant": (name,)} for name in ("fused", "open-gates", "large-beta")},
 }
 _WITH_AN_OPTION: dict[str, Flags] = {
     "": {},
@@ -92,7 +92,8 @@ def attention_cases(kinds: Mapping[str, Kind], common: Mapping[str, Any]) -> Ite
             yield plain
             continue
         for name, flags in scenarios.items():
-            if not (name.startswith("strong-decay") and VARIANTS["strong-decay"](plain.layer)):
+            lacks = VARIANTS.get(name.partition("+")[0])  # if it is named after its data
+            if not (lacks and lacks(plain.layer)):
                 yield _case(context, name, kind, flags, common)
         for name, flags in _AFTER_EARLIER_CALLS.items():
             yield dict(with_earlier_calls(_case(context, name, kind, flags, common)))[name]

@@ -15,7 +15,9 @@ from rnn_harness.spec.tensors import Name, could_be_output, outputs_of, tensors_
 
 def widest(cell):
     switches = {name: 1 for slot in cell.sequences + cell.parameters for name in slot.switches}
-    return Layer(cell.name, phase="all", num_layers=3, bidirectional=True, **switches)
+    if cell.belongs_to("stacking"):
+        switches |= {"num_layers": 3, "bidirectional": True}
+    return Layer(cell.name, phase="all", **switches)
 
 
 @pytest.mark.parametrize("cell", CELLS.values(), ids=CELLS)
