@@ -52,18 +52,21 @@ def compare(
     vanished: float,
     seek_bias: bool = False,
     by_agreement: bool = False,
+    count_zeros: bool = True,
 ) -> Comparison:
     """`vanished` is the size below which an element is held to zero rather than checked.
 
-    `by_agreement` lets small errors check an element whose budget is too wide to do so.
+    `by_agreement` lets small errors check an element whose budget is too wide to do so. Without
+    `count_zeros`, an element that should be exactly zero is held to that too, whatever its budget.
     """
     share, overflow = np.empty(actual.shape, expected.budget.dtype), np.zeros(actual.shape, bool)
     steps = max(1, _ELEMENTS_AT_ONCE // actual[0].size) if per_step else len(actual)
     tally = _Tally()
     for span in (slice(start, start + steps) for start in range(0, len(actual), steps)):
         with np.errstate(all="ignore"):
+            floor = vanished if count_zeros else _unless_zero(expected[span], vanished)
             share[span], overflow[span] = _compare_span(
-                expected[span], actual[span], per_step, vanished, seek_bias, by_agreement, tally
+                expected[span], actual[span], per_step, floor, seek_bias, by_agreement, tally
             )
     if not tally.counted:
         return Comparison(share, None if tally.any_budget else 1.0)
@@ -71,11 +74,16 @@ def compare(
     return Comparison(share, checked, overflow if overflow.any() else None, tally.bias())
 
 
+def _unless_zero(expected: Number, vanished: float) -> Array:
+    """No size is enough for an exact zero to count. An unjudged value still does."""
+    return np.where(expected.value == 0, np.inf, vanished)
+
+
 def _compare_span(
     expected: Number,
     actual: Array,
     per_step: bool,
-    vanished: float,
+    vanished: Array | float,
     seek_bias: bool,
     by_agreement: bool,
     tally: _Tally,

@@ -13,7 +13,7 @@ from ..spec.case import Case
 from ..spec.cells.declaration import Nature
 from ..spec.findings import Failure, Finding, Index, Judged, TensorVerdict, doubts
 from ..spec.layer import Layer, cell_of
-from ..spec.tensors import Array, Arrays, Role, outputs_of
+from ..spec.tensors import Array, Arrays, Role, Tensor, outputs_of
 from .assess import assess
 from .compare import Comparison, compare, too_coarse
 from .expected import expected_results, padded_results
@@ -87,7 +87,11 @@ def compare_output(
     kind, vanished = outputs_of(layer)[name], expected.precision.vanished
     # Where nothing restarts from a kernel's values, the budget has to grow with the steps behind.
     by_agreement = (kind.backward or not cell_of(layer).restarts) and not kind.trace
-    comparison = compare(expected, actual, kind.per_step, vanished, seek_bias, by_agreement)
+    # With no s0, the first dg is exactly zero, though a kernel gets it as a difference.
+    count_zeros = kind.slot.nature is not Nature.DECAY
+    comparison = compare(
+        expected, actual, kind.per_step, vanished, seek_bias, by_agreement, count_zeros
+    )
     if (
         name == cell_of(layer).output.stem
         and layer.data_type == "half"
@@ -134,6 +138,10 @@ def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> J
     return judgement
 
 
+def _may_vanish(kind: Tensor) -> bool:
+    return kind.role is Role.INITIAL or kind.slot.nature in (Nature.QUERY, Nature.DECAY)
+
+
 def overall(layer: Layer, tensors: list[Judged]) -> tuple[str, list[str]]:
     """The verdict over all data sets, and the tensors that leave it open.
 
@@ -145,14 +153,10 @@ def overall(layer: Layer, tensors: list[Judged]) -> tuple[str, list[str]]:
     passed = {tensor.name for tensor in tensors if tensor.verdict == "pass"}
     # dh0 is required only as evidence of a backward pass. After many steps it is rightly zero,
     # which shows nothing, and then any other gradient that passes is that evidence. So it is for
-    # dq, which is zero without a dy.
+    # dq without a dy, and for dg in one step without an s0.
     if any(kinds[name].backward for name in passed):
         vanished = (tensor.name for tensor in tensors if doubts(tensor, "vanished"))
-        passed.update(
-            name
-            for name in vanished
-            if kinds[name].role is Role.INITIAL or kinds[name].slot.nature is Nature.QUERY
-        )
+        passed.update(name for name in vanished if _may_vanish(kinds[name]))
     needed = [t.name for t in tensors if kinds[t.name].required or kinds[t.name].trace]
     still_open = [name for name in dict.fromkeys(needed) if name not in passed]
     return "inconclusive" if still_open else "pass", still_open

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rnn_harness import BadInput, Layer
+from rnn_harness import BadInput, Layer, verify
 from rnn_harness.data.datasets import generate
 from rnn_harness.data.packing import Run
 from rnn_harness.reference.attention.arrays import Steps
@@ -14,6 +14,7 @@ from rnn_harness.spec.tensors import outputs_of
 from rnn_harness.verdict.expected import exact_results, expected_results
 from rnn_harness.verdict.judge import judge
 from tests.support.cases import widened
+from tests.support.judging import changed, setting
 
 SMALL = {"sequence_size": 5, "batch_size": 2, "key_size": 3, "value_size": 4}
 FORMS = [
@@ -162,6 +163,14 @@ def test_close_agreement_checks_an_output_whose_budget_is_wide():
     exact = verdicts(exact_results, layer, inputs)
     off = verdicts(lambda *call: {"y": 1.2 * exact_results(*call)["y"]}, layer, inputs)
     assert exact["y"] == "pass" and off["y"] != "pass"
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_the_first_dg_without_an_initial_state_is_held_to_zero(kernels, steps):
+    layer = layer_with(sequence_size=steps, omit=("s0",))
+    assert verify(kernels.Chunked(), layer).verdict == "pass"
+    wrong = changed(kernels.Chunked(), dg=setting(0, 0.1))
+    assert verify(wrong, layer).first_failure.tensor == "dg"
 
 
 def test_only_the_states_have_the_state_type():
