@@ -37,9 +37,11 @@ class Attention(NamedTuple):
             problem = self._problem(inputs)
             exact = _exact(problem, inputs, lambda steps: on_steps(steps / 2))
             spread = variances(problem, exact, precision, lambda steps: on_steps(steps / 2))
-            sound, found = _finite_heads(problem), {}
+            sound, found = np.array(True), {}
             for name in list(exact):
                 value = _as_given(name, exact.pop(name), problem, inputs)
+                # A kernel spreads an overflow or a NaN over its own chunks, wherever those lie.
+                sound = sound & np.isfinite(spread[name]).all(axis=(-3, -2, -1), keepdims=True)
                 variance = np.where(sound, spread.pop(name), np.nan)
                 variance = _as_given(name, variance, problem, inputs, power=2)
                 found[name] = _number(name, value, variance, precision, inputs.get("lengths"))
@@ -86,13 +88,6 @@ def _exact(
                 exact[f"d{name}"] = np.concatenate(gradients, axis=-2)
         exact["ds0"] = ds0
     return exact
-
-
-def _finite_heads(problem: Problem) -> Array:
-    """A chunked kernel spreads a NaN over its chunk, backwards in time too."""
-    arrays = (each for each in (*problem.steps, *problem[2:]) if each is not None)
-    finite = [np.isfinite(each).all(axis=(-3, -2, -1), keepdims=True) for each in arrays]
-    return np.asarray(np.all(finite, axis=0))
 
 
 def _as_given(
