@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -50,9 +50,10 @@ if TYPE_CHECKING:
 LOAD = Option(
     "load",
     text("PATH"),
-    "Take the inputs from a .npz file or a folder of .npy files. If outputs are there too, and no "
-    "kernel is named, judge those.",
+    "Take the inputs from a .npz or .safetensors file, a PyTorch checkpoint or a folder of .npy "
+    "files. If outputs are there too, and no kernel is named, judge those.",
 )
+MODULE = Option("module", text("NAME"), "Which recurrent layer to --load, if the file has several.")
 PROFILE_FLAGS = (
     Option("profile", SWITCH, "Print the device's memory, cycles and steps."),
     Option("profile-dir", text("DIR"), "Write the profile as JSON, and a trace."),
@@ -62,14 +63,15 @@ _OUTPUT_FLAGS = (
     Option("dump", text("FILE"), "Save inputs, outputs and reference results as .npz."),
     Option("version", SWITCH, "Print the version and exit."),
 )
-_RUNS_ANEW = {"kernel", "kernel_command", "inject_fault", "compile_only", "ignore_data"}
+_RUNS_NOTHING = {"compile_only", "ignore_data"}
+_RUNS_ANEW = {"kernel", "kernel_command", "inject_fault", *_RUNS_NOTHING}
 _EXIT_CODES = "Exit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 does not fit."
 
 
 def command(cell: str) -> FlagCommand:
     sections = {
         "Layer": layer_flags(cell),
-        "Data and verdict": (*DATA_FLAGS, LOAD),
+        "Data and verdict": (*DATA_FLAGS, LOAD, MODULE),
         "Your own kernel": (*KERNEL_FLAGS, AFTER),
         "Simulated device": (*device_flags(cell), *PROFILE_FLAGS),
         "Output": _OUTPUT_FLAGS,
@@ -85,6 +87,8 @@ def command(cell: str) -> FlagCommand:
 
 def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
     terminal = Terminal(stdout_taken(given))
+    if "module" in given and "load" not in given:
+        raise BadInput("--module chooses a layer of a file; give --load too")
     loaded = _load(cell, given) if "load" in given else None
     case = build_case(cell, given, loaded.layer if loaded else None)
     if case.user.name:
@@ -95,10 +99,12 @@ def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
 
     with progress_bar("checking") as advance:
         outcome, device = _check(case, given, loaded, advance)
+        if loaded:
+            _qualify(outcome, given, loaded)
     found = outcome.findings
     found.warnings[:0] = overridden_flags(case, given) + (loaded.warnings if loaded else [])
     if loaded:  # the file decides the rest, so repeat only what was typed
-        typed = [f for f in (*case_flags(cell), LOAD, AFTER) if f.field in given]
+        typed = [f for f in (*case_flags(cell), LOAD, MODULE, AFTER) if f.field in given]
         words = [each for flag in typed for each in flag.words(given[flag.field])]
         found.command = shlex.join([PROGRAM, cell, *words])
 
@@ -114,7 +120,7 @@ def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
 
 
 def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
-    from ..data.load import load
+    from ..data.load import Request, load
 
     for flag in ("data_set", "data_variant"):
         if flag in given:
@@ -122,10 +128,21 @@ def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
     flags = among(layer_flags(cell), given)
     if flags.pop(APPLY.field, False):
         flags["no_input_weights"] = False
+    request = Request(
+        given["load"],
+        cell,
+        flags,
+        given.get("module"),
+        given.get("seed"),
+        judge_outputs=not given.keys() & _RUNS_ANEW,
+        runs_nothing=bool(given.keys() & _RUNS_NOTHING),
+    )
     try:
-        loaded = load(given["load"], cell, flags, given.get("seed"), not given.keys() & _RUNS_ANEW)
+        loaded = load(request)
     except (BadInput, KernelFailure) as problem:
-        cause = word(problem.finding) if isinstance(problem, KernelFailure) else problem
+        cause = (
+            _fault_in_outputs(problem.finding) if isinstance(problem, KernelFailure) else problem
+        )
         raise BadInput(f"--load {given['load']}: {cause}") from None
     if loaded.outputs:
         idle = (flag for flag in (*device_flags(cell), *PROFILE_FLAGS) if flag.field in given)
@@ -134,17 +151,17 @@ def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
     return loaded
 
 
+def _fault_in_outputs(finding: Finding) -> str:
+    lacks_gradients = finding.kind == "missing-outputs" and finding.details["phase"] != "fwd"
+    return word(finding) + ". Add them, or give an earlier --phase" * lacks_gradients
+
+
 def _check(
     case: Case, given: Mapping[str, Any], loaded: "Loaded | None", advance: Progress
 ) -> tuple[Outcome, SimulatedDevice | None]:
     inputs = loaded.inputs if loaded else None
     if loaded and loaded.outputs:
-        outcome = check_kernel(case, lambda layer, _: loaded.outputs, advance, inputs)
-        if loaded.doubt and outcome.findings.verdict == "pass":
-            outcome.findings.verdict, outcome.findings.reason = "inconclusive", loaded.doubt
-        elif loaded.doubt:
-            outcome.findings.warnings.append(loaded.doubt)
-        return outcome, None
+        return check_kernel(case, lambda layer, _: loaded.outputs, advance, inputs), None
     if case.user.name:
         from ..kernels.opening import open_kernel
 
@@ -152,6 +169,30 @@ def _check(
             return check_kernel(case, kernel, advance, inputs), None
     device = SimulatedDevice(case, emit_gates="dump" in given and bool(case.layer.cell_order))
     return check_device(case, device, advance, inputs), device
+
+
+def _qualify(outcome: Outcome, given: Mapping[str, Any], loaded: "Loaded") -> None:
+    """Takes back a pass that the file cannot earn, and says if a failure may be its layout's."""
+    from ..data.load import doubt_of
+
+    found = outcome.findings
+    if doubt := doubt_of(loaded, outcome.run.outputs if outcome.run else {}):
+        if found.verdict == "pass" or found.ended_by("undecided"):
+            found.verdict, found.reason = "inconclusive", doubt
+        else:
+            found.warnings.append(doubt)
+    if not (found.first_failure and loaded.outputs) or loaded.described:
+        return
+    if loaded.layer.packed:
+        found.warnings.append(Finding("packed-by-row"))
+    elif not loaded.layer.batch_first:
+        with suppress(BadInput):  # the shapes may rule it out
+            turned = _load(loaded.layer.cell, {**given, "batch_first": True})
+            case = build_case(loaded.layer.cell, given, turned.layer)
+            again = check_kernel(
+                case, lambda layer, _: turned.outputs, loaded=turned.inputs, diagnose=False
+            )
+            found.warn([Finding("passes-batch-first")] * (again.findings.verdict == "pass"))
 
 
 def _write_profile(

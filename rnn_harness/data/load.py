@@ -1,81 +1,130 @@
-"""Checks loaded arrays against their layer, and puts them in the form that kernels receive."""
+"""Checks a file's arrays against their layer, and puts them in the form that kernels receive.
+
+Names, shapes and sizes come first. Values are read last, and only those that the run needs.
+"""
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
-from difflib import get_close_matches
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..spec.case import Case
-from ..spec.cells import CELLS, DEFAULT_CELL, is_users, label_of
+from ..spec.case import DATA_SETS, Case
+from ..spec.cells import CELLS, DEFAULT_CELL, cell_named, is_users, label_of
 from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
-from ..spec.findings import Finding
+from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, having, inputs_of, outputs_of, tensors_of, type_of
-from .archive import read_archive
+from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
+from .dump import checksum
+from .entry_names import check_names, listing, of_one_module, widest, without_references
 from .host import check_host_memory
 from .outputs import accept_outputs
 from .packing import form_of
-from .settings import checked_settings, layer_for
-from .torch_names import TORCH_SETTINGS, from_torch_names, other_modules, uses_torch_names
+from .settings import checked_settings, layer_for, whole_numbers
+from .stored import Entries
+from .torch_names import TORCH_SETTINGS, from_torch_names, is_torch_parameter, with_both_gradients
+from .torch_packing import unpacked
+from .value_types import fit, read_values, type_of_storage, type_of_values
+
+
+class Request(NamedTuple):
+    path: str
+    cell: str
+    flags: Mapping[str, Any]  # those of the layer that were typed
+    module: str | None = None
+    seed: int | None = None
+    judge_outputs: bool = True  # if the file has any
+    runs_nothing: bool = False
 
 
 class Loaded(NamedTuple):
     layer: Layer
-    inputs: Arrays
+    inputs: Arrays  # empty if nothing runs
     outputs: Arrays  # empty if the file has none
     warnings: list[Finding]
-    doubt: Finding | None = None  # why the outputs cannot earn a pass
+    doubt: Finding | None = None  # why the run cannot earn a pass
+    generated: bool = False  # the inputs are a dump of one of our data sets
+    described: bool = False  # the file states its layer, so no layout had to be assumed
 
 
-def load(
-    path: str, cell: str, flags: Mapping[str, Any], seed: int | None, want_outputs: bool
-) -> Loaded:
-    """`flags` holds the layer's flags that were typed."""
-    arrays, description, untouched = read_archive(path)
-    saved, warnings = checked_settings(description), []
-    cell = _cell_for(path, saved.get("cell", cell), cell)
-    others = other_modules(arrays) if cell in TORCH_SETTINGS else []
-    warnings += [Finding("other-modules", names=others)] * bool(others)
-    arrays = {name: array for name, array in arrays.items() if name not in others}
-    for name, array in arrays.items():
-        if array.dtype.kind not in "fiu":
-            raise BadInput(f"{name} has type {array.dtype}; expected numbers (bfloat16 as float32)")
-    if cell in TORCH_SETTINGS and uses_torch_names(arrays):
+class _Plan(NamedTuple):
+    """All that the names and shapes decide."""
+
+    layer: Layer
+    entries: Entries  # under our names
+    saved: dict[str, Any]
+    judged: bool
+    warnings: list[Finding]
+
+
+def load(request: Request) -> Loaded:
+    with open_archive(request.path) as archive:
+        plan = _plan_or_hint(archive, request)
+        if not request.runs_nothing:
+            check_host_memory(Case(plan.layer))
+        return _read(archive, request, plan)
+
+
+def _plan_or_hint(archive: Archive, request: Request) -> _Plan:
+    try:
+        return _plan(archive, request)
+    except (BadInput, KernelFailure):
+        turned = None
+        with suppress(BadInput, KernelFailure):
+            turned = _plan(archive, request._replace(flags={**request.flags, "batch_first": True}))
+        if not turned:
+            raise
+    raise BadInput("its shapes agree only if the sequences are (B, S, ...); add --batch-first")
+
+
+def _plan(archive: Archive, request: Request, two_biases: bool = True) -> _Plan:
+    saved, flags, warnings = checked_settings(archive.settings), request.flags, []
+    cell = _cell_for(request.path, saved.get("cell", request.cell), request.cell)
+    entries, others = of_one_module(archive.entries, cell, request.module)
+    if archive.data_set:
+        others = without_references(others, cell)
+    if not entries:
+        raise BadInput(
+            f"it has no tensor of the {cell}; it has {', '.join(listing(others)) or 'no other'}. "
+            "Expected names such as x, w_x and w_h, or PyTorch's, such as weight_hh_l0"
+        )
+    for entry in entries.values():
+        entry.require_numbers()
+    from_torch = cell in TORCH_SETTINGS and any(map(is_torch_parameter, entries))
+    if from_torch:
         saved = {**TORCH_SETTINGS[cell], **saved}
-        chosen = {**saved, **flags}
+    chosen = {**saved, **flags}
+    always_two = chosen.get("reset_after") or chosen.get("recurrent_bias")
+    if from_torch:
         order = Layer(cell, cell_order=chosen.get("cell_order", ())).cell_order
-        two_biases = chosen.get("reset_after", False) or chosen.get("recurrent_bias", False)
-        arrays = from_torch_names(arrays, cell, order, two_biases)
-    layer = layer_for(cell, arrays, flags, saved)
-    check_host_memory(Case(layer))
-    _check_names(layer, arrays)
+        entries = from_torch_names(entries, cell, order, bool(two_biases or always_two))
+        if two_biases and not always_two:
+            entries = with_both_gradients(entries)
+        if not (entries.keys() & {"w_x", "x"} or chosen.get("no_input_weights")):
+            raise BadInput("it has no weight_ih, which every PyTorch module has; add it")
+    if "batch_sizes" in entries:
+        entries = unpacked(entries, cell_named(cell), chosen.get("batch_first", False))
+    layer = layer_for(cell, entries, flags, saved)
+    judged = request.judge_outputs and not entries.keys().isdisjoint(outputs_of(widest(layer)))
+    # PyTorch's results are those of two biases. A kernel gets their sum, unless it asks for both.
+    one_will_do = not judged or "b" in layer.omit
+    if from_torch and two_biases and not always_two and one_will_do:
+        return _plan(archive, request, two_biases=False)
+
+    check_names(layer, entries, others)
+    entries = _without_single_axes(layer, entries)
+    _check_shapes(layer, entries, judged)
+    if modules := [name for name in others if "." in name]:
+        warnings.append(Finding("other-modules", names=listing(modules)))
+    if extras := [name for name in others if "." not in name]:
+        warnings.append(Finding("other-entries", names=extras))
     if flags.get("recurrent_bias") and "b_h" in layer.omit:
         warnings.append(Finding("idle", "recurrent-bias", reason="the file has no b_h"))
-    for name, tensor in tensors_of(_widest(layer)).items():
-        is_state = tensor.role in (Role.INITIAL, Role.FINAL)
-        if is_state and name in arrays and arrays[name].shape == (1, *tensor.shape):
-            arrays[name] = arrays[name][0]  # PyTorch gives even a single layer's a leading axis
-
-    has_outputs = any(name in arrays for name in outputs_of(_widest(layer)))
-    judged = has_outputs and want_outputs
-    inputs = _inputs(layer, arrays, warnings)
-    if missing := _to_draw(layer, inputs):
-        if judged:
-            raise BadInput(f"it has outputs but no {missing[0]}, so they cannot be judged; add it")
-        drawn = generate(layer, "scaled", cell_of(layer).seed if seed is None else seed)
-        if missing[0] == cell_of(layer).sequences[0].stem:
-            missing = [name for name in drawn if name not in inputs]
-        inputs |= {name: drawn[name] for name in missing}
-        warnings.append(Finding("drawn", names=missing))
-    outputs = accept_outputs(layer, inputs, arrays)[0] if judged else {}
-    if unused := [name for name in arrays if name not in {*inputs, *outputs}]:
-        warnings.append(Finding("unused", names=unused))
-    return _without_leftovers(Loaded(layer, inputs, outputs, warnings), untouched)
+    return _Plan(layer, entries, saved, judged, warnings)
 
 
 def _cell_for(path: str, saved: str, typed: str) -> str:
@@ -92,82 +141,144 @@ def _cell_for(path: str, saved: str, typed: str) -> str:
     )
 
 
-def _without_leftovers(loaded: Loaded, untouched: set[str]) -> Loaded:
+def _without_single_axes(layer: Layer, entries: Entries) -> Entries:
+    """PyTorch gives even a single layer's states a leading axis."""
+    return entries | {
+        name: entries[name].changed(tensor.shape, lambda array: array[0])
+        for name, tensor in tensors_of(widest(layer)).items()
+        if tensor.role in (Role.INITIAL, Role.FINAL)
+        if name in entries and entries[name].shape == (1, *tensor.shape)
+    }
+
+
+def _row_bounds(layer: Layer, entries: Entries) -> Arrays:
+    if "offsets" in entries:
+        return {"offsets": whole_numbers(entries, "offsets", "B+1")}
+    if "lengths" in entries:
+        return {"lengths": np.minimum(whole_numbers(entries, "lengths", "B"), layer.sequence_size)}
+    given = layer.variable_time_steps and not layer.packed
+    return {"lengths": np.array(layer.lengths)} if given else {}
+
+
+def _check_shapes(layer: Layer, entries: Entries, judged: bool) -> None:
+    bounds = _row_bounds(layer, entries)
+    for name, tensor in inputs_of(layer).items():
+        if name in entries and entries[name].shape != (shape := form_of(layer, tensor, bounds)):
+            label = entries[name].label
+            known_as = name if label == name else f"{name}, from {label},"
+            raise BadInput(f"{known_as} has shape {entries[name].shape}; expected {shape}")
+    if judged:
+        if missing := _to_draw(layer, entries):
+            raise BadInput(f"it has outputs but no {missing[0]}, so they cannot be judged; add it")
+        accept_outputs(layer, bounds, {name: entry.stand_in() for name, entry in entries.items()})
+
+
+def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
+    layer, entries, saved, judged, warnings = plan
+    taken = [name for name in inputs_of(layer) if name in entries]
+    results = [name for name in outputs_of(layer) if name in entries and judged]
+    used = {*taken, *results, "lengths", "offsets"}
+    if unused := [entry.label for name, entry in entries.items() if name not in used]:
+        warnings.append(Finding("unused", names=list(dict.fromkeys(unused))))
+    weights = having(layer, Role.PARAMETER)
+    values = {n: read_values(entries[n], n in weights) for n in taken if not request.runs_nothing}
+    bounds = _row_bounds(layer, entries)
+    outputs = {name: entries[name].read() for name in results}
+    outputs = accept_outputs(layer, bounds, outputs)[0] if judged else {}
+
+    if "data_type" not in {*saved, *request.flags}:
+        data_type = _data_type(archive, plan, values, outputs)
+        if data_type != layer.data_type:
+            layer = layer_for(layer.cell, entries, request.flags, saved | {"data_type": data_type})
+            warnings.append(Finding("type-inferred", data_type))
+        elif judged and not fit(_main_results(layer, outputs), data_type):
+            warnings.append(Finding("type-assumed", data_type))
+    if request.runs_nothing:
+        return Loaded(layer, {}, {}, warnings)
+
+    inputs = bounds | _rounded(layer, values, warnings)
+    if missing := _to_draw(layer, inputs):
+        seed = cell_of(layer).seed if request.seed is None else request.seed
+        drawn = generate(layer, "scaled", seed)
+        if missing[0] == cell_of(layer).sequences[0].stem:
+            missing = [name for name in drawn if name not in inputs]
+        inputs |= {name: drawn[name] for name in missing}
+        warnings.append(Finding("drawn", names=missing))
+    loaded = Loaded(
+        layer,
+        inputs,
+        outputs,
+        warnings,
+        None,
+        archive.data_set in DATA_SETS,
+        bool(archive.settings),
+    )
+    sums = archive.checksums
+    untouched = [name for name in outputs if name in sums and checksum(outputs[name]) == sums[name]]
+    return _without_leftovers(loaded, untouched)
+
+
+def _main_results(layer: Layer, outputs: Arrays) -> list[Array]:
+    """Those of the forward pass. Traces and sums of gradients are often kept wider."""
+    return [outputs[n] for n, t in outputs_of(layer).items() if t.required and not t.backward]
+
+
+def _data_type(archive: Archive, plan: _Plan, values: Arrays, outputs: Arrays) -> str:
+    kinds = inputs_of(plan.layer)
+    names = [n for n, t in kinds.items() if n in plan.entries and t.slot.type_field == "data_type"]
+    stored = type_of_storage([plan.entries[name] for name in names])
+    if not outputs:  # whatever runs is told the type, so any is right
+        return stored if archive.typed else plan.layer.data_type
+    main = next(name for name, tensor in outputs_of(plan.layer).items() if tensor.required)
+    if plan.entries[main].type == "bfloat16" and stored != "half":
+        return "bfloat16"
+    return type_of_values([values[name] for name in names], _main_results(plan.layer, outputs))
+
+
+def _rounded(layer: Layer, values: Arrays, warnings: list[Finding]) -> Arrays:
+    inputs = {}
+    for name, array in values.items():
+        data_type = type_of(layer, inputs_of(layer)[name])
+        inputs[name] = to_data_type(array, data_type)
+        if (np.isinf(inputs[name]) & np.isfinite(array)).any():
+            raise BadInput(f"{name} has values too large for {data_type}; use a wider --data-type")
+    if changed := [n for n in values if not np.array_equal(inputs[n], values[n], equal_nan=True)]:
+        warnings.append(Finding("rounded", layer.data_type, names=changed))
+    return inputs
+
+
+def _to_draw(layer: Layer, present: Mapping[str, object]) -> list[str]:
+    """Inputs without which the run would test nothing."""
+    first, *others = inputs_of(layer).values()
+    if first.name not in present:
+        return [first.name]
+    further = [t.name for t in others if not (t.backward or t.name in present)]
+    incoming = [tensor.name for tensor in others if tensor.backward]
+    return further + ([] if present.keys() & incoming else incoming[:1])
+
+
+def _without_leftovers(loaded: Loaded, leftovers: list[str]) -> Loaded:
     """A dump in which only some outputs were replaced mixes the results of two kernels."""
-    layer, _, outputs, warnings, _ = loaded
-    leftovers = [name for name in outputs if name in untouched]
-    if not leftovers or len(leftovers) == len(outputs):
-        warnings += [Finding("untouched")] * bool(leftovers)
+    if not leftovers or len(leftovers) == len(loaded.outputs):
+        loaded.warnings.extend([Finding("untouched")] * bool(leftovers))
         return loaded
-    required = [name for name in leftovers if outputs_of(layer)[name].required]
+    required = [name for name in leftovers if outputs_of(loaded.layer)[name].required]
     if optional := [name for name in leftovers if name not in required]:
-        warnings.append(Finding("leftovers", names=optional))
-    kept = {name: array for name, array in outputs.items() if name not in optional}
+        loaded.warnings.append(Finding("leftovers", names=optional))
+    kept = {name: array for name, array in loaded.outputs.items() if name not in optional}
     return loaded._replace(
         outputs=kept, doubt=Finding("partly-replaced", tensors=required) if required else None
     )
 
 
-def _widest(layer: Layer) -> Layer:
-    """The same layer with every input and output that it can have."""
-    return replace(
-        layer, phase="all", omit=(), output_all_sequence=True, ignore_input_gradient=False
-    )
-
-
-def _check_names(layer: Layer, arrays: Arrays) -> None:
-    inputs = [*inputs_of(_widest(layer)), "offsets" if layer.packed else "lengths"]
-    known = [*inputs, *outputs_of(_widest(layer))]
-    for name in arrays:
-        if name not in known:
-            close = get_close_matches(name, known, 1)
-            raise BadInput(
-                f"it has an array named {name!r}{f' (did you mean {close[0]}?)' if close else ''}; "
-                f"expected the inputs {', '.join(inputs)} "
-                f"and the outputs {', '.join(known[len(inputs) :])}"
-            )
-    if missing := [name for name in having(layer, Role.PARAMETER) if name not in arrays]:
-        raise BadInput(
-            f"it has no {missing[0]}; expected {', '.join(having(layer, Role.PARAMETER))}"
-        )
-
-
-def _inputs(layer: Layer, arrays: Arrays, warnings: list[Finding]) -> Arrays:
-    inputs: Arrays = {}
-    if "offsets" in arrays:
-        inputs["offsets"] = arrays["offsets"].astype(np.int64)
-    elif "lengths" in arrays:
-        inputs["lengths"] = np.minimum(arrays["lengths"], np.int64(layer.sequence_size)).astype(
-            np.int64
-        )
-    elif layer.variable_time_steps and not layer.packed:
-        inputs["lengths"] = np.array(layer.lengths)
-    changed = []
-    for name, tensor in inputs_of(layer).items():
-        if name in arrays:
-            shape = form_of(layer, tensor, inputs)
-            if arrays[name].shape != shape:
-                raise BadInput(f"{name} has shape {arrays[name].shape}; expected {shape}")
-            inputs[name] = _rounded(name, arrays[name], type_of(layer, tensor))
-            if not np.array_equal(inputs[name], arrays[name], equal_nan=True):
-                changed.append(name)
-    if changed:
-        warnings.append(Finding("rounded", layer.data_type, names=changed))
-    return inputs
-
-
-def _rounded(name: str, array: Array, data_type: str) -> Array:
-    rounded = to_data_type(array, data_type)
-    if (np.isinf(rounded) & np.isfinite(array)).any():
-        raise BadInput(f"{name} has values too large for {data_type}; use a wider --data-type")
-    return rounded
-
-
-def _to_draw(layer: Layer, inputs: Arrays) -> list[str]:
-    """Inputs without which the run would test nothing."""
-    first, *others = inputs_of(layer).values()
-    if first.name not in inputs:
-        return [first.name]
-    further = [t.name for t in others if not (t.backward or t.name in inputs)]
-    incoming = [tensor.name for tensor in others if tensor.backward]
-    return further + ([] if inputs.keys() & incoming else incoming[:1])
+def doubt_of(loaded: Loaded, outputs: Arrays) -> Finding | None:
+    """Why these results earn no pass, even if none is wrong: NaN agrees with NaN for any kernel."""
+    spoilt = [name for name, array in loaded.inputs.items() if not np.isfinite(array).all()]
+    if weights := [name for name in spoilt if name in having(loaded.layer, Role.PARAMETER)]:
+        return Finding("non-finite-parameters", tensors=weights)
+    if spoilt and not loaded.generated:  # --data-variant nan asks for just this
+        required = [n for n, t in outputs_of(loaded.layer).items() if t.required and n in outputs]
+        lost = [n for n in required if np.isnan(outputs[n]).any()]
+        if lost := [n for n in lost if not outputs[n][np.isfinite(outputs[n])].any()]:
+            return Finding("only-nan", inputs=spoilt, tensors=lost)
+    return loaded.doubt

@@ -12,8 +12,9 @@ from ..spec.cells.declaration import INPUTS, UNITS, UNPROJECTED, Axis, Cell
 from ..spec.errors import BadInput
 from ..spec.layer import MAX_SIZE, Layer, layer_options, omittable
 from ..spec.options import flag_of
-from ..spec.tensors import Array, Arrays, Name, Role
+from ..spec.tensors import Array, Name, Role
 from ..spec.values import spell
+from .stored import Entries
 
 
 def checked_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def checked_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def layer_for(
-    cell: str, arrays: Arrays, flags: Mapping[str, Any], saved: Mapping[str, Any]
+    cell: str, arrays: Entries, flags: Mapping[str, Any], saved: Mapping[str, Any]
 ) -> Layer:
     """The arrays decide what they can; then come the flags, and then the file's own settings."""
     settings = {**saved, **flags, "cell": cell}
@@ -75,18 +76,18 @@ def layer_for(
     return replace(layer, omit=(*absent, *flags.get("omit", ())))
 
 
-def _axes(arrays: Arrays, name: str, axes: str) -> tuple[int, ...]:
+def _axes(arrays: Entries, name: str, axes: str) -> tuple[int, ...]:
     if name not in arrays:
         raise BadInput(
             f"it has no {name}; it has {', '.join(arrays)}. "
             "Expected names such as x, w_x, w_h, b and h0, or PyTorch's"
         )
-    if arrays[name].ndim != axes.count(",") + 1:
+    if len(arrays[name].shape) != axes.count(",") + 1:
         raise BadInput(f"{name} has shape {arrays[name].shape}; expected ({axes})")
     return arrays[name].shape
 
 
-def _stack(stem: str, arrays: Arrays) -> dict[str, Any]:
+def _stack(stem: str, arrays: Entries) -> dict[str, Any]:
     """From the names that one parameter has."""
     places = [name for name in map(Name.parse, arrays) if name.stem == stem]
     return {
@@ -95,7 +96,7 @@ def _stack(stem: str, arrays: Arrays) -> dict[str, Any]:
     }
 
 
-def _from_shapes(cell: Cell, arrays: Arrays) -> dict[str, Any]:
+def _from_shapes(cell: Cell, arrays: Entries) -> dict[str, Any]:
     """Each size, from the first axis that leaves only that one open."""
     slots = {slot.stem: slot for slot in (*cell.sequences, *cell.parameters)}
     slots |= {Role.INITIAL.stem(slot): slot for slot in cell.states}
@@ -126,7 +127,7 @@ def _solved(axis: Axis, size: int, field: str, layer: Layer) -> int:
 
 
 def _from_weights(
-    cell: Cell, arrays: Arrays, settings: Mapping[str, Any], flags: Mapping[str, Any]
+    cell: Cell, arrays: Entries, settings: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> dict[str, Any]:
     """For a cell that starts from x·w_x + h·w_h, and may be given the first product."""
     (recurrent, *_), (entering, *_) = cell.weights_from(UNITS), cell.weights_from(INPUTS)
@@ -142,6 +143,8 @@ def _from_weights(
         raise BadInput(
             f"{recurrent} has shape {(width, blocks)}; expected {(width, expected)} for the "
             f"{cell.name} command (rnn has 1 gate block, gru 3 and lstm 4)"
+            + ". With a projection, add w_p"
+            * (blocks > expected and _can_project(cell, arrays))
         )
     facts |= {"output_size": units, "no_input_weights": entering not in arrays}
     if entering in arrays:
@@ -149,8 +152,12 @@ def _from_weights(
     return facts
 
 
+def _can_project(cell: Cell, arrays: Entries) -> bool:
+    return any(slot.fan_in is UNPROJECTED and slot.stem not in arrays for slot in cell.parameters)
+
+
 def _from_sequences(
-    cell: Cell, arrays: Arrays, settings: Mapping[str, Any], flags: Mapping[str, Any]
+    cell: Cell, arrays: Entries, settings: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> dict[str, Any]:
     first = cell.sequences[0].stem
     own = ", ".join(axis.symbol for axis in cell.sequences[0].axes)
@@ -158,7 +165,7 @@ def _from_sequences(
     facts |= {name: slot.stem in arrays for slot in cell.sequences for name in slot.switches}
     if "offsets" in arrays:
         offsets, rows = (
-            _whole_numbers(arrays, "offsets", "B+1"),
+            whole_numbers(arrays, "offsets", "B+1"),
             _axes(arrays, first, f"rows, {own}")[0],
         )
         lengths = np.diff(offsets)
@@ -166,13 +173,16 @@ def _from_sequences(
             raise BadInput(f"offsets must rise from 0 to {rows}, the number of rows of {first}")
         steps, batch = max(int(lengths.max()), settings.get("sequence_size", 1)), len(lengths)
     else:
+        if len(shape := arrays[first].shape) == 1 + len(cell.sequences[0].axes):
+            raise BadInput(
+                f"{first} has shape {shape}; expected (S, B, {own}). For a PackedSequence's data, "
+                "add its batch_sizes and sorted_indices; for one step or one row, add that axis"
+            )
         if settings.get("batch_first"):
             batch, steps, *_ = _axes(arrays, first, f"B, S, {own}")
         else:
             steps, batch, *_ = _axes(arrays, first, f"S, B, {own}")
-        lengths = (
-            _whole_numbers(arrays, "lengths", "B") if "lengths" in arrays else np.zeros(0, int)
-        )
+        lengths = whole_numbers(arrays, "lengths", "B") if "lengths" in arrays else np.zeros(0, int)
         if "lengths" in arrays and len(lengths) != batch:
             raise BadInput(f"lengths has shape {lengths.shape}; expected {(batch,)}")
     facts |= {"sequence_size": steps, "batch_size": batch}
@@ -190,21 +200,23 @@ def _from_sequences(
     return facts | {"variable_time_steps": given if same else tuple(lengths.tolist())}
 
 
-def _whole_numbers(arrays: Arrays, name: str, axes: str) -> Array:
+def whole_numbers(arrays: Entries, name: str, axes: str) -> Array:
     _axes(arrays, name, axes)
-    array = arrays[name]
+    if arrays[name].shape[0] > MAX_SIZE + 1:
+        raise BadInput(f"{name} has shape {arrays[name].shape}; the limit is {MAX_SIZE:,} rows")
+    array = arrays[name].read()
     if not (np.isfinite(array).all() and (array >= 0).all() and (array % 1 == 0).all()):
         raise BadInput(f"{name} must hold whole numbers from 0 up")
     return np.asarray(np.minimum(array.astype(np.float64), 2**32), np.int64)
 
 
-def _phase(cell: Cell, arrays: Arrays, has_results: bool) -> str:
+def _phase(cell: Cell, arrays: Entries, has_results: bool) -> str:
     """Gradients that are in the file should not go unjudged for want of a flag."""
-    telling = cell.weights_from(UNITS) or [slot.stem for slot in cell.parameters]
-    if any(f"d{stem}" in arrays for stem in telling):
+    stems = {Name.parse(name).stem for name in arrays}
+    if any(Role.PARAMETER.stem(slot, True) in stems for slot in cell.parameters):
         return "all"
     sent_back = [Role.SEQUENCE.stem(slot, True) for slot in cell.sequences]
-    if arrays.keys() & {*sent_back, Role.INITIAL.stem(cell.states[0], True)}:
+    if arrays.keys() & {*sent_back, *(Role.INITIAL.stem(s, True) for s in cell.states)}:
         return "bwd"
     incoming = Role.OUTPUT.stem(cell.output, True), *(Role.FINAL.stem(s, True) for s in cell.states)
     return "all" if arrays.keys() & incoming and not has_results else "fwd"

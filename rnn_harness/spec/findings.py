@@ -14,7 +14,7 @@ Breach = Literal[  # of the rules of a call
 ]
 Reason = Literal[  # why a run is not a pass, where the tensors do not say
     "unsupported", "not-loaded", "undecided", "too-full", "partly-replaced", "step-failed",
-    "step-undecided",
+    "step-undecided", "non-finite-parameters", "only-nan",
     "pass-changed-bits", "changed-with", "forward-overflows", "forward-undecided",
     "softmax-overflows", "scale-overflows", "scale-underflows", "one-class", "update-overflows",
     "gradient-overflows", "gradients-underflow", "tensor-undecided", "unfinished", "untested",
@@ -25,6 +25,7 @@ Remedy = Literal[
 ]
 Caution = Literal[
     "idle", "float-partials", "projected", "unweighted", "biased-outwards", "biased-inwards",
+    "other-entries", "type-inferred", "type-assumed", "passes-batch-first", "packed-by-row",
     "stranger", "marginal", "printed", "not-again", "comes-and-goes", "other-modules", "drawn",
     "unused", "rounded", "untouched", "leftovers", "nothing-dumped", "unmoved", "stopped",
     "no-bits-compared", "wrong-call", "mismatch", "more-mismatches", "misnamed", "misspelt",
