@@ -8,6 +8,8 @@ import numpy as np
 
 from .budget.number import Array, Number, Numbers, join, total
 from .budget.precision import Precision
+from .int8 import Quantiser, others
+from .replay import Replay
 from .sweep import Sweep, Timing
 from .tape.nodes import Shape
 from .tape.overrides import Override, Reversal
@@ -26,6 +28,7 @@ class Equations(NamedTuple):
     trace_suffixes: tuple[str, ...] = ("",)  # for each level
     reverse: bool = False
     empty_rows: str = "keep"  # or "zero": where a row of no steps leaves its states
+    quantiser: Quantiser | None = None  # of x and h, if the weights are integers
 
 
 def free_running(
@@ -168,8 +171,6 @@ class _Network:
     def _forward(self, level: int, direction: int, sequences: Numbers) -> Number | None:
         equations, order = self.equations, self._ordering(direction)
         parameters = _parameters(equations, self.inputs, level, direction)
-        values = {name: number.value for name, number in sequences.items()}
-        tape = _tape(equations, values, parameters, self.overrides)
         observed = {
             name: order(np.split(output, len(self.directions), axis=-1)[direction])
             for name in self.per_step
@@ -177,6 +178,18 @@ class _Network:
         }
         times = order(np.broadcast_to(np.arange(self.steps)[:, None], (self.steps, self.rows)))
         lengths = np.full(self.rows, self.steps) if self.lengths is None else self.lengths
+        lengths = np.minimum(lengths, self.steps).astype(int)
+        ordered = {name: number.map(order) for name, number in sequences.items()}
+        initial = self._states("{}0", level, direction)
+        if equations.quantiser:
+            backwards = bool(direction or equations.reverse)
+            replay = Replay(
+                equations.quantiser, parameters, times, lengths, backwards, self.precision
+            )
+            ordered = self._products(replay, level, direction, ordered, observed.get("h"))
+            parameters = others(parameters)
+        values = {name: number.value for name, number in ordered.items()}
+        tape = _tape(equations, values, parameters, self.overrides)
         feeds_a_layer = level + 1 < len(self.levels)
         with_dy = feeds_a_layer or "dy" in self.inputs
         self.sweeps[level, direction] = sweep = Sweep(
@@ -184,12 +197,33 @@ class _Network:
             None if equations.phase == "fwd" else tape.backward(with_dy),
             {name: Number.given(array, self.precision) for name, array in parameters.items()},
             observed,
-            Timing(times, np.minimum(lengths, self.steps).astype(int), direction, self.on_steps),
+            Timing(times, lengths, direction, self.on_steps),
             self.precision,
         )
-        ordered = {name: number.map(order) for name, number in sequences.items()}
-        result = sweep.forward(ordered, self._states("{}0", level, direction), feeds_a_layer)
+        result = sweep.forward(ordered, initial, feeds_a_layer)
         return result and result.map(self._ordering(direction, back=True))
+
+    def _products(
+        self, replay: Replay, level: int, direction: int, sequences: Numbers, h: Array | None
+    ) -> Numbers:
+        """The sequences of a cell that is given x·w_x and h·w_h. `h` is the kernel's own.
+
+        An h that stays hidden could have been quantised to anything, after its first near tie.
+        """
+        x, initial = sequences["x"].value, self._states("{}0", level, direction)
+        if self.precision and level:
+            below = "h" + self.equations.trace_suffixes[level - 1]
+            x = x if below in self.outputs else np.full_like(x, np.nan)
+        xw, h0 = replay.of_x(x), initial["h"].value
+        if not self.precision:
+            shapes = {"x": xw.value, "hw": xw.value}
+            tape = _tape(self.equations, shapes, others(replay.parameters), self.overrides)
+            h = replay.free_running(tape, xw, initial)
+        elif h is None:
+            h = np.full((self.steps, *h0.shape[1:]), np.nan)
+        if "h0" in self.inputs:  # that of an empty row can count towards the range
+            h0 = self.inputs["h0"].reshape(-1, *h0.shape)[level * len(self.directions) + direction]
+        return {"x": xw, "hw": replay.of_h(h0, h.astype(np.float64))}
 
     def _backward(self, level: int, direction: int, dy: Number | None) -> Numbers:
         order = self._ordering(direction)

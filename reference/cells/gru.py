@@ -22,18 +22,22 @@ def gru(
     def step(
         x: Value,
         h: Value,
-        w_h: Value,
+        w_h: Value = None,
         w_x: Value = None,
         b: Value = None,
         b_h: Value = None,
         attention: Value = None,
+        hw: Value = None,  # the product, in place of w_h
     ) -> dict[str, Value]:
+        def from_h(gate: str) -> Value:
+            return h @ w[gate] if hw is None else by_gate(hw, cell_order)[gate]
+
         xw = projected(x, w_x)
         x, w, b, b_h = (by_gate(blocks, cell_order) for blocks in (xw, w_h, b, b_h))
-        z = {k: x[k] + b[k] + h @ w[k] + b_h[k] for k in ("reset", "update")}
+        z = {k: x[k] + b[k] + from_h(k) + b_h[k] for k in ("reset", "update")}
         reset, update = g(clipped(z["reset"])), g(clipped(z["update"]))
         if reset_after:
-            z["cell"] = x["cell"] + b["cell"] + reset * (h @ w["cell"] + b_h["cell"])
+            z["cell"] = x["cell"] + b["cell"] + reset * (from_h("cell") + b_h["cell"])
         else:
             z["cell"] = x["cell"] + b["cell"] + (reset * h) @ w["cell"] + b_h["cell"]
         cell = f(clipped(z["cell"]))

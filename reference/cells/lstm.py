@@ -26,18 +26,19 @@ def lstm(
         x: Value,
         h: Value,
         c: Value,
-        w_h: Value,
+        w_h: Value = None,
         w_x: Value = None,
         b: Value = 0,
         b_h: Value = 0,
         w_c: Value = None,
         w_p: Value = None,
+        hw: Value = None,  # the product, in place of w_h
     ) -> dict[str, Value]:
         def peep(gate: str, seen: Value) -> Value:
             return 0 if w_c is None else w_c[PEEPHOLES.index(gate)] * seen
 
         xw = projected(x, w_x)
-        blocks = xw + h @ w_h + b + b_h
+        blocks = xw + (h @ w_h if hw is None else hw) + b + b_h
         z = by_gate(blocks, cell_order)
         forget = g(clipped(z["forget"] + peep("forget", c) + forget_bias))
         input = g(clipped(z["input"] + peep("input", c)))

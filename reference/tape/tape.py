@@ -56,6 +56,7 @@ class Cell:
     output: str = "h"
     # What else a kernel may show of each step: named values, side by side on their last axis.
     traces: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    fed_back: bool = False  # one of its sequences is made from the states, and not linearly
 
 
 class Signature(NamedTuple):
@@ -184,7 +185,8 @@ class Tape:
             own = [degrees[each] for each in node.operands]
             own = list(map(add, own[::2], own[1::2])) if node.op in PAIRED else own
             degrees[node] = max(own, default=0) * (2 if node.op == "function" else 1)
-        return any(degrees[node] > 1 for node in after) and not self._all(NoRestarts)
+        nonlinear = self.cell.fed_back or any(degrees[node] > 1 for node in after)
+        return nonlinear and not self._all(NoRestarts)
 
     def echoes(self, roots: Iterable[Node]) -> list[Carry]:
         """The carries of the earlier values that these nodes, or the states, read."""

@@ -13,6 +13,7 @@ from ..spec.cells.declaration import INPUTS, Nature
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of, type_of
 from .attention import normalise_keys, of_nature, spread_decays
+from .int8 import quantise_weights, to_integers
 from .layouts import LAY_OUT
 from .packing import given_inputs
 from .variants import TWISTS
@@ -45,6 +46,7 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
     if name != "poplibs":
         _reach_clips(layer, drawn)
     normalise_keys(layer, drawn)
+    quantise_weights(layer, drawn)
     present = ((n, tensor) for n, tensor in inputs_of(layer).items() if n in drawn)
     inputs = {n: to_data_type(drawn[n], type_of(layer, tensor)) for n, tensor in present}
     if layer.has_lengths:
@@ -58,6 +60,8 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
 def to_data_type(array: Array, data_type: str) -> Array:
     """Half as float16; float and bfloat16 as float32."""
     with np.errstate(over="ignore", invalid="ignore"):
+        if data_type in ("int8", "uint8"):
+            return to_integers(array, data_type)
         if data_type == "bfloat16":
             return round_nearest(np.array(array, np.float64, order="C"), BFLOAT16)
         return np.array(array, np.float16 if data_type == "half" else np.float32, order="C")

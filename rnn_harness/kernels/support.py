@@ -30,7 +30,7 @@ class Support(NamedTuple):
             if field not in self.options and getattr(layer, field) not in allowed:
                 values = " or ".join(spell(value) for value in allowed if value is not None)
                 flag = f"--{option.name}"
-                if not option.type.metavar or (option.opt_in and len(allowed) == 1):
+                if not (option.type.metavar and values) or (option.opt_in and len(allowed) == 1):
                     raise NotImplementedError(f"{self.runtime} has no {flag}; drop it")
                 needs.append(f"{flag} {values}")
         if needs:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from ..device.compiler.targets import TARGETS, Target
 from .cells.declaration import INPUTS, UNITS, Cell, Nature
 from .errors import BadInput
-from .layer import MAX_SIZE, Layer, cell_of
+from .layer import MAX_SIZE, Layer, cell_of, layer_options
 from .options import FORWARD_ONLY, NO_DATA, NO_WEIGHT_UPDATE, option, options_of, when
 from .values import BOOLEAN, SWITCH, choice, integer, real, text
 
@@ -239,6 +239,8 @@ class Case:
     def __post_init__(self) -> None:
         for each in options_of(Case):
             each.check(getattr(self, each.field))
+        if self.layer.int8:
+            self._check_int8()
         if self.user.kernel and self.user.kernel_command:
             raise BadInput("--kernel and --kernel-command exclude each other; drop one")
         if not self.user.timeout > 0:
@@ -273,6 +275,23 @@ class Case:
             raise BadInput(
                 f"--shards must be from 1 to {most_shards} here: each needs a step and a tile"
             )
+
+    def _check_int8(self) -> None:
+        layer = self.layer
+        lacks = {
+            "has no backward pass, so it cannot train; use --phase fwd": layer.phase != "fwd",
+            "needs --data-type float": layer.data_type != "float",
+            "needs --reset-after true, as in PyTorch's GRU": (
+                "reset_after" in layer_options(layer.cell) and not layer.reset_after
+            ),
+            "needs input weights; drop --no-input-weights": layer.no_input_weights,
+            "has no --projection-size; drop it": layer.projection_size,
+            "has no --with-attention; drop it": layer.with_attention,
+            "cannot quantise a NaN; drop --data-variant nan": "nan" in self.data_variant,
+        }
+        for message, applies in lacks.items():
+            if applies:
+                raise BadInput(f"--int8 {message}")
 
     @property
     def by_tolerance(self) -> bool:

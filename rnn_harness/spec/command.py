@@ -50,6 +50,8 @@ def _layer_from(cell: str, given: Mapping[str, Any]) -> Layer:
     if "sequence_size" not in given:
         raise BadInput("the option '--sequence-size' is required but missing")
     fields = {name: given.get(name, each.default) for name, each in layer_options(cell).items()}
+    if given.get("int8") and "data_type" not in given:
+        fields["data_type"] = "float"
     if APPLY.field in given:
         if "no_input_weights" in given:
             raise BadInput(f"--{APPLY.name} and --no-input-weights exclude each other; drop one")

@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from operator import index
 from typing import Any
 
+from ..reference.int8 import QUANTISERS
 from .cells import DEFAULT_CELL, cell_named, name_of
 from .cells.attention import LINEAR_ATTENTION, UPDATE_RULES
 from .cells.classic import RNN_ACTIVATIONS
@@ -56,6 +57,7 @@ _NO_HARD_SIGMOID = when(
     "no activation is hard_sigmoid",
 )
 _FORGET_COUPLED = when(lambda case: case.layer.coupled_gate == "forget", "that gate is coupled")
+_NO_INT8 = when(lambda case: not case.layer.int8, "it is for --int8")
 _NO_EMPTY_ROW = when(lambda case: 0 not in case.layer.lengths, "no row has a length of 0")
 
 
@@ -189,6 +191,16 @@ class Layer:
         "ds_last have it.", TENSORS, _ATTENTION, declares=True)
     chunk_size: int = option(64, integer(1, 1024), "Declare the most steps that the kernel takes "
         "at once.", PRECISION, _ATTENTION, idle=NO_BUDGET)
+    int8: str | None = option(None, choice(tuple(QUANTISERS)), "Dynamic int8: the weights are "
+        "integers, and the kernel quantises x and h as this runtime does.", TENSORS, "gated")
+    weight_type: str = option("int8", choice(("int8", "uint8")), "Of the weights and their zero "
+        "points, with --int8.", TENSORS, "gated", idle=_NO_INT8)
+    weight_scales: str = option("tensor", choice(("tensor", "channel")), "With --int8: one scale "
+        "for each matrix, or for each of its columns.", TENSORS, "gated", idle=_NO_INT8)
+    reduce_range: bool = option(False, SWITCH, "With --int8: draw weights of 7 bits.", DATA,
+        "gated", idle=_NO_INT8)
+    range_rows: int = option(0, integer(0, MAX_SIZE), "With --int8: declare how many rows share "
+        "the range of h. Default: all.", PRECISION, "gated", idle=_NO_INT8)
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -220,6 +232,10 @@ class Layer:
     def gate_width(self) -> int:
         """G·O: the width of all gate blocks side by side."""
         return max(1, len(self.cell_order)) * self.output_size
+
+    @property
+    def _matrix_type(self) -> str:
+        return self.weight_type if self.int8 else self.data_type
 
     @property
     def _output_width(self) -> int:

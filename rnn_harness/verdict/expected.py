@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 
 from ..data.packing import as_given, padded_inputs
 from ..reference.attention.layer import Attention
 from ..reference.budget.number import Numbers
 from ..reference.budget.precision import OPERAND_ROUNDOFF, Precision, limits
+from ..reference.int8 import QUANTISERS
 from ..reference.network import Equations, expectations, free_running
+from ..reference.tape.tape import Cell
 from ..spec.case import Case
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import Effect
@@ -22,6 +26,9 @@ def reference_of(layer: Layer) -> Equations | Attention:
     step = cell.equations(**options)
     if isinstance(step, Attention):
         return step._replace(phase=layer.phase, **of_any_cell)
+    if layer.int8:
+        step = _fed_back(step)
+        of_any_cell["quantiser"] = QUANTISERS[layer.int8]._replace(rows=layer.range_rows)
     return Equations(
         step,
         layer.phase,
@@ -32,6 +39,11 @@ def reference_of(layer: Layer) -> Equations | Attention:
         trace_suffixes(layer),
         **of_any_cell,
     )
+
+
+@cache
+def _fed_back(step: Cell) -> Cell:
+    return replace(step, fed_back=True)
 
 
 def equations_of(layer: Layer) -> Equations:

@@ -93,7 +93,14 @@ def test_random_cases_follow_the_seed_and_the_filters(cli):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--shard 3/2", "--name absent", "--jobs 0", "--list --json x", "a b", "--shard 9999/9999 --exclude mix"],
+    [
+        "--shard 3/2",
+        "--name absent",
+        "--jobs 0",
+        "--list --json x",
+        "a b",
+        "--shard 9999/9999 --exclude mix",
+    ],
 )
 def test_a_bad_suite_flag_is_a_usage_error(cli, flags):
     result = cli(f"suite {flags}")

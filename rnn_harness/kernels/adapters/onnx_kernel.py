@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, Role, having
+from ...spec.tensors import Array, Arrays, Role, having, trace_suffixes
 from . import onnx_attention
 from .onnx_models import SUPPORT, Model, model_of, result_shapes
 from .onnx_nodes import from_results
@@ -78,6 +78,9 @@ class OnnxKernel:
             )
             x = levels[-1]["h"]
         outputs = {"h": x}
+        if layer.int8:  # its quantiser can be replayed only on the h of every level
+            shown = zip(trace_suffixes(layer), levels, strict=True)
+            outputs |= {"h" + suffix: level["h"] for suffix, level in shown}
         for name, tensor in having(layer, Role.FINAL).items():
             final = np.stack([level[name] for level in levels]).reshape(tensor.shape)
             initial = inputs.get(Role.INITIAL.stem(tensor.slot))

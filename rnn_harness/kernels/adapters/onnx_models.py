@@ -9,12 +9,13 @@ from ...data.conventions import ONNX_GATES, ONNX_PEEPHOLES, PEEPHOLES, reorder
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, suffixes
 from ..support import Support
-from .plain import USUAL_OPTIONS
+from . import onnx_int8
+from .plain import INT8_OPTIONS, USUAL_OPTIONS
 
 Model = Any  # onnx.ModelProto
 Node = Any  # onnx.NodeProto
 
-OPERANDS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
+OPERANDS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P", *onnx_int8.OPERANDS)
 ACTIVATIONS = {
     "relu": "Relu",
     "tanh": "Tanh",
@@ -42,11 +43,11 @@ SUPPORT = Support(
     (
         *USUAL_OPTIONS,
         *("data_type", "reset_after", "peepholes", "clip", "recurrent_bias", "batch_first"),
-        *("hard_sigmoid_slope", "empty_rows"),
+        *("hard_sigmoid_slope", "empty_rows", *INT8_OPTIONS),
     ),
     {
         "rnn": {"activation": ("relu", "tanh", "sigmoid")},
-        "lstm": _GATED | {"coupled_gate": (None, "forget")},
+        "lstm": _GATED | {"coupled_gate": (None, "forget"), "int8": (None, "onnxruntime")},
         "gru": _GATED,
     },
 )
@@ -90,13 +91,22 @@ def model_of(layer: Layer, inputs: Arrays, level: int) -> tuple[Model, Arrays]:
     feeds = {name: np.array(a, dtype, order="C") for name, a in _data(layer, inputs, level).items()}
     if "lengths" in inputs:
         feeds["sequence_lens"] = inputs["lengths"].astype(np.int32)
+    operator, domain, opsets = layer.cell.upper(), None, []
+    if layer.int8:
+        onnx_int8.require_possible(layer)
+        weights |= onnx_int8.operands_of(layer, inputs, level)
+        operator, domain = onnx_int8.OPERATOR, onnx_int8.DOMAIN
+        opsets = [helper.make_opsetid(domain, 1)]
     operands = [name if name in weights | feeds else "" for name in OPERANDS]
     while not operands[-1]:
         operands.pop()
     feeds = {name: feeds[name] for name in operands if name in feeds}  # in the graph's order
     results = result_shapes(layer)
+    node = helper.make_node(
+        operator, operands, results, layer.cell, None, domain, **_attributes(layer)
+    )
     graph = helper.make_graph(
-        [helper.make_node(layer.cell.upper(), operands, results, layer.cell, **_attributes(layer))],
+        [node],
         layer.cell,
         [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
@@ -106,7 +116,9 @@ def model_of(layer: Layer, inputs: Arrays, level: int) -> tuple[Model, Arrays]:
         [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )
     opset = helper.make_opsetid("", _BFLOAT16_OPSET if layer.data_type == "bfloat16" else _OPSET)
-    return helper.make_model_gen_version(graph, opset_imports=[opset]), feeds
+    model = helper.make_model_gen_version(graph, opset_imports=[opset])
+    model.opset_import.extend(opsets)
+    return model, feeds
 
 
 def _weights(layer: Layer, inputs: Arrays, level: int) -> Arrays:

@@ -12,7 +12,7 @@ from onnx import helper
 from ...data.conventions import ONNX_GATES, ONNX_PEEPHOLES, PEEPHOLES, reorder
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, inputs_of, suffixes
-from . import onnx_attention
+from . import onnx_attention, onnx_int8
 from .onnx_models import (
     ACTIVATION_FIELDS,
     ACTIVATIONS,
@@ -70,10 +70,16 @@ def _state(layer: Layer, array: Array) -> Array:
     return by_direction if layer.bidirectional else by_direction[0]
 
 
-def _layer(node: Node, operands: Arrays) -> Layer:
-    cell, x = node.op_type.lower(), operands["X"]
-    if cell not in SUPPORT.cells or node.domain not in ("", "ai.onnx"):
+def _cell(node: Node) -> str:
+    if (node.op_type, node.domain) == (onnx_int8.OPERATOR, onnx_int8.DOMAIN):
+        return "lstm"
+    if node.op_type.lower() not in SUPPORT.cells or node.domain not in ("", "ai.onnx"):
         raise inexpressible(node, "operator")
+    return str(node.op_type.lower())
+
+
+def _layer(node: Node, operands: Arrays) -> Layer:
+    cell, x, quantised = _cell(node), operands["X"], node.op_type == onnx_int8.OPERATOR
     data_type = type_of(node, x)
     unread = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     direction = unread.pop("direction", b"forward").decode()
@@ -86,10 +92,11 @@ def _layer(node: Node, operands: Arrays) -> Layer:
     optional = {"b": "B", "h0": "initial_h"}
     optional |= {"b_h": "B"} if reset_after else {"c0": "initial_c"} if cell == "lstm" else {}
     settings = {
-        "output_size": unread.pop("hidden_size", operands["R"].shape[-1]),
+        "output_size": unread.pop("hidden_size", operands["R"].shape[1 if quantised else -1]),
         "clip": unread.pop("clip", 0.0),
         "coupled_gate": "forget" if unread.pop("input_forget", 0) else None,
         **_activations(node, unread, 2 if direction == "bidirectional" else 1),
+        **(onnx_int8.settings_of(operands) if quantised else {}),
     }
     if unread:
         raise inexpressible(node, f"attribute {', '.join(unread)}")
@@ -115,7 +122,7 @@ def _layer(node: Node, operands: Arrays) -> Layer:
 
 def _activations(node: Node, unread: dict[str, Any], directions: int) -> dict[str, Any]:
     """The fields of Layer for the attributes on activations, which it takes out of `unread`."""
-    cell = node.op_type.lower()
+    cell = _cell(node)
     fields = ACTIVATION_FIELDS[cell] * directions
     names = [name.decode() for name in unread.pop("activations", ())]
     used = [_OUR_ACTIVATIONS.get(name.lower(), "") for name in names]
@@ -149,6 +156,8 @@ def _inputs(layer: Layer, operands: Arrays) -> Arrays:
     inputs = {"x": operands["X"]}
     for side, suffix in enumerate(suffixes(layer)[0]):
         own = {"w_x": operands["W"][side].T, "w_h": operands["R"][side].T}
+        if layer.int8:
+            own = onnx_int8.weights_of(layer, operands, side)
         if "B" in operands:
             own["b"], own["b_h"] = np.split(operands["B"][side], 2)
         if "P" in operands:

@@ -16,6 +16,7 @@ USUAL_OPTIONS = (
     *("packed", "reverse", "bidirectional", "num_layers", "output_all_sequence"),
     *("ignore_input_gradient", "final_state_gradients"),
 )
+INT8_OPTIONS = ("weight_type", "weight_scales")  # beside the quantiser that each has
 
 
 def run_plain(

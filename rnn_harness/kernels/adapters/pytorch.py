@@ -11,12 +11,14 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from ...data.conventions import TORCH_GATES, TORCH_PARAMETERS, TORCH_PROJECTION, reorder
 from ...spec.errors import BadInput
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, Name, Role, having
+from ...spec.tensors import Array, Arrays, Name, Role, having, trace_suffixes
 from ..interface import Kernel
 from ..support import Support
-from .plain import USUAL_OPTIONS, run_plain
+from . import pytorch_int8
+from .plain import INT8_OPTIONS, USUAL_OPTIONS, run_plain
 
 _TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
+_INT8 = {"int8": (None, "torch")}
 SUPPORT = Support(
     "PyTorch",
     (
@@ -27,8 +29,13 @@ SUPPORT = Support(
         "recurrent_bias",
         "batch_first",
         "empty_rows",
+        *INT8_OPTIONS,
     ),
-    {"rnn": {"activation": ("tanh", "relu")}, "lstm": {}, "gru": {"reset_after": (True,)}},
+    {
+        "rnn": {"activation": ("tanh", "relu")},
+        "lstm": _INT8,
+        "gru": {"reset_after": (True,), **_INT8},
+    },
 )
 
 
@@ -51,7 +58,11 @@ def on_device(name: str) -> Kernel:
     return _TorchKernel(name)
 
 
-def _require_possible(layer: Layer, inputs: Arrays) -> None:
+def _require_possible(device: str, layer: Layer, inputs: Arrays) -> None:
+    if layer.int8 and torch.device(device).type != "cpu":
+        raise NotImplementedError("PyTorch has --int8 only on the CPU; use --kernel torch")
+    if layer.int8 and layer.reverse:
+        raise NotImplementedError("PyTorch's --int8 has no --reverse; use --bidirectional")
     if layer.projection_size >= layer.output_size:
         raise NotImplementedError("PyTorch needs a --projection-size below --output-size")
     if layer.empty_rows == "zero" and not np.all(inputs.get("lengths", 1)):
@@ -59,7 +70,7 @@ def _require_possible(layer: Layer, inputs: Arrays) -> None:
 
 
 def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
-    _require_possible(layer, inputs)
+    _require_possible(device, layer, inputs)
     # cuDNN uses TF32 unless told not to, so allow it only where it was declared.
     torch.backends.cudnn.allow_tf32 = layer.operand_type == "tf32"
     backward = layer.phase != "fwd"
@@ -83,6 +94,11 @@ def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
         results |= {
             f"{s}_last": f.reshape(shapes[s]) for s, f in zip(layer.states, finals, strict=True)
         }
+        # A quantiser can be replayed only on the h of every level, which a stack does not show.
+        for levels, suffix in enumerate(trace_suffixes(layer)[:-1] if layer.int8 else (), 1):
+            lower = pytorch_int8.module_of(layer, inputs, levels)
+            own = [state[: levels * layer.directions] for state in stacked]
+            results["h" + suffix] = _forward(lower, layer, x, own, lengths)[0]
     outputs = {name: array(value) for name, value in results.items()}
     if not backward:
         return outputs
@@ -108,6 +124,8 @@ def _gate_orders(layer: Layer, parameter: str) -> tuple[Sequence[str], Sequence[
 
 def _module(layer: Layer, inputs: Arrays, device: str) -> tuple[Any, dict[str, torch.Tensor]]:
     """The module, and its parameters under our names. A bias that we lack stays zero."""
+    if layer.int8:
+        return pytorch_int8.module_of(layer, inputs, layer.num_layers), {}
     module = getattr(torch.nn, layer.cell.upper())(
         layer.input_size,
         layer.output_size,

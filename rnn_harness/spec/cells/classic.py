@@ -3,9 +3,11 @@
 from ...reference.cells.gru import gru
 from ...reference.cells.lstm import lstm
 from ...reference.cells.rnn import rnn
+from ...reference.int8 import SCALE, WEIGHTS, ZERO_POINT
 from ..values import choice
 from .declaration import BLOCKS, INPUTS, UNITS, UNPROJECTED, Axis, Cell, Memory, Slot
 
+_MATRIX = "_matrix_type"
 _X = Slot("x", (INPUTS,))
 _H = Slot("h", (UNITS,), optional=True)
 _C = Slot("c", (UNPROJECTED,), optional=True, reaches="cell_clip")
@@ -14,15 +16,24 @@ _W_X = Slot(
     (INPUTS, BLOCKS),
     INPUTS,
     needs=lambda layer, level: level > 0 or not layer.no_input_weights,
+    type_field=_MATRIX,
 )
 _WEIGHTS = (
     _W_X,
-    Slot("w_h", (UNITS, BLOCKS), UNITS),
+    Slot("w_h", (UNITS, BLOCKS), UNITS, type_field=_MATRIX),
     Slot("b", (BLOCKS,), optional=True, reaches="clip"),
 )
 _B_H = Slot("b_h", (BLOCKS,), optional=True, switches=("recurrent_bias",))
 _PEEPING = Axis("3", lambda layer, level: 3)  # the gates input, forget and output
 _GATES = Slot("gates", (BLOCKS,))
+_CHANNELS = Axis(
+    "1 or G*O", lambda layer, level: layer.gate_width if layer.weight_scales == "channel" else 1
+)
+_QUANTISED = tuple(
+    Slot(part.format(stem), (_CHANNELS,), needs=lambda layer, _: bool(layer.int8), type_field=kind)
+    for stem in WEIGHTS
+    for part, kind in ((SCALE, "data_type"), (ZERO_POINT, _MATRIX))
+)
 
 _CLASSIC = Cell(
     "",
@@ -65,6 +76,7 @@ LSTM = _CLASSIC._replace(
         *_CLASSIC.parameters,
         Slot("w_c", (_PEEPING, UNPROJECTED), switches=("peepholes",)),
         Slot("w_p", (UNPROJECTED, UNITS), UNPROJECTED, switches=("projection_size",)),
+        *_QUANTISED,
     ),
     states=(_H, _C),
     traces=(_GATES, _C),
@@ -77,7 +89,7 @@ GRU = _CLASSIC._replace(
     equations=gru,
     gates=("reset", "update", "cell"),
     sequences=(_X, Slot("attention", (), switches=("with_attention",), span=(0, 1))),
-    parameters=(*_WEIGHTS, _B_H._replace(switches=("reset_after", *_B_H.switches))),
+    parameters=(*_WEIGHTS, _B_H._replace(switches=("reset_after", *_B_H.switches)), *_QUANTISED),
     traces=(_GATES,),
     forms={"reset-after": {"reset_after": True}},  # runtimes tend to offer only one of the two
     memory=Memory("b", "update", lambda layer: 1 if layer.origin_mode else -1),
