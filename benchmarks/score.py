@@ -16,7 +16,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from benchmarks import hard_data, options, slips, users_cells
+from benchmarks import hard_data, int8, options, slips, users_cells
 from benchmarks.kernels import NUMPY_KERNELS, Narrow
 from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
@@ -328,6 +328,8 @@ def main():
         met &= options.measure(pool)
         print()
         met &= users_cells.measure(pool)
+        print()
+        met &= int8.measure(pool)
         if runtime("torch"):
             from benchmarks import attention
 

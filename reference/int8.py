@@ -30,6 +30,8 @@ class Quantiser(NamedTuple):
     saturates: bool = False  # each pair of products is added in int16
     truncates: bool = False
     x_by_step: bool = False
+    symmetric: bool = False
+    leaves_zero_point: bool = False  # in the product
 
 
 QUANTISERS = {
@@ -88,14 +90,18 @@ def product(
     values, doubt = np.where(lost | ~np.isfinite(values), 0, values), None
     real, excess = weights.real, None
     if quantiser.steps:
+        if quantiser.symmetric:
+            span = Range(np.minimum(span.low, -span.high), np.maximum(span.high, -span.low))
         scale = np.maximum((span.high - span.low) / quantiser.steps, quantiser.least_scale)
         scale = np.where(lost | (scale == 0), 1, scale)
         low, high = _neighbours(quantiser, values / scale, precision)
         values, doubt = (low + high) / 2 * scale, (high - low) / 2 * scale
+        # Only faults depend on it. In float, to settle a tie as a kernel would.
+        zero_point = np.rint(-span.low.astype(np.float32) / scale.astype(np.float32))
+        unsigned = (low + high) / 2 + np.where(lost, 0, zero_point)
+        if quantiser.leaves_zero_point:
+            values = unsigned * scale
         if quantiser.saturates:
-            # In float, since a tie of the zero point moves every pair.
-            zero_point = np.rint(-span.low.astype(np.float32) / scale.astype(np.float32))
-            unsigned = (low + high) / 2 + np.where(lost, 0, zero_point)
             excess = _lost_in_pairs(unsigned, weights.integers) * scale * weights.scale
     # A kernel may as well dequantise both, and multiply them in float.
     blank = Number(np.empty(0), None, precision)
@@ -128,7 +134,7 @@ def _lost_in_pairs(unsigned: Array, integers: Array) -> Array:
     """What a product loses if the terms 2k and 2k + 1 are first added in a saturating int16."""
     rows, even = unsigned.reshape(-1, len(integers)), len(integers) // 2 * 2
     first, second = integers[0:even:2], integers[1:even:2]
-    columns, pairs = np.nonzero(np.abs(first + second).T * 255 > _INT16.max)  # no other can
+    columns, pairs = np.nonzero(_INT16.max / 255 < np.abs(first + second).T)  # no other can
     lost = np.zeros((len(rows), integers.shape[1]))
     if pairs.size:
         (some, starts), band = np.unique(columns, return_index=True), _PAIRS_AT_ONCE // pairs.size

@@ -25,7 +25,9 @@ class Replay(NamedTuple):
     precision: Precision | None
 
     def of_x(self, x: Array) -> Number:
-        span = range_of_x(self.quantiser, x, self.lengths)
+        span = range_of_x(self.quantiser, x[self.times, np.arange(x.shape[1])], self.lengths)
+        if self.quantiser.x_by_step:
+            span = Range(span.low[self.times, 0], span.high[self.times, 0])
         return product(self.quantiser, x, span, self._weights("w_x"), self.precision)
 
     def of_h(self, h0: Array, h: Array) -> Number:

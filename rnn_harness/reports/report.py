@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import __version__
-from ..spec.findings import DeviceSummary, Failure, Findings, TensorVerdict
+from ..spec.findings import DeviceSummary, Failure, Findings, FromFloat, TensorVerdict
 from .sentences import word
 from .wording import diagnosis_of
 
@@ -26,12 +26,10 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     mismatches: list[str] = field(default_factory=list)
     unsupported: bool = False  # the kernel raised NotImplementedError
+    from_float: FromFloat | None = None  # of an int8 layer
 
     def to_json(self) -> dict[str, Any]:
-        tensors = [tensor._asdict() for tensor in self.tensors]
-        for tensor in tensors:
-            if not math.isfinite(tensor["worst"] or 0):
-                tensor["worst"] = None
+        tensors = [_finite(tensor._asdict()) for tensor in self.tensors]
         return {
             "format": REPORT_FORMAT,
             "version": __version__,
@@ -43,7 +41,16 @@ class Report:
             "device": self.device and self.device._asdict(),
             "message": self.message,
             "warnings": self.warnings,
+            "from_float": self.from_float and _finite(self.from_float._asdict()),
         }
+
+
+def _finite(record: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity and no NaN."""
+    return {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in record.items()
+    }
 
 
 def report_of(found: Findings) -> Report:
@@ -58,4 +65,5 @@ def report_of(found: Findings) -> Report:
         list(map(word, found.warnings)),
         list(map(word, found.mismatches)),
         found.unsupported,
+        found.from_float,
     )

@@ -14,6 +14,11 @@ _BIASED = (
     "{0} is within its budget but biased %s zero, by {share:.0%%} of the budget on average; "
     "look for truncation or an inexact constant"
 )
+_PAIRS = (
+    "pairs of products are added in int16, which saturates, as on x86 without VNNI. "
+    "Quantise the weights to 7 bits (reduce_range=True, or here --reduce-range)"
+)
+_RANGE_ROWS = "h has a range for each group of {0} in the batch, as with threads (--range-rows {0})"
 _PATH = "the gradient from {node} to {operand}"
 _SLOPE = "the slope of {call}"
 
@@ -24,6 +29,7 @@ SENTENCES: dict[Kind, str] = {
     "overflow-from": "overflow from step {step}",
     "vanished": "too close to zero to judge",
     "wide-budget": "the budget is too wide",
+    "unreplayed": "the quantiser cannot be replayed without {tensors:, }",
     # Breaches
     "raised": "the kernel raised {exception}",
     "exited": "the kernel's process exited with code {code}",
@@ -191,6 +197,21 @@ SENTENCES: dict[Kind, str] = {
     "first-length": "every row takes the first row's length",
     "reversed-in-chunks": "time is reversed only within chunks of {sizes: or } steps",
     "chunks-reversed": "chunks of {sizes: or } steps are reversed, but not the steps within them",
+    "int16-pairs": _PAIRS,
+    "range-rows": _RANGE_ROWS,
+    "range-rows-and-pairs": f"{_RANGE_ROWS}, and {_PAIRS}",
+    "other-quantiser": "the quantiser is that of --int8 {0}",
+    "no-quantiser": "x and h are not quantised, and only the weights are",
+    "quantiser-truncates": "the quantiser truncates, where it should round",
+    "quantiser-symmetric": "the quantiser is symmetric, from -127 to 127",
+    "quantiser-steps": "the quantiser has {0} steps in its range",
+    "range-by-step": "x has a range of its own at each step",
+    "range-padding": "padding and finished rows {0} towards the ranges",
+    "zero-point-ignored": "the zero point of {0} is ignored",
+    "one-scale": "every channel of {0} takes the first channel's scale",
+    "scale-factor": "the scale of {0} is multiplied by {factor}",
+    "signedness": "the weights are read as {0}",
+    "first-scales": "the reverse direction takes the first direction's scales",
     "slip": "{slip}{caveats}",
     "option-ignored": "--{0} is ignored",
     "option-unused": "--{0} is ignored: {tensors: and } goes unused",

@@ -10,7 +10,15 @@ from rich.text import Text
 from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Findings, Judged, doubts
 from .sentences import word
-from .wording import describe_case, describe_device, describe_failure, percentage, place, printable
+from .wording import (
+    describe_case,
+    describe_device,
+    describe_failure,
+    describe_from_float,
+    percentage,
+    place,
+    printable,
+)
 
 STYLES = {
     "pass": "green",
@@ -62,6 +70,8 @@ class Terminal:
             self._show_tensors(found.case, found.tensors)
         if found.device:
             self.say(describe_device(found.device))
+        if found.from_float:
+            self.say(describe_from_float(found.from_float))
         self.conclude(found)
 
     def conclude(self, found: Findings) -> None:

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from .. import __version__
 from ..spec.case import Case
-from ..spec.findings import DeviceSummary, Findings, Index
+from ..spec.findings import DeviceSummary, Findings, FromFloat, Index
 from ..spec.layer import Layer, layer_options
 from ..spec.tensors import outputs_of
 from .sentences import word
@@ -49,8 +49,9 @@ def describe_case(case: Case, subject: str = "") -> str:
         )
         sizes += f" by {layer.decay}" * ("gated" in layer.update_rule)
     activation = f"{layer.activation}, " * bool(layer.activation)
+    types = f"dynamic {layer.weight_type}" if layer.int8 else layer.data_type
     return (
-        f"{layer.cell} {sizes}, {activation}{layer.data_type}, phase {layer.phase}, "
+        f"{layer.cell} {sizes}, {activation}{types}, phase {layer.phase}, "
         f"on {subject or case.user.name or case.device.device_type}"
     )
 
@@ -60,6 +61,14 @@ def describe_device(device: DeviceSummary) -> str:
     return (
         f"{device.fit.replace('-', ' ')}: {device.tiles_used:,} {tiles}, "
         f"{device.max_tile_bytes:,} bytes on the fullest, {device.cycles:,} cycles"
+    )
+
+
+def describe_from_float(distance: FromFloat) -> str:
+    return (
+        f"Apart from the verdict: {distance.tensor} lies up to {distance.kernel:.2g} from the "
+        f"float layer's, on {distance.data} data. Quantising x and h alone gives "
+        f"{distance.quantiser:.2g}"
     )
 
 

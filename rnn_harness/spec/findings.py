@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from .case import Case
 
 # fmt: off
-Doubt = Literal["overflow", "overflow-from", "vanished", "wide-budget"]  # about one tensor
+Doubt = Literal[  # about one tensor
+    "overflow", "overflow-from", "vanished", "wide-budget", "unreplayed",
+]
 Breach = Literal[  # of the rules of a call
     "raised", "exited", "killed", "timeout", "not-a-dict", "not-an-array", "changed-input",
     "missing-outputs", "wrong-shape", "wrong-type", "bad-file", "masked",
@@ -56,6 +58,10 @@ Mistake = Literal[  # a change to the layer under which the outputs are right
     "first-heads", "scale-missing", "other-scale", "normalised", "read-early", "decay-side",
     "corrects-undecayed", "decay-as-factor", "decay-base-2", "decay-shifted", "beta-clamped",
     "no-correction", "state-type", "one-sharer",
+    "int16-pairs", "range-rows", "range-rows-and-pairs", "other-quantiser", "no-quantiser",
+    "quantiser-truncates", "quantiser-symmetric", "quantiser-steps", "range-by-step",
+    "range-padding", "zero-point-ignored", "one-scale", "scale-factor", "signedness",
+    "first-scales",
 ]
 Slip = Literal[  # a mistake within one step, in the names of the cell's own equations
     "term-dropped", "term-negated", "factor-missing", "operand-wrong", "function-missing",
@@ -151,6 +157,15 @@ class DeviceSummary(NamedTuple):
     fit: str
 
 
+class FromFloat(NamedTuple):
+    """The largest distances from the float layer that has an int8 layer's weights, dequantised."""
+
+    tensor: str
+    data: str
+    kernel: float
+    quantiser: float  # of a faultless int8 kernel
+
+
 @dataclass
 class Findings:
     """All that one run found."""
@@ -168,6 +183,7 @@ class Findings:
     reason: Finding | None = None
     mismatches: list[Finding] = field(default_factory=list)
     seconds: float = field(default=0.0, compare=False)  # to run the kernel and judge it
+    from_float: FromFloat | None = None
 
     @property
     def unsupported(self) -> bool:

@@ -15,7 +15,8 @@ from ..spec.command import command_line, idle_flags
 from ..spec.findings import Finding, Findings, KernelFailure, doubts
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Arrays, Role, outputs_of
-from .judge import LOADED, Judgement, Progress, judge, overall
+from .from_float import from_float
+from .judge import LOADED, Judgement, Progress, hidden_from_replay, judge, overall
 from .unseen import note_unseen_options
 
 
@@ -65,6 +66,7 @@ def check_kernel(
         if still_open:
             found.reason = _undecided(found, still_open)
         note_unseen_options(found, runs)
+        found.from_float = outcome.run and from_float(case.layer, outcome.run)
     found.seconds = time.perf_counter() - started
     if diagnose and (failure := found.first_failure) and not case.by_tolerance:
         from .diagnosis.diagnose import explain  # a passing run need not pay for the import
@@ -166,6 +168,9 @@ def _undecided(found: Findings, still_open: list[str]) -> Finding:
     restarts = (*cell.states, cell.output, *(cell.backward_traces if backward else ()))
     hidden = [name for name, kind in kinds.items() if kind.trace and kind.slot in restarts]
     hidden = [name for name in hidden if all(tensor.name != name for tensor in found.tensors)]
+    if unshown := hidden_from_replay(layer, [tensor.name for tensor in found.tensors]):
+        remedy = Finding("return", tensors=unshown)
+        return Finding("undecided", tensors=still_open, remedies=[remedy])
     remedies = [Finding("add", "--data-set scaled")] * ("scaled" not in found.case.data_sets)
     if hidden and not vanished:
         remedies.append(Finding("return", tensors=hidden))

@@ -1,6 +1,6 @@
 """Judges everything that a kernel returned for one data set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,7 @@ from ..poplibs.tolerance import default_tolerances, share_of_tolerance
 from ..poplibs.tools import upstream_name
 from ..reference.budget.number import Number
 from ..spec.case import Case
-from ..spec.findings import Failure, Finding, Index, Judged, TensorVerdict, doubts
+from ..spec.findings import OVERFLOWS, Failure, Finding, Index, Judged, TensorVerdict, doubts
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, outputs_of
 from .assess import assess
@@ -39,6 +39,13 @@ def without_trace_padding(layer: Layer, inputs: Arrays, outputs: Arrays) -> Arra
         n: np.where(valid_steps(inputs["lengths"], len(outputs[n])).T, outputs[n].T, 0).T
         for n in traces
     }
+
+
+def hidden_from_replay(layer: Layer, returned: Container[str]) -> list[str]:
+    """The outputs of an int8 layer's levels that the kernel did not show."""
+    own = (name for name, kind in outputs_of(layer).items() if kind.per_step and layer.int8)
+    output = cell_of(layer).output
+    return [name for name in own if outputs_of(layer)[name].slot is output and name not in returned]
 
 
 def _by_tolerance(case: Case, run: Run) -> Iterator[tuple[str, Array, Comparison]]:
@@ -111,6 +118,9 @@ def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> J
     )
     for name, expected, comparison in compared:
         found = assess(layer, name, run.data, expected, padded.outputs[name], comparison)
+        if doubts(found.tensor, *OVERFLOWS) and (hidden := hidden_from_replay(layer, run.outputs)):
+            note = Finding("unreplayed", tensors=hidden)
+            found = found._replace(tensor=found.tensor._replace(note=note))
         judgement.shares[name] = comparison.share
         judgement.tensors.append(
             found.tensor._replace(index=as_returned(name, found.tensor.index or ()))

@@ -19,6 +19,7 @@ from .backward import backward_guesses
 from .blocks import block_guesses
 from .evidence import Calls, Evidence
 from .forward import forward_guesses
+from .int8 import int8_rounds
 from .layout import layout_guesses
 from .near_miss import find_near_miss, only_subnormals
 from .pattern import find_pattern, look_inside
@@ -42,6 +43,8 @@ def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -
         with np.errstate(all="ignore"):
             return _explain_attention(BorrowedEvidence(case, earlier, runs, failure))
     evidence = Evidence(case, earlier, runs, failure)
+    if case.layer.int8:
+        return _explain_int8(evidence)
     # First, since values that are flushed to zero also look like a lost state or a cut gradient.
     if near_miss := only_subnormals(evidence):
         return Diagnosis([], near_miss)
@@ -59,6 +62,16 @@ def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -
     if not (near_miss or pattern):
         pattern = look_inside(evidence.failing, evidence.kind)
     return Diagnosis([], near_miss, pattern)
+
+
+def _explain_int8(evidence: Evidence) -> Diagnosis:
+    story, tensor = evidence.failing, evidence.kind
+    for guesses in int8_rounds(story.layer, story.inputs.keys(), tensor):
+        if fitting := [guess for guess in guesses if evidence.holds(guess)]:
+            return _plainest(evidence.explaining_most(fitting))
+    expected, comparison = evidence.judged(story)
+    pattern = find_pattern(story, tensor, expected, comparison.share > 1)
+    return Diagnosis([], find_near_miss(evidence), pattern)
 
 
 def _explain_attention(evidence: BorrowedEvidence) -> Diagnosis:

@@ -85,7 +85,8 @@ class Evidence:
     def ruled_out(self, guess: Guess) -> bool:
         """A cheap look, which most wrong guesses do not survive."""
         story = guess.retell(self.clue.story)
-        if _expect_the_same(story, self.clue.story):
+        # A few steps alone would give a quantiser another range.
+        if story.layer.int8 or _expect_the_same(story, self.clue.story):
             return bool(self.judged(story)[1].share.max() > 1)
         return fails_at_a_glance(story, self.clue, self.expected)
 
@@ -154,7 +155,7 @@ def _expect_the_same(story: Story, declared: Story) -> bool:
     restarts = {name for name, kind in tensors_of(story.layer).items() if kind.per_step}
     return (
         (story.layer, story.overrides) == (declared.layer, declared.overrides)
-        and not (story.seams or story.chunks or story.in_place)
+        and not (story.seams or story.chunks or story.in_place or story.quantiser)
         and story.inputs.keys() == declared.inputs.keys()
         and same(story.inputs, declared.inputs, set(story.inputs))
         and same(story.outputs, declared.outputs, restarts & story.outputs.keys())

@@ -35,6 +35,8 @@ def insides_of(story: Story) -> tuple[Equations, Sequence[Override]]:
         overrides.append(_in_chunks(story, story.chunks))
     if story.in_place:
         equations = equations._replace(cell=_in_place(equations.cell, story.in_place))
+    if equations.quantiser:
+        equations = equations._replace(quantiser=equations.quantiser._replace(**story.quantiser))
     return equations, overrides
 
 

@@ -63,6 +63,8 @@ def looser(layer: Layer) -> dict[str, list[Any]]:
         "rounding": ["stochastic"] * (layer.rounding != "stochastic"),
         _FLUSH: [True] * (half and not layer.flush_subnormals),
     }
+    if layer.int8:  # whose sums are exact
+        options = {_ERROR: options[_ERROR]}
     return {field: values for field, values in options.items() if values}
 
 

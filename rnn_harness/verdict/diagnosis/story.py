@@ -1,6 +1,6 @@
 """What a kernel may really have computed."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -50,6 +50,7 @@ class Story(NamedTuple):
     seams: Seams | None = None
     chunks: Chunks | None = None
     in_place: int = 0  # the number of units that are updated at once
+    quantiser: Mapping[str, Any] = {}  # the fields in which it differs from the declared one
     sweep: "Callable[[Story], Arrays] | None" = None  # gives the values, for a cell without a tape
 
     @property
