@@ -17,10 +17,15 @@ from multiprocessing import get_context
 
 from benchmarks.int8_kernels import FAULTS, Kernel
 from rnn_harness import BadInput, Layer
+from rnn_harness.data.datasets import data_of
+from rnn_harness.data.outputs import accept_outputs
+from rnn_harness.data.packing import Run
 from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.reports.report import report_of
 from rnn_harness.spec.case import DATA_SETS, Case
+from rnn_harness.spec.command import command_line
 from rnn_harness.verdict.check import check_kernel
+from rnn_harness.verdict.judge import judge, overall
 
 KINDS = (("lstm", "onnxruntime"), ("lstm", "torch"), ("gru", "torch"))
 WEIGHTS = (
@@ -65,9 +70,11 @@ def score_correct(job):
         if name == "onnxruntime" and FAULTS["int16-pairs"].needs(layer):
             continue
         case = Case(layer, data_set=(data,), data_variant=twists, seed=seed)
-        found = check_kernel(case, kernel, diagnose=False).findings
-        if not found.unsupported:
-            records.append((name, found.verdict, found.command))
+        ((_, inputs),) = data_of(case)
+        with suppress(NotImplementedError):
+            outputs, _ = accept_outputs(layer, inputs, kernel(layer, inputs))
+            verdict, _ = overall(layer, judge(case, Run(data, inputs, outputs)).tensors)
+            records.append((name, verdict, command_line(case)))
     return records
 
 

@@ -214,6 +214,9 @@ class _Network:
         if self.precision and level:
             below = "h" + self.equations.trace_suffixes[level - 1]
             x = x if below in self.outputs else np.full_like(x, np.nan)
+        if "h0" in self.inputs:  # even an empty row's, which can count towards the range
+            stack = self.inputs["h0"].reshape(-1, *initial["h"].value.shape)
+            initial["h"] = Number.given(stack[level * len(self.directions) + direction], None)
         xw, h0 = replay.of_x(x), initial["h"].value
         if not self.precision:
             shapes = {"x": xw.value, "hw": xw.value}
@@ -221,8 +224,6 @@ class _Network:
             h = replay.free_running(tape, xw, initial)
         elif h is None:
             h = np.full((self.steps, *h0.shape[1:]), np.nan)
-        if "h0" in self.inputs:  # that of an empty row can count towards the range
-            h0 = self.inputs["h0"].reshape(-1, *h0.shape)[level * len(self.directions) + direction]
         return {"x": xw, "hw": replay.of_h(h0, h.astype(np.float64))}
 
     def _backward(self, level: int, direction: int, dy: Number | None) -> Numbers:

@@ -96,6 +96,7 @@ SENTENCES: dict[Kind, str] = {
     "misspelt": "no output is named {0!r}, and {tensors:, } went unjudged; did you mean {meant}?",
     "unseen": "{0} {value} changes no result by more than rounding on these data, so a "
         "kernel that ignores it would pass too",
+    "unseen-scale": "on these data, a scale of {0} that is off by 1/128 would pass too",
     "marginal": "the fit is marginal: {problem}",
     "printed": "the kernel printed: {text}",
     "not-again": f"it did not fail again, {_NOT_DETERMINISTIC}",

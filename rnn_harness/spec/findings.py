@@ -30,7 +30,7 @@ Caution = Literal[
     "stranger", "marginal", "printed", "not-again", "comes-and-goes", "other-modules", "drawn",
     "unused", "rounded", "untouched", "leftovers", "nothing-dumped", "unmoved", "stopped",
     "no-bits-compared", "wrong-call", "mismatch", "more-mismatches", "misnamed", "misspelt",
-    "unseen",
+    "unseen", "unseen-scale",
 ]
 Mistake = Literal[  # a change to the layer under which the outputs are right
     "setting", "gate-order", "activation", "gate-activation", "activations-swapped",

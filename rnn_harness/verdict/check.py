@@ -17,7 +17,7 @@ from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Arrays, Role, outputs_of
 from .from_float import from_float
 from .judge import LOADED, Judgement, Progress, hidden_from_replay, judge, overall
-from .unseen import note_unseen_options
+from .unseen import note_unseen_options, note_unseen_scales
 
 
 @dataclass
@@ -66,6 +66,7 @@ def check_kernel(
         if still_open:
             found.reason = _undecided(found, still_open)
         note_unseen_options(found, runs)
+        note_unseen_scales(found, runs)
         found.from_float = outcome.run and from_float(case.layer, outcome.run)
     found.seconds = time.perf_counter() - started
     if diagnose and (failure := found.first_failure) and not case.by_tolerance:

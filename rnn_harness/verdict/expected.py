@@ -26,17 +26,16 @@ def reference_of(layer: Layer) -> Equations | Attention:
     step = cell.equations(**options)
     if isinstance(step, Attention):
         return step._replace(phase=layer.phase, **of_any_cell)
-    if layer.int8:
-        step = _fed_back(step)
-        of_any_cell["quantiser"] = QUANTISERS[layer.int8]._replace(rows=layer.range_rows)
+    quantiser = QUANTISERS[layer.int8]._replace(rows=layer.range_rows) if layer.int8 else None
     return Equations(
-        step,
+        _fed_back(step) if quantiser else step,
         layer.phase,
         tuple(slot_shape(layer, slot) for slot in cell.states),
         tuple(slot.stem for slot in cell.parameters),
         tuple(slot.stem for slot in cell.sequences),
         suffixes(layer),
         trace_suffixes(layer),
+        quantiser=quantiser,
         **of_any_cell,
     )
 

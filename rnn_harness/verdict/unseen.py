@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from ..data.packing import Run
+from ..reference.int8 import SCALE, WEIGHTS
 from ..spec.case import Case
 from ..spec.findings import Finding, Findings
 from ..spec.layer import cell_of, layer_options
 from ..spec.options import Effect, Option
-from ..spec.tensors import tensors_of
+from ..spec.tensors import Name, tensors_of
 from .judge import LOADED, judge
 
 
@@ -31,6 +32,19 @@ def note_unseen_options(found: Findings, runs: Sequence[Run]) -> None:
         remedies += [Finding("lower", flag), Finding("drop", flag)]
         found.verdict = "inconclusive"
         found.reason = Finding("untested", flag, doubt=doubt, remedies=remedies)
+
+
+def note_unseen_scales(found: Findings, runs: Sequence[Run]) -> None:
+    """Where most values tie, as ±1 do, either neighbour allows as much as a wrong scale."""
+    for stem in WEIGHTS if found.case.layer.int8 and found.verdict == "pass" else ():
+        tries = (_rescaled(run, SCALE.format(stem)) for run in reversed(runs))
+        if not any(judge(found.case, run).first_failure for run in tries):
+            found.warn([Finding("unseen-scale", stem)])
+
+
+def _rescaled(run: Run, stem: str) -> Run:
+    scales = {n: a * (129 / 128) for n, a in run.inputs.items() if Name.parse(n).stem == stem}
+    return run._replace(inputs=run.inputs | scales)
 
 
 def _shows(case: Case, runs: Sequence[Run], option: Option) -> bool:
