@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 
 from ..data.packing import as_given, padded_inputs
 from ..reference.attention.layer import Attention
 from ..reference.budget.number import Numbers
 from ..reference.budget.precision import OPERAND_ROUNDOFF, Precision, limits
+from ..reference.int8 import QUANTISERS
 from ..reference.network import Equations, expectations, free_running
+from ..reference.tape.tape import Cell
 from ..spec.case import Case
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import Effect
@@ -22,16 +26,23 @@ def reference_of(layer: Layer) -> Equations | Attention:
     step = cell.equations(**options)
     if isinstance(step, Attention):
         return step._replace(phase=layer.phase, **of_any_cell)
+    quantiser = QUANTISERS[layer.int8]._replace(rows=layer.range_rows) if layer.int8 else None
     return Equations(
-        step,
+        _fed_back(step) if quantiser else step,
         layer.phase,
         tuple(slot_shape(layer, slot) for slot in cell.states),
         tuple(slot.stem for slot in cell.parameters),
         tuple(slot.stem for slot in cell.sequences),
         suffixes(layer),
         trace_suffixes(layer),
+        quantiser=quantiser,
         **of_any_cell,
     )
+
+
+@cache
+def _fed_back(step: Cell) -> Cell:
+    return replace(step, fed_back=True)
 
 
 def equations_of(layer: Layer) -> Equations:
