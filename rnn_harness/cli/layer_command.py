@@ -77,7 +77,7 @@ def command(cell: str) -> FlagCommand:
     summary = f"Check {cell_named(cell).title} against a float64 reference."
     if cell == DEFAULT_CELL:
         others = ", ".join(name for name in CELLS if name != cell)
-        summary += f"\n\nOther commands, each with its own --help: {others}, suite, train."
+        summary += f"\n\nOther commands, each with its own --help: {others}, model, suite, train."
         summary += " A cell of your own is a command too: FILE.py:NAME."
     callback = with_outputs(partial(_run, cell))
     return FlagCommand(cell, sections, callback=callback, help=summary, epilog=_EXIT_CODES)

@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -14,7 +15,7 @@ from ..spec.errors import BadInput
 
 # Each has a module with a function `command(name)`, as the cells share one. Only the one in use
 # is imported.
-_OTHER_COMMANDS = ("suite", "train")
+_OTHER_COMMANDS = ("model", "suite", "train")
 
 
 def run(words: Sequence[str]) -> int:
@@ -47,6 +48,8 @@ def _dispatch(words: list[str]) -> int:
 
     commands = (*CELLS, *_OTHER_COMMANDS)
     name = words.pop(0) if words and (words[0] in commands or is_users(words[0])) else None
+    if name is None and words and words[0].endswith(".onnx") and words[0][0] != "-":
+        raise BadInput(f"to judge a model file, run: rnn-harness model {shlex.quote(words[0])}")
     if name is None and words and (words[0].isalpha() or words[0].endswith(".py")):
         raise BadInput(
             f"unexpected word {words[0]!r}: the commands are {', '.join(commands)}, "

@@ -34,7 +34,7 @@ EXIT_CODES = {"pass": 0, "compiled": 0, "fail": 1, "inconclusive": 3, "does-not-
 EXIT_INTERRUPTED = 130
 PROFILE_FILES = ("profile.json", "trace.json")
 _REPORTS = tuple(flag.name for flag in REPORT_FLAGS)
-_INPUTS = ("load", "file", "expected_failures")
+_INPUTS = ("load", "file", "inputs", "expected_failures")
 
 Given = Mapping[str, Any]
 
@@ -71,13 +71,14 @@ class Outputs:
         self._watch: Watch | None = None
         self._problems: list[BadInput | OSError] = []
 
-    def begin(self, cases: Collection[Case]) -> None:
+    def begin(self, cases: Collection[Case], also_read: Iterable[str] = ()) -> None:
         """Refuse now whatever could not be written after the run."""
         if self._given.get("dump") == STDOUT:
             raise BadInput("--dump needs a file name, not -")
         if folder := self._given.get("profile_dir"):
             make_folder("profile-dir", folder)
-        read = {identity(path) for path in _inputs(self._given, cases) if os.path.isfile(path)}
+        inputs = (*_inputs(self._given, cases), *also_read)
+        read = {identity(path) for path in inputs if os.path.isfile(path)}
         written: dict[str, str] = {}
         for flag, path in _paths(self._given):
             words, key = f"--{flag} {path}", identity(path) or os.path.realpath(path)

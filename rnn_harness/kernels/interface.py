@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,13 @@ from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, outputs_of
 
 Kernel = Callable[[Layer, dict[str, Any]], Mapping[str, Any]]
+
+
+class OwnNode(NamedTuple):
+    """A model file's node, which an ONNX runtime gets in place of one that we write."""
+
+    models: list[bytes]  # each of one node. A later one's outputs replace an earlier one's
+    feeds: Arrays
 
 
 def guarded_call(

@@ -43,13 +43,13 @@ def find_kernel(spec: str) -> Kernel:
     return cast(Kernel, kernel)
 
 
-def require_extra(extra: str, *modules: str) -> None:
+def require_extra(extra: str, *modules: str, needed_by: str = "this kernel") -> None:
     for module in modules:
         try:
             importlib.import_module(module)
         except ImportError as problem:
             raise BadInput(
-                f"this kernel needs {module} ({problem}); in the rnn-harness checkout, "
+                f"{needed_by} needs {module} ({problem}); in the rnn-harness checkout, "
                 f"run: pip install '.[{extra}]'"
             ) from None
 

@@ -1,7 +1,8 @@
 """The worker's side: loads a Python kernel, and answers requests until its input closes.
 
-Each message is one pickle. A request is the outline of a user's cell and the arguments of a call,
-or None to ask for a fresh start. A reply is the outputs, or an exception of ours to raise.
+Each message is one pickle. A request is the outline of a user's cell, a model file's node and the
+arguments of a call, or None to ask for a fresh start. A reply is the outputs, or an exception of
+ours to raise.
 """
 
 import faulthandler
@@ -75,7 +76,11 @@ def _let_go(*descriptors: int) -> None:
 
 
 def _answer(kernel: Kernel, request: Any) -> Any:
-    outline, *call = request
+    outline, own, *call = request
+    if own:
+        from .adapters.onnx_kernel import OnnxKernel
+
+        kernel = partial(kernel.run_own, own) if isinstance(kernel, OnnxKernel) else kernel
     if outline:
         from ..spec.cells.registry import adopt
 

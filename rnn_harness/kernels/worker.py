@@ -17,6 +17,7 @@ from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays
 from . import child
+from .interface import OwnNode
 from .log import Log
 
 _LEAST_SECONDS_TO_LOAD = 60  # importing a framework can take longer than any call
@@ -62,10 +63,12 @@ class Worker:
             cause = f"its process ended with {how}; import it in Python to see why"
         return BadInput(f"--kernel: cannot load {self.spec}: {cause}")
 
-    def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
+    def __call__(
+        self, layer: Layer, inputs: Mapping[str, Array], own: OwnNode | None = None
+    ) -> Arrays:
         self.start()
         timeout = math.inf if self.forks else self.timeout  # it times its own forks
-        request = cell_of(layer).outline, layer, inputs, strides_of(inputs)
+        request = cell_of(layer).outline, own, layer, inputs, strides_of(inputs)
         outputs: Arrays = self._exchange(request, timeout=timeout)
         return outputs
 

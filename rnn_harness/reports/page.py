@@ -38,7 +38,7 @@ def page(title: str, verdict: str, body: Iterable[str]) -> Iterator[str]:
     yield "</body></html>\n"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     yield f'<div class="table"><table>{row(header, "th")}\n'
     yield from (f"{row(cells)}\n" for cells in rows)
     yield "</table></div>\n"
@@ -70,7 +70,7 @@ def run_page(title: str, found: Findings, figures: Figures) -> Iterator[str]:
         ]
         if rows:
             yield tag("h2", "Tensors")
-            yield from _table(
+            yield from table(
                 ("tensor", "data", "verdict", "worst error", "where", "checked", ""), rows
             )
         if found.mismatches:
@@ -90,9 +90,10 @@ def _case_row(case: Result) -> tuple[Html, str]:
     return tag("details", tag("summary", case.name), details), worst
 
 
-def suite_page(title: str, results: Results) -> Iterator[str]:
+def suite_page(title: str, results: Results, preface: Iterable[str] = ()) -> Iterator[str]:
     def body() -> Iterator[str]:
         yield tag("p", describe_counts(results.counts, results.planned))
+        yield from preface
         yield from (tag("p", line) for line in describe_coverage(results))
         for number, cause in enumerate(results.causes, 1):
             example = results.name(cause.positions[0])
@@ -108,7 +109,7 @@ def suite_page(title: str, results: Results) -> Iterator[str]:
         for status, count in results.counts.items():
             yield f"<details{' open' * (count <= 20)}>{tag('summary', badge(status), f' {count}')}"
             rows = (_case_row(case) for case in results if case.status == status)
-            yield from _table(("case", "worst error"), rows)
+            yield from table(("case", "worst error"), rows)
             yield "</details>\n"
 
     return page(title, results.verdict, body())

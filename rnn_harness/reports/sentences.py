@@ -66,6 +66,20 @@ SENTENCES: dict[Kind, str] = {
     "tensor-undecided": "For {0}: {doubt}. To get a verdict, {remedies:, or }",
     "unfinished": "the run was cut short, or is still under way",
     "untested": "{doubt}. To get a verdict, {remedies:, or }",
+    # Of a model's nodes
+    "inexpressible": "unsupported, since {0}",
+    "refused": "the kernel refuses this node{0}",
+    "malformed": "its operands or attributes do not suit the operator ({0}); export it again",
+    "not-folded": "its weights could not be computed: {0}",
+    "not-reached": "these inputs never reach it; give others, drop --inputs to draw its own, or "
+        "choose the other nodes with --node",
+    "shut-in": "the values inside {0} cannot be recorded; drop --inputs to draw them",
+    "weights-vary": "its {0} is known only when the model runs; give --inputs",
+    "shape-unknown": "the file does not say the type and width of {0}; give --inputs",
+    "not-on-device": "{0}",
+    "weights-drawn": "the file holds no values for {names:, }, so those were drawn too",
+    "in-call": "that was call {call} of {calls}; any later ones went unjudged",
+    "not-inputs": "--inputs did not use {names:, }: the model has no such input",
     # Remedies
     "add": "add {0}",
     "drop": "drop {0}",

@@ -2,7 +2,7 @@
 
 import json
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,19 @@ from .report import REPORT_FORMAT, report_of
 from .sentences import word
 from .wording import details_of, diagnosis_of
 
+Further = Callable[[int], dict[str, Any]]  # more keys for the case at a position
 
-def _case(results: Results, position: int) -> dict[str, Any]:
+
+def _case(results: Results, further: Further, position: int) -> dict[str, Any]:
     name, status, found, smallest = results.result(position)
     verdict = "skipped" if found.unsupported else found.verdict
     own = {"name": name, "status": status, "details": details_of(found), "smallest": smallest}
-    return report_of(found).to_json() | {"verdict": verdict} | own
+    return report_of(found).to_json() | {"verdict": verdict} | own | further(position)
 
 
-def suite_json(results: Results) -> Iterator[str]:
+def suite_json(
+    results: Results, more: Mapping[str, Any] = {}, further: Further = lambda position: {}
+) -> Iterator[str]:
     coverage = results.coverage
     causes = [
         {
@@ -46,8 +50,9 @@ def suite_json(results: Results) -> Iterator[str]:
             "combinations": coverage.combinations,
             "covered": coverage.covered,
         },
+        **more,
         "causes": causes,
-        "cases": [partial(_case, results, position) for position in results.positions],
+        "cases": [partial(_case, results, further, position) for position in results.positions],
     }
     yield from json.JSONEncoder(indent=1, default=operator.call).iterencode(document)
     yield "\n"

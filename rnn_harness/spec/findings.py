@@ -19,6 +19,10 @@ Reason = Literal[  # why a run is not a pass, where the tensors do not say
     "softmax-overflows", "scale-overflows", "scale-underflows", "one-class", "update-overflows",
     "gradient-overflows", "gradients-underflow", "tensor-undecided", "unfinished", "untested",
 ]
+OfNode = Literal[  # why a model's node has no verdict, and cautions about one
+    "inexpressible", "refused", "malformed", "not-folded", "not-reached", "shut-in", "weights-vary",
+    "shape-unknown", "not-on-device", "weights-drawn", "in-call", "not-inputs",
+]
 Remedy = Literal[
     "add", "drop", "lower", "use", "return", "more-elements", "other-data", "float-accumulators",
     "wider-type", "lower-scale",
@@ -83,7 +87,7 @@ Need = Literal[  # of a suite's shrunk case
 ]
 # fmt: on
 Diagnosed = Mistake | Slip | Caveat | NearMiss | Pattern
-Kind = Need | Doubt | Breach | Reason | Remedy | Caution | Diagnosed
+Kind = Need | Doubt | Breach | Reason | OfNode | Remedy | Caution | Diagnosed
 Index = tuple[int, ...]
 Note = TypeVar("Note")
 

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import onnx
 
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Role, having
+from ..interface import OwnNode
 from . import onnx_attention
 from .onnx_models import SUPPORT, Model, model_of, result_shapes
-from .onnx_nodes import from_results
+from .onnx_nodes import from_results, read_outputs
 from .plain import run_plain
 
 Evaluate = Callable[[Model, Arrays], Iterable[Any]]  # (model, feeds) -> the outputs, in order
@@ -30,6 +32,20 @@ class OnnxKernel:
         if layer.cell in onnx_attention.SUPPORT.cells:
             return self._run_attention(layer, inputs)
         return run_plain(SUPPORT, self._run_stack, layer, inputs)
+
+    def run_own(self, own: OwnNode, layer: Layer, inputs: Arrays) -> Arrays:
+        """Run a file's node as it is. `layer` and `inputs` are what we read it as."""
+        outputs: Arrays = {}
+        for model in map(onnx.load_model_from_string, own.models):
+            node, names = model.graph.node[0], [output.name for output in model.graph.output]
+            results = self.run_model(model, {name: a.copy() for name, a in own.feeds.items()})
+            outputs |= read_outputs(layer, node, dict(zip(names, results, strict=True)))
+        if layer.empty_rows == "keep" and "lengths" in inputs:
+            for name, tensor in having(layer, Role.FINAL).items():
+                initial = inputs.get(Role.INITIAL.stem(tensor.slot))
+                if name in outputs and initial is not None:
+                    outputs[name] = _kept_if_zeroed(outputs[name], initial, inputs["lengths"] == 0)
+        return outputs
 
     def run_model(self, model: Model, feeds: Arrays) -> list[Array]:
         """The graph's outputs. If the runtime refuses the model, this raises its message."""

@@ -1,0 +1,1 @@
+"""Finds the recurrent nodes of an ONNX file, and judges each. It needs the onnx package."""

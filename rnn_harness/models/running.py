@@ -1,0 +1,67 @@
+"""Computes values of a model that are not under test: weights, and what reaches a node."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import external_data_helper
+
+from ..data.host import usable_cores
+from ..spec.tensors import Array, Arrays
+from .graphs import Model
+from .reading import brief
+
+OLDEST_IR = 4  # before that, an initializer had to be an input too
+_FATAL = 4
+
+
+class CannotRun(Exception):
+    """With the runtime's message."""
+
+
+def evaluate(model: Model, folder: str, feeds: Arrays) -> dict[str, Array]:
+    """By ONNX Runtime; or, if that is absent or lacks an operator, by onnx's own evaluator."""
+    model.ir_version = max(model.ir_version, OLDEST_IR)
+    complaints = []
+    for start in (_with_runtime, _with_reference):
+        run = None
+        try:
+            run = start(model, folder)
+            with np.errstate(all="ignore"):
+                results = map(np.asarray, run(None, feeds))
+            return dict(zip((each.name for each in model.graph.output), results, strict=True))
+        except ImportError:
+            continue
+        except MemoryError:
+            raise
+        except Exception as problem:
+            complaints.append(brief(problem))
+            if run:  # it took the model, so the values are at fault
+                break
+    raise CannotRun(complaints[0])
+
+
+def _with_runtime(model: Model, folder: str) -> Callable[..., Any]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL
+    options.intra_op_num_threads = usable_cores()
+    # One run does not repay what any of these cost in time and memory.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
+    )
+    run: Callable[..., Any] = session.run
+    return run
+
+
+def _with_reference(model: Model, folder: str) -> Callable[..., Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    external_data_helper.load_external_data_for_model(model, folder)
+    run: Callable[..., Any] = ReferenceEvaluator(model).run
+    return run

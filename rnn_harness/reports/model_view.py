@@ -1,0 +1,96 @@
+"""A model's reports: those of a suite, and a line for each node."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from rich.text import Text
+
+from ..models.results import ModelResults, NodeFacts, worst_of
+from ..spec.findings import Findings
+from .markup import badge, tag
+from .page import suite_page, table
+from .sentences import word
+from .suite_json import suite_json
+from .terminal import STYLES, Terminal, plain_table
+from .wording import (
+    describe_case,
+    describe_counts,
+    describe_device,
+    describe_failure,
+    percentage,
+    printable,
+)
+
+
+def _layer(facts: NodeFacts, found: Findings) -> str:
+    """Such as: LSTM in Loop, S=4 B=1 I=8 O=8, float, bidirectional."""
+    parts, layer = [" in ".join([facts.operator, *reversed(facts.inside)])], found.case.layer
+    if facts.read:
+        sizes = describe_case(found.case).removeprefix(f"{layer.cell} ").partition(", ")[0]
+        parts += [sizes, layer.data_type]
+        parts += ["bidirectional"] * layer.bidirectional + ["reverse"] * layer.reverse
+    return ", ".join(parts)
+
+
+def _rows(results: ModelResults) -> tuple[list[str], list[list[str]]]:
+    """The titles, of which the second is the verdict's, and the cells. No column is empty."""
+    rows = []
+    for facts, (name, status, found, _) in zip(results.nodes, results, strict=False):
+        worst = worst_of(found)
+        rows.append(
+            {
+                "node": name,
+                "verdict": status,
+                ">of budget": "" if worst is None else percentage(worst),
+                "layer": _layer(facts, found),
+                "inputs": facts.data + f", {facts.calls:,} calls" * (facts.calls > 1),
+                "device": describe_device(found.device) if found.device else "",
+            }
+        )
+    titles = [title for title in (rows[0] if rows else ()) if any(row[title] for row in rows)]
+    return titles, [[row[title] for title in titles] for row in rows]
+
+
+def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
+    terminal.say(title, "bold")
+    titles, rows = _rows(results)
+    nodes = plain_table(*titles)
+    for name, status, *cells in rows:
+        verdict = Text(status.upper().replace("-", " "), STYLES[status])
+        nodes.add_row(Text(name), verdict, *(Text(printable(cell)) for cell in cells))
+    terminal.out.print(nodes)
+    for name, status, found, _ in results:
+        if lines := [*describe_failure(found), *(f"warning: {word(w)}" for w in found.warnings)]:
+            terminal.say(f"\n{name}", STYLES[status])
+            for line in lines:
+                terminal.say(f"  {line}")
+    for warning in results.warnings:
+        terminal.complain(f"warning: {word(warning)}", "yellow")
+    terminal.say(f"\n{describe_counts(results.counts, results.planned)}")
+    terminal.say(results.verdict.upper().replace("-", " "), STYLES[results.verdict])
+    if results.interrupted:
+        terminal.complain("interrupted; the reports hold the nodes that had finished")
+    elif results.verdict == "fail":
+        terminal.complain("Validation failed", STYLES["fail"])
+
+
+def model_json(results: ModelResults) -> Iterator[str]:
+    def node(position: int) -> dict[str, Any]:
+        facts, found = results.nodes[position], results.result(position).findings
+        own = {name: getattr(facts, name) for name in ("operator", "inside", "data", "calls")}
+        return {"node": own | {"layer": asdict(found.case.layer) if facts.read else None}}
+
+    return suite_json(results, {"warnings": list(map(word, results.warnings))}, node)
+
+
+def model_page(title: str, results: ModelResults) -> Iterator[str]:
+    def nodes() -> Iterator[str]:
+        titles, rows = _rows(results)
+        cells = ([name, badge(status), *rest] for name, status, *rest in rows)
+        yield from table([each.lstrip(">") for each in titles], cells)
+        yield from (tag("p", f"Warning: {word(warning)}") for warning in results.warnings)
+        for name, _, found, _ in results:
+            yield from (tag("p", f"Warning for {name}: {word(each)}") for each in found.warnings)
+
+    return suite_page(title, results, nodes())
