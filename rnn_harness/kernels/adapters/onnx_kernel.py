@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, Role, having
+from ...spec.tensors import Array, Arrays, Role, having, trace_suffixes
 from ..interface import OwnNode
 from . import onnx_attention
 from .onnx_models import SUPPORT, Model, model_of, result_shapes
@@ -94,6 +94,9 @@ class OnnxKernel:
             )
             x = levels[-1]["h"]
         outputs = {"h": x}
+        if layer.int8:  # its quantiser can be replayed only on the h of every level
+            shown = zip(trace_suffixes(layer), levels, strict=True)
+            outputs |= {"h" + suffix: level["h"] for suffix, level in shown}
         for name, tensor in having(layer, Role.FINAL).items():
             final = np.stack([level[name] for level in levels]).reshape(tensor.shape)
             initial = inputs.get(Role.INITIAL.stem(tensor.slot))
