@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from rnn_harness import Layer
 from rnn_harness.spec.tensors import Role, having, outputs_of
 
@@ -23,6 +25,8 @@ SMALLEST = "--sequence-size 4 --phase all"
 NUMPY_SUITE = "suite --kernel examples/numpy_kernel.py:run"
 CHECKS = {"rnn": (128, 32, 256, 256), "lstm": (64, 32, 256, 256), "gru": (64, 32, 256, 256)}
 INCONCLUSIVE = 3  # a whole check all the same: long sums in half leave a wide budget
+PHONEMES = (50, 157, 43, 135, 16, 53, 135, 46, 16, 43, 102, 16, 56, 156, 57, 135, 6, 16)
+MOST_PHONEMES = 510  # that Kokoro takes at once
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -172,7 +176,32 @@ def attention() -> Iterator[Figure]:
     yield Figure("Linear attention's suite, numpy kernel", suite.seconds, 120, " s")
 
 
-PARTS = {part.__name__: part for part in (starting, checking, growing, suites, attention)}
+def kokoro() -> str:
+    if path := os.environ.get("KOKORO_ONNX"):
+        return path
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        print("Kokoro is left out; set KOKORO_ONNX, or install huggingface_hub", file=sys.stderr)
+        return ""
+    return hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+
+
+def models() -> Iterator[Figure]:
+    if not (path := kokoro()):
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = str(Path(folder, "inputs.npz"))
+        phonemes = [0, *np.resize(PHONEMES, MOST_PHONEMES), 0]
+        style = np.random.default_rng(0).normal(0, 0.15, (1, 256))
+        np.savez(inputs, input_ids=[phonemes], style=style, speed=[1.0])
+        for data, words in {"drawn": [], "real": ["--inputs", inputs]}.items():
+            run = cost([*harness("model"), path, *words])
+            yield Figure(f"Kokoro, {data} inputs", run.seconds, 60, " s")
+            yield memory_ratio("Its memory / its file", run.peak_bytes, os.path.getsize(path), 4)
+
+
+PARTS = {part.__name__: part for part in (starting, checking, growing, suites, attention, models)}
 
 
 def main(names: list[str]) -> int:

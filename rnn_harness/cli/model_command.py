@@ -140,8 +140,9 @@ def _common_case(given: Given) -> Case:
         return Case(Layer(), DeviceOptions(**device))
     for field in device:
         raise BadInput(f"{flag_of(field)} is for the simulated device; add --compile-only")
-    default = {} if "kernel_command" in user else {"kernel": DEFAULT_KERNEL}
-    return Case(Layer(), user=KernelOptions(**default | user))
+    if "kernel_command" not in user:
+        user.setdefault("kernel", DEFAULT_KERNEL)
+    return Case(Layer(), user=KernelOptions(**user))
 
 
 def _chosen(sites: "list[Site]", given: Given) -> "list[Site]":

@@ -1,6 +1,7 @@
 """Computes those operands of a node that do not depend on the model's inputs."""
 
 from collections.abc import Collection
+from typing import Any
 
 from onnx import TensorProto, helper, numpy_helper
 
@@ -14,7 +15,8 @@ from .sites import Site
 def constants_of(file: ModelFile, site: Site, fed: Collection[str]) -> Arrays:
     """`fed` names the inputs that were given, since one may override an initializer."""
     nodes = [_untied(node, site) for graph in site.scopes for node in graph.node]
-    stored, varying = {}, set(fed)
+    stored: dict[str, Any] = {}
+    varying = set(fed)
     for graph in site.scopes:
         own = stored_in(graph)
         stored |= own

@@ -93,6 +93,7 @@ def _misfit(subject: Subject, call: Arrays, problem: str) -> Exception:
 def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
     """Calls count as data sets do: none may fail, and each tensor has to pass in one."""
     calls, tensors, warnings, seconds = subject.calls, [], [], 0.0
+    still_open = 0
     telling: tuple[tuple[bool, float], Outcome] | None = None
     for number, call in enumerate(calls, 1):
         case, inputs = _read(setup, subject, call)
@@ -109,6 +110,7 @@ def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
             return outcome
         tensors += found.tensors
         warnings += found.warnings
+        still_open += found.verdict != "pass"
         rank = found.verdict == "pass", worst_of(found) or 0
         if not telling or rank > telling[0]:
             telling = rank, outcome
@@ -118,6 +120,7 @@ def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
     found.warn(warnings)
     if overall(found.case.layer, tensors)[0] == "pass":
         found.verdict, found.reason = "pass", None
+        found.warn([Finding("open-calls", count=still_open, calls=len(calls))] * bool(still_open))
     return telling[1]
 
 

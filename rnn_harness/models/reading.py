@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import onnx
-from onnx import external_data_helper, inliner
+from onnx import external_data_helper, helper, inliner, shape_inference
 
 from ..spec.errors import BadInput
 from .graphs import Model, subgraphs, walk
@@ -97,7 +97,12 @@ def _inlined(path: str, model: Model) -> Model:
             model.opset_import.append(opset)
     try:
         model = inliner.inline_local_functions(model)
-        if model.functions:  # those of another operator set
+        if model.functions:  # those of another operator set, whose conversion needs every type
+            model.graph.value_info.extend(
+                helper.make_tensor_value_info(each.name, each.data_type, each.dims)
+                for each in model.graph.initializer
+            )
+            model = shape_inference.infer_shapes(model)
             model = inliner.inline_local_functions(model, convert_version=True)
     except MemoryError:
         raise

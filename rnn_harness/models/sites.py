@@ -95,7 +95,7 @@ def _with_shapes(model: Model) -> Graph:
 
 
 def _declared(scopes: tuple[Graph, ...]) -> dict[str, Declared]:
-    known = {}
+    known: dict[str, Declared] = {}
     for graph in scopes:
         values = (*graph.output, *graph.value_info, *graph.input)
         known |= {each.name: declared_of(each) for each in values}

@@ -85,6 +85,7 @@ SENTENCES: dict[Kind, str] = {
     "not-on-device": "{0}",
     "weights-drawn": "the file holds no values for {names:, }, so those were drawn too",
     "in-call": "that was call {call} of {calls}; any later ones went unjudged",
+    "open-calls": "{count} of its {calls} calls could not be judged in full",
     "not-inputs": "--inputs did not use {names:, }: the model has no such input",
     # Remedies
     "add": "add {0}",

@@ -23,7 +23,7 @@ Reason = Literal[  # why a run is not a pass, where the tensors do not say
 ]
 OfNode = Literal[  # why a model's node has no verdict, and cautions about one
     "inexpressible", "refused", "malformed", "not-folded", "not-reached", "shut-in", "weights-vary",
-    "shape-unknown", "not-on-device", "weights-drawn", "in-call", "not-inputs",
+    "shape-unknown", "not-on-device", "weights-drawn", "in-call", "not-inputs", "open-calls",
 ]
 Remedy = Literal[
     "add", "drop", "lower", "use", "return", "more-elements", "other-data", "float-accumulators",

@@ -1,0 +1,167 @@
+"""The command's verdicts, reports and refusals."""
+
+import shlex
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+pytest.importorskip("onnxruntime")
+
+from onnx.helper import make_node
+
+from tests.support.onnx_files import ROWS, STEPS, WIDTH, X, cell, random, save, value
+from tests.support.paths import ROOT
+
+FAULTY = "tests.support.onnx_runtimes"
+SEQUENCE = random(STEPS, ROWS, WIDTH)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "m.onnx"
+
+
+def beside_a_plain_one(path, node):
+    return save(path, [cell(outputs="a", name="plain"), node], outputs=["a", "y"])
+
+
+def test_a_worker_gets_the_files_own_node(cli, path):
+    beside_a_plain_one(path, cell(direction="forward"))
+    result = cli(f"model --json - --kernel {FAULTY}:misreads_forward", path)
+    assert [case["verdict"] for case in result.json["cases"]] == ["pass", "fail"]
+    assert result.code == 1 and "Diagnosis: matches if" in result.err
+
+
+def test_a_failure_repeats_by_its_command_and_its_dump(model, cli, path, tmp_path):
+    beside_a_plain_one(path, cell(direction="forward", name="--[red]<b> 'x'\x1b[0m\n"))
+    page, junit, dump = (tmp_path / name for name in ("r.html", "r.xml", "d.npz"))
+    kernel = f"{FAULTY}:misreads_forward"
+    result = model(path, "--kernel", kernel, "--seed", 3, "--html", page, "--junit", junit)
+    failed = result.json["cases"][1]
+    assert failed["name"] in result.err and "\x1b" not in result.err
+    assert "<b>" not in page.read_text() and "&lt;b&gt;" in page.read_text()
+    counts = ElementTree.parse(junit).getroot().attrib
+    assert (counts["tests"], counts["failures"]) == ("2", "1")
+    (again,) = model(*shlex.split(failed["command"])[2:], "--dump", dump).json["cases"]
+    assert again["tensors"] == failed["tensors"]
+    loaded = cli("lstm --json - --load", dump)
+    assert loaded.code == 1 and loaded.json["diagnosis"] == failed["diagnosis"]
+
+
+def test_a_node_without_y_is_run_as_it_is_too(model, path):
+    assert (
+        model(save(path, [cell(outputs="- y")]), "--kernel", f"{FAULTY}:wrong_without_y").code == 1
+    )
+
+
+def test_another_kernel_gets_the_layer(model, path, tmp_path):
+    kernel = tmp_path / "by_layer.py"
+    kernel.write_text("def run(layer, inputs): raise ValueError(layer.cell, inputs['w_x'].shape)")
+    result = model(save(path, [cell()]), "--kernel", f"{kernel}:run")
+    assert result.code == 1 and "('lstm', (3, 16))" in result.err
+    assert model(path, "--kernel", f"{ROOT}/examples/numpy_kernel.py:run").code == 0
+
+
+@pytest.mark.parametrize(
+    ("node", "blamed"),
+    [
+        (cell(activations=["Sigmoid", "Tanh", "Softsign"]), "activations, Sigmoid, Tanh, Softsign"),
+        (cell(layout=1), "the kernel refuses this node"),
+        (cell("AttnLSTM", domain="com.microsoft"), "AttnLSTM operator"),
+        (cell(hidden_size=5), "do not suit the operator"),
+        (cell(inputs="x W"), "do not suit the operator"),
+    ],
+)
+def test_a_node_without_a_verdict_keeps_the_file_from_passing(node, blamed, model, path, tmp_path):
+    result = model(beside_a_plain_one(path, node), "--junit", tmp_path / "r.xml")
+    assert (result.code, result.json["counts"]) == (3, {"pass": 1, "inconclusive": 1})
+    assert blamed in result.json["cases"][1]["message"] and blamed in result.err
+    assert ElementTree.parse(tmp_path / "r.xml").getroot().get("errors") == "1"
+
+
+def test_compile_only(model, path):
+    fits = model(save(path, [cell()]), "--compile-only")
+    assert (fits.code, fits.json["verdict"]) == (0, "compiled")
+    assert fits.json["cases"][0]["device"]["fit"] == "fits"
+    assert model(path, "--compile-only", "--tiles-per-ipu", 1, "--bytes-per-tile", 100).code == 4
+
+
+def test_a_declaration_reaches_the_layer(model, path):
+    (case,) = model(save(path, [cell()]), "--activation-error", 0.001).json["cases"]
+    assert case["node"]["layer"]["activation_error"] == 0.001
+    assert "--activation-error 0.001" in case["command"]
+
+
+def assert_refused(result, words):
+    assert (result.code, result.out, result.err.count("\n")) == (2, "", 1), result.err
+    assert words in result.err
+
+
+def test_files_that_are_no_whole_model(model, path):
+    assert_refused(model(path), "No such file")
+    whole = save(path, [cell()]).read_bytes()
+    for content in (b"", whole[:200], whole[:-6], b"PK\x03\x04 a checkpoint", b'{"a": 1}'):
+        path.write_bytes(content)
+        assert_refused(model(path), "not a whole ONNX model")
+    result = model(save(path, [make_node("Tanh", ["x"], ["y"])]))
+    assert_refused(result, "it has 1 Tanh. A layer that is spelled out in other operators")
+
+
+def test_external_data_that_is_cut_or_missing(model, path):
+    save(path, [cell()], save_as_external_data=True, location="data", size_threshold=0)
+    data = path.with_name("data")
+    assert_refused(model(path, "--html", data), "--html")
+    data.write_bytes(data.read_bytes()[:-1])
+    assert_refused(model(path), "external data, data, is cut short")
+    data.unlink()
+    assert_refused(model(path), "needs its external data, data")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        ({"X": SEQUENCE}, "lacks x (float32, shape (steps, rows, 3)), and has h0, X"),
+        ({"x": SEQUENCE[0]}, "x has shape (2, 3)"),
+        ({"x": SEQUENCE[..., :2]}, "x has shape (5, 2, 2)"),
+        ({"x": SEQUENCE[:, :1]}, "h0 has shape (2, 4), not (1, 4)"),
+        ({"x": SEQUENCE.astype(complex)}, "x has type complex128"),
+        ({"x": SEQUENCE.astype(float) * 1e300}, "cannot hold"),
+        ({"x": SEQUENCE.astype(object)}, "plain arrays"),
+    ],
+)
+def test_bad_inputs(arrays, words, model, path, tmp_path):
+    save(path, [cell(inputs="x W R B - h0")], [X, value("h0")])
+    np.savez(tmp_path / "in.npz", h0=random(1, ROWS, 4), **arrays)
+    assert_refused(model(path, "--inputs", tmp_path / "in.npz"), words)
+
+
+def test_inputs_are_kept_and_none_is_dropped_in_silence(model, path, tmp_path):
+    np.savez(given := tmp_path / "in.npz", x=SEQUENCE, spare=1)
+    result = model(save(path, [cell()]), "--inputs", given)
+    assert result.code == 0 and "did not use spare" in result.json["warnings"][0]
+    assert_refused(model(path, "--inputs", given, "--dump", given), "--dump")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--node other", "the file has plain, cell"),
+        ("--dump d.npz", "choose it with --node"),
+        ("--inputs absent.npz", "No such file"),
+        ("--inputs in.npz --seed 1", "--seed is for drawn inputs"),
+        ("--ipus 2", "add --compile-only"),
+        ("--compile-only --kernel torch", "not your own kernel"),
+        ("--compile-only --repeat 2", "runs no kernel"),
+    ],
+)
+def test_flags_that_cannot_be_met(flags, words, model, path):
+    assert_refused(model(beside_a_plain_one(path, cell()), *flags.split()), words)
+
+
+def test_a_missing_package_or_word_names_the_next_step(cli, monkeypatch):
+    assert_refused(cli("m.onnx"), "rnn-harness model m.onnx")
+    assert_refused(cli("model"), "give a model file")
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert_refused(cli("model m.onnx"), "pip install '.[onnxruntime]'")
