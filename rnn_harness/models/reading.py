@@ -89,7 +89,18 @@ def _data_file(path: str, folder: str, tensor: Any) -> str:
     return file
 
 
+def _spell_out_defaults(model: Model) -> None:
+    """The inliner would drop an attribute that a call leaves to its function's default."""
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
+    for root in (model.graph, *model.functions):
+        for node, _, _ in walk(root):
+            given = {each.name for each in node.attribute}
+            own = defaults.get((node.domain, node.op_type, node.overload), ())
+            node.attribute.extend(each for each in own if each.name not in given)
+
+
 def _inlined(path: str, model: Model) -> Model:
+    _spell_out_defaults(model)
     domains = {each.domain for each in model.opset_import}
     for opset in (each for function in model.functions for each in function.opset_import):
         if opset.domain not in domains:

@@ -8,6 +8,7 @@ import pytest
 
 pytest.importorskip("onnxruntime")
 
+import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
@@ -162,6 +163,16 @@ def test_the_values_that_reach_a_node_are_judged(form, model, inputs, tmp_path):
         np.testing.assert_array_equal(call[subject.site.node.input[0]], expected)
     (case,) = model(path, "--inputs", given).json["cases"]
     assert (case["verdict"], case["node"]["calls"]) == ("pass", len(REACHING[form]))
+
+
+def test_a_functions_default_attribute_reaches_its_node(model, tmp_path):
+    whole = onnx.load(path := in_function(tmp_path / "m.onnx"))
+    (function,) = whole.functions
+    function.attribute_proto.append(helper.make_attribute("way", "reverse"))
+    function.node[0].attribute.add(name="direction", ref_attr_name="way", type="STRING")
+    onnx.save(whole, path)
+    (case,) = model(path).json["cases"]
+    assert (case["verdict"], case["node"]["layer"]["reverse"]) == ("pass", True)
 
 
 def test_a_branch_that_is_not_taken_does_not_pass(model, inputs, tmp_path):
