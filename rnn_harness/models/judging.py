@@ -93,7 +93,7 @@ def _misfit(subject: Subject, call: Arrays, problem: str) -> Exception:
 def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
     """Calls count as data sets do: none may fail, and each tensor has to pass in one."""
     calls, tensors, warnings, seconds = subject.calls, [], [], 0.0
-    still_open = 0
+    still_open, distances = 0, []
     telling: tuple[tuple[bool, float], Outcome] | None = None
     for number, call in enumerate(calls, 1):
         case, inputs = _read(setup, subject, call)
@@ -110,6 +110,7 @@ def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
             return outcome
         tensors += found.tensors
         warnings += found.warnings
+        distances += [found.from_float] if found.from_float else []
         still_open += found.verdict != "pass"
         rank = found.verdict == "pass", worst_of(found) or 0
         if not telling or rank > telling[0]:
@@ -118,6 +119,7 @@ def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
     found = telling[1].findings
     found.seconds = seconds
     found.warn(warnings)
+    found.from_float = max(distances, key=lambda distance: distance.kernel, default=None)
     if overall(found.case.layer, tensors)[0] == "pass":
         found.verdict, found.reason = "pass", None
         found.warn([Finding("open-calls", count=still_open, calls=len(calls))] * bool(still_open))
@@ -138,6 +140,7 @@ def _kernel_for(setup: Setup, subject: Subject, call: Arrays, layer: Layer) -> K
 def _labelled(found: Findings, data: str) -> Findings:
     found.tensors = [tensor._replace(data=data) for tensor in found.tensors]
     found.first_failure = found.first_failure and found.first_failure._replace(data=data)
+    found.from_float = found.from_float and found.from_float._replace(data=data)
     return found
 
 

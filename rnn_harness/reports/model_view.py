@@ -22,13 +22,24 @@ from .wording import (
     printable,
 )
 
+_FROM_FLOAT = "from float"
+_DISTANCE = (
+    f"{_FROM_FLOAT}: how far the kernel's h lies from the float layer's, at most; in brackets, how "
+    "far a correct int8 layer's does. Neither is part of the verdict"
+)
+
+
+def _distance(found: Findings) -> str:
+    distance = found.from_float
+    return f"{distance.kernel:.2g} ({distance.quantiser:.2g})" if distance else ""
+
 
 def _layer(facts: NodeFacts, found: Findings) -> str:
     """Such as: LSTM in Loop, S=4 B=1 I=8 O=8, float, bidirectional."""
     parts, layer = [" in ".join([facts.operator, *reversed(facts.inside)])], found.case.layer
     if facts.read:
         sizes = describe_case(found.case).removeprefix(f"{layer.cell} ").partition(", ")[0]
-        parts += [sizes, layer.data_type]
+        parts += [sizes, layer.weight_type if layer.int8 else layer.data_type]
         parts += ["bidirectional"] * layer.bidirectional + ["reverse"] * layer.reverse
     return ", ".join(parts)
 
@@ -43,6 +54,7 @@ def _rows(results: ModelResults) -> tuple[list[str], list[list[str]]]:
                 "node": name,
                 "verdict": status,
                 ">of budget": "" if worst is None else percentage(worst),
+                _FROM_FLOAT: _distance(found),
                 "layer": _layer(facts, found),
                 "inputs": facts.data + f", {facts.calls:,} calls" * (facts.calls > 1),
                 "device": describe_device(found.device) if found.device else "",
@@ -60,6 +72,8 @@ def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
         verdict = Text(status.upper().replace("-", " "), STYLES[status])
         nodes.add_row(Text(name), verdict, *(Text(printable(cell)) for cell in cells))
     terminal.out.print(nodes)
+    if _FROM_FLOAT in titles:
+        terminal.say(_DISTANCE)
     for name, status, found, _ in results:
         if lines := [*describe_failure(found), *(f"warning: {word(w)}" for w in found.warnings)]:
             terminal.say(f"\n{name}", STYLES[status])
@@ -89,6 +103,7 @@ def model_page(title: str, results: ModelResults) -> Iterator[str]:
         titles, rows = _rows(results)
         cells = ([name, badge(status), *rest] for name, status, *rest in rows)
         yield from table([each.lstrip(">") for each in titles], cells)
+        yield from [tag("p", _DISTANCE)] * (_FROM_FLOAT in titles)
         yield from (tag("p", f"Warning: {word(warning)}") for warning in results.warnings)
         for name, _, found, _ in results:
             yield from (tag("p", f"Warning for {name}: {word(each)}") for each in found.warnings)

@@ -269,7 +269,9 @@ def test_int8_passes_and_tells_its_distance_from_float(model, inputs, tmp_path):
     path = save(tmp_path / "m.onnx", [node], stored=stored)
     for words in ([], ["--inputs", inputs(x=SEQUENCE)]):
         result = model(path, *words)
-        assert result.code == 0 and "from float" in result.err
+        distance = result.json["cases"][0]["from_float"]
+        assert result.code == 0 and 0 < distance["kernel"] < 0.05
+        assert f"{distance['kernel']:.2g} ({distance['quantiser']:.2g})" in result.err
     assert model(path, "--compile-only").code == 3
 
 
