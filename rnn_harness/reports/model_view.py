@@ -36,7 +36,9 @@ def _distance(found: Findings) -> str:
 
 def _layer(facts: NodeFacts, found: Findings) -> str:
     """Such as: LSTM in Loop, S=4 B=1 I=8 O=8, float, bidirectional."""
-    parts, layer = [" in ".join([facts.operator, *reversed(facts.inside)])], found.case.layer
+    layer = found.case.layer
+    operator = layer.cell.upper() if layer.int8 else facts.operator  # its type says the rest
+    parts = [" in ".join([operator, *reversed(facts.inside)])]
     if facts.read:
         sizes = describe_case(found.case).removeprefix(f"{layer.cell} ").partition(", ")[0]
         parts += [sizes, layer.weight_type if layer.int8 else layer.data_type]
