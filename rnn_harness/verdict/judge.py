@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.packing import Run, index_as_given, padded_run, valid_steps
 from ..poplibs.tolerance import default_tolerances, share_of_tolerance
-from ..poplibs.tools import upstream_name
+from ..poplibs.tools import TOOLS, upstream_name
 from ..reference.budget.number import Number
 from ..spec.case import Case
 from ..spec.cells.declaration import Nature
@@ -49,7 +49,8 @@ def _by_tolerance(case: Case, run: Run) -> Iterator[tuple[str, Array, Comparison
     tolerances = [default if given is None else given for given, default in pairs]
     for name, kind in outputs_of(layer).items():
         withheld = kind.trace and kind.slot is cell_of(layer).output  # under last-only output
-        if name in run.outputs and (kind.required or (upstream_name(layer, name) and not withheld)):
+        compared = upstream_name(layer, name) if layer.cell in TOOLS else not kind.trace
+        if name in run.outputs and (kind.required or (compared and not withheld)):
             share = share_of_tolerance(run.outputs[name], exact[name], *tolerances)
             yield name, exact[name], Comparison(share)
 
