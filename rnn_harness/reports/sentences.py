@@ -72,6 +72,7 @@ SENTENCES: dict[Kind, str] = {
     "lower": "lower {0}",
     "use": "use {0}",
     "return": "have the kernel return {tensors:, }",
+    "finite-inputs": "replace each NaN and infinity in {tensors:, } with a finite number",
     "more-elements": "raise --batch-size or another size, or try another --seed",
     "other-data": "try other sizes or another --seed",
     "float-accumulators": "sum them in float with --accumulators-type float",

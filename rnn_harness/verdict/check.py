@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 
+import numpy as np
+
 from ..data.datasets import data_of, generate
 from ..data.outputs import accept_outputs
 from ..data.packing import Run
@@ -63,7 +65,7 @@ def check_kernel(
     else:
         found.verdict, still_open = overall(case.layer, found.tensors)
         if still_open:
-            found.reason = _undecided(found, still_open)
+            found.reason = _undecided(found, still_open, loaded or {})
         note_unseen_options(found, runs)
     found.seconds = time.perf_counter() - started
     if diagnose and (failure := found.first_failure) and not case.by_tolerance:
@@ -157,7 +159,7 @@ def check_device(
     return outcome
 
 
-def _undecided(found: Findings, still_open: list[str]) -> Finding:
+def _undecided(found: Findings, still_open: list[str], loaded: Arrays) -> Finding:
     """With what would settle the verdict."""
     layer, kinds, cell = found.case.layer, outputs_of(found.case.layer), cell_of(found.case.layer)
     vanished = all(doubts(t, "vanished") for t in found.tensors if t.name in still_open)
@@ -167,6 +169,8 @@ def _undecided(found: Findings, still_open: list[str]) -> Finding:
     hidden = [name for name, kind in kinds.items() if kind.trace and kind.slot in restarts]
     hidden = [name for name in hidden if all(tensor.name != name for tensor in found.tensors)]
     remedies = [Finding("add", "--data-set scaled")] * ("scaled" not in found.case.data_sets)
+    if not cell.restarts and (wild := [n for n in loaded if not np.isfinite(loaded[n]).all()]):
+        remedies.append(Finding("finite-inputs", tensors=wild))
     if hidden and not vanished:
         remedies.append(Finding("return", tensors=hidden))
     if Role.INITIAL in roles:
@@ -174,6 +178,6 @@ def _undecided(found: Findings, still_open: list[str]) -> Finding:
     remedies.append(Finding("more-elements") if vanished else Finding("lower", "--sequence-size"))
     if roles == {Role.PARAMETER} and layer.accumulators_type != "float":
         remedies.append(Finding("float-accumulators"))
-    elif "half" in (layer.partials_type, layer.accumulators_type) or layer.data_type != "float":
+    elif {layer.data_type, layer.state_type} != {"float"} or layer.accumulators_type == "half":
         remedies.append(Finding("wider-type"))
     return Finding("undecided", tensors=still_open, remedies=remedies)

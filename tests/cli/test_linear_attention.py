@@ -27,3 +27,19 @@ def test_a_tolerance_also_judges_the_states(load, name):
     inputs = generate(LAYER, "scaled", 1)
     assert load(inputs, "--verdict tolerance").code == 0
     assert load(inputs, "--verdict tolerance", lambda outputs: {name: outputs[name] + 1}).code == 1
+
+
+def test_an_infinite_input_is_named_as_the_cause_of_no_verdict(load):
+    inputs = generate(LAYER, "scaled", 1)
+    inputs["g"][2, 0, 0] = -np.inf
+    result = load(inputs)
+    assert result.code == 3
+    assert "each NaN and infinity in g with" in " ".join(result.out.split())
+
+
+def test_a_narrow_state_is_named_as_the_cause_of_no_verdict(load):
+    inputs = generate(LAYER, "scaled", 1)
+    inputs["v"] = inputs["v"].astype(np.float32) * 1e6  # the state overflows half
+    result = load(inputs, "--data-type float --state-type half")
+    assert result.code == 3
+    assert "use a wider type" in " ".join(result.out.split())
