@@ -43,3 +43,11 @@ def test_a_narrow_state_is_named_as_the_cause_of_no_verdict(load):
     result = load(inputs, "--data-type float --state-type half")
     assert result.code == 3
     assert "use a wider type" in " ".join(result.out.split())
+
+
+def test_a_declared_narrow_state_earns_no_warning_of_bias(cli):
+    result = cli(
+        "linear-attention --sequence-size 193 --heads 1 --key-size 64 --value-size 16 --json - "
+        "--update-rule gated --data-variant long-memory --data-type bfloat16 --state-type bfloat16"
+    )
+    assert (result.code, result.json["warnings"]) == (0, [])
