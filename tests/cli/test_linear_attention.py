@@ -51,3 +51,9 @@ def test_a_declared_narrow_state_earns_no_warning_of_bias(cli):
         "--update-rule gated --data-variant long-memory --data-type bfloat16 --state-type bfloat16"
     )
     assert (result.code, result.json["warnings"]) == (0, [])
+
+
+def test_load_names_the_flag_that_gives_a_state_its_type(load):
+    inputs, flags = generate(LAYER, "scaled", 1), "--data-type float --state-type half"
+    assert "rounded s0 to half, the --state-type" in load(inputs, flags).out
+    assert "use a wider --state-type" in load(inputs | {"s0": inputs["s0"] * 1e6}, flags).err
