@@ -78,7 +78,9 @@ def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
     if problems:
         more = len(problems) - _BAD_LINES_SHOWN
         shown = " | ".join(problems[:_BAD_LINES_SHOWN]) + f" | and {more} more lines" * (more > 0)
-        hint = " (for lstm or gru lines, give --cell)" * (cell == DEFAULT_CELL and unknown_flag)
+        hint = " (for lines of another cell than rnn, give --cell)" * (
+            cell == DEFAULT_CELL and unknown_flag
+        )
         raise BadInput(f"{path}: {shown}{hint}")
     if not cases:
         raise BadInput(f"{path} has no cases; write one argument list on each line")

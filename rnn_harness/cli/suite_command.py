@@ -13,7 +13,7 @@ from ..reports.suite_json import suite_json
 from ..reports.suite_view import show_results
 from ..reports.terminal import Terminal
 from ..spec.case import Case, KernelOptions
-from ..spec.cells import CELL, DEFAULT_CELL
+from ..spec.cells import CELL, CELLS, DEFAULT_CELL
 from ..spec.command import KERNEL_FLAGS, arguments, case_flags
 from ..spec.errors import BadInput
 from ..spec.layer import Layer, layer_options
@@ -216,6 +216,8 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
         lacking = (each.name for field, each in OPT_IN.items() if field not in options)
         wanted = [name for name in lacking if any(name in pattern for pattern in filters.name)]
         hint = f"add --options {','.join(wanted)}, or " * bool(wanted and "file" not in given)
+        for cell in (name for name in CELLS if CELLS[name].opt_in and name not in filters.cell):
+            hint += f"add --cell {cell}, or " * any(cell in pattern for pattern in filters.name)
         raise BadInput(f"no case matches the filters; {hint}see the names with --list")
     for flag in ("name", "exclude"):
         for pattern in getattr(filters, flag):
