@@ -80,7 +80,9 @@ def command(cell: str) -> FlagCommand:
         summary += f"\n\nOther commands, each with its own --help: {others}, suite, train."
         summary += " A cell of your own is a command too: FILE.py:NAME."
     callback = with_outputs(partial(_run, cell))
-    return FlagCommand(cell, sections, callback=callback, help=summary, epilog=_EXIT_CODES)
+    return FlagCommand(
+        cell, sections, cell=cell, callback=callback, help=summary, epilog=_EXIT_CODES
+    )
 
 
 def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:

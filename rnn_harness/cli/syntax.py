@@ -12,6 +12,7 @@ from ..spec.errors import BadInput
 from ..spec.layer import Layer
 from ..spec.options import Option, options_of
 from ..spec.values import SWITCH
+from .listing import listed_flags
 
 Sections = Mapping[str, Sequence[Option]]
 
@@ -102,10 +103,17 @@ class FlagCommand(click.Command):
     """A command whose callback receives only the flags that were typed, as `given`."""
 
     def __init__(
-        self, name: str, sections: Sections, positional: str | None = None, **settings: Any
+        self,
+        name: str,
+        sections: Sections,
+        positional: str | None = None,
+        cell: str = "",
+        **settings: Any,
     ) -> None:
+        """With a `cell`, the help lists only what can matter to it."""
         super().__init__(name, add_help_option=False, **settings)
         self.sections, self.positional, self.short = sections, positional, upstream_flags(name)
+        self.cell = cell
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         flags = [HELP, *(flag for section in self.sections.values() for flag in section)]
@@ -122,5 +130,6 @@ class FlagCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, flags in self.sections.items():
             with formatter.section(title):
-                rows = [(f"--{f.name} {f.type.metavar}", f.described) for f in flags]
+                listed = listed_flags(self.cell, flags) if self.cell else flags
+                rows = [(f"--{f.name} {f.type.metavar}", f.described) for f in listed]
                 formatter.write_dl([(usage.strip(), text) for usage, text in rows], col_max=32)

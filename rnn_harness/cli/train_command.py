@@ -41,7 +41,7 @@ class _TrainCommand(FlagCommand):
     """The cell decides the flags and how they may be cut short."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        cell = _cell_in(args)
+        cell = self.cell = _cell_in(args)
         # Here --step would mean --steps.
         self.short = [name for name in upstream_flags(cell) if name != "steps-per-wu"]
         shared = {

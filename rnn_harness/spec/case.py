@@ -61,7 +61,7 @@ VARIANTS: dict[str, Callable[[Layer], str]] = {
     "constant-dy": _needs_dy,
     "last-dy": _needs_dy,
     "junk-padding": lambda layer: "padding" * (layer.packed or not layer.has_lengths),
-    "nan": lambda layer: "",
+    "nan": lambda layer: "a cell that takes one step at a time" * (not _needs_keys(layer)),
     "no-dy": lambda layer: _needs_dy(layer) or _needs_final_gradients(layer),
     "no-dh-last": lambda layer: _needs_final_gradients(layer, 2),
     "no-dc-last": lambda layer: _needs_final_gradients(layer, 2),
@@ -250,7 +250,7 @@ class Case:
                 raise BadInput(f"--data-set {name} needs {lack}; use scaled")
         if "cancelling" in self.data_set and not can_cancel(self.layer):
             raise BadInput("--data-set cancelling needs input weights and --input-size 2 or more")
-        if "nan" in self.data_variant and not _needs_keys(self.layer):
+        if "nan" in self.data_variant and VARIANTS["nan"](self.layer):
             raise BadInput(
                 "--data-variant nan cannot be judged for linear attention, since a chunked kernel "
                 "rightly spreads a NaN over its chunk; drop it"

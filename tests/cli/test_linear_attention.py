@@ -34,7 +34,7 @@ def test_an_infinite_input_is_named_as_the_cause_of_no_verdict(load):
     inputs["g"][2, 0, 0] = -np.inf
     result = load(inputs)
     assert result.code == 3
-    assert "each NaN and infinity in g with" in " ".join(result.out.split())
+    assert "each NaN and infinity in g with" in result.err
 
 
 def test_a_narrow_state_is_named_as_the_cause_of_no_verdict(load):
@@ -42,7 +42,7 @@ def test_a_narrow_state_is_named_as_the_cause_of_no_verdict(load):
     inputs["v"] = inputs["v"].astype(np.float32) * 1e6  # the state overflows half
     result = load(inputs, "--data-type float --state-type half")
     assert result.code == 3
-    assert "use a wider type" in " ".join(result.out.split())
+    assert "use a wider type" in result.err
 
 
 def test_a_declared_narrow_state_earns_no_warning_of_bias(cli):
@@ -55,10 +55,25 @@ def test_a_declared_narrow_state_earns_no_warning_of_bias(cli):
 
 def test_load_names_the_flag_that_gives_a_state_its_type(load):
     inputs, flags = generate(LAYER, "scaled", 1), "--data-type float --state-type half"
-    assert "rounded s0 to half, the --state-type" in load(inputs, flags).out
+    assert "rounded s0 to half, the --state-type" in load(inputs, flags).err
     assert "use a wider --state-type" in load(inputs | {"s0": inputs["s0"] * 1e6}, flags).err
 
 
 def test_a_suite_that_is_asked_for_its_cases_by_name_points_to_the_cell(cli):
     result = cli("suite --list --exclude mix --name linear-attention/half/fwd/plain")
     assert result.code == 2 and "add --cell linear-attention" in result.err
+
+
+@pytest.mark.parametrize("command", ["rnn", "lstm", "gru", "train"])
+def test_the_other_helps_list_nothing_of_it(cli, command):
+    listed = "".join(cli(f"{command} --help").out.split())
+    assert "junk-padding" in listed
+    for word in ("strong-decay", "repeated-keys", "large-beta", "outliers", "--chunk-size"):
+        assert word not in listed
+
+
+def test_its_help_lists_only_what_can_matter(cli):
+    listed = "".join(cli("linear-attention --help").out.split())
+    assert "strong-decay" in listed and "--data-setscaled|extreme" in listed
+    for word in ("identity", "nan,", "no-dc-last", "weight", "activation", "orh0"):
+        assert word not in listed

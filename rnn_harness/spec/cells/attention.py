@@ -72,6 +72,7 @@ LINEAR_ATTENTION = Cell(
         "sequence_size": {"tried": {f"steps-{n}": n for n in (1, 63, 64, 65, 129, 1025)}},
         "batch_size": {"tried": {f"rows-{n}": n for n in (1, 33)}},
         "phase": {"help": "Any phase but fwd adds every gradient."},
+        "omit": {"help": "Leave out s0, the initial state."},
         "accumulators_type": {"idle": lambda case: "there are no weights"},
         "activation_error": {"idle": lambda case: "there is no activation"},
     },
