@@ -67,8 +67,7 @@ def _by_budget(
         lambda steps: on_progress(steps / (sweeps * layer.sequence_size)),
     )
     # The test for bias needs independent errors, which constant data and sums over steps lack.
-    # So does a narrow state, whose every element shares the rounding of the decay factor.
-    independent = run.data == "scaled" and layer._output_width > 1 and layer.state_type == "float"
+    independent = run.data == "scaled" and layer._output_width > 1
     for name, kind in outputs_of(layer).items():
         if name in run.outputs:
             number, seek_bias = (

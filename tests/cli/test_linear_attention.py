@@ -45,14 +45,6 @@ def test_a_narrow_state_is_named_as_the_cause_of_no_verdict(load):
     assert "use a wider type" in result.err
 
 
-def test_a_declared_narrow_state_earns_no_warning_of_bias(cli):
-    result = cli(
-        "linear-attention --sequence-size 193 --heads 1 --key-size 64 --value-size 16 --json - "
-        "--update-rule gated --data-variant long-memory --data-type bfloat16 --state-type bfloat16"
-    )
-    assert (result.code, result.json["warnings"]) == (0, [])
-
-
 def test_load_names_the_flag_that_gives_a_state_its_type(load):
     inputs, flags = generate(LAYER, "scaled", 1), "--data-type float --state-type half"
     assert "rounded s0 to half, the --state-type" in load(inputs, flags).err
