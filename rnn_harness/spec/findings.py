@@ -20,8 +20,8 @@ Reason = Literal[  # why a run is not a pass, where the tensors do not say
     "gradient-overflows", "gradients-underflow", "tensor-undecided", "unfinished", "untested",
 ]
 Remedy = Literal[
-    "add", "drop", "lower", "use", "return", "more-elements", "other-data", "float-accumulators",
-    "wider-type", "lower-scale",
+    "add", "drop", "lower", "use", "return", "finite-inputs", "more-elements", "other-data",
+    "float-accumulators", "wider-type", "lower-scale",
 ]
 Caution = Literal[
     "idle", "float-partials", "projected", "unweighted", "biased-outwards", "biased-inwards",
