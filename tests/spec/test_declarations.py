@@ -65,5 +65,5 @@ def test_a_kernel_that_declares_nothing_skips_every_option():
         value = other_values.get(field) or next(
             v for v in option.type.values if v != option.default
         )
-        with pytest.raises(NotImplementedError, match=f"it needs (no )?--{option.name}"):
+        with pytest.raises(NotImplementedError, match=f"it (needs|has no) --{option.name}"):
             bare.require(Layer("gru", **{field: value}))
