@@ -16,6 +16,7 @@ from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer, cell_of
+from ..spec.options import flag_of
 from ..spec.tensors import Array, Arrays, Role, having, inputs_of, outputs_of, tensors_of, type_of
 from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
@@ -236,14 +237,18 @@ def _data_type(archive: Archive, plan: _Plan, values: Arrays, outputs: Arrays) -
 
 
 def _rounded(layer: Layer, values: Arrays, warnings: list[Finding]) -> Arrays:
-    inputs = {}
+    inputs: Arrays = {}
+    changed: dict[tuple[str, str], list[str]] = {}
     for name, array in values.items():
-        data_type = type_of(layer, inputs_of(layer)[name])
+        tensor = inputs_of(layer)[name]
+        data_type, flag = type_of(layer, tensor), flag_of(tensor.slot.type_field)
         inputs[name] = to_data_type(array, data_type)
         if (np.isinf(inputs[name]) & np.isfinite(array)).any():
-            raise BadInput(f"{name} has values too large for {data_type}; use a wider --data-type")
-    if changed := [n for n in values if not np.array_equal(inputs[n], values[n], equal_nan=True)]:
-        warnings.append(Finding("rounded", layer.data_type, names=changed))
+            raise BadInput(f"{name} has values too large for {data_type}; use a wider {flag}")
+        if not np.array_equal(inputs[name], array, equal_nan=True):
+            changed.setdefault((data_type, flag), []).append(name)
+    for (data_type, flag), names in changed.items():
+        warnings.append(Finding("rounded", data_type, names=names, flag=flag))
     return inputs
 
 

@@ -26,8 +26,8 @@ OfNode = Literal[  # why a model's node has no verdict, and cautions about one
     "shape-unknown", "not-on-device", "weights-drawn", "in-call", "not-inputs", "open-calls",
 ]
 Remedy = Literal[
-    "add", "drop", "lower", "use", "return", "more-elements", "other-data", "float-accumulators",
-    "wider-type", "lower-scale",
+    "add", "drop", "lower", "use", "return", "finite-inputs", "more-elements", "other-data",
+    "float-accumulators", "wider-type", "lower-scale",
 ]
 Caution = Literal[
     "idle", "float-partials", "projected", "unweighted", "biased-outwards", "biased-inwards",
