@@ -14,7 +14,6 @@ from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import Finding
 from ..spec.layer import Layer, cell_of
-from ..spec.options import flag_of
 from ..spec.tensors import Array, Arrays, Role, having, inputs_of, outputs_of, tensors_of, type_of
 from .archive import read_archive
 from .datasets import generate, to_data_type
@@ -143,25 +142,24 @@ def _inputs(layer: Layer, arrays: Arrays, warnings: list[Finding]) -> Arrays:
         )
     elif layer.variable_time_steps and not layer.packed:
         inputs["lengths"] = np.array(layer.lengths)
-    changed: dict[str, list[str]] = {}
+    changed = []
     for name, tensor in inputs_of(layer).items():
         if name in arrays:
             shape = form_of(layer, tensor, inputs)
             if arrays[name].shape != shape:
                 raise BadInput(f"{name} has shape {arrays[name].shape}; expected {shape}")
-            field = tensor.slot.type_field
-            inputs[name] = _rounded(name, arrays[name], type_of(layer, tensor), flag_of(field))
+            inputs[name] = _rounded(name, arrays[name], type_of(layer, tensor))
             if not np.array_equal(inputs[name], arrays[name], equal_nan=True):
-                changed.setdefault(field, []).append(name)
-    for field, names in changed.items():
-        warnings.append(Finding("rounded", getattr(layer, field), names=names, flag=flag_of(field)))
+                changed.append(name)
+    if changed:
+        warnings.append(Finding("rounded", layer.data_type, names=changed))
     return inputs
 
 
-def _rounded(name: str, array: Array, data_type: str, flag: str) -> Array:
+def _rounded(name: str, array: Array, data_type: str) -> Array:
     rounded = to_data_type(array, data_type)
     if (np.isinf(rounded) & np.isfinite(array)).any():
-        raise BadInput(f"{name} has values too large for {data_type}; use a wider {flag}")
+        raise BadInput(f"{name} has values too large for {data_type}; use a wider --data-type")
     return rounded
 
 

@@ -98,7 +98,7 @@ SENTENCES: dict[Kind, str] = {
     "other-modules": "--load left out other modules' arrays: {names:, }",
     "drawn": "--load drew {names:, } from the scaled data set",
     "unused": "--load did not use {names:, }",
-    "rounded": "--load rounded {names:, } to {0}, the {flag}",
+    "rounded": "--load rounded {names:, } to {0}, the --data-type",
     "untouched": "every output is still as --dump saved it",
     "leftovers": "--load left out {names:, }: not replaced since --dump",
     "nothing-dumped": "--dump saved nothing, because nothing ran",

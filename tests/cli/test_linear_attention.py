@@ -45,12 +45,6 @@ def test_a_narrow_state_is_named_as_the_cause_of_no_verdict(load):
     assert "use a wider type" in result.err
 
 
-def test_load_names_the_flag_that_gives_a_state_its_type(load):
-    inputs, flags = generate(LAYER, "scaled", 1), "--data-type float --state-type half"
-    assert "rounded s0 to half, the --state-type" in load(inputs, flags).err
-    assert "use a wider --state-type" in load(inputs | {"s0": inputs["s0"] * 1e6}, flags).err
-
-
 def test_a_suite_that_is_asked_for_its_cases_by_name_points_to_the_cell(cli):
     result = cli("suite --list --exclude mix --name linear-attention/half/fwd/plain")
     assert result.code == 2 and "add --cell linear-attention" in result.err
