@@ -16,6 +16,7 @@ from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer, cell_of
+from ..spec.options import flag_of
 from ..spec.tensors import Array, Arrays, Role, having, inputs_of, outputs_of, tensors_of, type_of
 from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
@@ -275,7 +276,6 @@ def _without_leftovers(loaded: Loaded, leftovers: list[str]) -> Loaded:
     )
 
 
-<<<<<<< HEAD
 def doubt_of(loaded: Loaded, outputs: Arrays) -> Finding | None:
     """Why these results earn no pass, even if none is wrong: NaN agrees with NaN for any kernel."""
     spoilt = [name for name, array in loaded.inputs.items() if not np.isfinite(array).all()]
@@ -287,68 +287,3 @@ def doubt_of(loaded: Loaded, outputs: Arrays) -> Finding | None:
         if lost := [n for n in lost if not outputs[n][np.isfinite(outputs[n])].any()]:
             return Finding("only-nan", inputs=spoilt, tensors=lost)
     return loaded.doubt
-=======
-def _widest(layer: Layer) -> Layer:
-    """The same layer with every input and output that it can have."""
-    return replace(
-        layer, phase="all", omit=(), output_all_sequence=True, ignore_input_gradient=False
-    )
-
-
-def _check_names(layer: Layer, arrays: Arrays) -> None:
-    inputs = [*inputs_of(_widest(layer)), "offsets" if layer.packed else "lengths"]
-    known = [*inputs, *outputs_of(_widest(layer))]
-    for name in arrays:
-        if name not in known:
-            close = get_close_matches(name, known, 1)
-            raise BadInput(
-                f"it has an array named {name!r}{f' (did you mean {close[0]}?)' if close else ''}; "
-                f"expected the inputs {', '.join(inputs)} "
-                f"and the outputs {', '.join(known[len(inputs) :])}"
-            )
-    if missing := [name for name in having(layer, Role.PARAMETER) if name not in arrays]:
-        raise BadInput(
-            f"it has no {missing[0]}; expected {', '.join(having(layer, Role.PARAMETER))}"
-        )
-
-
-def _inputs(layer: Layer, arrays: Arrays, warnings: list[Finding]) -> Arrays:
-    inputs: Arrays = {}
-    if "offsets" in arrays:
-        inputs["offsets"] = arrays["offsets"].astype(np.int64)
-    elif "lengths" in arrays:
-        inputs["lengths"] = np.minimum(arrays["lengths"], np.int64(layer.sequence_size)).astype(
-            np.int64
-        )
-    elif layer.variable_time_steps and not layer.packed:
-        inputs["lengths"] = np.array(layer.lengths)
-    changed = []
-    for name, tensor in inputs_of(layer).items():
-        if name in arrays:
-            shape = form_of(layer, tensor, inputs)
-            if arrays[name].shape != shape:
-                raise BadInput(f"{name} has shape {arrays[name].shape}; expected {shape}")
-            inputs[name] = _rounded(name, arrays[name], type_of(layer, tensor))
-            if not np.array_equal(inputs[name], arrays[name], equal_nan=True):
-                changed.append(name)
-    if changed:
-        warnings.append(Finding("rounded", layer.data_type, names=changed))
-    return inputs
-
-
-def _rounded(name: str, array: Array, data_type: str) -> Array:
-    rounded = to_data_type(array, data_type)
-    if (np.isinf(rounded) & np.isfinite(array)).any():
-        raise BadInput(f"{name} has values too large for {data_type}; use a wider --data-type")
-    return rounded
-
-
-def _to_draw(layer: Layer, inputs: Arrays) -> list[str]:
-    """Inputs without which the run would test nothing."""
-    first, *others = inputs_of(layer).values()
-    if first.name not in inputs:
-        return [first.name]
-    further = [t.name for t in others if not (t.backward or t.name in inputs)]
-    incoming = [tensor.name for tensor in others if tensor.backward]
-    return further + ([] if inputs.keys() & incoming else incoming[:1])
->>>>>>> review14

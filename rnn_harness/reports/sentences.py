@@ -132,7 +132,7 @@ SENTENCES: dict[Kind, str] = {
         "after step: save its batch_sizes and sorted_indices in place of offsets",
     "drawn": "--load drew {names:, } from the scaled data set",
     "unused": "--load did not use {names:, }",
-    "rounded": "--load rounded {names:, } to {0}, the --data-type",
+    "rounded": "--load rounded {names:, } to {0}, the {flag}",
     "untouched": "every output is still as --dump saved it",
     "leftovers": "--load left out {names:, }: not replaced since --dump",
     "nothing-dumped": "--dump saved nothing, because nothing ran",
