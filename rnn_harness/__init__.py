@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .spec.errors import BadInput
     from .spec.layer import Layer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BadInput",
     "Cell",

@@ -1,0 +1,38 @@
+"""What the manual lists by hand is complete, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+from rnn_harness import Layer
+from rnn_harness.data.dump import layer_document
+from tests.support.paths import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+TYPES = {"Integer": int, "Number": float, "String, as": str, "String or": type(None)}
+TYPES |= {"Boolean": bool, "List": tuple}
+
+
+def test_the_table_of_layer_json_has_every_field_under_its_type():
+    table = (
+        (ROOT / "docs/kernels.md").read_text("utf-8").split("### layer.json")[1].split("\n## ")[0]
+    )
+    listed = {
+        name: kind
+        for words, kind in TYPES.items()
+        for row in re.findall(rf"(?m)^\| {words}.*", table)
+        for name in re.findall(r"`(\w+)`", row)
+    }
+    assert listed == {name: type(value) for name, value in layer_document(Layer()).items()}
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
