@@ -99,6 +99,8 @@ def _plan(archive: Archive, request: Request, two_biases: bool = True) -> _Plan:
     if from_torch:
         saved = {**TORCH_SETTINGS[cell], **saved}
     chosen = {**saved, **flags}
+    if chosen.get("int8"):
+        saved = {"data_type": "float", **saved}
     always_two = chosen.get("reset_after") or chosen.get("recurrent_bias")
     if from_torch:
         order = Layer(cell, cell_order=chosen.get("cell_order", ())).cell_order
@@ -125,6 +127,8 @@ def _plan(archive: Archive, request: Request, two_biases: bool = True) -> _Plan:
         warnings.append(Finding("other-entries", names=extras))
     if flags.get("recurrent_bias") and "b_h" in layer.omit:
         warnings.append(Finding("idle", "recurrent-bias", reason="the file has no b_h"))
+    if flags.get("reduce_range") and layer.int8:
+        warnings.append(Finding("idle", "reduce-range", reason="the weights are the file's"))
     return _Plan(layer, entries, saved, judged, warnings)
 
 
@@ -181,8 +185,7 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
     used = {*taken, *results, "lengths", "offsets"}
     if unused := [entry.label for name, entry in entries.items() if name not in used]:
         warnings.append(Finding("unused", names=list(dict.fromkeys(unused))))
-    weights = having(layer, Role.PARAMETER)
-    values = {n: read_values(entries[n], n in weights) for n in taken if not request.runs_nothing}
+    values = {n: read_values(entries[n], layer, n) for n in taken if not request.runs_nothing}
     bounds = _row_bounds(layer, entries)
     outputs = {name: entries[name].read() for name in results}
     outputs = accept_outputs(layer, bounds, outputs)[0] if judged else {}

@@ -1,5 +1,6 @@
 """Works out the layer that a set of arrays belongs to."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..reference.int8 import QUANTISERS, SCALE, WEIGHTS
 from ..spec.cells import cell_named
 from ..spec.cells.declaration import INPUTS, UNITS, UNPROJECTED, Axis, Cell
 from ..spec.errors import BadInput
@@ -52,6 +54,8 @@ def layer_for(
         facts = declared.settings_from({name: array.shape for name, array in arrays.items()})
     else:
         facts = _from_shapes(declared, arrays)
+    if "int8" in layer_options(cell):
+        facts |= _from_scales(arrays, settings)
     if first in arrays:
         facts |= _from_sequences(declared, arrays, settings, flags)
     elif "sequence_size" not in settings:
@@ -150,6 +154,20 @@ def _from_weights(
     if entering in arrays:
         facts["input_size"] = _axes(arrays, entering, axes[entering])[0]
     return facts
+
+
+def _from_scales(arrays: Entries, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """All of an int8 layer's settings but its quantiser, which no array shows."""
+    matrix, scale = WEIGHTS[-1], SCALE.format(WEIGHTS[-1])
+    if scale not in arrays:
+        return {}
+    if not settings.get("int8"):
+        raise BadInput(
+            f"it has {scale}, so its weights are quantised; add --int8 {' or '.join(QUANTISERS)}"
+        )
+    facts = {"weight_scales": "channel" if math.prod(arrays[scale].shape) > 1 else "tensor"}
+    stored = arrays[matrix].type
+    return facts | ({"weight_type": stored} if stored in ("int8", "uint8") else {})
 
 
 def _can_project(cell: Cell, arrays: Entries) -> bool:

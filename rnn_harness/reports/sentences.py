@@ -16,7 +16,7 @@ _BIASED = (
 )
 _PAIRS = (
     "pairs of products are added in int16, which saturates, as on x86 without VNNI. "
-    "Quantise the weights to 7 bits (reduce_range=True, or here --reduce-range)"
+    "Quantise the weights to 7 bits (reduce_range=True; if drawn, --reduce-range)"
 )
 _RANGE_ROWS = "h has a range for each group of {0} in the batch, as with threads (--range-rows {0})"
 _PATH = "the gradient from {node} to {operand}"

@@ -110,6 +110,16 @@ def test_a_dump_repeats_a_failure_and_its_inputs_serve_another_kernel(cli, tmp_p
     assert "must be int8 integers" in cli(f"lstm --load {dump}").err
 
 
+def test_bare_arrays_need_only_their_quantiser(cli, tmp_path):
+    path, kernel = tmp_path / "run.npz", f"{EXAMPLES / 'int8.py'}:correct"
+    cli(f"{LINE} --weight-type uint8 --weight-scales channel --kernel {kernel} --dump {path}")
+    arrays = dict(np.load(path))
+    np.savez(path, **{n: a for n, a in arrays.items() if a.ndim and not n.startswith("ref_")})
+    assert "add --int8 onnxruntime or torch" in cli(f"lstm --load {path}").err
+    result = cli(f"lstm --load {path} --int8 onnxruntime --reduce-range")
+    assert result.code == 0 and "--reduce-range has no effect" in result.err
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
