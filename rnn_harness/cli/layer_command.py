@@ -179,10 +179,7 @@ def _qualify(outcome: Outcome, given: Mapping[str, Any], loaded: "Loaded") -> No
 
     found = outcome.findings
     if doubt := doubt_of(loaded, outcome.run.outputs if outcome.run else {}):
-        if found.verdict == "pass" or found.ended_by("undecided"):
-            found.verdict, found.reason = "inconclusive", doubt
-        else:
-            found.warnings.append(doubt)
+        found.doubt(doubt)
     if not (found.first_failure and loaded.outputs) or loaded.described:
         return
     if loaded.layer.packed:

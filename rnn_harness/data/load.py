@@ -23,6 +23,7 @@ from .datasets import generate, to_data_type
 from .dump import checksum
 from .entry_names import check_names, listing, of_one_module, widest, without_references
 from .host import check_host_memory
+from .non_finite import non_finite_doubt
 from .outputs import accept_outputs
 from .packing import form_of
 from .settings import checked_settings, layer_for, whole_numbers
@@ -280,13 +281,6 @@ def _without_leftovers(loaded: Loaded, leftovers: list[str]) -> Loaded:
 
 
 def doubt_of(loaded: Loaded, outputs: Arrays) -> Finding | None:
-    """Why these results earn no pass, even if none is wrong: NaN agrees with NaN for any kernel."""
-    spoilt = [name for name, array in loaded.inputs.items() if not np.isfinite(array).all()]
-    if weights := [name for name in spoilt if name in having(loaded.layer, Role.PARAMETER)]:
-        return Finding("non-finite-parameters", tensors=weights)
-    if spoilt and not loaded.generated:  # --data-variant nan asks for just this
-        required = [n for n, t in outputs_of(loaded.layer).items() if t.required and n in outputs]
-        lost = [n for n in required if np.isnan(outputs[n]).any()]
-        if lost := [n for n in lost if not outputs[n][np.isfinite(outputs[n])].any()]:
-            return Finding("only-nan", inputs=spoilt, tensors=lost)
-    return loaded.doubt
+    """Why these results earn no pass, even if none is wrong."""
+    judged = {} if loaded.generated else outputs  # --data-variant nan asks for just that
+    return non_finite_doubt(loaded.layer, loaded.inputs, judged) or loaded.doubt

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..data.host import check_host_memory
+from ..data.non_finite import non_finite_doubt, non_finite_in
 from ..data.packing import form_of
 from ..kernels.adapters.onnx_nodes import read_node
 from ..kernels.interface import Kernel, OwnNode
@@ -13,12 +14,13 @@ from ..kernels.program import Program
 from ..kernels.simulated import SimulatedDevice
 from ..kernels.worker import Worker
 from ..spec.case import Case
+from ..spec.command import overridden_flags
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings
 from ..spec.layer import Layer, layer_options
-from ..spec.tensors import Arrays, inputs_of
+from ..spec.tensors import Arrays, Role, having, inputs_of
 from ..verdict.check import Outcome, check_device, check_kernel
-from ..verdict.judge import Progress, overall
+from ..verdict.judge import Progress, hidden_from_replay, overall
 from .alone import model_around, with_every_step
 from .graphs import Model
 from .reading import brief
@@ -59,6 +61,7 @@ def judge_node(setup: Setup, subject: Subject, on_progress: Progress) -> tuple[N
     found.command = setup.command(site.name)
     found.warn(subject.warnings)
     if facts.read:
+        found.warn(overridden_flags(found.case, setup.declarations))
         for field in setup.declarations.keys() - layer_options(found.case.layer.cell).keys():
             flag = field.replace("_", "-")
             found.warn([Finding("idle", flag, reason=f"it is not for {facts.operator} nodes")])
@@ -93,25 +96,31 @@ def _misfit(subject: Subject, call: Arrays, problem: str) -> Exception:
 def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
     """Calls count as data sets do: none may fail, and each tensor has to pass in one."""
     calls, tensors, warnings, seconds = subject.calls, [], [], 0.0
-    still_open, distances = 0, []
+    passed, stepped_on, distances = 0, False, []
     telling: tuple[tuple[bool, float], Outcome] | None = None
-    for number, call in enumerate(calls, 1):
+    for number, call in _with_data(subject):
         case, inputs = _read(setup, subject, call)
         check_host_memory(case)
         kernel = _kernel_for(setup, subject, call, case.layer)
         outcome = check_kernel(case, kernel, lambda share: on_progress(share / len(calls)), inputs)
         found = _labelled(outcome.findings, subject.data)
         seconds += found.seconds
+        if doubt := _doubt(case.layer, inputs, outcome.run.outputs if outcome.run else {}):
+            found.doubt(doubt)
+        elif found.ended_by("undecided"):
+            _advise(subject, found, inputs)
         if found.verdict == "fail" or found.unsupported:
             if found.reason and found.unsupported:  # a suite would skip it
                 found.reason = Finding("refused", found.reason.subject)
             found.seconds = seconds
             found.warn([Finding("in-call", call=number, calls=len(calls))] * (len(calls) > 1))
             return outcome
-        tensors += found.tensors
+        if not doubt:
+            tensors += found.tensors
+            stepped_on |= _uses_state(case.layer, inputs)
         warnings += found.warnings
         distances += [found.from_float] if found.from_float else []
-        still_open += found.verdict != "pass"
+        passed += found.verdict == "pass"
         rank = found.verdict == "pass", worst_of(found) or 0
         if not telling or rank > telling[0]:
             telling = rank, outcome
@@ -120,10 +129,41 @@ def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
     found.seconds = seconds
     found.warn(warnings)
     found.from_float = max(distances, key=lambda distance: distance.kernel, default=None)
-    if overall(found.case.layer, tensors)[0] == "pass":
-        found.verdict, found.reason = "pass", None
+    if tensors and overall(found.case.layer, tensors)[0] == "pass":
+        found.verdict, found.reason, still_open = "pass", None, len(calls) - passed
+        found.warn([Finding("first-step-only")] * (not stepped_on))
         found.warn([Finding("open-calls", count=still_open, calls=len(calls))] * bool(still_open))
     return telling[1]
+
+
+def _with_data(subject: Subject) -> list[tuple[int, Arrays]]:
+    """The calls that have steps and rows, with their numbers. No layer is smaller."""
+    numbered = enumerate(subject.calls, 1)
+    if calls := [(n, call) for n, call in numbered if all(a.size for a in call.values())]:
+        return calls
+    raise _Unreadable(Finding("no-steps"))
+
+
+def _doubt(layer: Layer, inputs: Arrays, outputs: Arrays) -> Finding | None:
+    """Why any kernel would pass this call."""
+    return non_finite_doubt(layer, inputs, outputs) if any(layer.lengths) else Finding("no-steps")
+
+
+def _uses_state(layer: Layer, inputs: Arrays) -> bool:
+    initial = (inputs[name] for name in having(layer, Role.INITIAL) if name in inputs)
+    return max(layer.lengths) > 1 or any(state.any() for state in initial)
+
+
+def _advise(subject: Subject, found: Findings, inputs: Arrays) -> None:
+    """Most of a layer's remedies are flags that a node lacks, or outputs that ONNX does."""
+    assert found.reason
+    if hidden_from_replay(found.case.layer, [tensor.name for tensor in found.tensors]):
+        return
+    wild = non_finite_in(inputs)
+    found.reason.details["remedies"] = [
+        *[Finding("finite-inputs", tensors=wild)] * bool(wild),
+        Finding("other-inputs" if subject.data == "real" else "other-data"),
+    ]
 
 
 def _kernel_for(setup: Setup, subject: Subject, call: Arrays, layer: Layer) -> Kernel:
@@ -147,7 +187,7 @@ def _labelled(found: Findings, data: str) -> Findings:
 def _compiled(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
     """The call that fits worst."""
     outcomes = []
-    for case in dict.fromkeys(_read(setup, subject, call)[0] for call in subject.calls):
+    for case in dict.fromkeys(_read(setup, subject, call)[0] for _, call in _with_data(subject)):
         try:
             outcomes.append(check_device(case, SimulatedDevice(case)))
         except BadInput as problem:

@@ -55,8 +55,8 @@ SENTENCES: dict[Kind, str] = {
         "those too, or give an earlier --phase; if they really have the same bits, remove "
         "`checksums`",
     "non-finite-parameters": "there is NaN or infinity in {tensors:, }, which hides a kernel's "
-        "faults; load finite parameters",
-    "only-nan": "NaN or infinity in {inputs:, } leaves nothing to judge in {tensors:, }; load "
+        "faults; give finite parameters",
+    "only-nan": "NaN or infinity in {inputs:, } leaves nothing to judge in {tensors:, }; give "
         "finite inputs",
     "step-failed": "training step {step} is the first to fail",
     "step-undecided": "could not judge {tensors:, } in training step {step}. {cause}",
@@ -87,6 +87,11 @@ SENTENCES: dict[Kind, str] = {
     "weights-vary": "its {0} is known only when the model runs; give --inputs",
     "shape-unknown": "the file does not say the type and width of {0}; give --inputs",
     "not-on-device": "{0}",
+    "no-steps": "no row takes a step, so there is nothing to judge; give --inputs that are not "
+        "empty, or choose the other nodes with --node",
+    "other-inputs": "give other --inputs, or none",
+    "first-step-only": "no row takes a step from a state other than zero, so the recurrence went "
+        "untried; give it more steps",
     "weights-drawn": "the file holds no values for {names:, }, so those were drawn too",
     "in-call": "that was call {call} of {calls}; any later ones went unjudged",
     "open-calls": "{count} of its {calls} calls could not be judged in full",

@@ -24,6 +24,7 @@ Reason = Literal[  # why a run is not a pass, where the tensors do not say
 OfNode = Literal[  # why a model's node has no verdict, and cautions about one
     "inexpressible", "refused", "malformed", "not-folded", "not-reached", "shut-in", "weights-vary",
     "shape-unknown", "not-on-device", "weights-drawn", "in-call", "not-inputs", "open-calls",
+    "no-steps", "other-inputs", "first-step-only",
 ]
 Remedy = Literal[
     "add", "drop", "lower", "use", "return", "finite-inputs", "more-elements", "other-data",
@@ -196,6 +197,13 @@ class Findings:
 
     def ended_by(self, kind: Breach | Reason) -> bool:
         return self.reason is not None and self.reason.kind == kind
+
+    def doubt(self, cause: Finding) -> None:
+        """Takes back a pass that the data cannot earn."""
+        if self.verdict == "pass" or self.ended_by("undecided"):
+            self.verdict, self.reason = "inconclusive", cause
+        else:
+            self.warnings.append(cause)
 
     def warn(self, warnings: list[Finding]) -> None:
         """Once for each subject and complaint."""

@@ -9,9 +9,10 @@ import pytest
 
 pytest.importorskip("onnxruntime")
 
+from onnx import TensorProto
 from onnx.helper import make_node
 
-from tests.support.onnx_files import ROWS, STEPS, WIDTH, X, cell, random, save, value
+from tests.support.onnx_files import ROWS, STEPS, WIDTH, X, cell, random, save, value, weights
 from tests.support.paths import ROOT
 
 FAULTY = "tests.support.onnx_runtimes"
@@ -81,6 +82,30 @@ def test_a_node_without_a_verdict_keeps_the_file_from_passing(node, blamed, mode
     assert ElementTree.parse(tmp_path / "r.xml").getroot().get("errors") == "1"
 
 
+@pytest.mark.parametrize(
+    ("arrays", "kernel", "words"),
+    [
+        ({"x": SEQUENCE * np.nan}, f"{FAULTY}:only_nan", "leaves nothing to judge in h"),
+        ({"W": weights()["W"] * np.nan}, f"{FAULTY}:only_nan", "NaN or infinity in w_x"),
+        ({"lengths": [0, 0]}, "onnxruntime", "no row takes a step"),
+        ({"x": SEQUENCE[:0]}, "onnxruntime", "no row takes a step"),
+        ({"x": SEQUENCE * 0}, "onnxruntime", "To get a verdict, give other --inputs"),
+    ],
+)
+def test_values_that_any_kernel_would_pass_earn_no_pass(arrays, kernel, words, model, path):
+    declared = [X, value("W"), value("lengths", None, TensorProto.INT32)]
+    save(path, [cell(inputs="x W R - lengths")], declared)
+    np.savez(given := path.with_name("in.npz"), **{"x": SEQUENCE, "lengths": [STEPS] * 2} | arrays)
+    result = model(path, "--inputs", given, "--kernel", kernel)
+    assert result.code == 3 and words in result.err
+
+
+def test_one_step_from_zero_is_warned_of(model, path):
+    save(path, [cell()])
+    assert "the recurrence went untried" in model(path, "--sequence-size", 1).err
+    assert "untried" not in model(path, "--sequence-size", 2).err
+
+
 def test_compile_only(model, path):
     fits = model(save(path, [cell()]), "--compile-only")
     assert (fits.code, fits.json["verdict"]) == (0, "compiled")
@@ -92,6 +117,7 @@ def test_a_declaration_reaches_the_layer(model, path):
     (case,) = model(save(path, [cell()]), "--activation-error", 0.001).json["cases"]
     assert case["node"]["layer"]["activation_error"] == 0.001
     assert "--activation-error 0.001" in case["command"]
+    assert "--partials-type has no effect" in model(path, "--partials-type", "half").err
 
 
 def assert_refused(result, words):

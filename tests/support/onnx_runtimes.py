@@ -24,3 +24,8 @@ def wrong_at_two_steps(model, feeds):
 def wrong_without_y(model, feeds):
     slip = np.float32(0 if model.graph.node[0].output[0] else 0.01)
     return [result + slip for result in runtime.evaluate(model, feeds)]
+
+
+@rnn_harness.onnx_kernel
+def only_nan(model, feeds):
+    return [result * float("nan") for result in runtime.evaluate(model, feeds)]
