@@ -70,11 +70,13 @@ def _for_cell(site: Site, constants: Arrays, wishes: Wishes) -> tuple[Arrays, li
     sides, width = known["W"].shape[0], known["W"].shape[1 if quantised else 2]
     units = known["R"].shape[1 if quantised else 2]
 
-    x = site.declared.get(names["X"], Declared())
-    steps = wishes.sequence_size or x.size(int(batch_first)) or STEPS
-    rows = wishes.batch_size or x.size(int(not batch_first)) or ROWS
+    declared = {role: site.declared.get(names[role], Declared()) for role in _DATA if role in names}
+    row_axes = {role: 0 if batch_first or role == "sequence_lens" else 1 for role in declared}
+    stated = (declared[role].size(axis) for role, axis in row_axes.items())
+    steps = wishes.sequence_size or declared["X"].size(int(batch_first)) or STEPS
+    rows = wishes.batch_size or next(filter(None, stated), ROWS)
     for role in known.keys() & _DATA:  # a constant has the last word
-        rows = known[role].shape[0 if batch_first or role == "sequence_lens" else 1]
+        rows = known[role].shape[row_axes[role]]
     if "X" in known:
         steps = known["X"].shape[int(batch_first)]
     elif "sequence_lens" in known:
@@ -86,10 +88,11 @@ def _for_cell(site: Site, constants: Arrays, wishes: Wishes) -> tuple[Arrays, li
             warnings.append(Finding("idle", flag, reason=f"a constant of the file makes it {size}"))
 
     dtype = np.dtype(np.float32) if quantised else known["W"].dtype
-    for role in (role for role in _DATA if role in names and role not in known):
+    for role in (role for role in declared if role not in known):
         if role == "sequence_lens":
-            lengths = np.clip(stream.lengths(rows, steps), 1, steps)
-            drawn[names[role]] = np.append(steps, lengths[1:]).astype(np.int32)
+            short = max(steps - 1, 1)  # some row has to be, or a runtime could ignore the lengths
+            lengths = np.clip(stream.lengths(rows, steps), 1, short)
+            drawn[names[role]] = np.append(steps if rows > 1 else short, lengths[1:]).astype("i4")
             continue
         outer, inner = (steps, width) if role == "X" else (sides, units)
         _require_room((outer, rows, inner))

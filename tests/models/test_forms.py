@@ -241,6 +241,14 @@ def test_a_constant_state_fixes_the_rows(model, tmp_path):
     assert "--batch-size has no effect" in case["warnings"][0]
 
 
+def test_a_single_row_is_drawn_short_of_the_sequence(model, tmp_path):
+    """Only the lengths say that there is one row."""
+    declared = [X, value("lengths", [1], TensorProto.INT32)]
+    path = save(tmp_path / "m.onnx", [cell(inputs="x W R B lengths")], declared)
+    (case,) = model(path, "--kernel", "tests.support.onnx_runtimes:ignores_lengths").json["cases"]
+    assert (case["verdict"], case["node"]["layer"]["batch_size"]) == ("fail", 1)
+
+
 def test_half(model, tmp_path):
     stored = {name: array.astype(np.float16) for name, array in weights().items()}
     x, y = value("x", [4, 1, WIDTH], TensorProto.FLOAT16), value("y", None, TensorProto.FLOAT16)

@@ -29,3 +29,9 @@ def wrong_without_y(model, feeds):
 @rnn_harness.onnx_kernel
 def only_nan(model, feeds):
     return [result * float("nan") for result in runtime.evaluate(model, feeds)]
+
+
+@rnn_harness.onnx_kernel
+def ignores_lengths(model, feeds):
+    model.graph.node[0].input[4] = ""
+    return runtime.evaluate(model, feeds)
