@@ -73,6 +73,7 @@ def test_another_kernel_gets_the_layer(model, path, tmp_path):
         (cell("AttnLSTM", domain="com.microsoft"), "AttnLSTM operator"),
         (cell(hidden_size=5), "do not suit the operator"),
         (cell(inputs="x W"), "do not suit the operator"),
+        (cell(inputs="x W R B - - - - B"), "more than 8 inputs"),
     ],
 )
 def test_a_node_without_a_verdict_keeps_the_file_from_passing(node, blamed, model, path, tmp_path):
@@ -104,6 +105,12 @@ def test_one_step_from_zero_is_warned_of(model, path):
     save(path, [cell()])
     assert "the recurrence went untried" in model(path, "--sequence-size", 1).err
     assert "untried" not in model(path, "--sequence-size", 2).err
+
+
+def test_weights_for_a_direction_that_the_node_lacks_are_not_dropped(model, path):
+    save(path, [cell()], stored=weights(sides=2))
+    result = model(path, "--kernel", f"{ROOT}/examples/numpy_kernel.py:run")
+    assert result.code == 3 and "does not suit its direction" in result.err
 
 
 def test_compile_only(model, path):

@@ -37,6 +37,7 @@ def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
         return onnx_attention.read_node(node, values)
     operands = {r: values[name] for r, name in zip(OPERANDS, node.input, strict=False) if name}
     layer = _layer(node, operands)
+    _require_all_read(layer, node, operands)
     return layer, _inputs(layer, operands)
 
 
@@ -118,6 +119,17 @@ def _layer(node: Node, operands: Arrays) -> Layer:
         batch_first=batch_first,
         **settings,
     )
+
+
+def _require_all_read(layer: Layer, node: Node, operands: Arrays) -> None:
+    """A kernel that gets the layer would never see what is left over."""
+    last = OPERANDS[-1] if layer.int8 else "P" if layer.cell == "lstm" else "initial_h"
+    if any(node.input[(most := OPERANDS.index(last) + 1) :]):
+        raise ValueError(f"it has more than {most} inputs")
+    for role in (role for role in operands if role not in ("X", "sequence_lens")):
+        shape = operands[role].shape
+        if shape[int(layer.batch_first and role.startswith("initial"))] != layer.directions:
+            raise ValueError(f"{role} has shape {shape}, which does not suit its direction")
 
 
 def _activations(node: Node, unread: dict[str, Any], directions: int) -> dict[str, Any]:
