@@ -19,6 +19,10 @@ class CannotRun(Exception):
     """With the runtime's message."""
 
 
+class CannotOpen(CannotRun):
+    """No values were tried."""
+
+
 def evaluate(model: Model, folder: str, feeds: Arrays) -> dict[str, Array]:
     """By ONNX Runtime; or, if that is absent or lacks an operator, by onnx's own evaluator."""
     model.ir_version = max(model.ir_version, OLDEST_IR)
@@ -37,8 +41,8 @@ def evaluate(model: Model, folder: str, feeds: Arrays) -> dict[str, Array]:
         except Exception as problem:
             complaints.append(brief(problem))
             if run:  # it took the model, so the values are at fault
-                break
-    raise CannotRun(complaints[0])
+                raise CannotRun(complaints[0]) from None
+    raise CannotOpen(complaints[0])
 
 
 def _with_runtime(model: Model, folder: str) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ from .capture import capture, closed_owner
 from .drawing import NotDrawn, Wishes, draw
 from .folding import constants_of
 from .reading import ModelFile, brief
-from .running import CannotRun
+from .running import CannotOpen, CannotRun
 from .sites import OPERATORS, Site
 
 # What reading a node raises when its operands or attributes break the operator's definition.
@@ -53,6 +53,11 @@ def with_real_inputs(file: ModelFile, sites: Sequence[Site], feeds: Arrays) -> l
         constants = {subject.site.name: subject.constants for subject in ready}
         try:
             calls = capture(file, [subject.site for subject in ready], constants, feeds)
+        except CannotOpen as problem:
+            raise BadInput(
+                f"--inputs needs the model to run, and no runtime here opens it: {problem}; drop "
+                "--inputs to draw each node's own"
+            ) from None
         except CannotRun as problem:
             raise BadInput(
                 f"the model does not run on these --inputs: {problem}; mend them, or drop "

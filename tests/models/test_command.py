@@ -170,6 +170,13 @@ def test_bad_inputs(arrays, words, model, path, tmp_path):
     assert_refused(model(path, "--inputs", tmp_path / "in.npz"), words)
 
 
+def test_inputs_are_not_blamed_for_an_unknown_operator(model, path):
+    save(path, [make_node("Own", ["x"], ["a"], domain="own"), cell(inputs="a W R B")])
+    np.savez(given := path.with_name("in.npz"), x=SEQUENCE)
+    assert_refused(model(path, "--inputs", given), "no runtime here opens it")
+    assert model(path).code == 0
+
+
 def test_inputs_are_kept_and_none_is_dropped_in_silence(model, path, tmp_path):
     np.savez(given := tmp_path / "in.npz", x=SEQUENCE, spare=1)
     result = model(save(path, [cell()]), "--inputs", given)
