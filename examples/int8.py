@@ -31,11 +31,12 @@ def correct(layer: Layer, inputs: Tensors) -> Tensors:
     options = layer.reverse, layer.batch_first, layer.clip, layer.cell_clip
     options += layer.coupled_gate, layer.forget_bias
     plain = kind == ("onnxruntime", "tanh", "sigmoid") and not any(options)
-    if not plain or inputs.keys() != {"x", "b", "h0", "c0", *_MATRICES}:
+    if not plain or inputs.keys() - {"b_h"} != {"x", "b", "h0", "c0", *_MATRICES}:
         raise NotImplementedError("only a plain LSTM with --int8 onnxruntime")
     h, c, outputs = inputs["h0"], inputs["c0"], []
+    bias = inputs["b"] + inputs.get("b_h", 0)  # a model file's node has two
     for xw in product(inputs["x"], inputs, "w_x"):
-        blocks = np.split(xw + product(h, inputs, "w_h") + inputs["b"], 4, axis=1)
+        blocks = np.split(xw + product(h, inputs, "w_h") + bias, 4, axis=1)
         z = dict(zip(layer.cell_order, blocks, strict=True))
         i, f, o = (0.5 + 0.5 * np.tanh(z[gate] / 2) for gate in ("input", "forget", "output"))
         c = f * c + i * np.tanh(z["cell"])

@@ -59,6 +59,8 @@ class NumpyKernel:
         known = {layer.activation, layer.recurrent_activation} <= ACTIVATIONS.keys()
         if not known or layer.packed or layer.with_attention or not layer.origin_mode:
             raise NotImplementedError("this activation, packing, attention or origin mode")
+        if layer.int8:
+            raise NotImplementedError("quantised weights; see examples/int8.py")
         self.layer = layer
         self.given = self.turned(self.read(inputs), ("x", "dy"))
         with np.errstate(all="ignore"):

@@ -31,6 +31,7 @@ from tests.support.onnx_files import (
     value,
     weights,
 )
+from tests.support.paths import EXAMPLES
 
 SEQUENCE = random(STEPS, ROWS, WIDTH)
 W = weights()["W"]
@@ -269,18 +270,30 @@ def test_linear_attention(model, inputs, tmp_path):
         assert (case["verdict"], case["node"]["layer"]["value_size"]) == ("pass", 6)
 
 
-def test_int8_passes_and_tells_its_distance_from_float(model, inputs, tmp_path):
+def quantised(path, states="- -", declared=()):
     stored = {"B": OTHERS["B"], "scale": np.float32([1 / 63]), "zero": np.int8([0])}
     stored |= {n: np.int8(63 * weights()[n]).transpose(0, 2, 1) for n in "WR"}
-    operands = "x W R B - - - - scale zero scale zero"
+    operands = f"x W R B - {states} - scale zero scale zero"
     node = cell("DynamicQuantizeLSTM", operands, domain="com.microsoft")
-    path = save(tmp_path / "m.onnx", [node], stored=stored)
+    return save(path, [node], [X, *declared], stored)
+
+
+def test_int8_passes_and_tells_its_distance_from_float(model, inputs, tmp_path):
+    path = quantised(tmp_path / "m.onnx")
     for words in ([], ["--inputs", inputs(x=SEQUENCE)]):
         result = model(path, *words)
         distance = result.json["cases"][0]["from_float"]
         assert result.code == 0 and 0 < distance["kernel"] < 0.05
         assert f"{distance['kernel']:.2g} ({distance['quantiser']:.2g})" in result.err
     assert model(path, "--compile-only").code == 3
+    assert model(path, "--kernel", f"{EXAMPLES}/numpy_kernel.py:run").code == 3
+
+
+def test_an_int8_node_suits_the_example_and_its_dump_loads(model, cli, tmp_path):
+    dump, states = tmp_path / "dump.npz", [value("h0"), value("c0")]
+    path = quantised(tmp_path / "m.onnx", "h0 c0", states)
+    assert model(path, "--kernel", f"{EXAMPLES}/int8.py:correct", "--dump", dump).code == 0
+    assert cli("lstm --load", dump).code == cli("lstm --kernel onnxruntime --load", dump).code == 0
 
 
 @pytest.mark.skipif(not find_spec("silero_vad"), reason="pip install --no-deps silero-vad")
