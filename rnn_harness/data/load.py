@@ -17,7 +17,7 @@ from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer, cell_of
 from ..spec.options import flag_of
-from ..spec.tensors import Array, Arrays, Role, having, inputs_of, outputs_of, tensors_of, type_of
+from ..spec.tensors import Array, Arrays, Role, inputs_of, outputs_of, tensors_of, type_of
 from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
 from .dump import checksum
@@ -27,7 +27,7 @@ from .non_finite import non_finite_doubt
 from .outputs import accept_outputs
 from .packing import form_of
 from .settings import checked_settings, layer_for, whole_numbers
-from .stored import Entries
+from .stored import Entries, Stored
 from .torch_names import TORCH_SETTINGS, from_torch_names, is_torch_parameter, with_both_gradients
 from .torch_packing import unpacked
 from .value_types import fit, read_values, type_of_storage, type_of_values
@@ -186,7 +186,7 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
     used = {*taken, *results, "lengths", "offsets"}
     if unused := [entry.label for name, entry in entries.items() if name not in used]:
         warnings.append(Finding("unused", names=list(dict.fromkeys(unused))))
-    values = {n: read_values(entries[n], layer, n) for n in taken if not request.runs_nothing}
+    values = {n: _values(layer, n, entries[n]) for n in taken if not request.runs_nothing}
     bounds = _row_bounds(layer, entries)
     outputs = {name: entries[name].read() for name in results}
     outputs = accept_outputs(layer, bounds, outputs)[0] if judged else {}
@@ -221,6 +221,14 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
     sums = archive.checksums
     untouched = [name for name in outputs if name in sums and checksum(outputs[name]) == sums[name]]
     return _without_leftovers(loaded, untouched)
+
+
+def _values(layer: Layer, name: str, entry: Stored) -> Array:
+    """Where the layer takes integers, large ones are no cause for suspicion."""
+    tensor = inputs_of(layer)[name]
+    if type_of(layer, tensor) == layer.weight_type:
+        return entry.read()
+    return read_values(entry, tensor.role is Role.PARAMETER)
 
 
 def _main_results(layer: Layer, outputs: Arrays) -> list[Array]:

@@ -159,6 +159,8 @@ def _from_weights(
 def _from_scales(arrays: Entries, settings: Mapping[str, Any]) -> dict[str, Any]:
     """All of an int8 layer's settings but its quantiser, which no array shows."""
     matrix, scale = WEIGHTS[-1], SCALE.format(WEIGHTS[-1])
+    if scale not in arrays and settings.get("int8"):
+        raise BadInput(f"--int8 needs quantised weights; add {scale}, or drop the flag")
     if scale not in arrays:
         return {}
     if not settings.get("int8"):

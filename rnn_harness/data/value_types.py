@@ -5,8 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ..spec.errors import BadInput
-from ..spec.layer import Layer
-from ..spec.tensors import Array, Role, inputs_of, type_of
+from ..spec.tensors import Array
 from .datasets import to_data_type
 from .stored import Stored
 
@@ -15,11 +14,10 @@ _LEAST_QUANTISED = 16  # a weight this large would saturate any gate
 _TELLING_VALUES = 12  # distinct ones that need bfloat16's last digit: too many for made-up data
 
 
-def read_values(entry: Stored, layer: Layer, name: str) -> Array:
+def read_values(entry: Stored, parameter: bool) -> Array:
     """Small integers are values. Large ones are far more likely to be a float's bits."""
-    array, tensor = entry.read(), inputs_of(layer)[name]
-    if array.dtype.kind in "iu" and array.any() and type_of(layer, tensor) != layer.weight_type:
-        parameter = tensor.role is Role.PARAMETER
+    array = entry.read()
+    if array.dtype.kind in "iu" and array.any():
         least = _LEAST_QUANTISED if parameter and array.itemsize == 1 else _LEAST_RAW_BITS
         if np.median(np.abs(array[array != 0].astype(np.float64))) >= least:
             raise BadInput(

@@ -118,6 +118,8 @@ def test_bare_arrays_need_only_their_quantiser(cli, tmp_path):
     assert "add --int8 onnxruntime or torch" in cli(f"lstm --load {path}").err
     result = cli(f"lstm --load {path} --int8 onnxruntime --reduce-range")
     assert result.code == 0 and "--reduce-range has no effect" in result.err
+    np.savez(path, **{name: arrays[name] for name in ("x", "w_x", "w_h")})
+    assert "needs quantised weights" in cli(f"lstm --load {path} --int8 torch").err
 
 
 @pytest.mark.parametrize(
