@@ -57,7 +57,7 @@ def _parsed(path: str) -> Model:
     if not (model.HasField("graph") and model.opset_import):
         raise BadInput(
             f"{path} is not a whole ONNX model: it is cut short, or of another format; "
-            "fetch it again, or export the model to ONNX"
+            "fetch it again, or export the model to ONNX. A checkpoint is for --load"
         )
     return model
 
