@@ -15,9 +15,9 @@ from ..spec.cells import CELLS, DEFAULT_CELL, cell_named, is_users, label_of
 from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
-from ..spec.layer import Layer, cell_of
+from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import flag_of
-from ..spec.tensors import Array, Arrays, Role, inputs_of, outputs_of, tensors_of, type_of
+from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of, outputs_of, tensors_of, type_of
 from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
 from .dump import checksum
@@ -236,9 +236,19 @@ def _main_results(layer: Layer, outputs: Arrays) -> list[Array]:
     return [outputs[n] for n, t in outputs_of(layer).items() if t.required and not t.backward]
 
 
+def _type_field(layer: Layer, tensor: Tensor) -> str:
+    """The option that sets its type. A float layer's matrices have the data's."""
+    field = tensor.slot.type_field
+    return field if field in layer_options(layer.cell) else "data_type"
+
+
 def _data_type(archive: Archive, plan: _Plan, values: Arrays, outputs: Arrays) -> str:
     kinds = inputs_of(plan.layer)
-    names = [n for n, t in kinds.items() if n in plan.entries and t.slot.type_field == "data_type"]
+    names = [
+        n
+        for n, t in kinds.items()
+        if n in plan.entries and _type_field(plan.layer, t) == "data_type"
+    ]
     stored = type_of_storage([plan.entries[name] for name in names])
     if not outputs:  # whatever runs is told the type, so any is right
         return stored if archive.typed else plan.layer.data_type
@@ -253,7 +263,7 @@ def _rounded(layer: Layer, values: Arrays, warnings: list[Finding]) -> Arrays:
     changed: dict[tuple[str, str], list[str]] = {}
     for name, array in values.items():
         tensor = inputs_of(layer)[name]
-        data_type, flag = type_of(layer, tensor), flag_of(tensor.slot.type_field)
+        data_type, flag = type_of(layer, tensor), flag_of(_type_field(layer, tensor))
         inputs[name] = to_data_type(array, data_type)
         if (np.isinf(inputs[name]) & np.isfinite(array)).any():
             raise BadInput(f"{name} has values too large for {data_type}; use a wider {flag}")

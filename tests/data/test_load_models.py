@@ -324,3 +324,11 @@ def test_a_missing_library_says_how_to_install_it(load, cli, tmp_path, monkeypat
     load(forward_run(), kind=kind)
     monkeypatch.setitem(sys.modules, library, None)
     assert_refused(cli("lstm --load", tmp_path / f"run.{kind}"), f"pip install '.[{library}]'")
+
+
+def test_the_matrices_count_as_data_for_the_type(cli, tmp_path):
+    """Only w_x is finer than half, and the results are a float kernel's, if a wrong one."""
+    arrays = {"x": np.ones((2, 1, 1)), "w_x": np.full((1, 1), 0.1), "w_h": np.ones((1, 1))}
+    np.savez(path := tmp_path / "run.npz", **arrays, h=np.full((2, 1, 1), 0.3))
+    assert "took the type from the arrays: float" in cli("rnn --load", path).err
+    assert "rounded w_x to half, the --data-type" in cli("rnn --data-type half --load", path).err
