@@ -15,18 +15,19 @@ from ..spec.cells import CELLS, DEFAULT_CELL, cell_named, is_users, label_of
 from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
-from ..spec.layer import Layer, cell_of
+from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import flag_of
-from ..spec.tensors import Array, Arrays, Role, having, inputs_of, outputs_of, tensors_of, type_of
+from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of, outputs_of, tensors_of, type_of
 from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
 from .dump import checksum
 from .entry_names import check_names, listing, of_one_module, widest, without_references
 from .host import check_host_memory
+from .non_finite import non_finite_doubt
 from .outputs import accept_outputs
 from .packing import form_of
 from .settings import checked_settings, layer_for, whole_numbers
-from .stored import Entries
+from .stored import Entries, Stored
 from .torch_names import TORCH_SETTINGS, from_torch_names, is_torch_parameter, with_both_gradients
 from .torch_packing import unpacked
 from .value_types import fit, read_values, type_of_storage, type_of_values
@@ -99,6 +100,8 @@ def _plan(archive: Archive, request: Request, two_biases: bool = True) -> _Plan:
     if from_torch:
         saved = {**TORCH_SETTINGS[cell], **saved}
     chosen = {**saved, **flags}
+    if chosen.get("int8"):
+        saved = {"data_type": "float", **saved}
     always_two = chosen.get("reset_after") or chosen.get("recurrent_bias")
     if from_torch:
         order = Layer(cell, cell_order=chosen.get("cell_order", ())).cell_order
@@ -125,6 +128,8 @@ def _plan(archive: Archive, request: Request, two_biases: bool = True) -> _Plan:
         warnings.append(Finding("other-entries", names=extras))
     if flags.get("recurrent_bias") and "b_h" in layer.omit:
         warnings.append(Finding("idle", "recurrent-bias", reason="the file has no b_h"))
+    if flags.get("reduce_range") and layer.int8:
+        warnings.append(Finding("idle", "reduce-range", reason="the weights are the file's"))
     return _Plan(layer, entries, saved, judged, warnings)
 
 
@@ -181,8 +186,7 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
     used = {*taken, *results, "lengths", "offsets"}
     if unused := [entry.label for name, entry in entries.items() if name not in used]:
         warnings.append(Finding("unused", names=list(dict.fromkeys(unused))))
-    weights = having(layer, Role.PARAMETER)
-    values = {n: read_values(entries[n], n in weights) for n in taken if not request.runs_nothing}
+    values = {n: _values(layer, n, entries[n]) for n in taken if not request.runs_nothing}
     bounds = _row_bounds(layer, entries)
     outputs = {name: entries[name].read() for name in results}
     outputs = accept_outputs(layer, bounds, outputs)[0] if judged else {}
@@ -219,14 +223,32 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
     return _without_leftovers(loaded, untouched)
 
 
+def _values(layer: Layer, name: str, entry: Stored) -> Array:
+    """Where the layer takes integers, large ones are no cause for suspicion."""
+    tensor = inputs_of(layer)[name]
+    if type_of(layer, tensor) == layer.weight_type:
+        return entry.read()
+    return read_values(entry, tensor.role is Role.PARAMETER)
+
+
 def _main_results(layer: Layer, outputs: Arrays) -> list[Array]:
     """Those of the forward pass. Traces and sums of gradients are often kept wider."""
     return [outputs[n] for n, t in outputs_of(layer).items() if t.required and not t.backward]
 
 
+def _type_field(layer: Layer, tensor: Tensor) -> str:
+    """The option that sets its type. A float layer's matrices have the data's."""
+    field = tensor.slot.type_field
+    return field if field in layer_options(layer.cell) else "data_type"
+
+
 def _data_type(archive: Archive, plan: _Plan, values: Arrays, outputs: Arrays) -> str:
     kinds = inputs_of(plan.layer)
-    names = [n for n, t in kinds.items() if n in plan.entries and t.slot.type_field == "data_type"]
+    names = [
+        n
+        for n, t in kinds.items()
+        if n in plan.entries and _type_field(plan.layer, t) == "data_type"
+    ]
     stored = type_of_storage([plan.entries[name] for name in names])
     if not outputs:  # whatever runs is told the type, so any is right
         return stored if archive.typed else plan.layer.data_type
@@ -241,7 +263,7 @@ def _rounded(layer: Layer, values: Arrays, warnings: list[Finding]) -> Arrays:
     changed: dict[tuple[str, str], list[str]] = {}
     for name, array in values.items():
         tensor = inputs_of(layer)[name]
-        data_type, flag = type_of(layer, tensor), flag_of(tensor.slot.type_field)
+        data_type, flag = type_of(layer, tensor), flag_of(_type_field(layer, tensor))
         inputs[name] = to_data_type(array, data_type)
         if (np.isinf(inputs[name]) & np.isfinite(array)).any():
             raise BadInput(f"{name} has values too large for {data_type}; use a wider {flag}")
@@ -277,13 +299,6 @@ def _without_leftovers(loaded: Loaded, leftovers: list[str]) -> Loaded:
 
 
 def doubt_of(loaded: Loaded, outputs: Arrays) -> Finding | None:
-    """Why these results earn no pass, even if none is wrong: NaN agrees with NaN for any kernel."""
-    spoilt = [name for name, array in loaded.inputs.items() if not np.isfinite(array).all()]
-    if weights := [name for name in spoilt if name in having(loaded.layer, Role.PARAMETER)]:
-        return Finding("non-finite-parameters", tensors=weights)
-    if spoilt and not loaded.generated:  # --data-variant nan asks for just this
-        required = [n for n, t in outputs_of(loaded.layer).items() if t.required and n in outputs]
-        lost = [n for n in required if np.isnan(outputs[n]).any()]
-        if lost := [n for n in lost if not outputs[n][np.isfinite(outputs[n])].any()]:
-            return Finding("only-nan", inputs=spoilt, tensors=lost)
-    return loaded.doubt
+    """Why these results earn no pass, even if none is wrong."""
+    judged = {} if loaded.generated else outputs  # --data-variant nan asks for just that
+    return non_finite_doubt(loaded.layer, loaded.inputs, judged) or loaded.doubt

@@ -9,9 +9,10 @@ import pytest
 
 pytest.importorskip("onnxruntime")
 
+from onnx import TensorProto
 from onnx.helper import make_node
 
-from tests.support.onnx_files import ROWS, STEPS, WIDTH, X, cell, random, save, value
+from tests.support.onnx_files import ROWS, STEPS, WIDTH, X, cell, random, save, value, weights
 from tests.support.paths import ROOT
 
 FAULTY = "tests.support.onnx_runtimes"
@@ -72,6 +73,7 @@ def test_another_kernel_gets_the_layer(model, path, tmp_path):
         (cell("AttnLSTM", domain="com.microsoft"), "AttnLSTM operator"),
         (cell(hidden_size=5), "do not suit the operator"),
         (cell(inputs="x W"), "do not suit the operator"),
+        (cell(inputs="x W R B - - - - B"), "more than 8 inputs"),
     ],
 )
 def test_a_node_without_a_verdict_keeps_the_file_from_passing(node, blamed, model, path, tmp_path):
@@ -79,6 +81,36 @@ def test_a_node_without_a_verdict_keeps_the_file_from_passing(node, blamed, mode
     assert (result.code, result.json["counts"]) == (3, {"pass": 1, "inconclusive": 1})
     assert blamed in result.json["cases"][1]["message"] and blamed in result.err
     assert ElementTree.parse(tmp_path / "r.xml").getroot().get("errors") == "1"
+
+
+@pytest.mark.parametrize(
+    ("arrays", "kernel", "words"),
+    [
+        ({"x": SEQUENCE * np.nan}, f"{FAULTY}:only_nan", "leaves nothing to judge in h"),
+        ({"W": weights()["W"] * np.nan}, f"{FAULTY}:only_nan", "NaN or infinity in w_x"),
+        ({"lengths": [0, 0]}, "onnxruntime", "no row takes a step"),
+        ({"x": SEQUENCE[:0]}, "onnxruntime", "no row takes a step"),
+        ({"x": SEQUENCE * 0}, "onnxruntime", "To get a verdict, give other --inputs"),
+    ],
+)
+def test_values_that_any_kernel_would_pass_earn_no_pass(arrays, kernel, words, model, path):
+    declared = [X, value("W"), value("lengths", None, TensorProto.INT32)]
+    save(path, [cell(inputs="x W R - lengths")], declared)
+    np.savez(given := path.with_name("in.npz"), **{"x": SEQUENCE, "lengths": [STEPS] * 2} | arrays)
+    result = model(path, "--inputs", given, "--kernel", kernel)
+    assert result.code == 3 and words in result.err
+
+
+def test_one_step_from_zero_is_warned_of(model, path):
+    save(path, [cell()])
+    assert "the recurrence went untried" in model(path, "--sequence-size", 1).err
+    assert "untried" not in model(path, "--sequence-size", 2).err
+
+
+def test_weights_for_a_direction_that_the_node_lacks_are_not_dropped(model, path):
+    save(path, [cell()], stored=weights(sides=2))
+    result = model(path, "--kernel", f"{ROOT}/examples/numpy_kernel.py:run")
+    assert result.code == 3 and "does not suit its direction" in result.err
 
 
 def test_compile_only(model, path):
@@ -92,6 +124,7 @@ def test_a_declaration_reaches_the_layer(model, path):
     (case,) = model(save(path, [cell()]), "--activation-error", 0.001).json["cases"]
     assert case["node"]["layer"]["activation_error"] == 0.001
     assert "--activation-error 0.001" in case["command"]
+    assert "--partials-type has no effect" in model(path, "--partials-type", "half").err
 
 
 def assert_refused(result, words):
@@ -135,6 +168,13 @@ def test_bad_inputs(arrays, words, model, path, tmp_path):
     save(path, [cell(inputs="x W R B - h0")], [X, value("h0")])
     np.savez(tmp_path / "in.npz", h0=random(1, ROWS, 4), **arrays)
     assert_refused(model(path, "--inputs", tmp_path / "in.npz"), words)
+
+
+def test_inputs_are_not_blamed_for_an_unknown_operator(model, path):
+    save(path, [make_node("Own", ["x"], ["a"], domain="own"), cell(inputs="a W R B")])
+    np.savez(given := path.with_name("in.npz"), x=SEQUENCE)
+    assert_refused(model(path, "--inputs", given), "no runtime here opens it")
+    assert model(path).code == 0
 
 
 def test_inputs_are_kept_and_none_is_dropped_in_silence(model, path, tmp_path):
