@@ -110,7 +110,8 @@ def test_a_device_that_torch_lacks_is_a_usage_error(cli):
 def test_torch_passes_the_built_in_suite(cli):
     pytest.importorskip("torch")
     assert cli("suite --kernel torch --name mix --shard 1/12").code == 0
-    report = cli("suite --kernel torch --exclude mix --shard 1/3 --json -").json
+    assert cli("suite --kernel torch --exclude mix --shard 1/4").code == 0
+    report = cli("suite --kernel torch --name */plain --json -").json
     assert report["verdict"] == "pass"
     ran = {tuple(c["name"].split("/")[:3]) for c in report["cases"] if c["verdict"] == "pass"}
     assert len(ran) == 3 * 3 * 4  # every cell, type and phase
