@@ -11,7 +11,7 @@ from ..reports.terminal import Terminal
 from ..spec.errors import BadInput
 from ..spec.layer import Layer
 from ..spec.options import Option, options_of
-from ..spec.values import SWITCH
+from ..spec.values import FLAG_NAME, SWITCH
 from .listing import listed_flags
 
 Sections = Mapping[str, Sequence[Option]]
@@ -59,7 +59,7 @@ def _pairs(
         if not flag.type.metavar:
             if equals:
                 raise BadInput(f"option '--{flag.name}' does not take a value")
-        elif not equals and remaining and not _FLAG.match(remaining[0]):
+        elif not equals and remaining and (flag.type is FLAG_NAME or not _FLAG.match(remaining[0])):
             value = remaining.pop(0)
         elif not value:
             raise BadInput(f"option '--{flag.name}' needs a value: {flag.type.metavar}")

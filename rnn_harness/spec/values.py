@@ -95,3 +95,6 @@ def spell(value: Any) -> str:
     if isinstance(value, tuple):
         return "{" + ",".join(map(spell, value)) + "}"
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+FLAG_NAME = text("FLAG")  # of another flag, so it may start with dashes
