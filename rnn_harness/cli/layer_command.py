@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..data.files import json_text, write_json
+from ..kernels.savings import compile_layer, note_savings
 from ..kernels.simulated import SimulatedDevice
 from ..reports.report import report_of
 from ..reports.sentences import word
@@ -21,6 +22,7 @@ from ..spec.command import (
     KERNEL_FLAGS,
     PROGRAM,
     case_flags,
+    command_line,
     device_flags,
     layer_flags,
     overridden_flags,
@@ -33,6 +35,7 @@ from ..spec.values import SWITCH, text
 from ..verdict.check import Outcome, check_device, check_kernel
 from ..verdict.judge import Progress
 from .cases import AFTER, build_case
+from .largest import LARGEST, note_largest, seek_largest
 from .outputs import (
     EXIT_CODES,
     PROFILE_FILES,
@@ -73,7 +76,7 @@ def command(cell: str) -> FlagCommand:
         "Layer": layer_flags(cell),
         "Data and verdict": (*DATA_FLAGS, LOAD, MODULE),
         "Your own kernel": (*KERNEL_FLAGS, AFTER),
-        "Simulated device": (*device_flags(cell), *PROFILE_FLAGS),
+        "Simulated device": (*device_flags(cell), LARGEST, *PROFILE_FLAGS),
         "Output": _OUTPUT_FLAGS,
     }
     summary = f"Check {cell_named(cell).title} against a float64 reference."
@@ -91,6 +94,10 @@ def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
     terminal = Terminal(stdout_taken(given))
     if "module" in given and "load" not in given:
         raise BadInput("--module chooses a layer of a file; give --load too")
+    typed_flags, largest = given, None
+    if "largest" in given:
+        case_of = partial(build_case, cell)
+        given, largest = seek_largest(cell, given, case_of, compile_layer, command_line)
     loaded = _load(cell, given) if "load" in given else None
     case = build_case(cell, given, loaded.layer if loaded else None)
     if case.user.name:
@@ -109,6 +116,9 @@ def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
         typed = [f for f in (*case_flags(cell), LOAD, MODULE, AFTER) if f.field in given]
         words = [each for flag in typed for each in flag.words(given[flag.field])]
         found.command = shlex.join([PROGRAM, cell, *words])
+    note_savings(found, typed=given)
+    if largest:
+        note_largest(found, largest, typed_flags)
 
     profile = _write_profile(case, device, given, found, outputs) if device else None
     subject = given["load"] if loaded and loaded.outputs else ""

@@ -1,6 +1,7 @@
 """The command train."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -10,13 +11,17 @@ from ..data.host import check_host_memory
 from ..kernels.simulated import require_cell
 from ..poplibs.tools import upstream_flags
 from ..reports.train_view import TrainingTerminal, training_json
+from ..reports.wording import describe_case
 from ..spec.cells import CELL, CELLS, DEFAULT_CELL
 from ..spec.command import DATA_FLAGS, PROGRAM, device_flags, layer_flags, overridden_flags
 from ..spec.errors import BadInput
-from ..spec.options import Option
+from ..spec.findings import Largest
+from ..spec.options import Option, among
 from ..spec.values import choice
-from ..training.recipe import REFUSED, TRAINING_FLAGS, training_from
+from ..training.recipe import REFUSED, TRAINING_FLAGS, Recipe, training_command, training_from
 from ..training.run import train
+from ..training.trainer import compile_step
+from .largest import LARGEST, note_largest, seek_largest
 from .outputs import EXIT_CODES, REPORT_FLAGS, Outputs, stdout_taken, with_outputs
 from .progress import progress_bar
 from .syntax import FlagCommand
@@ -28,7 +33,8 @@ _CELL = CELL._replace(
 )
 _SUMMARY = (
     "Train a layer on the simulated device, and judge each step's loss, gradients and new "
-    "weights against a float64 reference."
+    "weights against a float64 reference. It takes no --kernel, since a kernel has no loss "
+    "and no update: check its gradients with a layer's command and --phase all."
 )
 _OWN_HELP = {
     "phase": "wu or all, which are the same. Default all.",
@@ -42,12 +48,13 @@ class _TrainCommand(FlagCommand):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cell = self.cell = _cell_in(args)
+        _refuse_kernels(cell, args)
         # Here --step would mean --steps.
         self.short = [name for name in upstream_flags(cell) if name != "steps-per-wu"]
         shared = {
             "Layer": layer_flags(cell),
             "Data": DATA_FLAGS,
-            "Simulated device": device_flags(cell),
+            "Simulated device": (*device_flags(cell), LARGEST),
         }
         sections: dict[str, Sequence[Option]] = {"Training": (_CELL, *TRAINING_FLAGS)}
         for title, flags in shared.items():
@@ -58,7 +65,7 @@ class _TrainCommand(FlagCommand):
                 for flag in flags
                 if not ("--help" in args and flag.field in REFUSED)
             ]
-        self.sections = sections | {"Output": REPORT_FLAGS[:1]}
+        self.sections = sections | {"Output": REPORT_FLAGS[:2]}
         return super().parse_args(ctx, args)
 
 
@@ -77,19 +84,51 @@ def _cell_in(words: Sequence[str]) -> str:
     return DEFAULT_CELL
 
 
+def _refuse_kernels(cell: str, words: Sequence[str]) -> None:
+    for name in (word.partition("=")[0] for word in words if "--help" not in words):
+        if name in ("--kernel", "--kernel-command"):
+            raise BadInput(
+                f"train takes no {name}: it judges the device's loss and update, and a kernel has "
+                f"neither. Check your kernel's gradients with: {PROGRAM} {cell} --sequence-size 8 "
+                f"--phase all {name} ..."
+            )
+
+
 def command(name: str) -> FlagCommand:
     return _TrainCommand(name, {}, callback=with_outputs(_run), help=_SUMMARY)
 
 
 def _run(given: Mapping[str, Any], outputs: Outputs) -> int:
-    case, recipe = training_from(given.get("cell", DEFAULT_CELL), given)
+    cell, typed, largest = given.get("cell", DEFAULT_CELL), given, None
+    if "largest" in given:
+        given, largest = _seek_largest(cell, given)
+    case, recipe = training_from(cell, given)
     if not case.runs_nothing:
         check_host_memory(case)
     outputs.begin([case])
     with progress_bar("training") as advance:
-        found = train(case, recipe, advance)
+        found = train(case, recipe, advance, given)
     found.warnings[:0] = overridden_flags(case, given)
+    if largest:
+        note_largest(found, largest, typed)
     if "json" in given:
         outputs.report("json", [json_text(training_json(found))])
+    if "junit" in given:
+        from ..reports.junit import junit_chunks
+        from ..suite.results import Result
+
+        result = Result(f"train {describe_case(case)}", found.verdict, found)
+        outputs.report("junit", junit_chunks({found.verdict: 1}, [result]))
     TrainingTerminal(stdout_taken(given)).show(found)
     return EXIT_CODES[found.verdict]
+
+
+def _seek_largest(cell: str, given: Mapping[str, Any]) -> tuple[Mapping[str, Any], Largest]:
+    recipe = Recipe(**among(TRAINING_FLAGS, given))
+    return seek_largest(
+        cell,
+        given,
+        lambda flags: training_from(cell, flags)[0],
+        partial(compile_step, recipe, None),
+        partial(training_command, recipe=recipe),
+    )

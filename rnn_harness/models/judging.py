@@ -10,6 +10,7 @@ from ..data.packing import form_of
 from ..kernels.adapters.onnx_nodes import read_node
 from ..kernels.interface import Kernel, OwnNode
 from ..kernels.program import Program
+from ..kernels.savings import note_savings
 from ..kernels.simulated import SimulatedDevice
 from ..kernels.worker import Worker
 from ..spec.case import Case
@@ -152,5 +153,9 @@ def _compiled(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
             outcomes.append(check_device(case, SimulatedDevice(case)))
         except BadInput as problem:
             raise _Unreadable(Finding("not-on-device", str(problem).partition(";")[0])) from None
+    worst = max(
+        outcomes, key=lambda o: o.findings.device.max_tile_bytes if o.findings.device else 0
+    )
+    note_savings(worst.findings)  # its command is still the layer's, which has those flags
     on_progress(1)
-    return max(outcomes, key=lambda o: o.findings.device.max_tile_bytes if o.findings.device else 0)
+    return worst

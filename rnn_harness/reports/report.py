@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import __version__
-from ..spec.findings import DeviceSummary, Failure, Findings, FromFloat, TensorVerdict
+from ..spec.findings import (
+    DeviceSummary,
+    Failure,
+    Findings,
+    Fitting,
+    FromFloat,
+    Largest,
+    TensorVerdict,
+)
+from .fit_wording import fitting_json, largest_json
 from .sentences import word
 from .wording import diagnosis_of
 
@@ -27,6 +36,8 @@ class Report:
     mismatches: list[str] = field(default_factory=list)
     unsupported: bool = False  # the kernel raised NotImplementedError
     from_float: FromFloat | None = None  # of an int8 layer
+    fitting: Fitting | None = None  # if the layer does not fit the simulated device
+    largest: Largest | None = None  # under --largest
 
     def to_json(self) -> dict[str, Any]:
         tensors = [_finite(tensor._asdict()) for tensor in self.tensors]
@@ -42,6 +53,8 @@ class Report:
             "message": self.message,
             "warnings": self.warnings,
             "from_float": self.from_float and _finite(self.from_float._asdict()),
+            "fitting": fitting_json(self.fitting),
+            "largest": largest_json(self.largest),
         }
 
 
@@ -66,4 +79,6 @@ def report_of(found: Findings) -> Report:
         list(map(word, found.mismatches)),
         found.unsupported,
         found.from_float,
+        found.fitting,
+        found.largest,
     )

@@ -389,6 +389,11 @@ SENTENCES: dict[Kind, str] = {
         "exp(a - b) is split in two, or masked only after the exp",
     "look-inside": "no change that was tried explains {0}. Returning {tensors:, } would settle "
         "whether the fault lies before that or after it, and in which step",
+    "in-softmax": "the fault lies in the softmax: p is wrong for the device's own logits",
+    "in-loss": "the fault lies in the loss: it is wrong for the device's own logits and p",
+    "in-loss-gradient": "the fault lies in the loss's gradient or its scale: dy is wrong for the "
+        "device's own logits and p",
+    "in-update": "the fault lies in the update: new_{0} is wrong for the device's own {0} and d{0}",
 }
 # fmt: on
 

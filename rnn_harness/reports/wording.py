@@ -9,6 +9,7 @@ from ..spec.case import Case
 from ..spec.findings import DeviceSummary, Findings, FromFloat, Index
 from ..spec.layer import Layer, layer_options
 from ..spec.tensors import outputs_of
+from .fit_wording import describe_fitting
 from .sentences import word
 
 _MOST_RUNS_LISTED = 16
@@ -126,7 +127,7 @@ def describe_findings(found: Findings) -> list[str]:
     if found.reason:
         lines.append(f"{found.verdict.replace('-', ' ').capitalize()}: {word(found.reason)}")
     lines += [f"Diagnosis: {finding}" for finding in diagnosis_of(found)]
-    return lines
+    return lines + describe_fitting(found)
 
 
 def describe_failure(found: Findings) -> list[str]:

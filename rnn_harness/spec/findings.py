@@ -87,6 +87,7 @@ Pattern = Literal[  # where the wrong elements lie, if no mistake explains them
     "pattern", "nan-swallowed", "all-non-finite", "all-zero", "in-padding", "placed", "only-in",
     "from-step-on", "only-last", "only-between", "only-gates", "only-direction", "look-inside",
     "from-edge", "to-edge", "in-partial", "exp-overflows",
+    "in-softmax", "in-loss", "in-loss-gradient", "in-update",
 ]
 Need = Literal[  # of a suite's shrunk case
     "needs", "more-than", "exactly", "with-flag", "with-backward", "with-earlier-calls",
@@ -162,6 +163,27 @@ class DeviceSummary(NamedTuple):
     fit: str
 
 
+class Fitting(NamedTuple):
+    """The flags that save memory with which a layer fits; or else, those that came nearest."""
+
+    command: str | None  # None if nothing that was tried fits
+    flags: tuple[str, ...]  # as words
+    device: DeviceSummary  # with those flags
+    tried: tuple[str, ...]  # the names of the flags that the search could change
+
+
+class Largest(NamedTuple):
+    """What --largest found."""
+
+    flag: str
+    size: int | None = None  # None if not even the least fits
+    command: str | None = None
+    next_size: int | None = None  # which does not fit; None if no layer may be larger
+    next_bytes: int | None = None  # on its fullest tile
+    size_with_savings: int | None = None
+    savings: Fitting | None = None
+
+
 class FromFloat(NamedTuple):
     """The largest distances from the float layer that has an int8 layer's weights, dequantised."""
 
@@ -189,6 +211,8 @@ class Findings:
     mismatches: list[Finding] = field(default_factory=list)
     seconds: float = field(default=0.0, compare=False)  # to run the kernel and judge it
     from_float: FromFloat | None = None
+    fitting: Fitting | None = None
+    largest: Largest | None = None
 
     @property
     def unsupported(self) -> bool:

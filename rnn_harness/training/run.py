@@ -1,5 +1,10 @@
 """Trains on the simulated device, judges every step, and reaches the verdict."""
 
+import time
+from collections.abc import Collection
+from functools import partial
+
+from ..kernels.savings import note_savings
 from ..kernels.simulated import note_fit
 from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Finding, Judged, doubts
@@ -7,30 +12,38 @@ from ..spec.tensors import Arrays
 from ..verdict.judge import Progress
 from ..verdict.unseen import note_unseen_options
 from .batch import Batch, draw_batch
+from .diagnosis import diagnose
 from .findings import StepVerdict, TrainingFindings
 from .recipe import Recipe, idle_settings, training_command
 from .same_bits import check_passes
 from .scaling import GradientRange, gradient_ranges
 from .step import judge_step
-from .trainer import Trainer, new_weights
+from .trainer import Trainer, compile_step, new_weights
 from .undecided import why_undecided
 
 _WORST_LAST = ("pass", "inconclusive", "fail")
 
 
 def train(
-    case: Case, recipe: Recipe, on_progress: Progress = lambda share: None
+    case: Case,
+    recipe: Recipe,
+    on_progress: Progress = lambda share: None,
+    typed: Collection[str] = (),
 ) -> TrainingFindings:
+    """If the step does not fit, the advice leaves the fields in `typed` as they are."""
+    started = time.perf_counter()
     batch = None if case.runs_nothing else draw_batch(case)
     trainer = Trainer(case, recipe, recipe.enabled_passes, batch)
     command, warnings = training_command(case, recipe), idle_settings(case, recipe)
     found = TrainingFindings(case, "compiled", command, warnings, recipe=recipe)
     note_fit(found, trainer.program, trainer.memory)
+    note_savings(found, partial(compile_step, recipe, batch), typed)
     weights = None
     if batch and found.verdict != "does-not-fit":
         weights = _judge_steps(found, trainer, batch, on_progress)
     if recipe.check_passes:
         check_passes(found, trainer, weights)
+    found.seconds = time.perf_counter() - started
     return found
 
 
@@ -58,6 +71,7 @@ def _judge_steps(
             if failure := step.first_failure:
                 tile, others = trainer.origin(failure.tensor, failure.index)
                 found.first_failure = failure._replace(tile=tile, other_tiles=others)
+                diagnose(found, step)
             else:
                 first_open = number, step
         for tensor in step.tensors:

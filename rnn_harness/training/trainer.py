@@ -6,6 +6,7 @@ import numpy as np
 
 from ..device.compiler.lowering import compile_graph
 from ..device.compiler.memory import Memory
+from ..device.compiler.program import Program
 from ..device.engines import engine_for
 from ..device.engines.origins import Origin, OriginEngine
 from ..device.models.training import Objective, build_step
@@ -70,6 +71,11 @@ class Trainer:
         engine = OriginEngine(self.program)
         labels = self.step.collect(engine.run())
         return engine.trace(int(labels[tensor][index]))
+
+
+def compile_step(recipe: Recipe, batch: Batch | None, case: Case) -> tuple[Program, Memory]:
+    trainer = Trainer(case, recipe, recipe.enabled_passes, batch)
+    return trainer.program, trainer.memory
 
 
 def new_weights(case: Case, outputs: Arrays) -> Arrays:

@@ -85,7 +85,8 @@ def test_compile_only(model, path):
     fits = model(save(path, [cell()]), "--compile-only")
     assert (fits.code, fits.json["verdict"]) == (0, "compiled")
     assert fits.json["cases"][0]["device"]["fit"] == "fits"
-    assert model(path, "--compile-only", "--tiles-per-ipu", 1, "--bytes-per-tile", 100).code == 4
+    full = model(path, "--compile-only", "--tiles-per-ipu", 1, "--bytes-per-tile", 100)
+    assert full.code == 4 and "--shards" in full.json["cases"][0]["fitting"]["tried"]
 
 
 def test_a_declaration_reaches_the_layer(model, path):

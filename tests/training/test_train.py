@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -155,6 +156,9 @@ def test_a_planted_fault_fails_where_it_is(cli, monkeypatch, op, fault, flags, t
     result = cli(f"{SMALL} {flags} --steps 1 --json -")
     assert (result.code, verdicts(result)) == (1, ["fail"])
     assert result.json["first_failure"]["tensor"] == tensor
+    parts = {"p": "softmax:", "dy": "loss's gradient", "new_w_x": "update:", "dz": None}
+    if part := parts.get(tensor, "loss:"):
+        assert f"Diagnosis: the fault lies in the {part}" in result.err
     assert result.json["command"] in result.err and "mismatch on element" in result.err
     assert result.err.splitlines()[-1] == "Validation failed"
 
@@ -173,6 +177,26 @@ def test_the_layers_faults_can_be_injected(cli, fault, tensor):
     assert (result.code, result.json["first_failure"]["tensor"]) == (1, tensor)
 
 
+@pytest.mark.parametrize(
+    ("fault", "says"),
+    [("drop-bias", "the bias b is ignored"), ("halve-dx", "a constant factor of 0.5")],
+)
+def test_a_failure_has_its_diagnosis_place_and_command(cli, tmp_path, fault, says):
+    junit = tmp_path / "report.xml"
+    result = cli(f"{SMALL} --inject-fault {fault} --steps 1 --json - --junit", junit)
+    (diagnosis,) = result.json["diagnosis"]
+    assert result.code == 1 and says in diagnosis
+    failure = ElementTree.parse(junit).find("testsuite/testcase/failure")
+    for text in (diagnosis, "First wrong: ", result.json["command"]):
+        assert text in result.err and text in failure.text
+
+
+def test_junit_of_a_pass(cli):
+    suite = ElementTree.fromstring(cli(f"{SMALL} --steps 1 --junit -").out).find("testsuite")
+    assert [suite.get(count) for count in ("tests", "failures", "errors")] == ["1", "0", "0"]
+    assert suite.find("testcase").get("name").startswith("train rnn S=4")
+
+
 def test_each_step_restarts_from_the_devices_weights(cli, monkeypatch):
     right, factors = OPS["sgd"].function, iter([1, 1, 1, 2])  # the first weight of step 2
     faulty = OPS["sgd"]._replace(function=lambda x, a: next(factors, 1) * right(x, a))
@@ -180,6 +204,7 @@ def test_each_step_restarts_from_the_devices_weights(cli, monkeypatch):
     result = cli(f"{SMALL} --json -")
     assert verdicts(result) == ["pass", "fail", "pass"]
     assert "training step 2" in result.json["message"]
+    assert "the fault lies in the update" in result.json["diagnosis"][0]
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -271,7 +296,8 @@ def test_check_passes_prints_the_savings(cli, flags, trial, figure):
         ("--data-set scaled --data-set poplibs", "one data set"),
         ("--data-variant positive --data-variant nan", "nan does not apply"),
         ("--inject-fault reverse-dy", "does not apply"),
-        ("--kernel torch", "unrecognised option"),
+        ("--kernel torch", "a kernel has neither"),
+        ("--kernel-command=./mine", "a kernel has neither"),
         ("--json /", "is a folder"),
     ],
 )
