@@ -9,6 +9,7 @@ from rich.text import Text
 
 from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Findings, Judged, doubts
+from .fit_wording import describe_largest
 from .sentences import word
 from .wording import (
     describe_case,
@@ -70,6 +71,8 @@ class Terminal:
             self._show_tensors(found.case, found.tensors)
         if found.device:
             self.say(describe_device(found.device))
+        if found.largest:
+            self.say("\n".join(describe_largest(found.largest)))
         if found.from_float:
             self.say(describe_from_float(found.from_float))
         self.conclude(found)
