@@ -10,6 +10,7 @@ MISMATCHES_SHOWN = 20
 
 
 def mismatch(layer: Layer, name: str, index: Index, expected: float, actual: float) -> Finding:
+    ours = name
     if tensor := outputs_of(layer).get(name):
         name = upstream_name(layer, tensor.stem) or tensor.stem
         if name.endswith(("[]", "/")):
@@ -24,4 +25,4 @@ def mismatch(layer: Layer, name: str, index: Index, expected: float, actual: flo
     difference = actual - expected
     percent = 100 * difference / expected if expected else difference * float("inf")
     values = {"expected": expected, "actual": actual, "difference": difference, "percent": percent}
-    return Finding("mismatch", name, index=index, **values)
+    return Finding("mismatch", name, index=index, tensor=ours, **values)

@@ -122,7 +122,7 @@ _TARGET = choice(tuple(TARGETS), complaint="Unsupported device type")
 
 
 def _device_type(word: str) -> str:
-    if word == "Hw":
+    if word.lower() == "hw":
         raise BadInput("--device-type Hw: there is no hardware here; test yours with --kernel")
     return str(_TARGET.parse(word))
 

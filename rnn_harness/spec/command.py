@@ -17,7 +17,7 @@ PROGRAM = "rnn-harness"
 DATA_FLAGS, KERNEL_FLAGS = options_of(Case), options_of(KernelOptions)
 APPLY = Option(
     "apply-feedforward-weights",
-    SWITCH,
+    SWITCH._replace(expected="true (its opposite is --no-input-weights)", allows=bool),
     "Multiply the input by the input weights. Every phase but fwd does so anyway.",
 )
 
@@ -53,12 +53,12 @@ def _layer_from(cell: str, given: Mapping[str, Any]) -> Layer:
     if given.get("int8") and "data_type" not in given:
         fields["data_type"] = "float"
     if APPLY.field in given:
-        if "no_input_weights" in given:
+        if given.get("no_input_weights"):
             raise BadInput(f"--{APPLY.name} and --no-input-weights exclude each other; drop one")
         if "input_size" not in given:
             raise BadInput(f"--input-size must be set if --{APPLY.name} is set")
     elif cell_named(cell).weights_on_request and fields["phase"] == "fwd":
-        fields["no_input_weights"] = True
+        fields["no_input_weights"] = given.get("no_input_weights", True)
     return Layer(cell, **fields)
 
 

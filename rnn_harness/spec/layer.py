@@ -40,9 +40,12 @@ MAX_ELEMENTS = 2**44
 
 SIZE, EQUATIONS, TENSORS, PRECISION, DATA = Effect
 _COUNT = integer(1, MAX_SIZE)
-_ALIASES = {"float16": "half", "float32": "float"}
+_ALIASES = dict.fromkeys(("float16", "fp16", "f16"), "half")
+_ALIASES |= dict.fromkeys(("float32", "fp32", "f32", "single"), "float")
+_ALIASES |= {"bf16": "bfloat16"}
+_PHASE = choice(PHASES, {"forward": "fwd", "backward": "bwd"})
 _TYPE = choice(DATA_TYPES, _ALIASES)
-_ACTIVATION = choice(ACTIVATIONS, complaint="Unsupported nonlinearity")
+_ACTIVATION = choice(ACTIVATIONS, {"silu": "swish"}, complaint="Unsupported nonlinearity")
 _FRACTION = real()._replace(expected="from 0 up to 1", allows=within(lambda x: 0 <= x < 1))
 _SLOPE = real()._replace(expected="above 0, and at most 10", allows=within(lambda x: 0 < x <= 10))
 _LIMITS = 0.75, 1.3  # of a clip in the suite. No binary type holds the second exactly
@@ -87,16 +90,16 @@ class Layer:
     batch_size: int = option(1, _COUNT, "Rows, B.", SIZE, **_counts("rows", 1, 32, 33))
     input_size: int = option(32, _COUNT, "Inputs, I.", SIZE, "stacking",
         **_counts("inputs", 64, 256, 257))
-    output_size: int = option(32, _COUNT, "Outputs, O.", SIZE, "stacking",
+    output_size: int = option(32, _COUNT, "Outputs, O: the hidden size.", SIZE, "stacking",
         **_counts("units", 16, 64, 128, 129))
-    data_type: str = option("half", _TYPE, "float16 and float32 are accepted too.", TENSORS)
+    data_type: str = option("half", _TYPE, "Or fp16, fp32, bf16.", TENSORS)
     partials_type: str = option("float", choice(("half", "float"), _ALIASES),
         "The type of a matmul's partial sums.", PRECISION)
     accumulators_type: str = option("", _TYPE, "The type in which weight gradients are summed "
         "over time. Default: the data type.", PRECISION, idle=NO_WEIGHT_UPDATE)
     rounding: str = option("nearest", choice(("nearest", "stochastic")),
         "What the device does, and what the budget allows.", PRECISION)
-    phase: str = option("fwd", choice(PHASES), "bwd adds the input gradient to fwd; wu and all "
+    phase: str = option("fwd", _PHASE, "bwd adds the input gradient to fwd; wu and all "
         "add the weight gradients too.", TENSORS)
     activation: str = option("", _ACTIVATION, "For the candidate and the cell state: "
         f"{', '.join(ACTIVATIONS)}.", EQUATIONS, "projecting", rivals=_DISTINCT,
@@ -145,7 +148,7 @@ class Layer:
         "final h.", DATA, "lstm", idle=FORWARD_ONLY, lenient=True)
     flush_subnormals: bool = option(False, SWITCH,
         "Declare that the kernel flushes subnormal numbers to zero.", PRECISION, idle=NO_BUDGET)
-    operand_type: str | None = option(None, choice(("tf32", "bfloat16")),
+    operand_type: str | None = option(None, choice(("tf32", "bfloat16"), _ALIASES),
         "Declare that the kernel narrows its matmul operands.", PRECISION, idle=NO_BUDGET)
     activation_error: float = option(0.0, _FRACTION, "Declare the largest absolute error of the "
         "kernel's activations.", PRECISION, idle=NO_BUDGET)
@@ -345,6 +348,9 @@ class Layer:
         for message, applies in conflicts.items():
             if applies:
                 raise BadInput(message)
+
+
+INT8_FIELDS = ("int8", *(each.field for each in options_of(Layer) if each.idle is _NO_INT8))
 
 
 def cell_of(layer: Layer) -> Cell:

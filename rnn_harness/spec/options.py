@@ -11,7 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .errors import BadInput
-from .values import ValueType, spell
+from .values import ValueType, spell, suggestion
 
 if TYPE_CHECKING:
     from .case import Case
@@ -68,13 +68,14 @@ class Option(NamedTuple):
                 raise self.refusal(item)
 
     def refusal(self, value: Any) -> BadInput:
-        return BadInput(f"--{self.name} must be {self.type.expected}, not {value!r}")
+        hint = suggestion(value, self.type.spellings)
+        return BadInput(f"--{self.name} must be {self.type.expected}, not {value!r}{hint}")
 
     def words(self, value: Any) -> list[str]:
         """How to give it this value on a command line."""
         flag = f"--{self.name}"
         if not self.type.metavar:
-            return [flag]
+            return [flag] if value else [f"{flag}=false"]
         items = value if self.repeatable else [value]
         return [word for item in items for word in (flag, spell(item))]
 

@@ -3,7 +3,7 @@ upstream's."""
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ class ValueType(NamedTuple):
     parse: Callable[[str], Any] = str  # may raise ValueError
     allows: Callable[[Any], bool] = lambda value: True
     values: tuple[Any, ...] = ()  # all of them, if they are few
+    spellings: Mapping[str, str] = {}  # of its words, from `spellings_of`
 
     def read(self, text: str) -> Any:
         if not self.allows(value := self.parse(text)):
@@ -49,18 +50,51 @@ def _number(text: str) -> float:
     return float(top) / (float(bottom) or math.nan) if slash else float(top)
 
 
+def folded(word: str) -> str:
+    """The same for words that differ only in case, dashes and underscores."""
+    return re.sub("[-_]", "", word.lower())
+
+
+def spellings_of(words: Iterable[str], aliases: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Each word, by its folded form and by those of its aliases."""
+    own = {folded(word): word for word in words}
+    return own | {folded(a): word for a, word in (aliases or {}).items() if word in own.values()}
+
+
+def nearest(text: str, spellings: Mapping[str, str]) -> str:
+    """The word that was probably meant, if any."""
+    from difflib import get_close_matches
+
+    words = {folded(spelling): word for spelling, word in spellings.items()}
+    alike = list(words)
+    if digits := re.findall("[0-9]", text):  # fp8 and bf16 are other types than fp16, and no slips
+        alike = [w for w in words if re.findall("[0-9]", w) == digits and w[0] == text[0].lower()]
+    return next((words[each] for each in get_close_matches(folded(text), alike, 1, 0.65)), "")
+
+
+def suggestion(value: object, spellings: Mapping[str, str]) -> str:
+    """The end of a refusal."""
+    meant = nearest(value, spellings) if isinstance(value, str) else ""
+    return f"; did you mean {meant}?" if meant else ""
+
+
 def choice(
     words: Sequence[str], aliases: Mapping[str, str] | None = None, complaint: str = ""
 ) -> ValueType:
     """`complaint` is upstream's own message for another word."""
+    spellings, listed = spellings_of(words, aliases), ", ".join(words)
 
     def parse(text: str) -> str:
-        if complaint and text not in words:
-            raise BadInput(f"{complaint} <{text}>; choose from {', '.join(words)}")
-        return (aliases or {}).get(text, text)
+        word = spellings.get(folded(text), text)
+        if complaint and word not in words:
+            hint = suggestion(text, spellings)
+            raise BadInput(f"{complaint} <{text}>; choose from {listed}{hint}")
+        return word
 
     metavar = "|".join(words) if len(words) <= 4 else "NAME"
-    return ValueType(metavar, f"one of {', '.join(words)}", parse, words.__contains__, tuple(words))
+    return ValueType(
+        metavar, f"one of {listed}", parse, words.__contains__, tuple(words), spellings
+    )
 
 
 def list_of(item: ValueType) -> ValueType:

@@ -67,7 +67,7 @@ REFUSED = {
     "abs_tolerance": _BY_BUDGET,
     "runs": "--steps repeats the program",
 }
-_REFUSED_WORDS = {
+REFUSED_WORDS = {
     ("verdict", "tolerance"): _BY_BUDGET,
     ("phase", "fwd"): "it has no weight gradients",
     ("phase", "bwd"): "it has no weight gradients",
@@ -83,7 +83,7 @@ def training_from(cell: str, given: Mapping[str, Any]) -> tuple[Case, Recipe]:
     for field, reason in REFUSED.items():
         if field in given:
             raise BadInput(f"{flag_of(field)} does not apply to train: {reason}")
-    for (field, word), reason in _REFUSED_WORDS.items():
+    for (field, word), reason in REFUSED_WORDS.items():
         if word == given.get(field) or (field == "data_variant" and word in given.get(field, ())):
             raise BadInput(f"{flag_of(field)} {word} does not apply to train: {reason}")
     if len(given.get("data_set", ())) > 1:

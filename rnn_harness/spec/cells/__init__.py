@@ -1,7 +1,7 @@
 """The cells, by name. A user's cell is named by where it is, as in file.py:name."""
 
 from ..options import Option
-from ..values import ValueType
+from ..values import ValueType, spellings_of
 from .attention import LINEAR_ATTENTION
 from .classic import GRU, LSTM, RNN
 from .declaration import Cell
@@ -29,6 +29,7 @@ CELL = Option(
         f"{'|'.join(CELLS)}|FILE.py:NAME",
         f"one of {', '.join(CELLS)}, or your own as file.py:name",
         allows=names_a_cell,
+        spellings=spellings_of(CELLS),
     ),
     "",
 )
