@@ -14,12 +14,14 @@ from .sentences import word
 from .suite_json import suite_json
 from .terminal import STYLES, Terminal, plain_table
 from .wording import (
+    TIES,
     describe_case,
     describe_counts,
     describe_device,
     describe_failure,
     percentage,
     printable,
+    shows_a_tie,
 )
 
 _FROM_FLOAT = "from float"
@@ -76,6 +78,8 @@ def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
     terminal.out.print(nodes)
     if _FROM_FLOAT in titles:
         terminal.say(_DISTANCE)
+    if any(shows_a_tie(found) for _, _, found, _ in results):
+        terminal.say(TIES)
     for name, status, found, _ in results:
         if lines := [*describe_failure(found), *(f"warning: {word(w)}" for w in found.warnings)]:
             terminal.say(f"\n{name}", STYLES[status])
@@ -106,6 +110,7 @@ def model_page(title: str, results: ModelResults) -> Iterator[str]:
         cells = ([name, badge(status), *rest] for name, status, *rest in rows)
         yield from table([each.lstrip(">") for each in titles], cells)
         yield from [tag("p", _DISTANCE)] * (_FROM_FLOAT in titles)
+        yield from [tag("p", TIES)] * any(shows_a_tie(found) for _, _, found, _ in results)
         yield from (tag("p", f"Warning: {word(warning)}") for warning in results.warnings)
         for name, _, found, _ in results:
             yield from (tag("p", f"Warning for {name}: {word(each)}") for each in found.warnings)

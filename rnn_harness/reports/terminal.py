@@ -2,15 +2,18 @@
 
 import math
 import sys
+from collections.abc import Callable, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Findings, Judged, doubts
 from .sentences import word
 from .wording import (
+    TIES,
+    as_upstream,
+    describe_briefly,
     describe_case,
     describe_device,
     describe_failure,
@@ -18,6 +21,7 @@ from .wording import (
     percentage,
     place,
     printable,
+    shows_a_tie,
 )
 
 STYLES = {
@@ -29,6 +33,7 @@ STYLES = {
     "undecided": "yellow",
 }
 _MOST_TELLING_FIRST = ("fail", "pass", "inconclusive")
+_MOST_ROWS, _MOST_NAMES = 9, 5  # so that a failure takes one screen
 
 
 def plain_table(*columns: str) -> Table:
@@ -67,7 +72,9 @@ class Terminal:
     def show(self, found: Findings, subject: str = "") -> None:
         self.say(describe_case(found.case, subject), "bold")
         if found.tensors:
-            self._show_tensors(found.case, found.tensors)
+            self._show_tensors(found)
+        if shows_a_tie(found):
+            self.say(TIES)
         if found.device:
             self.say(describe_device(found.device))
         if found.from_float:
@@ -78,30 +85,37 @@ class Terminal:
         for warning in found.warnings:
             self.complain(f"warning: {word(warning)}", "yellow")
         self.say(found.verdict.upper().replace("-", " "), STYLES[found.verdict])
-        for line in (*map(word, found.mismatches), *describe_failure(found)):
+        if as_upstream(found):
+            lines = [*map(word, found.mismatches), *describe_failure(found)]
+        else:
+            lines = describe_briefly(found)
+        for line in lines:
             self.complain(line)
         if found.verdict == "fail":
             self.complain("Validation failed", STYLES["fail"])
 
-    def show_faults(self) -> None:
+    def show_faults(self, is_listed: Callable[[str], bool] = bool) -> None:
         from ..device.faults import FAULTS
 
         table = plain_table("fault", "kind", "the device...", "needs")
         for name, fault in FAULTS.items():
-            table.add_row(name, fault.kind, fault.summary, "; ".join(fault.needs))
+            if is_listed(name):
+                table.add_row(name, fault.kind, fault.summary, "; ".join(fault.needs))
         self.out.print(table)
 
-    def _show_tensors(self, case: Case, tensors: list[Judged]) -> None:
+    def _show_tensors(self, found: Findings) -> None:
+        case, tensors = found.case, found.tensors
+        brief = found.verdict == "fail" and not as_upstream(found)
         measure = "tolerance" if case.by_tolerance else "budget"
         table = plain_table("tensor", "verdict", f">of {measure}", "where", "data", ">checked")
         by_name: dict[str, list[Judged]] = {}
         for tensor in tensors:
             if tensor.verdict != "unchecked":
                 by_name.setdefault(tensor.name, []).append(tensor)
-        for name, results in by_name.items():
-            shown = min(
-                results, key=lambda t: (_MOST_TELLING_FIRST.index(t.verdict), -(t.worst or 0))
-            )
+        telling = [_most_telling(results) for results in by_name.values()]
+        spared = _beyond_a_screen(found, telling) if brief else []
+        for shown in (each for each in telling if each not in spared):
+            name, results = shown.name, by_name[shown.name]
             notes = [
                 f"{t.data}: {word(t.note)}"
                 for t in results
@@ -117,5 +131,24 @@ class Terminal:
                 *(["; ".join(notes)] if notes else []),  # a column only if it is needed
             )
         self.out.print(table)
-        if unchecked := dict.fromkeys(t.name for t in tensors if t.name not in by_name):
-            self.say(f"unchecked: {', '.join(unchecked)}")
+        for verdict in _MOST_TELLING_FIRST:
+            if names := [each.name for each in spared if each.verdict == verdict]:
+                self.say(f"also {verdict.upper()}: {_some_of(names)}", STYLES[verdict])
+        if unchecked := list(dict.fromkeys(t.name for t in tensors if t.name not in by_name)):
+            self.say(f"unchecked: {_some_of(unchecked) if brief else ', '.join(unchecked)}")
+
+
+def _most_telling(results: list[Judged]) -> Judged:
+    """Of one tensor's results on several data sets."""
+    return min(results, key=lambda t: (_MOST_TELLING_FIRST.index(t.verdict), -(t.worst or 0)))
+
+
+def _beyond_a_screen(found: Findings, tensors: list[Judged]) -> list[Judged]:
+    """Those that get no row. The first to go wrong always has one, and failures come next."""
+    first = found.first_failure and found.first_failure.tensor
+    return sorted(tensors, key=lambda t: (t.name != first, t.verdict != "fail"))[_MOST_ROWS:]
+
+
+def _some_of(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {more} more" * (more > 0)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from .. import __version__
+from ..poplibs.tools import TOOLS
 from ..spec.case import Case
 from ..spec.findings import DeviceSummary, Findings, FromFloat, Index
 from ..spec.layer import Layer, layer_options
@@ -12,6 +13,8 @@ from ..spec.tensors import outputs_of
 from .sentences import word
 
 _MOST_RUNS_LISTED = 16
+_NEARLY_ALL = 0.9  # of a budget
+TIES = "In int8, up to 100% of the budget is no near miss: one tie uses its whole allowance"
 _COUNTED = {
     "pass": "passed",
     "fail": "failed",
@@ -70,6 +73,12 @@ def describe_from_float(distance: FromFloat) -> str:
         f"float layer's, on {distance.data} data. Quantising x and h alone gives "
         f"{distance.quantiser:.2g}"
     )
+
+
+def shows_a_tie(found: Findings) -> bool:
+    """Whether a pass would be taken for a near miss, without `TIES`."""
+    passed = found.verdict == "pass" and bool(found.case.layer.int8) and not found.case.by_tolerance
+    return passed and any((tensor.worst or 0) >= _NEARLY_ALL for tensor in found.tensors)
 
 
 def place(layer: Layer, tensor: str, index: Index) -> str:
@@ -137,6 +146,24 @@ def describe_failure(found: Findings) -> list[str]:
     return lines
 
 
+def as_upstream(found: Findings) -> bool:
+    """Upstream's scripts read its lines for wrong elements. They run its cells, on the device."""
+    return found.device is not None and found.case.layer.cell in TOOLS
+
+
+def describe_briefly(found: Findings) -> list[str]:
+    """The failure with its first wrong value, in place of upstream's lines."""
+    lines, failure = describe_failure(found), found.first_failure
+    values = (each.details for each in found.mismatches if each.kind == "mismatch")
+    if failure and (first := next((v for v in values if v["tensor"] == failure.tensor), None)):
+        actual, expected = first["actual"], first["expected"]
+        digits = 9 if f"{actual:.4g}" == f"{expected:.4g}" else 5
+        lines.insert(1, f"  It is {actual:.{digits}g}, and should be {expected:.{digits}g}")
+    return lines
+
+
 def details_of(found: Findings) -> list[str]:
-    """For a test's message: all of that, and the first few wrong elements."""
-    return [*describe_failure(found), *map(word, found.mismatches[:5])]
+    """For a test's message."""
+    if as_upstream(found):
+        return [*describe_failure(found), *map(word, found.mismatches[:5])]
+    return describe_briefly(found)

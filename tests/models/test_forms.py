@@ -16,6 +16,7 @@ from rnn_harness.models.feeds import read_feeds
 from rnn_harness.models.reading import read_model
 from rnn_harness.models.sites import find_sites
 from rnn_harness.models.subjects import with_real_inputs
+from rnn_harness.reports.wording import TIES
 from tests.support.onnx_files import (
     FLAG,
     ROWS,
@@ -272,6 +273,9 @@ def test_int8_passes_and_tells_its_distance_from_float(model, inputs, tmp_path):
         distance = result.json["cases"][0]["from_float"]
         assert result.code == 0 and 0 < distance["kernel"] < 0.05
         assert f"{distance['kernel']:.2g} ({distance['quantiser']:.2g})" in result.err
+        assert TIES not in result.err
+    tie = np.resize(np.float32([0, 255, 100.5]) / 64, SEQUENCE.shape)
+    assert TIES in model(path, "--inputs", inputs(x=tie)).err
     assert model(path, "--compile-only").code == 3
 
 
