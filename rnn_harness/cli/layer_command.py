@@ -14,7 +14,7 @@ from ..reports.sentences import word
 from ..reports.terminal import Terminal
 from ..reports.wording import describe_case
 from ..spec.case import Case
-from ..spec.cells import CELLS, DEFAULT_CELL, cell_named
+from ..spec.cells import cell_named
 from ..spec.command import (
     APPLY,
     DATA_FLAGS,
@@ -77,10 +77,6 @@ def command(cell: str) -> FlagCommand:
         "Output": _OUTPUT_FLAGS,
     }
     summary = f"Check {cell_named(cell).title} against a float64 reference."
-    if cell == DEFAULT_CELL:
-        others = ", ".join(name for name in CELLS if name != cell)
-        summary += f"\n\nOther commands, each with its own --help: {others}, model, suite, train."
-        summary += " A cell of your own is a command too: FILE.py:NAME."
     callback = with_outputs(partial(_run, cell))
     return FlagCommand(
         cell, sections, cell=cell, callback=callback, help=summary, epilog=_EXIT_CODES

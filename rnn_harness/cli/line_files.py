@@ -15,7 +15,7 @@ from ..spec.cells import DEFAULT_CELL
 from ..spec.command import case_flags
 from ..spec.errors import BadInput
 from .cases import AFTER, build_case, read_arguments, split_words
-from .syntax import UnknownFlag
+from .spelling import UnknownFlag
 
 MAX_BYTES = 16 * 2**20
 _BAD_LINES_SHOWN = 5

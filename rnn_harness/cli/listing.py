@@ -1,31 +1,48 @@
-"""What --help lists for a cell. Its command still reads the rest, and says why it is idle."""
+"""What the help lists for a cell. Its command still reads the rest, and says why it is idle."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from ..spec.case import DATA_SETS, VARIANTS, lacking_data
+from ..spec.case import VARIANTS, DeviceOptions, lacking_data
+from ..spec.cells import is_users
 from ..spec.cells.declaration import Nature
 from ..spec.layer import Layer, cell_of
-from ..spec.options import Option
+from ..spec.options import Option, options_of
+
+Refused = Collection[str | tuple[str, str]]  # fields, and fields with one value, or TWICE
+TWICE = "a second time"
 
 _NOT_IN_ATTENTION = (
-    "accumulators-type",
-    "activation-error",
-    "available-memory-proportion",
-    "steps-per-wu",
-    "disable-wu-partial-interleaving",
+    "accumulators_type",
+    "activation_error",
+    "available_memory_proportion",
+    "steps_per_wu",
+    "disable_wu_partial_interleaving",
+)
+_OF_THE_DEVICE = (
+    *(each.field for each in options_of(DeviceOptions)),
+    "largest",
+    "profile",
+    "profile_dir",
 )
 
 
-def listed_flags(cell: str, flags: Iterable[Option]) -> Iterator[Option]:
+def listed_flags(cell: str, flags: Iterable[Option], refused: Refused = ()) -> Iterator[Option]:
     """Those that can matter, each with only the values that can."""
-    layer = Layer(cell, phase="all", final_state_gradients=True, variable_time_steps=(1,))
-    attends = cell_of(layer).has(Nature.KEY, layer)
-    for flag in flags:
-        if flag.name == "data-set":
-            names = [name for name in DATA_SETS if name not in lacking_data(cell_of(layer))]
-            yield flag._replace(type=flag.type._replace(metavar="|".join(names)))
-        elif flag.name == "data-variant":
-            names = [name for name, lack in VARIANTS.items() if not lack(layer)]
-            yield flag._replace(help=f"Twist every data set: {', '.join(names)}.")
-        elif not (attends and flag.name in _NOT_IN_ATTENTION):
+    gradients = "final_state_gradients" not in refused
+    layer = Layer(cell, phase="all", final_state_gradients=gradients, variable_time_steps=(1,))
+    hidden = {
+        *refused,
+        *_NOT_IN_ATTENTION * cell_of(layer).has(Nature.KEY, layer),
+        *_OF_THE_DEVICE * is_users(cell),
+        *(("data_set", name) for name in lacking_data(cell_of(layer))),
+        *(("data_variant", name) for name, lack in VARIANTS.items() if lack(layer)),
+    }
+    for each in (each for each in flags if each.field not in hidden):
+        flag = each._replace(repeatable=False) if (each.field, TWICE) in hidden else each
+        values = [value for value in flag.type.values if (flag.field, value) not in hidden]
+        if flag.field == "data_variant":
+            yield flag._replace(help=f"Twist every data set: {', '.join(values)}.")
+        elif len(values) < len(flag.type.values):
+            yield flag._replace(type=flag.type._replace(metavar="|".join(values)))
+        else:
             yield flag

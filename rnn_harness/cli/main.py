@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -13,9 +12,7 @@ from .. import __version__
 from ..kernels.signals import unwind_on_signals
 from ..spec.errors import BadInput
 
-# Each has a module with a function `command(name)`, as the cells share one. Only the one in use
-# is imported.
-_OTHER_COMMANDS = ("model", "suite", "train")
+_HELP = ("help", "-h", "--h", "--he", "--hel", "--help")
 
 
 def run(words: Sequence[str]) -> int:
@@ -44,18 +41,26 @@ def _dispatch(words: list[str]) -> int:
     # Imported here, so that Ctrl-C during start-up is handled too.
     import click
 
-    from ..spec.cells import CELLS, DEFAULT_CELL, is_users
+    from ..spec.cells import DEFAULT_CELL, is_users
+    from ..spec.values import folded
+    from .guides import OVERVIEW
+    from .spelling import COMMANDS, OTHER_COMMANDS, unknown_command
 
-    commands = (*CELLS, *_OTHER_COMMANDS)
-    name = words.pop(0) if words and (words[0] in commands or is_users(words[0])) else None
-    if name is None and words and words[0].endswith(".onnx") and words[0][0] != "-":
-        raise BadInput(f"to judge a model file, run: rnn-harness model {shlex.quote(words[0])}")
-    if name is None and words and (words[0].isalpha() or words[0].endswith(".py")):
-        raise BadInput(
-            f"unexpected word {words[0]!r}: the commands are {', '.join(commands)}, "
-            "or your own cell as file.py:name"
-        )
-    module = import_module(f".{name if name in _OTHER_COMMANDS else 'layer'}_command", __package__)
+    if words and words[0] in _HELP:  # `help lstm` is `lstm --help`
+        named = [word for word in words[1:2] if is_users(word) or folded(word) in COMMANDS]
+        words = [*named, "--help", *words[1 + len(named) :]]
+    if words == ["--help"]:
+        print(OVERVIEW)
+        return 0
+    if not words:  # upstream's error follows
+        print(OVERVIEW, end="\n\n", file=sys.stderr)
+    name = None
+    if words and not words[0].startswith("-"):
+        word = words.pop(0)
+        if not (name := word if is_users(word) else COMMANDS.get(folded(word))):
+            raise unknown_command(word)
+    # Only the command in use is imported.
+    module = import_module(f".{name if name in OTHER_COMMANDS else 'layer'}_command", __package__)
     command = module.command(name or DEFAULT_CELL)
     usage_name = f"rnn-harness {name or f'[{DEFAULT_CELL}]'}"
     try:

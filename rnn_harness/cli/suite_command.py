@@ -1,5 +1,6 @@
 """The command suite."""
 
+import os
 import shlex
 from contextlib import closing
 from dataclasses import replace
@@ -181,6 +182,8 @@ def _filters(given: Given) -> Filters:
 def _read_lines(given: Given, terminal: Terminal) -> list[Case]:
     if "file" not in given:
         return []
+    if given["file"] in CELLS and not os.path.exists(given["file"]):
+        raise BadInput(f"there is no file {given['file']}; did you mean --cell {given['file']}?")
     filters = _filters(given)
     cell = filters.cell[0] if len(filters.cell) == 1 else DEFAULT_CELL
     cases = read_suite(given["file"], cell, among(_FOR_EVERY_CASE, given))

@@ -1,5 +1,6 @@
 """Upstream's flag syntax, on top of click."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,61 +10,52 @@ import click
 from ..poplibs.tools import upstream_flags
 from ..reports.terminal import Terminal
 from ..spec.errors import BadInput
-from ..spec.layer import Layer
-from ..spec.options import Option, options_of
-from ..spec.values import SWITCH
-from .listing import listed_flags
+from ..spec.options import Option
+from ..spec.values import BOOLEAN, SWITCH
+from .guides import example_lines, guide_for
+from .listing import Refused, listed_flags
+from .spelling import flag_named, stray_word
 
 Sections = Mapping[str, Sequence[Option]]
 
 _FLAG = re.compile(r"--[^\s=]*(=|$)")  # a quoted list of flags, as --after takes, is a value
 
-HELP = Option("help", SWITCH, "Show this message and exit.")
-
-
-class UnknownFlag(BadInput):
-    pass
-
-
-def _resolve(name: str, flags: Mapping[str, Option], short: Collection[str]) -> Option:
-    """An exact name wins. Only upstream's, `short`, may be cut short, so ours can never clash."""
-    if name in flags:
-        return flags[name]
-    matches = [f for f in flags.values() if f.name in short and f.name.startswith(name)]
-    if len(matches) == 1 and name:
-        return matches[0]
-    if matches and name:
-        choices = ", ".join(f"--{flag.name}" for flag in matches)
-        raise BadInput(f"option '--{name}' is ambiguous and matches {choices}")
-    if any(option.name == name for option in options_of(Layer)):  # so it is no misspelling
-        raise UnknownFlag(f"unrecognised option '--{name}'; it does not apply here, see --help")
-    from difflib import get_close_matches
-
-    close = [f for f in flags if name and f.startswith(name)] or get_close_matches(name, flags, 1)
-    hint = f"did you mean --{close[0]}?" if close else "see --help"
-    raise UnknownFlag(f"unrecognised option '--{name}'; {hint}")
+HELP = Option("help", SWITCH, "Show the common flags, and examples.")
+HELP_ALL = Option("help-all", SWITCH, "Show every flag.")
+_REQUESTS = (HELP.name, HELP_ALL.name, "version")  # they end the run, so they cannot be false
 
 
 def _pairs(
-    words: Sequence[str], flags: Mapping[str, Option], short: Collection[str]
+    words: Sequence[str], flags: Mapping[str, Option], short: Collection[str], takes_file: bool
 ) -> Iterator[tuple[Option | None, str]]:
     """Each flag with its value, and each positional word with None."""
     remaining = list(words)
     while remaining:
         word = remaining.pop(0)
+        if HELP.name in flags and (word == "-h" or (word == "help" and not takes_file)):
+            word = "--help"
         if not word.startswith("--"):
             yield None, word
             continue
         name, equals, value = word[2:].partition("=")
-        flag = _resolve(name, flags, short)
-        if not flag.type.metavar:
+        flag = flag_named(name, flags, short)
+        if flag.name in _REQUESTS:
             if equals:
                 raise BadInput(f"option '--{flag.name}' does not take a value")
-        elif not equals and remaining and not _FLAG.match(remaining[0]):
+        elif not equals and remaining and _is_value(flag, remaining[0], takes_file):
             value = remaining.pop(0)
-        elif not value:
-            raise BadInput(f"option '--{flag.name}' needs a value: {flag.type.metavar}")
+        elif not value and (equals or flag.type.metavar not in (SWITCH.metavar, BOOLEAN.metavar)):
+            wanted = flag.type.metavar or flag.type.expected
+            raise BadInput(f"option '--{flag.name}' needs a value: {wanted}")
         yield flag, value
+
+
+def _is_value(flag: Option, word: str, takes_file: bool) -> bool:
+    if flag.type.metavar:
+        return not _FLAG.match(word)
+    # After a switch, a file named `1` or `on` is still that file.
+    is_truth = bool(word) and BOOLEAN.parse(word) is not None
+    return is_truth and not (takes_file and os.path.exists(word))
 
 
 def read_flags(
@@ -72,16 +64,21 @@ def read_flags(
     short: Collection[str],
     positional: str | None = None,
 ) -> dict[str, Any]:
-    """The values of the flags that were typed, by field name."""
+    """The values of the flags that were typed, by field name.
+
+    A switch that is turned off counts as not typed, unless it is the layer's: there it may
+    overrule a file.
+    """
     given: dict[str, Any] = {}
-    pairs = list(_pairs(words, {flag.name: flag for flag in flags}, short))
-    if any(flag is HELP for flag, _ in pairs):
-        return {"help": True}
-    braces = "; if you typed a {list}, quote it"
+    by_name = {flag.name: flag for flag in flags}
+    pairs = list(_pairs(words, by_name, short, bool(positional)))
+    for request in (HELP_ALL, HELP):
+        if any(flag is request for flag, _ in pairs):
+            return {request.field: True}
     for flag, text in pairs:
         if flag is None:
             if positional is None or positional in given:
-                raise BadInput(f"unexpected word {text!r}: flags start with --{braces}")
+                raise stray_word(text, by_name)
             given[positional] = text
             continue
         try:
@@ -93,14 +90,17 @@ def read_flags(
         if flag.repeatable:
             value = tuple(dict.fromkeys((*given.get(flag.field, ()), value)))
         elif flag.field in given:
-            hint = braces if flag.type.metavar == "LIST" else ""
+            hint = "; if you typed a {list}, quote it" * (flag.type.metavar == "LIST")
             raise BadInput(f"option '--{flag.name}' cannot be specified more than once{hint}")
         given[flag.field] = value
-    return given
+    switches = {flag.field for flag in flags if not (flag.type.metavar or flag.effect)}
+    return {field: value for field, value in given.items() if value or field not in switches}
 
 
 class FlagCommand(click.Command):
     """A command whose callback receives only the flags that were typed, as `given`."""
+
+    refused: Refused = ()  # it reads these only to say why not, so the help leaves them out
 
     def __init__(
         self,
@@ -113,23 +113,34 @@ class FlagCommand(click.Command):
         """With a `cell`, the help lists only what can matter to it."""
         super().__init__(name, add_help_option=False, **settings)
         self.sections, self.positional, self.short = sections, positional, upstream_flags(name)
-        self.cell = cell
+        self.cell, self.word, self.lists_all = cell, name, False
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        flags = [HELP, *(flag for section in self.sections.values() for flag in section)]
+        flags = [HELP, HELP_ALL, *(flag for section in self.sections.values() for flag in section)]
         given = read_flags(args, flags, self.short, self.positional)
-        if "help" in given:
+        self.lists_all = HELP_ALL.field in given
+        if self.lists_all or HELP.field in given:
             click.echo(ctx.get_help())
             ctx.exit()
         if given.get("inject_fault") == "list":
-            Terminal().show_faults()
+            Terminal().show_faults(lambda name: ("inject_fault", name) not in self.refused)
             ctx.exit()
         ctx.params["given"] = given
         return []
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, flags in self.sections.items():
-            with formatter.section(title):
-                listed = listed_flags(self.cell, flags) if self.cell else flags
-                rows = [(f"--{f.name} {f.type.metavar}", f.described) for f in listed]
-                formatter.write_dl([(usage.strip(), text) for usage, text in rows], col_max=32)
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  {line}\n" for line in example_lines(self.word)))
+        sections = {
+            title: list(listed_flags(self.cell, flags, self.refused) if self.cell else flags)
+            for title, flags in self.sections.items()
+        }
+        if not self.lists_all:
+            common = guide_for(self.word).common.split()
+            listed = (flag for flags in sections.values() for flag in flags if flag.name in common)
+            sections = {"Common flags": [*listed, HELP_ALL]}
+        for title, flags in sections.items():
+            rows = [(f"--{f.name} {f.type.metavar}".strip(), f.described) for f in flags]
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows, col_max=32 if self.lists_all else 19)

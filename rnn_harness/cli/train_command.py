@@ -10,13 +10,15 @@ from ..data.host import check_host_memory
 from ..kernels.simulated import require_cell
 from ..poplibs.tools import upstream_flags
 from ..reports.train_view import TrainingTerminal, training_json
-from ..spec.cells import CELL, CELLS, DEFAULT_CELL
+from ..spec.cells import CELL, CELLS, DEFAULT_CELL, names_a_cell
 from ..spec.command import DATA_FLAGS, PROGRAM, device_flags, layer_flags, overridden_flags
 from ..spec.errors import BadInput
+from ..spec.layer import INT8_FIELDS
 from ..spec.options import Option
 from ..spec.values import choice
-from ..training.recipe import REFUSED, TRAINING_FLAGS, training_from
+from ..training.recipe import REFUSED, REFUSED_WORDS, TRAINING_FLAGS, training_from
 from ..training.run import train
+from .listing import TWICE
 from .outputs import EXIT_CODES, REPORT_FLAGS, Outputs, stdout_taken, with_outputs
 from .progress import progress_bar
 from .syntax import FlagCommand
@@ -40,6 +42,8 @@ _OWN_HELP = {
 class _TrainCommand(FlagCommand):
     """The cell decides the flags and how they may be cut short."""
 
+    refused = (*REFUSED, *REFUSED_WORDS, *INT8_FIELDS, ("data_set", TWICE))
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cell = self.cell = _cell_in(args)
         # Here --step would mean --steps.
@@ -56,7 +60,6 @@ class _TrainCommand(FlagCommand):
                 if flag.name in _OWN_HELP
                 else flag
                 for flag in flags
-                if not ("--help" in args and flag.field in REFUSED)
             ]
         self.sections = sections | {"Output": REPORT_FLAGS[:1]}
         return super().parse_args(ctx, args)
@@ -66,7 +69,9 @@ def _cell_in(words: Sequence[str]) -> str:
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, equals, value = word.partition("=")
         if name == "--cell":
-            CELL.check(cell := value if equals else following)
+            cell: str = _CELL.type.parse(value if equals else following)
+            if not names_a_cell(cell):
+                raise _CELL.refusal(cell)
             require_cell(cell)
             if not CELLS[cell].parameters:
                 raise BadInput(

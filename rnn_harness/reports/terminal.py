@@ -94,7 +94,7 @@ class Terminal:
         if found.verdict == "fail":
             self.complain("Validation failed", STYLES["fail"])
 
-    def show_faults(self, is_listed: Callable[[str], bool] = bool) -> None:
+    def show_faults(self, is_listed: Callable[[str], bool]) -> None:
         from ..device.faults import FAULTS
 
         table = plain_table("fault", "kind", "the device...", "needs")

@@ -52,14 +52,14 @@ def test_a_suite_that_is_asked_for_its_cases_by_name_points_to_the_cell(cli):
 
 @pytest.mark.parametrize("command", ["rnn", "lstm", "gru", "train"])
 def test_the_other_helps_list_nothing_of_it(cli, command):
-    listed = "".join(cli(f"{command} --help").out.split())
+    listed = "".join(cli(f"{command} --help-all").out.split())
     assert "junk-padding" in listed
     for word in ("strong-decay", "repeated-keys", "large-beta", "outliers", "--chunk-size"):
         assert word not in listed
 
 
 def test_its_help_lists_only_what_can_matter(cli):
-    listed = "".join(cli("linear-attention --help").out.split())
+    listed = "".join(cli("linear-attention --help-all").out.split())
     assert "strong-decay" in listed and "--data-setscaled|extreme" in listed
     for word in ("identity", "nan,", "no-dc-last", "weight", "activation", "orh0"):
         assert word not in listed

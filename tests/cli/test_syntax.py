@@ -22,6 +22,16 @@ from tests.support.cases import case_of
         ("gru", "--cell-order '{ cell, update , reset }'", "--cell-order={cell,update,reset}"),
         ("lstm", "--variable-time-steps 2", "--variable-time-steps {2}"),
         ("lstm", "--variable-time-steps {} --cell-order {}", ""),
+        ("rnn", "--dtype FP32 --partials-type fp16", "--data-type float"),
+        ("rnn", "--data_type=bf16", "--data-type bfloat16"),
+        ("rnn", "--activation ReLU --phase backward", "--nonlinearity-type relu --phase bwd"),
+        ("rnn", "--hidden-size 3 --layers 2", "--output-size 3 --num-layers 2"),
+        ("rnn", "--device-type cpu", "--device-type Cpu"),
+        ("rnn", "--reverse true", "--reverse"),
+        ("rnn", "--reverse=false --bidirectional 0 --profile off", ""),
+        ("rnn", "--no-input-weights=false", "--apply --input-size 1"),
+        ("gru", "--reset-after --batch 2", "--reset-after true --batch-size 2"),
+        ("lstm", "--steps 2", "--steps-per-wu 2"),  # upstream's prefix comes before any guess
     ],
 )
 def test_spellings_that_mean_the_same(cli, cell, short, full):
@@ -44,7 +54,12 @@ def test_spellings_that_mean_the_same(cli, cell, short, full):
         ("rnn --batch-size=", "needs a value"),
         ("rnn --batch-size", "needs a value"),
         ("rnn --batch-size --profile", "needs a value"),
-        ("rnn --compile-only=1", "does not take a value"),
+        ("rnn --compile-only=2", "true or false"),
+        ("rnn --reverse=", "needs a value"),
+        ("rnn --reverse --reverse=false", "more than once"),
+        ("rnn --apply=false", "--no-input-weights"),
+        ("rnn --help=false", "does not take a value"),
+        ("rnn --seq-len 2", "more than once"),
         ("rnn --batch-size 2 --batch 2", "more than once"),
         *((f"rnn --batch-size {size}", "--batch-size") for size in (0, -1, 2.0, "0x2", 10**40)),
         ("rnn --output-size 16000000", "the limit is"),
@@ -84,7 +99,54 @@ def test_bad_input_gets_one_line_and_exit_2(cli, line, complaint):
 
 
 def test_the_sequence_size_is_required(cli):
-    assert cli("") == (2, "", "error: the option '--sequence-size' is required but missing\n")
+    error = "error: the option '--sequence-size' is required but missing\n"
+    assert cli("rnn") == (2, "", error)
+    assert cli("") == (2, "", cli("--help").out + "\n" + error)
+
+
+@pytest.mark.parametrize(
+    ("line", "ending"),
+    [
+        ("lsmt", "did you mean lstm?"),
+        ("linear-atention", "did you mean linear-attention?"),
+        ("my-model.onnx", "rnn-harness model my-model.onnx"),
+        ("lstm a.onnx", "rnn-harness model a.onnx"),
+        ("a.npz", "--load a.npz"),
+        ("--sequence-size 2 gru", "rnn-harness gru ..."),
+        ("--cell lstm", "rnn-harness lstm --sequence-size 8"),
+        ("train lstm", "did you mean --cell lstm?"),
+        ("train --cell lsmt", "one of rnn, lstm, gru, not 'lsmt'; did you mean lstm?"),
+        ("suite lstm", "did you mean --cell lstm?"),
+        ("lstm mine.py:run", "did you mean --kernel mine.py:run?"),
+        ("lstm --hiden-size 2", "did you mean --output-size?"),
+        ("lstm -batch-size 2", "did you mean --batch-size?"),
+        ("rnn --steps 2", "did you mean --sequence-size?"),
+        ("linear-attention --hidden-size 2", "it does not apply here, see --help-all"),
+        ("lstm --data-type hlaf", "did you mean half?"),
+        ("lstm --activation sigmod", "did you mean sigmoid?"),
+        ("lstm --data-type fp8", "not 'fp8'"),
+        ("lstm --partials-type bf16", "not 'bf16'"),
+    ],
+)
+def test_a_slip_is_told_the_right_spelling(cli, line, ending):
+    code, out, err = cli(line)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert err.endswith(ending + "\n")
+
+
+def test_a_file_after_a_switch_is_still_a_file(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "1").write_text("gru --seq-len 7 --flush-subnormals false\n--seq_len 2\n")
+    first, second = cli("suite --flush-subnormals --list 1").out.splitlines()
+    assert first.startswith("gru --sequence-size 7 ") and "--flush-subnormals" not in first
+    assert "--flush-subnormals" in second
+
+
+def test_a_switch_that_is_off_overrules_a_file(cli, tmp_path):
+    dump = tmp_path / "dump.npz"
+    cli("--sequence-size 3 --output-size 4 --phase all --reverse --dump", dump)
+    result = cli("--reverse false --json - --load", dump)
+    assert result.code == 1 and "--reverse=false" in result.json["command"]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +167,7 @@ def test_defaults(line, sizes, activation, seed):
 
 @pytest.mark.parametrize("cell", ["rnn", "lstm", "gru"])
 def test_help_lists_the_cells_own_flags(cli, cell):
-    result = cli(f"{cell} --help")
+    result = cli(f"{cell} --help-all")
     listed = {line.split()[0] for line in result.out.splitlines() if line.startswith("  --")}
     assert result.code == 0
     own = {flag.name for flag in case_flags(cell)}
@@ -114,7 +176,7 @@ def test_help_lists_the_cells_own_flags(cli, cell):
 
 
 def test_help_admits_the_flags_that_do_nothing(cli):
-    words = " ".join(cli("lstm --help").out.split())
+    words = " ".join(cli("lstm --help-all").out.split())
     for flag in ("--code-reuse BOOL", "--wu-memory-proportion X"):
         assert f"{flag} Accepted, and has no effect" in words
 

@@ -162,4 +162,4 @@ def test_there_is_nothing_to_train(cli):
     code, out, err = cli("train --cell linear-attention --sequence-size 4")
     assert (code, out) == (2, "")
     assert re.fullmatch("error: linear-attention has no weights to train;.*\n", err)
-    assert "linear-attention" not in cli("train --help").out
+    assert "linear-attention" not in cli("train --help-all").out

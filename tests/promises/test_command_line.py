@@ -1,6 +1,7 @@
 """Command lines written for a release keep their meaning and their exit codes."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -36,6 +37,13 @@ def test_prefixes_stand_for_the_same_flags(cli, release, command):
     assert len(set(in_full.values())) > len(in_full) / 2, "the errors must tell the flags apart"
     for prefix, flag in prefixes.items():
         assert observe.complaint(cli, command, prefix) == in_full[flag], f"--{prefix}"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_full_help_lists_every_flag(cli, release, command):
+    typed = re.findall(r" (--[\w-]+)", " ".join(pinned("lines.json.xz")[command]))
+    listed = re.findall(r"^  (--[\w-]+)", cli(f"{command} --help-all").out, re.MULTILINE)
+    assert set(typed) - set(listed) == {"--help"}
 
 
 def exit_code(*words, **streams):

@@ -301,7 +301,7 @@ def test_what_has_no_effect_is_a_warning(cli, flags, says):
 
 
 def test_help_lists_the_cells_own_flags(cli):
-    result = cli("train --cell gru --help")
+    result = cli("train --cell gru --help-all")
     assert result.code == 0 and "--reset-after" in result.out and "--runs" not in result.out
 
 

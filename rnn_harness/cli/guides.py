@@ -1,0 +1,93 @@
+"""What --help shows: the overview, and each command's examples and common flags."""
+
+import shlex
+from typing import NamedTuple
+
+from ..spec.cells import CELLS
+from ..spec.cells.attention import LINEAR_ATTENTION
+from ..spec.command import PROGRAM
+
+OVERVIEW = f"""\
+Usage: {PROGRAM} [COMMAND] [OPTIONS]
+
+  Is this recurrent kernel correct? Judge it against a float64 reference, with
+  no tolerance to tune. A failure names the first wrong step and the mistake.
+
+Commands:
+  model             Judge each recurrent node of an ONNX file.
+  rnn, lstm, gru    Check one layer, on your kernel or on a simulated device.
+  linear-attention  The same for Gated DeltaNet, KDA, GLA and Mamba-2.
+  FILE.py:NAME      The same for a cell of your own.
+  suite             Check a kernel on many revealing cases.
+  train             Check whole training steps on the simulated device.
+
+Examples:
+  {PROGRAM} model model.onnx
+  {PROGRAM} lstm --sequence-size 8 --phase all --kernel mine.py:run
+  {PROGRAM} lstm --sequence-size 100 --output-size 1024 --compile-only
+
+Without a command, the flags are rnn's. `{PROGRAM} COMMAND --help` shows its
+common flags, and --help-all every one. --version prints the version."""
+
+
+class Guide(NamedTuple):
+    common: str  # the names of flags; a command shows those that it has
+    examples: dict[str, str]  # the words after the command, by what they do
+
+
+_SIZES = "sequence-size batch-size input-size output-size data-type "
+_LAYER = (
+    _SIZES + "heads key-size value-size update-rule phase nonlinearity-type reset-after "
+    "bidirectional num-layers load kernel compile-only largest json"
+)
+_ON_YOUR_KERNEL = {
+    "Your kernel, with gradients": "--sequence-size 8 --phase all --kernel mine.py:run"
+}
+_SAVED = {"Inputs and outputs that were saved elsewhere": "--load results.npz"}
+_FIT = "Does training fit the simulated device?"
+_GUIDES = {
+    LINEAR_ATTENTION.name: Guide(
+        _LAYER,
+        {
+            "Your kernel, across chunks": "--sequence-size 130 --kernel mine.py:run",
+            _FIT: "--sequence-size 64 --phase all --compile-only",
+            **_SAVED,
+        },
+    ),
+    "model": Guide(
+        "inputs node sequence-size batch-size kernel compile-only json junit html",
+        {
+            "On ONNX Runtime, with drawn inputs": "model.onnx",
+            "On the values that really reach each node": "model.onnx --inputs inputs.npz",
+            "On your kernel": "model.onnx --kernel mine.py:run",
+        },
+    ),
+    "suite": Guide(
+        "cell data-type phase name list kernel kernel-command jobs expected-failures junit html",
+        {
+            "A forward LSTM kernel": "--cell lstm --phase fwd --kernel mine.py:run",
+            "Every case, for CI": "--kernel mine.py:run --junit report.xml",
+            "Your own cases, one on each line": "cases.txt --kernel mine.py:run",
+        },
+    ),
+    "train": Guide(
+        _SIZES + "cell steps learning-rate loss loss-scale compile-only largest json junit",
+        {
+            "Three steps, with a scaled loss": "--cell gru --sequence-size 8 --loss-scale 1024",
+            _FIT: "--cell lstm --sequence-size 100 --compile-only",
+        },
+    ),
+}
+
+
+def guide_for(command: str) -> Guide:
+    fit = {_FIT: "--sequence-size 100 --phase all --compile-only"} if command in CELLS else {}
+    return _GUIDES.get(command) or Guide(_LAYER, _ON_YOUR_KERNEL | fit | _SAVED)
+
+
+def example_lines(command: str) -> list[str]:
+    return [
+        line
+        for purpose, words in guide_for(command).examples.items()
+        for line in (f"# {purpose}", f"{PROGRAM} {shlex.quote(command)} {words}")
+    ]
