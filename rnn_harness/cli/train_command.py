@@ -12,16 +12,25 @@ from ..kernels.simulated import require_cell
 from ..poplibs.tools import upstream_flags
 from ..reports.train_view import TrainingTerminal, training_json
 from ..reports.wording import describe_case
-from ..spec.cells import CELL, CELLS, DEFAULT_CELL
+from ..spec.cells import CELL, CELLS, DEFAULT_CELL, names_a_cell
 from ..spec.command import DATA_FLAGS, PROGRAM, device_flags, layer_flags, overridden_flags
 from ..spec.errors import BadInput
 from ..spec.findings import Largest
+from ..spec.layer import INT8_FIELDS
 from ..spec.options import Option, among
 from ..spec.values import choice
-from ..training.recipe import REFUSED, TRAINING_FLAGS, Recipe, training_command, training_from
+from ..training.recipe import (
+    REFUSED,
+    REFUSED_WORDS,
+    TRAINING_FLAGS,
+    Recipe,
+    training_command,
+    training_from,
+)
 from ..training.run import train
 from ..training.trainer import compile_step
 from .largest import LARGEST, note_largest, seek_largest
+from .listing import TWICE
 from .outputs import EXIT_CODES, REPORT_FLAGS, Outputs, stdout_taken, with_outputs
 from .progress import progress_bar
 from .syntax import FlagCommand
@@ -46,6 +55,8 @@ _OWN_HELP = {
 class _TrainCommand(FlagCommand):
     """The cell decides the flags and how they may be cut short."""
 
+    refused = (*REFUSED, *REFUSED_WORDS, *INT8_FIELDS, ("data_set", TWICE))
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cell = self.cell = _cell_in(args)
         _refuse_kernels(cell, args)
@@ -63,7 +74,6 @@ class _TrainCommand(FlagCommand):
                 if flag.name in _OWN_HELP
                 else flag
                 for flag in flags
-                if not ("--help" in args and flag.field in REFUSED)
             ]
         self.sections = sections | {"Output": REPORT_FLAGS[:2]}
         return super().parse_args(ctx, args)
@@ -73,7 +83,9 @@ def _cell_in(words: Sequence[str]) -> str:
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, equals, value = word.partition("=")
         if name == "--cell":
-            CELL.check(cell := value if equals else following)
+            cell: str = _CELL.type.parse(value if equals else following)
+            if not names_a_cell(cell):
+                raise _CELL.refusal(cell)
             require_cell(cell)
             if not CELLS[cell].parameters:
                 raise BadInput(
@@ -85,7 +97,8 @@ def _cell_in(words: Sequence[str]) -> str:
 
 
 def _refuse_kernels(cell: str, words: Sequence[str]) -> None:
-    for name in (word.partition("=")[0] for word in words if "--help" not in words):
+    asks_for_help = {"-h", "--help", "--help-all"}.intersection(words)
+    for name in (word.partition("=")[0] for word in words if not asks_for_help):
         if name in ("--kernel", "--kernel-command"):
             raise BadInput(
                 f"train takes no {name}: it judges the device's loss and update, and a kernel has "
