@@ -148,30 +148,68 @@ class Lstm(Classic):
         return self.gate(name, z)
 
 
+_GRU_PRODUCTS = {"feedback": ("reset", "update"), "candidate": ("cell",)}
+
+
 class Gru(Classic):
+    """As in poplibs, each step weights its own input."""
+
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         super().__init__(g, spec, weights, tag)
+        # A dump holds x·w_x, which a product of x and h together never forms.
+        self.fused = "w_x" in weights and not (spec.reset_after or spec.emit_gates)
         if not spec.reset_after:  # the candidate's product has to wait for the reset gate
-            blocks = self.gates(weights["w_h"])
-            self.gate_weights = g.concat([blocks["reset"], blocks["update"]], axis=1)
-            self.candidate_weights = blocks["cell"]
+            matrix = g.concat([weights["w_x"], weights["w_h"]], 0) if self.fused else weights["w_h"]
+            biases = {n: self.gates(weights[n]) for n in ("b", "b_h") if n in weights}
+            self.matrices = self._by_product(self.gates(matrix))
+            self.biases = {name: self._by_product(blocks) for name, blocks in biases.items()}
+
+    def _by_product(self, blocks: Mapping[str, Value]) -> dict[str, Value]:
+        return {
+            product: self.g.concat([blocks[name] for name in names], axis=-1)
+            for product, names in _GRU_PRODUCTS.items()
+        }
+
+    def weighted(self, x: Value) -> Value:
+        return x
+
+    def _pre_activations(self, product: str, x: Value, h: Value) -> dict[str, Value]:
+        """Of the gates that share one product."""
+        g, names = self.g, _GRU_PRODUCTS[product]
+        if self.fused:
+            z = self.feedback(g.concat([x, h], axis=1), self.matrices[product], product)
+        else:
+            given = self.gates(x)
+            z = self.feedback(h, self.matrices[product], product)
+            z = g.add(z, g.concat([given[name] for name in names], axis=1), name="add_x")
+        for name, bias in self.biases.items():
+            z = g.add(z, bias[product], name=f"add_{name}")
+        # The host joins what is emitted in the order of its labels.
+        return {
+            name: g.watch(f"dz{self.tag}.{self.spec.cell_order.index(name)}", block)
+            for name, block in zip(names, g.split(z, len(names)), strict=True)
+        }
+
+    def _reset_before(self, x: Value, h: Value) -> tuple[Value, Value, Value]:
+        reset, update = (self.gate(*z) for z in self._pre_activations("feedback", x, h).items())
+        z = self._pre_activations("candidate", x, self.g.multiply(reset, h))
+        return reset, update, self.gate("cell", z["cell"])
+
+    def _reset_after(self, x: Value, h: Value) -> tuple[Value, Value, Value]:
+        g = self.g
+        from_x = self.gates(self.biased(self.watched(x)))
+        from_h = self.gates(self.biased(self.feedback(h, self.weights["w_h"]), "b_h"))
+        reset, update = (self.gate(n, g.add(from_x[n], from_h[n])) for n in ("reset", "update"))
+        remembered = g.multiply(reset, from_h["cell"])
+        return reset, update, self.gate("cell", g.add(from_x["cell"], remembered))
 
     def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
         g, (h,) = self.g, state
-        add_biases = self.biased if self.spec.reset_after else self.both_biases
-        from_x = self.gates(add_biases(self.watched(x)))
-        if self.spec.reset_after:
-            from_h = self.gates(self.biased(self.feedback(h, self.weights["w_h"]), "b_h"))
-        else:
-            halves = g.split(self.feedback(h, self.gate_weights), 2)
-            from_h = dict(zip(("reset", "update"), halves, strict=True))
-        reset = self.gate("reset", g.add(from_x["reset"], from_h["reset"]))
-        update = self.gate("update", g.add(from_x["update"], from_h["update"]))
-        if self.spec.reset_after:
-            remembered = g.multiply(reset, from_h["cell"])
-        else:
-            remembered = self.feedback(g.multiply(reset, h), self.candidate_weights, "candidate")
-        candidate = self.gate("cell", g.add(from_x["cell"], remembered))
+        if "w_x" in self.weights and not self.fused:
+            x = self.feedback(x, self.weights["w_x"], "xw")
+            g.emit(f"xw{self.tag}", x)
+        gates = self._reset_after if self.spec.reset_after else self._reset_before
+        reset, update, candidate = gates(x, h)
         self.emit_gates({"reset": reset, "update": update, "cell": candidate})
         if attention:
             update = g.multiply(g.one_minus(attention), update)
