@@ -31,10 +31,12 @@ from rnn_harness.poplibs.tools import upstream_flags
 from rnn_harness.spec.command import case_flags, case_from
 
 MK2 = TARGETS["IpuModel2"]
-GEMM, FULLY_CONNECTED, LSTM = "general_matrix_multiply", "fully_connected_layer", "lstm_layer"
+GEMM, FULLY_CONNECTED = "general_matrix_multiply", "fully_connected_layer"
+LAYERS = {"lstm_layer": "lstm", "gru_layer": "gru"}  # the cell that each of these tools runs
 
 MEDIAN_CYCLE_ERROR = 0.10
-LSTM_CYCLE_ERROR = 0.25
+LAYER_CYCLE_ERROR = 0.25
+LAYER_MEMORY_FACTOR = 1.5
 MEDIAN_MEMORY_FACTOR = 1.3
 
 # The fitted constants of device/compiler/costs.py: to which quantity, and from which values.
@@ -84,11 +86,12 @@ def split(rows: Sequence[Row]) -> dict[str, list[Row]]:
     turns: dict[object, int] = {}
     halves: tuple[list[Row], list[Row]] = [], []
     for row in rows:
-        if row.tool != LSTM:
+        if row.tool not in LAYERS:
             sizes = tuple(sorted(row.shape)) if row.tool == FULLY_CONNECTED else row.shape
             work = row.tool, row.data_type, row.groups, sizes
             halves[turns.setdefault(work, len(turns)) % 2].append(row)
-    return {"fitted": halves[0], "held out": halves[1], "LSTM": [r for r in rows if r.tool == LSTM]}
+    layers = [row for row in rows if row.tool in LAYERS]
+    return {"fitted": halves[0], "held out": halves[1], "layers": layers}
 
 
 def matmul_graph(row: Row) -> Graph:
@@ -103,10 +106,8 @@ def matmul_graph(row: Row) -> Graph:
 
 
 def predict(row: Row) -> Cost:
-    if row.tool == LSTM:
-        case = case_from(
-            "lstm", read_flags(row.args.split(), case_flags("lstm"), upstream_flags("lstm"))
-        )
+    if cell := LAYERS.get(row.tool):
+        case = case_from(cell, read_flags(row.args.split(), case_flags(cell), upstream_flags(cell)))
         _, program, memory = SimulatedDevice(case).compiled
     else:
         # The device has no grouped matmul. Groups share nothing, so each gets its own tiles.
@@ -158,11 +159,12 @@ def summary(ratios: Sequence[Cost]) -> Cost:
 
 
 def misses(ratios: Mapping[str, Sequence[Cost]]) -> list[str]:
-    unseen = summary([*ratios["held out"], *ratios["LSTM"]])
-    worst_lstm = max(abs(each.cycles - 1) for each in ratios["LSTM"])
+    unseen = summary([*ratios["held out"], *ratios["layers"]])
+    layers = [summary([each]) for each in ratios["layers"]]
     figures = [
         ("median cycle error, all rows not fitted", unseen.cycles, MEDIAN_CYCLE_ERROR),
-        ("worst cycle error, LSTM", worst_lstm, LSTM_CYCLE_ERROR),
+        ("worst cycle error, layers", max(each.cycles for each in layers), LAYER_CYCLE_ERROR),
+        ("worst memory factor, layers", max(each.memory for each in layers), LAYER_MEMORY_FACTOR),
         ("median memory factor, all rows not fitted", unseen.memory, MEDIAN_MEMORY_FACTOR),
     ]
     return [
@@ -205,7 +207,7 @@ def main(words: Sequence[str] | None = None) -> int:
     except (KeyError, TypeError, ValueError, csv.Error) as error:
         return _refuse(f"{options.csv} is not a table of Poplar's estimates ({error!r})")
     if not all(parts.values()):
-        return _refuse(f"{options.csv} needs an LSTM row and two different matmul rows")
+        return _refuse(f"{options.csv} needs an LSTM or GRU row and two different matmul rows")
     if options.fit:
         for name, value in fit(parts["fitted"]).items():
             print(f"{name} = {value}  # device/compiler/costs.py has {getattr(costs, name)}")

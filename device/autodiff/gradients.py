@@ -16,13 +16,15 @@ def gradients(
     seeds: Mapping[Value, Value],
     wrt: Sequence[Value],
     accumulators: Format | None = None,
+    rows_at_once: int | None = None,
 ) -> list[Value]:
     """Add the backward pass of what `g` holds, and return the gradient for each of `wrt`.
 
     `seeds` maps results to their incoming gradients. Weight and bias gradients are summed in
-    the type `accumulators`; by default, in their own.
+    the type `accumulators`; by default, in their own. A weight gradient's matmul is planned for
+    `rows_at_once` rows of its operands, and goes through the rest in turn; by default, for all.
     """
-    pending, g.backward = _Pending(g, accumulators), True
+    pending, g.backward = _Pending(g, accumulators, rows_at_once), True
     for result, seed in seeds.items():
         pending.add(result, seed)
     _propagate(pending, g.nodes, set(wrt))
@@ -32,9 +34,10 @@ def gradients(
 class _Pending:
     """The contributions to each value's gradient, added up when the total is asked for."""
 
-    def __init__(self, g: Builder, accumulators: Format | None) -> None:
+    def __init__(self, g: Builder, accumulators: Format | None, rows_at_once: int | None) -> None:
         self.g = g
         self.accumulators = accumulators
+        self.rows_at_once = rows_at_once
         self.values: defaultdict[Value, list[Value]] = defaultdict(list)
         self.outers: defaultdict[Value, list[Outer]] = defaultdict(list)
 
@@ -65,7 +68,10 @@ class _Pending:
         else:
             left = g.constant(1, right.type, (1, right.shape[0]))
         type = self.accumulators or weight.type
-        product = g.matmul(left, right, outers[0].partials, type=type, name="weight_gradient")
+        # A bias's operands are not copied to many tiles, so there is no memory to save.
+        serial = {"inner_at_once": self.rows_at_once} if self.rows_at_once and lefts else {}
+        partials = outers[0].partials
+        product = g.matmul(left, right, partials, type=type, name="weight_gradient", **serial)
         return g.reshape(product, weight.shape)
 
 
@@ -175,7 +181,7 @@ def _reverse_loop(
     # The backward body's inputs, each with the value outside that it starts from or scans.
     carried: dict[Value, Value] = {}
     scanned: dict[Value, Value] = {}
-    inner = _Pending(g, pending.accumulators)
+    inner = _Pending(g, pending.accumulators, pending.rows_at_once)
     for position, (result, seed) in enumerate(zip(body.outputs, seeds, strict=True)):
         if position < count or seed:
             incoming = g.value("gradient", result.shape, result.type)
@@ -192,7 +198,7 @@ def _reverse_loop(
         sums = {weight: total for weight in weights if (total := inner.total(weight))}
         so_far = [g.value("accumulator", total.shape, total.type) for total in sums.values()]
         updated += [
-            g.add(a, b, name="accumulate") for a, b in zip(so_far, sums.values(), strict=True)
+            g.apply("accumulate", *pair) for pair in zip(so_far, sums.values(), strict=True)
         ]
     carried |= {value: g.constant(0, value.type, value.shape) for value in so_far}
     rights = [outer.right for outers in deferred.values() for outer in outers]

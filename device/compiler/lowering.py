@@ -68,7 +68,11 @@ class _Compiler:
     def _plan(self, node: Node) -> Plan:
         matmul = _product(node)
         placed = self.placed_for.get(node.inputs[1]) == matmul
-        return plan_matmul(matmul, self.target, self.options.memory_proportion, placed)
+        group = costs.inner_group(matmul.type)  # any less would leave the matrix unit part empty
+        at_once = costs.ceil_div(node.attrs.get("inner_at_once") or matmul.inner, group) * group
+        part = matmul._replace(inner=min(at_once, matmul.inner))
+        plan = plan_matmul(part, self.target, self.options.memory_proportion, placed)
+        return plan if part == matmul else plan.repeated_along(matmul.inner)
 
     def _store(self, value: Value, mapping: TileMapping | None = None) -> TileMapping:
         key = value.size, value.type.bytes
@@ -114,6 +118,12 @@ class _Compiler:
             self._store(result)
             return []  # constants are loaded with the program
         overwritten = [] if node.in_place is None else [node.inputs[node.in_place]]
+        if node.op == "accumulate":
+            total, share = node.inputs
+            overwritten = [total]
+            if share in self.layouts:  # nothing else reads the total, so it can live with them
+                (buffer,) = self.program.storage(total)
+                self.layouts[total] = self._store(buffer, self.layouts[share])
         if kind_of(node) is Kind.ROWWISE:
             width, result_width = node.inputs[0].shape[-1], result.shape[-1]
             least_rows = costs.ceil_div(MIN_BYTES_PER_TILE, width * result.type.bytes)
@@ -168,24 +178,30 @@ class _Compiler:
         self.program.plans[node] = plan
         self.program.exchanged[node] = frozenset({0} if plan.stationary else {0, 1})
         self.program.temporaries[node] = np.full(tiles, int(price.temporary_bytes))
-        stages: list[tuple[StepKind, str, int]] = [
+
+        def steps(*stages: tuple[StepKind, str, int]) -> list[Step | Repeat]:
+            return [
+                Step(kind, f"{node.name}/{stage}", int(cycles), tiles)
+                for kind, stage, cycles in stages
+                if cycles and (kind == "compute" or self.target.tiles > 1)
+            ]
+
+        def repeated(times: int, once: list[Step | Repeat]) -> list[Step | Repeat]:
+            return once if times == 1 else [Repeat(node.name, times, once)]
+
+        one_round = steps(
             ("sync", "operands", price.sync),
             ("exchange", "operands", price.gather),
             ("compute", "multiply", price.multiply),
-            ("compute", "cast", price.cast),
-        ]
+        )
+        one_pass = repeated(plan.rounds, one_round) + steps(("compute", "cast", price.cast))
         for share, add in price.reductions:
-            stages += [
+            one_pass += steps(
                 ("sync", "partials", price.sync),
                 ("exchange", "partials", share),
                 ("compute", "reduce", add),
-            ]
-        steps: list[Step | Repeat] = [
-            Step(kind, f"{node.name}/{stage}", int(cycles), tiles)
-            for kind, stage, cycles in stages
-            if cycles and (kind == "compute" or self.target.tiles > 1)
-        ]
-        return steps if plan.passes == 1 else [Repeat(node.name, plan.passes, steps)]
+            )
+        return repeated(plan.passes, one_pass)
 
     def _loop(self, node: Node, body: Graph, outermost: bool) -> list[Step | Repeat]:
         count, iterations = node.attrs["carried"], node.attrs["steps"]
@@ -205,8 +221,12 @@ class _Compiler:
         # One exchange saves a step's results and fetches the next step's slices.
         pieces, sequences = body.inputs[count:], node.inputs[count:]
         start = self._copy(f"{node.name}/start", [*finals, *pieces], [*finals, *sequences])
+        totals = {each.output for each in body.nodes if each.op == "accumulate"}  # already there
+        saved = [i for i, result in enumerate(body.outputs) if result not in totals]
         advance = self._copy(
-            f"{node.name}/advance", [*body.outputs, *pieces], [*node.outputs, *sequences]
+            f"{node.name}/advance",
+            [*(body.outputs[i] for i in saved), *pieces],
+            [*(node.outputs[i] for i in saved), *sequences],
         )
         return [*start, Repeat(node.name, iterations, [*inner, *advance])]
 

@@ -26,7 +26,7 @@ class Matmul(NamedTuple):
 
 
 class Price(NamedTuple):
-    """Cycles of each step of one pass, and each tile's temporary bytes."""
+    """Cycles of each step of one pass or round, and each tile's temporary bytes."""
 
     sync: Count
     gather: Count
@@ -46,6 +46,7 @@ class Plan(NamedTuple):
     transposed: bool = False  # the matrix unit holds rows and streams columns
     passes: int = 1  # a tile works through its block in this many parts, to save memory
     placed: bool = False  # the right operand was loaded as `right_mapping` says
+    inner_at_once: int = 0  # how much of its block's inner elements a tile fetches; 0 for all
 
     @property
     def splits(self) -> tuple[Count, Count, Count]:
@@ -66,6 +67,11 @@ class Plan(NamedTuple):
         return math.prod(self.splits)
 
     @property
+    def rounds(self) -> Count:
+        """How often a pass fetches operands, and adds their product to its partial sums."""
+        return ceil_div(self.block_inner, self.inner_at_once) if self.inner_at_once else 1
+
+    @property
     def stationary(self) -> Count:
         """Whether each tile already has all that it needs of the right operand."""
         return self.placed & (self.splits[0] == 1)
@@ -84,11 +90,17 @@ class Plan(NamedTuple):
         # A block that was shared out stays so, even if the rows are now too few to split.
         return self._replace(matmul=matmul, block_rows=block_rows, placed=self.stationary)
 
+    def repeated_along(self, inner: int) -> "Plan":
+        """The same tiles and temporaries, for a longer inner dimension."""
+        block_inner = min(inner, ceil_div(inner, self.matmul.inner) * self.block_inner)
+        matmul = self.matmul._replace(inner=inner)
+        return self._replace(matmul=matmul, block_inner=block_inner, inner_at_once=self.block_inner)
+
     def price(self, target: Target) -> Price:
         rows, inner, columns, type, partials = self.matmul
         down, depth, across = self.splits
         tiles = down * depth * across
-        m, k, n = self.block_rows, self.block_inner, self.block_columns
+        m, k, n = self.block_rows, self.inner_at_once or self.block_inner, self.block_columns
         if self.transposed:
             m, n, across = n, m, down
         if self.passes > 1:
@@ -103,7 +115,7 @@ class Plan(NamedTuple):
         else:
             held = held * fetched
         received = held + streamed // (2 - across % 2)  # a pair of tiles can share one transfer
-        operands = (rows + columns * fetched) * inner * type.bytes / self.passes
+        operands = (rows + columns * fetched) * inner * type.bytes / (self.passes * self.rounds)
         stored = costs.elementwise_cycles(m * n, partials, per_vector=1)
         return Price(
             sync=costs.sync_cycles(tiles, target),
@@ -117,7 +129,8 @@ class Plan(NamedTuple):
 
     def cycles(self, price: Price) -> Count:
         reducing = sum(price.sync * (share > 0) + share + add for share, add in price.reductions)
-        return self.passes * (price.sync + price.gather + price.multiply + reducing + price.cast)
+        summing = self.rounds * (price.sync + price.gather + price.multiply)
+        return self.passes * (summing + reducing + price.cast)
 
 
 def _reductions(sums: Count, depth: Count, partials: Format) -> Iterator[tuple[Count, Count]]:

@@ -84,7 +84,8 @@ class TiledEngine(Engine):
         else:
             finished = self._local(node, operands, step)
         # Stores come last, as the exchange has ended before any tile starts to compute.
-        addresses = self._addresses[result] if node.in_place is None else operands[node.in_place]
+        overwritten = 0 if node.op == "accumulate" else node.in_place
+        addresses = self._addresses[result] if overwritten is None else operands[overwritten]
         for tile, words in finished.items():
             self._memory[addresses.ravel()[self._shares[result][tile]]] = words.ravel()
         return addresses

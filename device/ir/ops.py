@@ -173,6 +173,8 @@ OPS: dict[str, Op] = {
     "sgd": Op(Kind.ELEMENTWISE, lambda x, a: x[0] - a["rate"] * x[1], any_type=(1,)),
 }
 OPS["loss_scale"] = OPS["constant"]  # under a name that its pass can find
+# The first input is a loop's carried value that nothing else reads. The sum takes its memory.
+OPS["accumulate"] = OPS["add"]
 
 
 def _add_activation(name: str) -> None:

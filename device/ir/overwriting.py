@@ -45,5 +45,5 @@ def overwritable(graph: Graph) -> dict[Node, list[int]]:
             and last_reader.get(buffer) is node
         ]
         for node in graph.nodes
-        if kind_of(node) in (Kind.ELEMENTWISE, Kind.ROWWISE)
+        if kind_of(node) in (Kind.ELEMENTWISE, Kind.ROWWISE) and node.op != "accumulate"
     }

@@ -109,7 +109,9 @@ class Forward:
             del wrt["x"]
         if spec.phase != "bwd":
             wrt |= self.parameters
-        found = gradients(self.g, seeds, list(wrt.values()), spec.accumulators_type)
+        # As in poplibs, the tiles hold one step's operands at a time, unless steps are grouped.
+        at_once = spec.batch_size if spec.steps_per_wu is None else None
+        found = gradients(self.g, seeds, list(wrt.values()), spec.accumulators_type, at_once)
         return {f"d{name}": gradient for name, gradient in zip(wrt, found, strict=True)}
 
     def collect(self, emitted: Mapping[str, Array]) -> dict[str, Array]:

@@ -6,15 +6,24 @@ from functools import partial
 
 from ..compiler.costs import ceil_div
 from ..ir.graph import Value
+from .blueprint import Blueprint
 from .cell import Cell
 from .timeline import Stretch
 
-_ROWS_PER_WEIGHT_UPDATE = 512  # enough inner elements to keep the matrix units busy
+_ROWS_PER_WEIGHT_UPDATE = 512  # enough that storing and adding up the results costs little
 
 
 def steps_per_checkpoint(steps: int) -> int:
     """The root balances the checkpoints against the states rebuilt from one of them."""
     return max(8, math.isqrt(steps))
+
+
+def _steps_per_update(spec: Blueprint, weights: Mapping[str, Value]) -> int:
+    """As poplibs does, interleave only if the gates' gradients would outgrow the weights."""
+    weight_rows = sum(weights[name].shape[0] for name in ("w_x", "w_h") if name in weights)
+    if spec.sequence_size * spec.batch_size < weight_rows:
+        return 0
+    return int(ceil_div(_ROWS_PER_WEIGHT_UPDATE, spec.batch_size))
 
 
 class Recurrence:
@@ -29,7 +38,7 @@ class Recurrence:
         if cell.checkpointed:
             self.group = steps_per_checkpoint(spec.sequence_size) if self.recompute else 0
         elif self.group is None:
-            self.group = ceil_div(_ROWS_PER_WEIGHT_UPDATE, spec.batch_size)
+            self.group = _steps_per_update(spec, cell.weights)
 
     def run(
         self, stretches: Sequence[Stretch], state: list[Value], keep_output: bool

@@ -6,11 +6,12 @@ import pytest
 from benchmarks import cost_model
 from rnn_harness.device.compiler import costs
 from rnn_harness.device.compiler.lowering import compile_graph
+from rnn_harness.device.compiler.planner import plan_matmul
 from rnn_harness.device.compiler.targets import TARGETS
 from rnn_harness.device.ir.builder import Builder
 from rnn_harness.device.ir.formats import HALF
 from rnn_harness.kernels.simulated import SimulatedDevice
-from tests.support.cases import case_of
+from tests.support.cases import case_of, device_outputs, tensors_that_differ
 
 
 def program_of(line):
@@ -50,6 +51,74 @@ def test_recurrent_weights_stay_on_the_tiles_that_multiply_by_them():
     assert program.exchanged[node] == {0}
     weights = [program.mappings[v].owners() for v in program.graph.inputs if v.name[:2] == "w_"]
     assert np.unique(np.concatenate(weights)).size == plan.tiles
+
+
+WIDE = "--batch-size 16 --input-size 512 --output-size 512 --phase all"
+
+
+def weight_gradients(program):
+    return {n: plan for n, plan in program.plans.items() if "inner_at_once" in n.attrs}
+
+
+def largest_temporaries(line):
+    return max(sizes.max() for sizes in program_of(line).temporaries.values())
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "gru --reset-after true"])
+def test_temporaries_do_not_grow_with_the_sequence_unless_steps_are_grouped(cell):
+    short, long = (f"{cell} {WIDE} --sequence-size {steps}" for steps in (2, 32))
+    assert largest_temporaries(short) == largest_temporaries(long)
+    assert largest_temporaries(f"{long} --steps-per-wu 0") > 4 * largest_temporaries(long)
+
+
+def test_a_weight_gradient_pays_for_fetching_every_step():
+    program = program_of(f"lstm {WIDE} --sequence-size 20")
+    ((node, plan),) = weight_gradients(program).items()
+    (rounds,) = [step for step in program.steps if step.name == node.name]
+    assert rounds.times == 20
+    assert [step.kind for step in rounds.steps] == ["sync", "exchange", "compute"]
+    one_step = plan_matmul(plan.matmul._replace(inner=16), program.target, 0.6)
+    assert rounds.steps[2].cycles == one_step.price(program.target).multiply
+
+
+@pytest.mark.parametrize(("steps", "rows_in_a_matmul"), [(63, 63 * 16), (64, 512)])
+def test_updates_are_interleaved_once_the_gates_gradients_outgrow_the_weights(
+    steps, rows_in_a_matmul
+):
+    (plan,) = weight_gradients(program_of(f"lstm {WIDE} --sequence-size {steps}")).values()
+    assert plan.matmul.inner == rows_in_a_matmul
+
+
+def test_an_accumulator_lives_with_its_products_and_is_added_to_in_place():
+    program = program_of(f"lstm {WIDE} --sequence-size 4 --steps-per-wu 2")
+    sums = [node for node in program.graph.walk() if node.op == "accumulate"]
+    assert len(sums) == 2
+    assert not any(program.owns_memory(n.output) or program.exchanged[n] for n in sums)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize("flags", ["", "--partials-type half --rounding stochastic"])
+def test_both_engines_agree_on_rounds_and_accumulators(cell, flags):
+    line = f"{cell} --sequence-size 5 --batch-size 250 --input-size 3 --output-size 4 --phase all"
+    line += f" --tiles-per-ipu 4 {flags}"
+    program = program_of(line)
+    assert any(plan.rounds > 1 for plan in program.plans.values())
+    assert any(node.op == "accumulate" for node in program.graph.walk())
+    assert not tensors_that_differ(*map(device_outputs, (line, f"{line} --device-type Sim2")))
+
+
+@pytest.mark.parametrize("flags", ["", "--reset-after true"])
+def test_a_grus_dump_holds_its_weighted_input(cli, tmp_path, flags):
+    path = tmp_path / "run.npz"
+    assert cli(f"gru --sequence-size 3 --phase all {flags} --dump", path).code == 0
+    with np.load(path) as dump:
+        np.testing.assert_allclose(dump["xw"], dump["x"] @ dump["w_x"], rtol=0.01, atol=0.01)
+
+
+def test_a_layers_memory_alone_can_miss_the_targets():
+    exact = [cost_model.Cost(1, 1)] * 3
+    (miss,) = cost_model.misses({"held out": exact, "layers": [cost_model.Cost(1, 1.6)]})
+    assert miss.startswith("worst memory factor, layers: 1.600")
 
 
 def test_the_targets_are_met_on_the_rows_that_were_not_fitted(poplibs, capsys):
