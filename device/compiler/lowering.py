@@ -119,11 +119,11 @@ class _Compiler:
             return []  # constants are loaded with the program
         overwritten = [] if node.in_place is None else [node.inputs[node.in_place]]
         if node.op == "accumulate":
-            total, share = node.inputs
-            overwritten = [total]
-            if share in self.layouts:  # nothing else reads the total, so it can live with them
-                (buffer,) = self.program.storage(total)
-                self.layouts[total] = self._store(buffer, self.layouts[share])
+            so_far, share = node.inputs
+            overwritten = [so_far]
+            if share in self.layouts:  # nothing else reads the sum, so it lives with its shares
+                (buffer,) = self.program.storage(so_far)
+                self.layouts[so_far] = self._store(buffer, self.layouts[share])
         if kind_of(node) is Kind.ROWWISE:
             width, result_width = node.inputs[0].shape[-1], result.shape[-1]
             least_rows = costs.ceil_div(MIN_BYTES_PER_TILE, width * result.type.bytes)
