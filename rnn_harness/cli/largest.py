@@ -11,6 +11,7 @@ from ..spec.layer import layer_options
 from ..spec.options import Effect, Option
 from ..spec.values import FLAG_NAME
 from .outputs import Given
+from .spelling import SYNONYMS
 
 LARGEST = Option(
     "largest",
@@ -63,7 +64,7 @@ def _size_named(cell: str, word: str) -> Option:
     short = {"batch": "batch-size", "sequence": "sequence-size", "width": width}
     short = {alias: name for alias, name in short.items() if name in flags}
     name = word.removeprefix("--").replace("_", "-")
-    if (name := short.get(name, name)) not in flags:
+    if (name := short.get(name) or SYNONYMS.get(name, name).replace("_", "-")) not in flags:
         raise BadInput(f"--largest must be one of {', '.join([*short, *flags])}; not {word!r}")
     return flags[name]
 
