@@ -12,7 +12,7 @@ from ...spec.errors import BadInput
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, inputs_of, outputs_of
 from ..support import Support
-from .onnx_models import ELEMENT_TYPES, Model, Node, inexpressible, type_of, widened
+from .onnx_models import ELEMENT_TYPES, Model, Node, checked, inexpressible, type_of, widened
 
 OPERATOR = "LinearAttention"
 SUPPORT = Support(
@@ -79,10 +79,7 @@ def model_of(layer: Layer, inputs: Arrays) -> tuple[Model, Arrays]:
 
 def from_results(layer: Layer, results: Mapping[str, Array]) -> Arrays:
     outputs = {}
-    for name, result in results.items():
-        array, expected = widened(np.asarray(result)), result_shapes(layer)[name]
-        if array.shape != expected:
-            raise ValueError(f"{name} has shape {array.shape}, where ONNX has {expected}")
+    for name, array in checked(results, result_shapes(layer)):
         if name == "output":
             outputs["y"] = _turned(layer, array.reshape(*array.shape[:2], -1, layer.value_size))
         elif _state_result_type(layer) in (layer.state_type, "float"):  # else rounded undeclared

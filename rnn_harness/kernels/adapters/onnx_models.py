@@ -1,5 +1,6 @@
 """Writes one level of a layer as an ONNX model of one RNN, LSTM or GRU node, as exporters do."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,17 @@ SUPPORT = Support(
         "gru": _GATED,
     },
 )
+
+
+def checked(
+    results: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]
+) -> Iterator[tuple[str, Array]]:
+    """A runtime's results, as arrays that numpy can compute with."""
+    for name, result in results.items():
+        array = widened(np.asarray(result))
+        if array.shape != shapes[name]:
+            raise ValueError(f"{name} has shape {array.shape}, where ONNX has {shapes[name]}")
+        yield name, array
 
 
 def widened(array: Array) -> Array:

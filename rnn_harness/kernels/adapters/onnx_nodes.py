@@ -20,6 +20,7 @@ from .onnx_models import (
     OPERANDS,
     SUPPORT,
     Node,
+    checked,
     constants_of,
     inexpressible,
     result_shapes,
@@ -54,10 +55,7 @@ def read_outputs(layer: Layer, node: Node, values: Mapping[str, Array]) -> Array
 def from_results(layer: Layer, results: Mapping[str, Array]) -> Arrays:
     """One operator's Y, Y_h and Y_c, or some of them."""
     outputs = {}
-    for name, result in results.items():
-        array, expected = widened(np.asarray(result)), result_shapes(layer)[name]
-        if array.shape != expected:
-            raise ValueError(f"{name} has shape {array.shape}, where ONNX has {expected}")
+    for name, array in checked(results, result_shapes(layer)):
         if name == "Y":
             array = array if layer.batch_first else array.swapaxes(1, 2)
             outputs["h"] = array.reshape(*array.shape[:2], -1)
