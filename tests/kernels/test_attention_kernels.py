@@ -178,3 +178,10 @@ def test_a_real_kernel_passes_where_it_is_installed(name):
     command = [sys.executable, "-m", "rnn_harness", "linear-attention", *flags.split()]
     kernel = f"examples/runtimes/{name}_kernel.py:run"
     assert subprocess.run([*command, kernel], cwd=ROOT, check=False).returncode == 0
+
+
+def test_an_onnx_from_before_the_operator_is_no_failure_of_the_kernel(monkeypatch):
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 24)
+    report = verify(reference, small())
+    assert (report.verdict, report.unsupported) == ("inconclusive", True)
+    assert "needs opset 27" in report.message

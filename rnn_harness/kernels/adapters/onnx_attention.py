@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import defs, helper
 
 from ...spec.cells.attention import LINEAR_ATTENTION
 from ...spec.errors import BadInput
@@ -73,6 +73,10 @@ def model_of(layer: Layer, inputs: Arrays) -> tuple[Model, Arrays]:
             for (name, shape), data_type in zip(result_shapes(layer).items(), types, strict=True)
         ],
     )
+    if version > (newest := defs.onnx_opset_version()):
+        raise NotImplementedError(
+            f"this layer needs opset {version}, and the installed onnx ends at {newest}; upgrade it"
+        )
     opset = helper.make_opsetid("", version)
     return helper.make_model_gen_version(graph, opset_imports=[opset]), feeds
 
