@@ -112,7 +112,7 @@ def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
             _advise(subject, found, inputs)
         if found.verdict == "fail" or found.unsupported:
             if found.reason and found.unsupported:  # a suite would skip it
-                found.reason = Finding("refused", found.reason.subject)
+                found.reason = Finding("refused", _without_advice(found.reason.subject))
             found.seconds = seconds
             found.warn([Finding("in-call", call=number, calls=len(calls))] * (len(calls) > 1))
             return outcome
@@ -135,6 +135,11 @@ def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
         found.warn([Finding("first-step-only")] * (not stepped_on))
         found.warn([Finding("open-calls", count=still_open, calls=len(calls))] * bool(still_open))
     return telling[1]
+
+
+def _without_advice(refusal: str) -> str:
+    """An adapter tells a layer's command to drop a flag, which a node cannot."""
+    return refusal.removesuffix("; drop it").rstrip(". \n")
 
 
 def _with_data(subject: Subject) -> list[tuple[int, Arrays]]:
@@ -197,5 +202,20 @@ def _compiled(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
         outcomes, key=lambda o: o.findings.device.max_tile_bytes if o.findings.device else 0
     )
     note_savings(worst.findings)  # its command is still the layer's, which has those flags
+    _advise_sizes(subject, worst.findings)
     on_progress(1)
     return worst
+
+
+def _advise_sizes(subject: Subject, found: Findings) -> None:
+    """The file fixes a node's widths, so only its steps and rows can be lowered."""
+    nearly = [
+        warning.details["problem"] for warning in found.warnings if warning.kind == "marginal"
+    ]
+    for problem in (found.reason, *nearly):
+        if not problem or problem.kind != "too-full":
+            continue
+        if subject.data == "real":
+            problem.details.update(lower=[Finding("its-steps")], width=Finding("its-rows"))
+        else:
+            problem.details.update(lower=["--sequence-size"], width="--batch-size")

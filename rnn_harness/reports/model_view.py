@@ -7,6 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from ..models.results import ModelResults, NodeFacts, worst_of
+from ..spec.command import PROGRAM
 from ..spec.findings import Findings
 from .markup import badge, tag
 from .page import suite_page, table
@@ -85,6 +86,8 @@ def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
             terminal.say(f"\n{name}", STYLES[status])
             for line in lines:
                 terminal.say(f"  {line}")
+            if found.fitting and found.fitting.tried and not found.fitting.command:
+                terminal.say(f"  Those are flags of `{PROGRAM} {found.case.layer.cell}`")
     for warning in results.warnings:
         terminal.complain(f"warning: {word(warning)}", "yellow")
     terminal.say(f"\n{describe_counts(results.counts, results.planned)}")

@@ -16,7 +16,7 @@ _BIASED = (
 )
 _PAIRS = (
     "pairs of products are added in int16, which saturates, as on x86 without VNNI. "
-    "Quantise the weights to 7 bits (reduce_range=True; if drawn, --reduce-range)"
+    "Quantise the weights to 7 bits: reduce_range=True, or --reduce-range if `lstm` draws them"
 )
 _RANGE_ROWS = "h has a range for each group of {0} in the batch, as with threads (--range-rows {0})"
 _PATH = "the gradient from {node} to {operand}"
@@ -78,7 +78,8 @@ SENTENCES: dict[Kind, str] = {
     "untested": "{doubt}. To get a verdict, {remedies:, or }",
     # Of a model's nodes
     "inexpressible": "unsupported, since {0}",
-    "refused": "the kernel refuses this node{0}",
+    "refused": "the kernel refuses this node{0}. The file fixes the layer's options, so try "
+        "another --kernel",
     "malformed": "its operands or attributes do not suit the operator ({0}); export it again",
     "not-folded": "its weights could not be computed: {0}",
     "not-reached": "these inputs never reach it; give others, drop --inputs to draw its own, or "
@@ -87,6 +88,8 @@ SENTENCES: dict[Kind, str] = {
     "weights-vary": "its {0} is known only when the model runs; give --inputs",
     "shape-unknown": "the file does not say the type and width of {0}; give --inputs",
     "not-on-device": "{0}",
+    "its-steps": "the steps",
+    "its-rows": "the rows of --inputs",
     "no-steps": "no row takes a step, so there is nothing to judge; give --inputs that are not "
         "empty, or choose the other nodes with --node",
     "other-inputs": "give other --inputs, or none",

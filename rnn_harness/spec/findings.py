@@ -24,7 +24,7 @@ Reason = Literal[  # why a run is not a pass, where the tensors do not say
 OfNode = Literal[  # why a model's node has no verdict, and cautions about one
     "inexpressible", "refused", "malformed", "not-folded", "not-reached", "shut-in", "weights-vary",
     "shape-unknown", "not-on-device", "weights-drawn", "in-call", "not-inputs", "open-calls",
-    "no-steps", "other-inputs", "first-step-only",
+    "no-steps", "other-inputs", "first-step-only", "its-steps", "its-rows",
 ]
 Remedy = Literal[
     "add", "drop", "lower", "use", "return", "finite-inputs", "more-elements", "other-data",

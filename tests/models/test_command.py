@@ -119,6 +119,22 @@ def test_compile_only(model, path):
     assert fits.json["cases"][0]["device"]["fit"] == "fits"
     full = model(path, "--compile-only", "--tiles-per-ipu", 1, "--bytes-per-tile", 100)
     assert full.code == 4 and "--shards" in full.json["cases"][0]["fitting"]["tried"]
+    assert "Those are flags of `rnn-harness lstm`" in full.err
+
+
+def test_advice_on_a_full_tile_names_only_what_a_node_can_change(model, path, tmp_path):
+    tight = "--compile-only", "--tiles-per-ipu", 1, "--bytes-per-tile", 100
+    (drawn,) = model(save(path, [cell()]), *tight).json["cases"]
+    assert drawn["message"].endswith("or lower --sequence-size or --batch-size")
+    np.savez(tmp_path / "in.npz", x=SEQUENCE)
+    (real,) = model(path, "--inputs", tmp_path / "in.npz", *tight).json["cases"]
+    assert real["message"].endswith("or lower the steps or the rows of --inputs")
+
+
+def test_a_refusal_does_not_ask_to_drop_a_flag(model, path):
+    pytest.importorskip("torch")
+    (case,) = model(save(path, [cell(clip=0.5)]), "--kernel", "torch").json["cases"]
+    assert "drop it" not in case["message"] and case["message"].endswith("try another --kernel")
 
 
 def test_a_declaration_reaches_the_layer(model, path):
