@@ -1,4 +1,4 @@
-"""What a run finds, as records. reports/sentences.py puts each kind into words."""
+"""What a run finds, as records. reports/sentences/ declares each kind, with its words."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
@@ -6,97 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 if TYPE_CHECKING:
     from .case import Case
 
-# fmt: off
-Doubt = Literal[  # about one tensor
-    "overflow", "overflow-from", "vanished", "wide-budget", "unreplayed",
-]
-Breach = Literal[  # of the rules of a call
-    "raised", "exited", "killed", "timeout", "not-a-dict", "not-an-array", "changed-input",
-    "missing-outputs", "wrong-shape", "wrong-type", "bad-file", "masked",
-]
-Reason = Literal[  # why a run is not a pass, where the tensors do not say
-    "unsupported", "not-loaded", "undecided", "too-full", "partly-replaced", "step-failed",
-    "step-undecided", "non-finite-parameters", "only-nan",
-    "pass-changed-bits", "changed-with", "forward-overflows", "forward-undecided",
-    "softmax-overflows", "scale-overflows", "scale-underflows", "one-class", "update-overflows",
-    "gradient-overflows", "gradients-underflow", "tensor-undecided", "unfinished", "untested",
-]
-OfNode = Literal[  # why a model's node has no verdict, and cautions about one
-    "inexpressible", "refused", "malformed", "not-folded", "not-reached", "shut-in", "weights-vary",
-    "shape-unknown", "not-on-device", "weights-drawn", "in-call", "not-inputs", "open-calls",
-    "no-steps", "other-inputs", "first-step-only", "its-steps", "its-rows",
-]
-Remedy = Literal[
-    "add", "drop", "lower", "use", "return", "finite-inputs", "more-elements", "other-data",
-    "float-accumulators", "wider-type", "lower-scale",
-]
-Caution = Literal[
-    "idle", "float-partials", "projected", "unweighted", "biased-outwards", "biased-inwards",
-    "other-entries", "type-inferred", "type-assumed", "passes-batch-first", "packed-by-row",
-    "stranger", "marginal", "printed", "not-again", "comes-and-goes", "other-modules", "drawn",
-    "unused", "rounded", "untouched", "leftovers", "nothing-dumped", "unmoved", "stopped",
-    "no-bits-compared", "wrong-call", "mismatch", "more-mismatches", "misnamed", "misspelt",
-    "unseen", "unseen-scale",
-]
-Mistake = Literal[  # a change to the layer under which the outputs are right
-    "setting", "gate-order", "activation", "gate-activation", "activations-swapped",
-    "default-activations", "reset-side", "update-inverted", "ignored", "all-ignored", "swapped",
-    "bias-ignored", "bias-doubled", "biases-ignored", "forget-bias", "transposed",
-    "stored-transposed", "tail-dropped", "tails-dropped", "stale-weights", "lengths-ignored",
-    "step-too-many", "step-too-few", "padding-not-zeroed", "padding-reversed", "through-padding",
-    "direction-ignored", "runs-backwards", "stored-reversed", "directions-swapped", "batch-major",
-    "read-reversed", "not-transposed", "path-cut", "no-slope", "no-gate-slope", "lacks-first-step",
-    "lacks-last-step", "only-first-step", "only-last-step", "only-first-row", "late-state",
-    "gates-written", "not-cleared", "factor", "narrow-sums", "narrow-storage", "half-partials",
-    "narrow-operands", "state-kept", "others-state", "first-rows-state", "state-lost",
-    "state-restarts", "state-narrowed", "state-narrow", "gradient-cut", "in-place",
-    "in-place-blocks", "bias-outside-reset", "bias-inside-reset", "interleaved",
-    "directions-apart", "states-by-direction", "states-batch-first", "batch-first",
-    "strides-ignored", "memory-order", "one-block", "sums-one-block", "lengths-ignored-from",
-    "first-length", "reversed-in-chunks", "chunks-reversed", "narrow-weights", "slip",
-    "option-ignored", "option-unused", "gate-coupled", "gate-slope", "hard-gates", "backward-slope",
-    "empty-zeroed", "empty-kept", "forget-bias-unasked", "forget-bias-late", "forget-bias-astray",
-    "peephole-order", "peephole-old-cell", "peephole-unclipped", "peephole-path",
-    "peepholes-written", "other-clip", "both-clips", "clip-before-bias", "clip-before-peepholes",
-    "clip-squashed-too", "clip-only-squashed", "clip-only-stored", "clip-mask", "time-major",
-    "batch-first-ignored", "batch-first-states", "other-rows-state", "state-leaks", "dead-steps",
-    "state-lost-packed", "carry-undecayed", "decay-from-chunk", "partial-chunk-lost", "heads-tiled",
-    "first-heads", "scale-missing", "other-scale", "normalised", "read-early", "decay-side",
-    "corrects-undecayed", "decay-as-factor", "decay-base-2", "decay-shifted", "beta-clamped",
-    "no-correction", "state-type", "one-sharer",
-    "int16-pairs", "range-rows", "range-rows-and-pairs", "other-quantiser", "no-quantiser",
-    "quantiser-truncates", "quantiser-symmetric", "quantiser-steps", "range-by-step",
-    "range-padding", "zero-point-ignored", "one-scale", "scale-factor", "signedness",
-    "first-scales",
-]
-Slip = Literal[  # a mistake within one step, in the names of the cell's own equations
-    "term-dropped", "term-negated", "factor-missing", "operand-wrong", "function-missing",
-    "function-wrong", "state-stuck", "state-late", "gate-lacks", "carry-lost", "carry-negated",
-    "carry-not-cleared", "dy-negated", "dy-once", "step-skipped", "slope-missing", "slope-negated",
-    "slope-of-result", "slope-of-argument", "slope-of-other", "slope-miswritten", "slope-misread",
-    "gradient-negated", "path-dropped", "path-negated", "path-lacks-factor", "path-wrong-factor",
-    "path-extra-factor", "path-wrong-gradient", "terms-lost", "misread", "loads-swapped",
-    "initial-unread", "initial-unsummed", "gate-not-sent-back", "sum-short", "sum-overwritten",
-    "sum-of-last-row", "path-not-transposed", "all-scaled", "gate-inverted", "slope-zero",
-    "arguments-swapped", "dy-lost", "path-lacks-gradient", "parameter-negated",
-]
-Caveat = Literal[  # to a slip, a tensor's name or a wrong shape
-    "unexplained", "alternatives", "settled-by", "of-option", "shape-without", "shape-of-states",
-]
-NearMiss = Literal["near-miss", "flags", "not-enough"]  # which declarations make the run pass
-Pattern = Literal[  # where the wrong elements lie, if no mistake explains them
-    "pattern", "nan-swallowed", "all-non-finite", "all-zero", "in-padding", "placed", "only-in",
-    "from-step-on", "only-last", "only-between", "only-gates", "only-direction", "look-inside",
-    "from-edge", "to-edge", "in-partial", "exp-overflows",
-    "in-softmax", "in-loss", "in-loss-gradient", "in-update",
-]
-Need = Literal[  # of a suite's shrunk case
-    "needs", "more-than", "exactly", "with-flag", "with-backward", "with-earlier-calls",
-    "whole-option",
-]
-# fmt: on
-Diagnosed = Mistake | Slip | Caveat | NearMiss | Pattern
-Kind = Need | Doubt | Breach | Reason | OfNode | Remedy | Caution | Diagnosed
+Kind = str  # a key of reports.sentences.SENTENCES
 Index = tuple[int, ...]
 Note = TypeVar("Note")
 
@@ -134,14 +44,14 @@ class TensorVerdict(NamedTuple, Generic[Note]):
     index: Index | None = None  # type: ignore[assignment]  # of the worst element
     checked: float | None = None  # the share whose budget is tight enough to mean something
     wrong: int = 0
-    note: Note | Literal[""] = ""  # a Doubt; in a Report, its text
+    note: Note | Literal[""] = ""  # why it has no verdict; in a Report, its text
 
 
 Judged = TensorVerdict[Finding]
-OVERFLOWS: tuple[Doubt, ...] = ("overflow", "overflow-from")
+OVERFLOWS = ("overflow", "overflow-from")
 
 
-def doubts(tensor: Judged, *kinds: Doubt) -> bool:
+def doubts(tensor: Judged, *kinds: Kind) -> bool:
     return tensor.note != "" and tensor.note.kind in kinds
 
 
@@ -219,7 +129,7 @@ class Findings:
     def unsupported(self) -> bool:
         return self.verdict != "fail" and self.ended_by("unsupported")
 
-    def ended_by(self, kind: Breach | Reason) -> bool:
+    def ended_by(self, kind: Kind) -> bool:
         return self.reason is not None and self.reason.kind == kind
 
     def doubt(self, cause: Finding) -> None:

@@ -1,32 +1,52 @@
 """Every finding that the source can make has its words."""
 
 import ast
+from functools import cache
 from string import Formatter
-from typing import get_args
 
-from rnn_harness.reports.sentences import SENTENCES
-from rnn_harness.spec.findings import Kind
+from rnn_harness.reports.sentences import SENTENCES, TOPICS
 from tests.support.paths import ROOT
 
 
-def findings_in_the_source():
-    for path in (ROOT / "rnn_harness").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Finding":
-                yield node
+@cache
+def nodes_of_the_source():
+    paths = (ROOT / "rnn_harness").rglob("*.py")
+    trees = (ast.parse(path.read_text()) for path in paths if path.parent.name != "sentences")
+    return [node for tree in trees for node in ast.walk(tree)]
+
+
+def calls_of(*names):
+    calls = (node for node in nodes_of_the_source() if isinstance(node, ast.Call))
+    return [call for call in calls if getattr(call.func, "id", "") in names]
+
+
+def kinds_in(argument):
+    if isinstance(argument, ast.IfExp):
+        return kinds_in(argument.body) + kinds_in(argument.orelse)
+    return [argument.value] if isinstance(argument, ast.Constant) else []
+
+
+def test_no_kind_is_declared_twice():
+    assert len(SENTENCES) == sum(len(topic.SENTENCES) for topic in TOPICS)
 
 
 def test_every_kind_has_a_sentence():
-    assert SENTENCES.keys() == {kind for group in get_args(Kind) for kind in get_args(group)}
+    kinds = {kind for call in calls_of("Finding", "proposal") for kind in kinds_in(call.args[0])}
+    assert len(kinds) > 200
+    assert kinds <= SENTENCES.keys()
+
+
+def test_every_sentence_is_used():
+    spelt = {node.value for node in nodes_of_the_source() if isinstance(node, ast.Constant)}
+    assert SENTENCES.keys() <= spelt
 
 
 def test_each_finding_brings_what_its_sentence_needs():
     checked = 0
-    for call in findings_in_the_source():
+    for call in calls_of("Finding"):
         given = {keyword.arg for keyword in call.keywords} | ({"0"} if call.args[1:] else set())
-        for constant in ast.walk(call.args[0]):
-            if getattr(constant, "value", None) in SENTENCES and None not in given:
-                fields = {name for _, name, _, _ in Formatter().parse(SENTENCES[constant.value])}
-                assert fields - {None} <= given, ast.unparse(call)
-                checked += 1
+        for kind in kinds_in(call.args[0]) if None not in given else ():
+            fields = {name for _, name, _, _ in Formatter().parse(SENTENCES[kind])}
+            assert fields - {None} <= given, ast.unparse(call)
+            checked += 1
     assert checked > 100

@@ -11,7 +11,7 @@ from ...reference.tape.overrides import Override, Scope, altered, previous, sele
 from ...reference.tape.paths import Path, labels, paths
 from ...reference.tape.tape import Misfit
 from ...reference.tape.tracing import Traced, traced
-from ...spec.findings import Finding, Slip
+from ...spec.findings import Finding, Kind
 from .story import Story
 
 COMMON_ACTIVATIONS = ("tanh", "sigmoid", "relu")
@@ -24,7 +24,7 @@ class Proposal(NamedTuple):
     only_for: frozenset[str] = frozenset()  # the parameters, if no other gradient is affected
 
 
-def proposal(kind: Slip, *overrides: Override, **words: object) -> Proposal:
+def proposal(kind: Kind, *overrides: Override, **words: object) -> Proposal:
     return Proposal(Finding(kind, **words), overrides)
 
 

@@ -14,7 +14,7 @@ from ...reference.tape.overrides import Position, Rule, Saved, Summed, Way, alte
 from ...reference.tape.tracing import Traced
 from ...spec.case import Case
 from ...spec.cells.declaration import BLOCKS, UNITS
-from ...spec.findings import Finding, Mistake
+from ...spec.findings import Finding, Kind
 from ...spec.layer import Layer, cell_of, layer_options
 from ...spec.tensors import Array, Role, Tensor, having
 from .clips import backward_clip_guesses
@@ -89,7 +89,7 @@ def _without_slopes(option: str, story: Story) -> Story:
 
 
 def _summed_wrongly(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
-    def keeping(kind: Mistake, keeps: Callable[[Position], Array], **details: Any) -> Guess:
+    def keeping(kind: Kind, keeps: Callable[[Position], Array], **details: Any) -> Guess:
         return of_tape(Finding(kind, tensor.name, **details), Summed(None, keeps))
 
     last = layer.sequence_size - 1

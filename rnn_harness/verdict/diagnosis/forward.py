@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ...spec.cells.declaration import BLOCKS
-from ...spec.findings import Finding, Mistake
+from ...spec.findings import Finding
 from ...spec.layer import Layer, cell_of, layer_options
 from ...spec.tensors import Array, Name, Role, Shape, Tensor, having, inputs_of
 from .clips import clip_guesses
@@ -37,7 +37,7 @@ def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
     biases = [s.stem for s in cell.parameters if s.axes == (BLOCKS,) and s.stem in names]
     others = (*cell.sequences[1:], *cell.parameters)
     for name in (*states, *(slot.stem for slot in others if slot.stem in names)):
-        kind: Mistake = "bias-ignored" if name in biases else "ignored"
+        kind = "bias-ignored" if name in biases else "ignored"
         if name not in flags_by_input(layer):  # or else it is that option which is ignored
             yield of_inputs(Finding(kind, name), [name], np.zeros_like)
     for name in biases:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...data.packing import padded_inputs
 from ...spec.cells.declaration import INPUTS
-from ...spec.findings import Finding, Mistake
+from ...spec.findings import Finding, Kind
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Role, having, inputs_of, tensors_of
 from .story import Change, Clue, Guess, Retell, Story, of_output
@@ -40,7 +40,7 @@ def stride_guesses(clue: Clue) -> Iterator[Guess]:
     names = [n for n, t in kinds.items() if n in given and t.backward == clue.tensor.backward]
     names += ["lengths"] * ("lengths" in given and not clue.tensor.backward)
     tried = set()
-    readings: dict[Mistake, Change] = {
+    readings: dict[Kind, Change] = {
         "strides-ignored": _as_if_contiguous,
         "memory-order": _in_memory_order,
     }
@@ -188,7 +188,7 @@ def _stacked_states(clue: Clue) -> Iterator[Guess]:
     # Taking them in is judged by the first tensor, and giving them out by the states themselves.
     groups = [taken, returned, taken + returned] if tensor.role in ends else [taken]
     for names in filter(None, groups) if layer.batch_size > 1 else ():
-        kind: Mistake = "batch-first-states" if layer.batch_first else "states-batch-first"
+        kind = "batch-first-states" if layer.batch_first else "states-batch-first"
         yield Guess(Finding(kind, tensors=names), partial(_both, names, batch_first))
     if tensor.role in ends and layer.bidirectional and layer.num_layers > 1:
         yield of_output(Finding("states-by-direction", tensor.name), tensor.name, by_direction)

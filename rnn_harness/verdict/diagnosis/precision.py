@@ -9,7 +9,7 @@ import numpy as np
 
 from ...data.datasets import to_data_type
 from ...reference.budget.precision import LIMITS
-from ...spec.findings import Finding, Mistake
+from ...spec.findings import Finding, Kind
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Role, inputs_of
 from ..judge import LOADED
@@ -63,7 +63,7 @@ def _narrow_formats(evidence: Evidence) -> Iterator[Finding]:
         return evidence.fits(of_settings(mistake, **changes)._replace(typical_on=(on, LOADED)))
 
     def declared(
-        kind: Mistake, field: str, value: str, on: str = "scaled", **details: str
+        kind: Kind, field: str, value: str, on: str = "scaled", **details: str
     ) -> Iterator[Finding]:
         if fits(Finding(kind), on, {field: value}):
             passes = evidence.verdict_with(**{field: value}) == "pass"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.datasets import to_data_type
-from ...spec.findings import Finding, Mistake
+from ...spec.findings import Finding, Kind
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Role
 from .story import Clue, Fate, Guess, Seams, Story, alone_and_together, periods
@@ -57,7 +57,7 @@ def seam_guesses(clue: Clue) -> Iterator[Guess]:
         groups = groups[-1:]
     rhythms = {shown: list(_rhythms(clue, shown)) for shown in (False, True)}
     for states in groups:
-        fates: list[tuple[Mistake, Fate, bool]] = [("gradient-cut", "no-gradient", False)]
+        fates: list[tuple[Kind, Fate, bool]] = [("gradient-cut", "no-gradient", False)]
         if not tensor.backward:
             fates = [("state-lost", "zero", False)]
             if any(f"{state}0" in story.inputs for state in states):

@@ -26,7 +26,7 @@ from ...reference.tape.overrides import (
 )
 from ...reference.tape.paths import PAIRED
 from ...reference.tape.tracing import Traced
-from ...spec.findings import Slip
+from ...spec.findings import Kind
 from ...spec.tensors import Array
 from .anatomy import COMMON_ACTIVATIONS, Anatomy, Edge, Proposal, StandIn, proposal
 
@@ -89,7 +89,7 @@ def _plus(name: str, gradient: Traced, scope: Scope) -> Any:
     return gradient + scope[name]
 
 
-def _on(step: Anatomy, edges: Sequence[Edge], kind: Slip, share: Share, **words: str) -> Proposal:
+def _on(step: Anatomy, edges: Sequence[Edge], kind: Kind, share: Share, **words: str) -> Proposal:
     owners = [step.owners(edge) for edge in edges]
     found = proposal(kind, *(Rule(edge.path, share) for edge in edges), **words)
     return found._replace(only_for=frozenset().union(*owners)) if all(owners) else found

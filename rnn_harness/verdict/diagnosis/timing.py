@@ -9,7 +9,7 @@ import numpy as np
 from ...data.packing import valid_steps
 from ...reference.network import free_running, turn_round
 from ...reference.tape.overrides import NoRestarts
-from ...spec.findings import Finding, Mistake
+from ...spec.findings import Finding
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Tensor, tensors_of
 from ..expected import equations_of
@@ -37,7 +37,7 @@ def timing_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Iter
 def chunk_guesses(layer: Layer) -> Iterator[Guess]:
     if layer.reverse or layer.bidirectional:
         for size, inside in product(periods(layer.sequence_size), (True, False)):
-            kind: Mistake = "reversed-in-chunks" if inside else "chunks-reversed"
+            kind = "reversed-in-chunks" if inside else "chunks-reversed"
             yield of_story(Finding(kind, sizes=[size]), chunks=Chunks(size, inside))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....data.packing import valid_steps
-from ....spec.findings import Finding, Mistake
+from ....spec.findings import Finding, Kind
 from ....spec.tensors import Array, tensors_of
 from ..glance import cropped
 from ..layout import stride_guesses
@@ -229,7 +229,7 @@ def _shifted(by: int, g: Array) -> Array:
 
 def _formula(story: Story) -> Iterator[Guess]:
     gated, delta = "g" in story.inputs, "beta" in story.inputs
-    steps: list[tuple[Mistake, sweeps.Step, bool]] = [
+    steps: list[tuple[Kind, sweeps.Step, bool]] = [
         ("read-early", sweeps.read_before_update, True),
         ("read-early", sweeps.read_before_decay, gated),
         ("decay-side", sweeps.decay_after_update, gated),

@@ -1,0 +1,11 @@
+"""Why one tensor has no verdict."""
+
+# fmt: off
+SENTENCES = {
+    "overflow": "overflow",
+    "overflow-from": "overflow from step {step}",
+    "vanished": "too close to zero to judge",
+    "wide-budget": "the budget is too wide",
+    "unreplayed": "the quantiser cannot be replayed without {tensors:, }",
+}
+# fmt: on
