@@ -8,9 +8,10 @@ from ..spec.findings import Findings
 from ..suite.results import Result, Results
 from ..verdict.figures import Figures
 from .charts import charts
+from .coverage_wording import describe_coverage
 from .markup import Html, badge, row, tag
 from .sentences import word
-from .suite_wording import describe_cause, describe_coverage, heading_of
+from .suite_wording import describe_cause, heading_of
 from .wording import (
     describe_counts,
     describe_device,

@@ -34,6 +34,14 @@ class KernelFailure(Exception):
         self.finding = finding
 
 
+class NoVerdict(Exception):
+    """The call gave nothing to judge. It was not declined, nor is it known to be a fault."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
 class TensorVerdict(NamedTuple, Generic[Note]):
     """Public API. One tensor on one data set."""
 

@@ -1,20 +1,21 @@
 """Runs a kernel on a case's data sets, and reaches the verdict."""
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 
 import numpy as np
 
-from ..data.datasets import data_of, generate
+from ..data.datasets import data_of
 from ..data.outputs import accept_outputs
 from ..data.packing import Run
 from ..kernels.interface import Kernel
 from ..kernels.simulated import Compiled, DoesNotFit, SimulatedDevice, note_fit
-from ..spec.case import Case, can_cancel
+from ..spec.case import Case
 from ..spec.command import command_line, idle_flags
-from ..spec.findings import Finding, Findings, KernelFailure, doubts
+from ..spec.findings import Finding, Findings, KernelFailure, NoVerdict, doubts
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Arrays, Role, outputs_of
 from .from_float import from_float
@@ -38,8 +39,11 @@ def check_kernel(
     on_progress: Progress = lambda share: None,
     loaded: Arrays | None = None,
     diagnose: bool = True,
+    offered: Collection[str] = (),
 ) -> Outcome:
-    """`loaded` holds inputs to use in place of the data sets."""
+    """`loaded` holds inputs to use in place of the data sets. `offered` names the results that
+    someone will use, such as a node's: each has to be judged, whether or not the kernel returns it.
+    """
     found = Findings(case, "inconclusive", command_line(case), idle_flags(case))
     outcome, runs, started = Outcome(found), [], time.perf_counter()
     portion = 1 if loaded else 1 / len(case.data_sets)
@@ -60,23 +64,24 @@ def check_kernel(
             del judgement  # its arrays would otherwise last through the next data set
     except KernelFailure as problem:
         found.verdict, found.reason = "fail", problem.finding
+    except NoVerdict as problem:
+        found.verdict = "fail" if found.first_failure else "inconclusive"
+        found.reason = problem.finding
     except NotImplementedError as problem:
         found.verdict = "fail" if found.first_failure else "inconclusive"
         found.reason = Finding("unsupported", f": {problem}".removesuffix(": "))
     else:
-        found.verdict, still_open = overall(case.layer, found.tensors)
+        found.verdict, still_open = overall(case.layer, found.tensors, offered)
         if still_open:
             found.reason = _undecided(found, still_open, loaded or {})
         note_unseen_options(found, runs)
         note_unseen_scales(found, runs)
         found.from_float = outcome.run and from_float(case.layer, outcome.run)
     found.seconds = time.perf_counter() - started
-    if diagnose and (failure := found.first_failure) and not case.by_tolerance:
-        from .diagnosis.diagnose import explain  # a passing run need not pay for the import
+    if diagnose and found.first_failure and not case.by_tolerance:
+        from .diagnosis.advice import add_advice  # a passing run need not pay for the import
 
-        runs += [] if loaded or found.reason else _more_evidence(case, kernel)
-        runs = [run for run in runs if failure.tensor in run.outputs]
-        found.mistakes, found.near_miss, found.pattern = explain(case, earlier, runs, failure)
+        add_advice(found, kernel, earlier, runs)
     return outcome
 
 
@@ -110,7 +115,7 @@ def _make_earlier_calls(case: Case, kernel: Kernel, keep: bool) -> list[tuple[La
     for earlier in case.after:
         layer = earlier.layer
         for data, inputs in data_of(earlier):
-            with suppress(NotImplementedError):
+            with suppress(NotImplementedError, NoVerdict):
                 returned = kernel(layer, inputs)
                 if keep and _widths(layer) == _widths(case.layer):
                     with suppress(KernelFailure):  # these calls are not judged
@@ -121,18 +126,6 @@ def _make_earlier_calls(case: Case, kernel: Kernel, keep: bool) -> list[tuple[La
 
 def _widths(layer: Layer) -> tuple[int, int]:
     return layer.output_size, layer.projection_size
-
-
-def _more_evidence(case: Case, kernel: Kernel) -> list[Run]:
-    """`scaled` tells mistakes apart best, and `cancelling` tells narrow sums from other errors."""
-    wanted = ["scaled", "cancelling"] if can_cancel(case.layer) else ["scaled"]
-    runs = []
-    with suppress(KernelFailure, NotImplementedError, DoesNotFit):
-        for data in (data for data in wanted if data not in case.data_sets):
-            inputs = generate(case.layer, data, case.data_seed, case.data_variant)
-            outputs, _ = accept_outputs(case.layer, inputs, kernel(case.layer, inputs))
-            runs.append(Run(data, inputs, outputs))
-    return runs
 
 
 def check_device(
@@ -173,6 +166,11 @@ def _undecided(found: Findings, still_open: list[str], loaded: Arrays) -> Findin
     hidden = [name for name in hidden if all(tensor.name != name for tensor in found.tensors)]
     if unshown := hidden_from_replay(layer, [tensor.name for tensor in found.tensors]):
         remedy = Finding("return", tensors=unshown)
+        return Finding("undecided", tensors=still_open, remedies=[remedy])
+    if absent := [
+        t.name for t in found.tensors if t.verdict == "unchecked" and t.name in still_open
+    ]:
+        remedy = Finding("return", tensors=list(dict.fromkeys(absent)))
         return Finding("undecided", tensors=still_open, remedies=[remedy])
     remedies = [Finding("add", "--data-set scaled")] * ("scaled" not in found.case.data_sets)
     if not cell.restarts and (wild := [n for n in loaded if not np.isfinite(loaded[n]).all()]):

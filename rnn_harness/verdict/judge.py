@@ -1,6 +1,6 @@
 """Judges everything that a kernel returned for one data set."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -153,7 +153,9 @@ def _may_vanish(kind: Tensor) -> bool:
     return kind.role is Role.INITIAL or kind.slot.nature in (Nature.QUERY, Nature.DECAY)
 
 
-def overall(layer: Layer, tensors: list[Judged]) -> tuple[str, list[str]]:
+def overall(
+    layer: Layer, tensors: list[Judged], offered: Collection[str] = ()
+) -> tuple[str, list[str]]:
     """The verdict over all data sets, and the tensors that leave it open.
 
     Later tensors are judged from the kernel's own traces, so a trace has to pass as well.
@@ -169,5 +171,5 @@ def overall(layer: Layer, tensors: list[Judged]) -> tuple[str, list[str]]:
         vanished = (tensor.name for tensor in tensors if doubts(tensor, "vanished"))
         passed.update(name for name in vanished if _may_vanish(kinds[name]))
     needed = [t.name for t in tensors if kinds[t.name].required or kinds[t.name].trace]
-    still_open = [name for name in dict.fromkeys(needed) if name not in passed]
+    still_open = [name for name in dict.fromkeys((*needed, *offered)) if name not in passed]
     return "inconclusive" if still_open else "pass", still_open
