@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.layouts import Strides, with_strides
-from ..data.outputs import UNREAD
 from ..data.packing import valid_steps
 from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, outputs_of
+from .unread import stand_ins
 
 Kernel = Callable[[Layer, dict[str, Any]], Mapping[str, Any]]
 
@@ -42,12 +42,15 @@ def guarded_call(
     if not isinstance(returned, Mapping):
         raise KernelFailure(Finding("not-a-dict", type(returned).__name__))
     values = {str(name): value for name, value in returned.items() if value is not None}
-    outputs = dict.fromkeys(values, UNREAD)
-    for name, kind in outputs_of(layer).items():
-        if name in values:
-            outputs[name] = _as_array(name, values[name])
-            lengths = inputs.get("lengths") if kind.per_step else None
-            _require_unmasked(name, values[name], lengths, layer.batch_first)
+    kinds = outputs_of(layer)
+    outputs: Arrays = {}
+    for name, value in values.items():
+        if name in kinds:
+            outputs[name] = _as_array(name, value)
+            lengths = inputs.get("lengths") if kinds[name].per_step else None
+            _require_unmasked(name, value, lengths, layer.batch_first)
+        else:
+            outputs |= stand_ins(name, value)
     return outputs
 
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..spec.tensors import Array, Arrays, outputs_of
 from . import child
 from .interface import require_unchanged
 from .log import Log
+from .unread import stand_in
 
 EXIT_NOT_IMPLEMENTED = 77  # the usual code for a skipped test
 _EXITS_NOT_STARTED = (126, 127)  # from a shell, env or the dynamic loader
@@ -58,7 +60,7 @@ class Program:
             self._run(folder)
             wanted = {*inputs, *outputs_of(layer)}
             paths = sorted(folder.glob("[!.]*.npy"))
-            found = {path.stem: _read(path) if path.stem in wanted else UNREAD for path in paths}
+            found = {path.stem: (_read if path.stem in wanted else _skim)(path) for path in paths}
         require_unchanged({n: array for n, array in inputs.items() if n in found}, found)
         return {tensor: array for tensor, array in found.items() if tensor not in inputs}
 
@@ -94,3 +96,11 @@ def _read(path: Path) -> Array:
         return read_npy(path)
     except BadInput as problem:
         raise KernelFailure(Finding("bad-file", problem=str(problem))) from None
+
+
+def _skim(path: Path) -> Array:
+    """Only the shape, of a file that names no output and may hold anything."""
+    with suppress(Exception):
+        if path.is_file():
+            return stand_in(np.load(path, mmap_mode="r").shape)
+    return UNREAD
