@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .drift import BlockSums
+from .maximum import maximum, slope_of_maximum
 from .number import Array, Number, arranged, blend, contrast, total
 from .over_time import sum_over_time
 from .precision import Precision
@@ -93,6 +94,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "product": lambda _, a, b: a * b,
     "blend": lambda _, weight, a, rest, b: blend(weight, a, b),
     "contrast": lambda _, factor, a, b: contrast(factor, a, b),
+    "maximum": lambda _, a, b: maximum(a, b),
+    "wins": lambda _, a, b: slope_of_maximum(a, b),
     "function": lambda function, z: function(z),
     "slope": lambda function, z, y: function.slope(z, y),
     "through": lambda function, dy, slope: function.backward(dy, slope),

@@ -22,6 +22,9 @@ def passed_back(node: Node, which: int, gradient: Node, read: Read) -> Node:
             return nodes.multiply(gradient, read(node.operands[which ^ 1]))
         case "function":
             return through(node.detail, gradient, read(operand), read(node))
+        case "maximum":  # a kernel selects, as it does for relu
+            wins = nodes.elementwise("wins", read(operand), read(node.operands[which ^ 1]))
+            return nodes.elementwise("through", gradient, wins, detail=ACTIVATIONS["relu"])
         case "matmul" if which == 0:
             weights = nodes.transpose(read(node.operands[1].operands[0]), (1, 0))
             return nodes.matmul(gradient, weights, runs=_blocks(gradient))
@@ -121,7 +124,7 @@ def differentiate(
     """
     moving = set(sources)
     for node in forward:
-        if moving.intersection(node.operands):
+        if moving.intersection(node.operands) and node.op != "zero":
             moving.add(node)
     shares = defaultdict(list, {node: list(each) for node, each in seeds.items()})
     gradients = {}

@@ -4,7 +4,8 @@
     constant    an array
     named       its operand, under a name
     previous    a node's value one step earlier; zero at the first step
-    sum  negate  product  function  reduce  matmul
+    sum  negate  product  function  maximum  reduce  matmul
+    zero        exact zeros, for each step and row of its operand
     blend       w·a + (1 - w)·b
     slice  place  reshape  transpose  broadcast     rearrangements, which round nothing
     matrix      a parameter, made ready for matmul
@@ -12,9 +13,10 @@
 and only on the way back, or in overrides:
 
     slope  through      a function's derivative, and a gradient times that
+    wins                the derivative of a maximum
     contrast            g·a - g·b
     over_time           a parameter's gradient: the sum over all steps and rows
-    zero  mask  kept  altered  rebudgeted
+    mask  kept  altered  rebudgeted
 
 budget/operations.py gives each its value and its budget.
 """

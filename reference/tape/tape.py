@@ -184,7 +184,7 @@ class Tape:
         for node in ancestry(after, degrees):
             own = [degrees[each] for each in node.operands]
             own = list(map(add, own[::2], own[1::2])) if node.op in PAIRED else own
-            degrees[node] = max(own, default=0) * (2 if node.op == "function" else 1)
+            degrees[node] = max(own, default=0) * (2 if node.op in ("function", "maximum") else 1)
         nonlinear = self.cell.fed_back or any(degrees[node] > 1 for node in after)
         return nonlinear and not self._all(NoRestarts)
 

@@ -163,8 +163,8 @@ def _add(a: Any, b: Any) -> Traced:
     return Traced(nodes.add(*_aligned([each for each in (a, b) if not _is(each, 0)])))
 
 
-def _subtract(a: Any, b: Any) -> Traced:
-    return _add(a, -(b if isinstance(b, Traced) else _in_float64(b)))
+def _negated(a: Any) -> Any:
+    return -(a if isinstance(a, Traced) else _in_float64(a))
 
 
 def _divide(a: Any, b: Any) -> Traced:
@@ -196,13 +196,16 @@ def function_of(function: Activation) -> Callable[[Any], Traced]:
     return apply
 
 
-def _against_zero(name: str, function: Activation) -> Callable[[Any, Any], Traced]:
-    def apply(a: Any, b: Any) -> Traced:
-        if not (_is(a, 0) or _is(b, 0)):
-            raise UnsupportedOperation(f"np.{name}, except with 0")
-        return function_of(function)(b if _is(a, 0) else a)
+def _maximum(a: Any, b: Any) -> Traced:
+    if _is(a, 0) or _is(b, 0):
+        return activation("relu")(b if _is(a, 0) else a)
+    return Traced(nodes.elementwise("maximum", *_aligned([a, b])))
 
-    return apply
+
+def _logaddexp(a: Any, b: Any) -> Traced:
+    if not (_is(a, 0) or _is(b, 0)):
+        raise UnsupportedOperation("np.logaddexp, except with 0")
+    return activation("softplus")(b if _is(a, 0) else a)
 
 
 def _clip(a: Traced, a_min: Any = None, a_max: Any = None) -> Traced:
@@ -221,13 +224,23 @@ def _matmul(x: Any, weights: Any) -> Traced:
         raise ValueError(f"@ cannot multiply the shapes {x.shape} and {weights.shape}")
     if weights.ndim == 1:
         return _matmul(x, weights[:, None])[..., 0]
-    return Traced(nodes.matmul(x.node, weights.node))
+    product = nodes.matmul(x.node, weights.node)
+    return Traced(product if x.shape[-1] else _of_no_terms(product))
+
+
+def _of_no_terms(total: Node) -> Node:
+    """Zeros in its place, so that no empty array is ever computed."""
+    if total.static:
+        return nodes.constant(np.zeros(total.shape))
+    by_row = next(node for node in nodes.ancestry([total]) if not node.static)
+    return Node("zero", [by_row], total.shape, total.shape)
 
 
 def _sum(a: Traced, axis: Axes = None, *, keepdims: bool = False) -> Traced:
     summed = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
     axes = sorted(_own_axis(a, each, "a sum") for each in summed)
     node = nodes.reduced(a.node, axes)
+    node = _of_no_terms(node) if 0 in a.shape else node
     kept = tuple(size for at, size in enumerate(node.shape) if keepdims or at not in axes)
     return Traced(nodes.reshape(node, kept))
 
@@ -278,7 +291,8 @@ def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Traced:
         raise UnsupportedOperation("np.concatenate of a step's value with a parameter")
     np.concatenate([np.broadcast_to(0, piece.shape) for piece in pieces], axis)  # checks the shapes
     own = _own_axis(pieces[0], axis, "np.concatenate")
-    return Traced(nodes.joined([piece.node for piece in pieces], own))
+    filled = [piece.node for piece in pieces if piece.node.shape[own]]
+    return Traced(nodes.joined(filled or [pieces[0].node], own))
 
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Traced:
@@ -287,7 +301,7 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Traced:
 
 _UFUNCS: dict[np.ufunc, Callable[..., Traced]] = {
     np.add: _add,
-    np.subtract: _subtract,
+    np.subtract: lambda a, b: _add(a, _negated(b)),
     np.multiply: _multiply,
     np.divide: _divide,
     np.negative: lambda a: Traced(nodes.unary("negate", a.node)),
@@ -302,8 +316,10 @@ _UFUNCS: dict[np.ufunc, Callable[..., Traced]] = {
     np.log: function_of(functions.LOG),
     np.log1p: lambda a: np.log(1 + a),
     np.tanh: activation("tanh"),
-    np.maximum: _against_zero("maximum", ACTIVATIONS["relu"]),
-    np.logaddexp: _against_zero("logaddexp", ACTIVATIONS["softplus"]),
+    np.maximum: _maximum,
+    np.minimum: lambda a, b: -_maximum(_negated(a), _negated(b)),
+    np.absolute: lambda a: _maximum(a, -a),
+    np.logaddexp: _logaddexp,
 }
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.sum: _sum,

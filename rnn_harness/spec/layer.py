@@ -13,7 +13,7 @@ from ..reference.int8 import QUANTISERS
 from .cells import DEFAULT_CELL, cell_named, name_of
 from .cells.attention import LINEAR_ATTENTION, UPDATE_RULES
 from .cells.classic import RNN_ACTIVATIONS
-from .cells.declaration import Cell, Slot
+from .cells.declaration import INPUTS, Cell, Slot
 from .errors import BadInput
 from .lengths import RAGGED
 from .options import (
@@ -232,6 +232,7 @@ class Layer:
             self._check_stack()
         if self.no_input_weights:
             object.__setattr__(self, "input_size", self.gate_width)
+        vet_step(self)
 
     @property
     def gate_width(self) -> int:
@@ -355,6 +356,15 @@ INT8_FIELDS = ("int8", *(each.field for each in options_of(Layer) if each.idle i
 
 def cell_of(layer: Layer) -> Cell:
     return cell_named(layer.cell)
+
+
+def vet_step(layer: Layer, rows: int = 0) -> None:
+    """A user's, at the sizes of each level. With `rows`, it is also run on so many."""
+    if cell_of(layer).outline:
+        from .cells.registry import vet  # our own cells need not pay for the import
+
+        for level in range(min(layer.num_layers, 2)):
+            vet(layer.cell, INPUTS.size(layer, level), layer.output_size, rows)
 
 
 def _optional_inputs(cell: Cell) -> dict[str, Slot]:

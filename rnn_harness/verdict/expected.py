@@ -13,13 +13,14 @@ from ..reference.int8 import QUANTISERS
 from ..reference.network import Equations, expectations, free_running
 from ..reference.tape.tape import Cell
 from ..spec.case import Case
-from ..spec.layer import Layer, cell_of, layer_options
+from ..spec.layer import Layer, cell_of, layer_options, vet_step
 from ..spec.options import Effect
 from ..spec.tensors import Arrays, outputs_of, slot_shape, suffixes, trace_suffixes
 
 
 def reference_of(layer: Layer) -> Equations | Attention:
     """An option that the reference does not know is a TypeError, and never ignored."""
+    vet_step(layer, layer.batch_size)
     cell = cell_of(layer)
     options = {name: getattr(layer, name) for name in layer_options(layer.cell, Effect.EQUATIONS)}
     of_any_cell = {name: options.pop(name) for name in ("reverse", "empty_rows") if name in options}

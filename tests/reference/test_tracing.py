@@ -23,6 +23,12 @@ STEPS = {
     "powers": lambda x, h, w, v, one: x**-0.5 + h**3 / 9 + 2**-h + x**v + np.reciprocal(x),
     "softplus": lambda x, h, w, v, one: np.logaddexp(0, x - h),
     "corners": lambda x, h, w, v, one: np.maximum(x - h, 0) + np.clip(x + h, 1.5, 2.5),
+    "extremes": lambda x, h, w, v, one: np.maximum(x, h * v) - np.minimum(h, v) * np.minimum(1, x),
+    "sizes": lambda x, h, w, v, one: abs(x - h) + np.abs(v - 1) * np.minimum(h - 1, 0),
+    "a tie": lambda x, h, w, v, one: np.maximum(h, h) * np.maximum(x[:, :1], 0.9),
+    "empty-sums": lambda x, h, w, v, one: (h + h[:, :0].sum(1)[:, None] + v[4:].sum()) * x,
+    "empty-product": lambda x, h, w, v, one: h * x + np.tanh(x[:, 4:]) @ w[4:],
+    "empty-piece": lambda x, h, w, v, one: np.concatenate([np.exp(x[:, :0]), h * x], 1),
     "transposed": lambda x, h, w, v, one: np.tanh(x @ w.T - h @ (w * v)),
     "shared-weights": lambda x, h, w, v, one: (x @ w - h @ w) * (h @ v)[:, None] / 9,
     "batched-matmul": lambda x, h, w, v, one: ((x[:, :, None] * h[:, None]) @ w).mean(1) / 4,
@@ -116,6 +122,28 @@ def test_a_kernel_may_round(new_h, x, actual):
     assert not fits(new_h, np.abs(x), lambda x: 1.5 * new_h(x)).all()
 
 
+@pytest.mark.parametrize("choose", [np.maximum, np.minimum, lambda a, b: abs(a - b)])
+def test_a_kernel_may_take_either_branch_only_near_a_tie(choose):
+    equations, inputs = problem(lambda x, h, w, v, one: choose(x * v, h))
+    inputs = {name: a[:1] if name in ("x", "dy") else a for name, a in inputs.items()}
+    gaps = np.array([[0], [2**-12], [2**-4]])  # a tie, a gap below half's rounding, and a wide one
+    inputs["h0"] = inputs["x"][0] * inputs["v"] * (1 + gaps)
+    other = free_running(equations, inputs | {"h0": inputs["h0"] * 0.8})["dh0"]
+    half = limits("half")
+    dh0 = expectations(equations, inputs, {}, Precision(half, limits("float"), half, 1))["dh0"]
+    assert (np.abs(other - dh0.value) > 0.2).all()
+    assert (np.abs(other - dh0.value) <= dh0.threshold).all(axis=1).tolist() == [True, True, False]
+    assert dh0.threshold[2].max() < 0.02
+
+
+def test_a_maximum_inherits_only_the_error_of_a_clear_winner():
+    def new_h(x):
+        return np.maximum((x + 1000) - 1010, x)
+
+    assert fits(new_h, [0.1] * 4, lambda x: x).all()
+    assert not fits(new_h, [0.1] * 4, lambda x: 1.02 * x).any()
+
+
 def in_place(x, h):
     h += x
     return h
@@ -125,9 +153,8 @@ def in_place(x, h):
     ("new_h", "words"),
     [
         (lambda x, h: np.sin(h), "np.sin"),
-        (lambda x, h: abs(h), "np.absolute"),
         (lambda x, h: h * (x > 0), "np.greater"),
-        (lambda x, h: np.maximum(x, h), "np.maximum"),
+        (lambda x, h: np.logaddexp(x, h), "np.logaddexp"),
         (lambda x, h: np.add.accumulate(h, 1), "np.add.accumulate"),
         (lambda x, h: np.einsum("bi,bi->bi", x, h), "np.einsum"),
         (lambda x, h: h.max(axis=-1), ".max"),

@@ -129,7 +129,7 @@ if __name__ == "__main__":
         ("np.tanh", "np.sin", 5, "cannot use np.sin"),
         ("x @ w + h", "x @ w + h.cumsum(-1)", 5, "cannot use .cumsum"),
         ("x @ w + h", "x @ v + h", 5, "NameError"),
-        ('"I, O"', '"O, I"', 5, r"cannot multiply .* w \(13, 11\)"),
+        ('"I, O"', '"O, I"', 5, r"cannot multiply .* w \(3, 7\)"),
         ('"I, O"', '"I, N"', 7, "w has the shape 'I, N'"),
         ('"I, O"', "(3, 4)", 7, "in one string"),
         ('{"h": np', '{"g": np', 7, "must return h"),
@@ -166,9 +166,45 @@ if __name__ == "__main__":
 )
 def test_a_slip_gets_one_line_that_says_where(cli, tmp_path, old, new, line, words):
     (path := tmp_path / "slip.py").write_text(SOURCE.replace(old, new, 1))
-    code, _, err = cli("", f"{path}:cell", "--sequence-size", 2, "--kernel", f"{path}:kernel")
+    sizes = "--sequence-size 2 --input-size 7 --output-size 3"
+    code, _, err = cli(f"{path}:cell {sizes} --kernel {path}:kernel")
     assert (code, err.count("\n")) == (2, 1)
     assert f"slip.py, line {line}" in err and re.search(words, err)
+
+
+@pytest.mark.parametrize(
+    ("new", "sizes", "code", "words"),
+    [
+        ("x @ w + h / max(1, len(h) // 4)", "--batch-size 8", 2, "plain arrays of 8 rows"),
+        ("x @ w + h / len(h) ** (h.shape[1] == 4)", "--batch-size 2 --output-size 4", 2, "2 rows"),
+        ("x.reshape(len(x), 5, 8)[:, ::-1].reshape(x.shape) @ w + h", "--input-size 40", 0, ""),
+        ("x.reshape(len(x), 4, -1).reshape(x.shape) @ w + h", "--input-size 30", 2, r"x \(1, 30\)"),
+        ("x @ w + h + x", "--input-size 6 --output-size 6", 0, ""),
+        ("x @ w + h + h[:, : h.shape[1] // 8].sum(1, keepdims=True)", "--output-size 4", 0, ""),
+    ],
+)
+def test_a_step_is_vetted_at_the_sizes_of_the_run(cli, tmp_path, new, sizes, code, words):
+    (path := tmp_path / "sized.py").write_text(SOURCE.replace("x @ w + h", new))
+    result = cli(f"{path}:cell --sequence-size 2 {sizes} --kernel {path}:kernel")
+    assert result.code == code and re.search(words, result.err)
+
+
+def test_weights_are_found_in_a_step_that_runs_at_one_size_only():
+    def step(x, h, w):
+        return {"h": np.tanh((x * np.arange(300)) @ w + h)}
+
+    layer = Layer(Cell(step, states={"h": "O"}, parameters={"w": "I, O"}), input_size=300)
+    assert inputs_of(layer)["w"].fan_in == 300
+
+
+def test_a_value_may_be_reused_any_number_of_times():
+    def step(x, h, w):
+        for _ in range(400):
+            w = 0.5 * (w + w)
+        return {"h": np.tanh(x @ w.T + h)}
+
+    layer = Layer(Cell(step, states={"h": "O"}, parameters={"w": "O, I"}), 2, 1, 3, 5)
+    assert inputs_of(layer)["w"].fan_in == 3
 
 
 def test_what_a_step_prints_stays_out_of_the_report(cli, tmp_path):

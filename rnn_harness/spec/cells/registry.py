@@ -10,17 +10,32 @@ from ..importing import import_place
 from . import CELL, label_of, public
 from .declaration import Cell
 from .outline import Outline, declared
-from .vetting import described, vetted
+from .vetting import Vetting, described
 
 _KNOWN: dict[str, Cell] = {}
+_VETTINGS: dict[str, Vetting] = {}  # a kernel's process has none
 _NAMES: dict[public.Cell, str] = {}  # of those that came as objects
 
 
 def users_cell(name: str) -> Cell:
     if name not in _KNOWN:
-        cell, file = _imported(name)
-        _KNOWN[name] = declared(*vetted(cell, name), file)
+        _register(name, *_imported(name))
     return _KNOWN[name]
+
+
+def _register(name: str, cell: public.Cell, file: str = "") -> None:
+    _VETTINGS[name] = vetting = Vetting(cell, name)
+    _KNOWN[name] = declared(vetting.outline, vetting.step, file)
+
+
+def vet(name: str, inputs: int, units: int, rows: int = 0) -> None:
+    """Refuses a step that cannot run at these sizes. With `rows`, it runs on plain arrays too."""
+    if vetting := _VETTINGS.get(name):
+        vetting.trace(inputs, units)
+        if _KNOWN[name].outline is not vetting.outline:
+            _KNOWN[name] = declared(vetting.outline, vetting.step, _KNOWN[name].file)
+        if rows:
+            vetting.check_rows(inputs, units, rows)
 
 
 def adopt(outline: Outline) -> None:
@@ -41,7 +56,8 @@ def users_name(cell: object) -> str:
         stem = f"{file}:{variable or 'NAME'}"
         names = (stem + f"#{number}" * (number > 1) for number in count(1))  # it may be redefined
         name = next(name for name in names if name not in _KNOWN)
-        _KNOWN[name], _NAMES[cell] = declared(*vetted(cell, name)), name
+        _register(name, cell)
+        _NAMES[cell] = name
     return _NAMES[cell]
 
 

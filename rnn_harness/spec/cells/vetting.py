@@ -6,7 +6,8 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -23,8 +24,7 @@ from . import public
 from .declaration import Slot
 from .outline import AXIS, Outline, Shapes, X, size_of
 
-# A step is tried at these, so that no two shapes agree by chance.
-_TRIAL_SIZES = ({"I": 11, "O": 13}, {"I": 7, "O": 3})
+_TRIAL_SIZES = (11, 13), (96, 96)  # I and O; the second pair splits into heads
 _TRIAL_ROWS = 5
 _MOST_TRIAL_ELEMENTS = 2**24  # nothing has checked yet that the host has room for more
 # Among a kernel's inputs, in a dump, as np.savez's own arguments, and on the tape.
@@ -46,24 +46,48 @@ def described(problem: BaseException) -> str:
     return "".join(lines[-1:]) + kind + " ".join(str(problem).split()) + advice
 
 
-def vetted(cell: public.Cell, name: str) -> tuple[Outline, tape.Cell]:
-    try:
-        outline = _outline(cell, name)
-        (output,) = outline.output
-        step = tape.Cell(_guarded(cell, outline), tuple(outline.states), output)
-        whole, small = (_tried(step, outline, sizes) for sizes in _TRIAL_SIZES)
-        for absent in outline.optional:
-            _tried(step, outline, _TRIAL_SIZES[0], absent)
-        used = ancestry(whole.named[each] for each in (*step.states, output))
-        for each, node in (whole.sequences | whole.parameters).items():
-            if node not in used:
-                raise _Flaw(f"{each} has no bearing on the step's results; use it or drop it")
-        _check_against_plain_arrays(cell, outline, small)
-    except _Flaw as flaw:
-        raise BadInput(f"{cell._where}: {flaw}") from None
-    matrices = (node for node in used if node.op == "matrix")
-    fan_ins = dict(pair for node in matrices for pair in _fan_ins(node))
-    return outline._replace(fan_ins=fan_ins), step
+class Vetting:
+    """A step need not run at all sizes, so it is traced at those of each layer."""
+
+    def __init__(self, cell: public.Cell, name: str) -> None:
+        self._cell, self._traced = cell, False
+        with self._located():
+            self.outline = _outline(cell, name)
+        (output,) = self.outline.output
+        self.step = tape.Cell(_guarded(cell, self.outline), tuple(self.outline.states), output)
+        self.trace, self.check_rows = cache(self._trace), cache(self._check_rows)
+        for sizes in _TRIAL_SIZES:  # a suite asks for the weights before it has a layer
+            with suppress(BadInput):  # if it is no matter of size, it comes up again
+                self.trace(*sizes)
+                break
+
+    @contextmanager
+    def _located(self) -> Iterator[None]:
+        try:
+            yield
+        except _Flaw as flaw:
+            raise BadInput(f"{self._cell._where}: {flaw}") from None
+
+    def _trace(self, inputs: int, units: int) -> tape.Tape:
+        """The first tape also completes the outline."""
+        sizes, step, outline = {"I": inputs, "O": units}, self.step, self.outline
+        with self._located():
+            whole = _tried(step, outline, sizes)
+            for absent in outline.optional:
+                _tried(step, outline, sizes, absent)
+            used = ancestry(whole.named[each] for each in (*step.states, step.output))
+            for each, node in (whole.sequences | whole.parameters).items():
+                if node not in used:
+                    raise _Flaw(f"{each} has no bearing on the step's results; use it or drop it")
+            if not self._traced:
+                if _TRIAL_ROWS * sum(math.prod(node.shape) for node in used) < _MOST_TRIAL_ELEMENTS:
+                    _check_against_plain_arrays(self._cell, outline, whole, _TRIAL_ROWS)
+                self.outline, self._traced = outline._replace(fan_ins=_fan_ins(used)), True
+        return whole
+
+    def _check_rows(self, inputs: int, units: int, rows: int) -> None:
+        with self._located():
+            _check_against_plain_arrays(self._cell, self.outline, self.trace(inputs, units), rows)
 
 
 class _Flaw(Exception):
@@ -161,7 +185,7 @@ def _called(cell: public.Cell, arguments: Mapping[str, Any]) -> Mapping[str, Any
 
 
 def _guarded(cell: public.Cell, outline: Outline) -> Callable[..., Mapping[str, Any]]:
-    """A step may also go wrong later, at sizes that were not tried."""
+    """The step, with a BadInput for whatever goes wrong in it."""
     results = (*outline.states, *outline.output)
     taken = dict(_meanings(outline)).keys() - {*results, *_TAKEN}
 
@@ -188,10 +212,12 @@ def _guarded(cell: public.Cell, outline: Outline) -> Callable[..., Mapping[str, 
         for name in results:
             if name not in values or values[name].node.static:
                 raise flaw(f"must return {name}, with a value for each row")
+            if 0 in values[name].shape:
+                raise flaw(f"returns an empty {name}, of shape {values[name].shape}")
             if name in arguments and (new := values[name].shape) != (old := arguments[name].shape):
                 declared = ", ".join(outline.states[name])
                 raise flaw(f"turns {name}, declared as {declared!r}, from {old} into {new}")
-        return values
+        return {name: value for name, value in values.items() if 0 not in value.shape}
 
     return step
 
@@ -204,7 +230,7 @@ def _tried(
         return tuple((name, tuple(size_of(a, sizes) for a in axes)) for name, axes in present)
 
     groups = outline.sequences, outline.states, outline.parameters
-    found = tape.Tape(step, tape.Signature(*map(sized, groups)))
+    found = tape.tape_of(step, tape.Signature(*map(sized, groups)))
     ((name, shape),) = sized(outline.output)
     if (actual := found.named[name].shape) != shape:
         raise _Flaw(
@@ -214,23 +240,22 @@ def _tried(
     return found
 
 
-def _check_against_plain_arrays(cell: public.Cell, outline: Outline, recorded: tape.Tape) -> None:
+def _check_against_plain_arrays(
+    cell: public.Cell, outline: Outline, recorded: tape.Tape, rows: int
+) -> None:
     """A tape is recorded once, on one row. That would hide `len(h)`, or a random mask."""
-    values = ancestry(recorded.named.values())
-    if _TRIAL_ROWS * sum(math.prod(node.shape) for node in values) > _MOST_TRIAL_ELEMENTS:
-        return
     step, random = recorded.cell, np.random.default_rng(0)
     states = {name: carry.before for name, carry in recorded.carries.items()}
     drawn = {
         name: random.uniform(
-            *outline.ranges.get(name, (-1, 1)), (_TRIAL_ROWS,) * (not node.static) + node.shape
+            *outline.ranges.get(name, (-1, 1)), (rows,) * (not node.static) + node.shape
         )
         for name, node in (recorded.sequences | states | recorded.parameters).items()
     }
     try:
         plain = _called(cell, drawn)
     except (Exception, SystemExit) as problem:
-        raise BadInput(f"{described(problem)} (on plain arrays of {_TRIAL_ROWS} rows)") from None
+        raise BadInput(f"{described(problem)} (on plain arrays of {rows} rows)") from None
 
     inputs = {name: drawn[name] for name in outline.parameters}
     inputs |= {name: drawn[name][None] for name in outline.sequences}
@@ -242,7 +267,7 @@ def _check_against_plain_arrays(cell: public.Cell, outline: Outline, recorded: t
     for name, value in (taped | {step.output: results[step.output][0]}).items():
         if np.shape(plain.get(name, ())) != value.shape or not _agree(plain[name], value):
             raise _Flaw(
-                f"the step gives another {name} on plain arrays of {_TRIAL_ROWS} rows; it must "
+                f"the step gives another {name} on plain arrays of {rows} rows; it must "
                 "not depend on the number of rows, as len(x) does, on chance, or on earlier calls"
             )
 
@@ -252,10 +277,16 @@ def _agree(a: Array, b: Array) -> bool:
     return bool(np.allclose(a[finite], b[finite], rtol=1e-6, atol=1e-9))
 
 
-def _fan_ins(node: Node, turned: bool = False, bare: bool = True) -> Iterator[tuple[str, int]]:
-    """The parameters behind a matrix. A vector that only scales it is no weight."""
-    if node.op == "given" and (len(node.shape) > 1 or bare):
-        yield node.detail, -1 if turned or len(node.shape) == 1 else -2
-    bare &= node.op in ("matrix", "named", *REARRANGEMENTS)
-    for operand in node.operands:
-        yield from _fan_ins(operand, turned != (node.op == "transpose"), bare)
+def _fan_ins(used: list[Node]) -> dict[str, int]:
+    """The parameters behind each matrix. A vector that only scales it is no weight."""
+    # For each node, the ways in which matrices use it: transposed or not, and bare or not.
+    uses = {node: {(False, True)} if node.op == "matrix" else set() for node in used}
+    found = {}
+    for node in reversed(used):
+        for turned, bare in sorted(uses[node], reverse=True):
+            if node.op == "given" and (len(node.shape) > 1 or bare):
+                found[node.detail] = -1 if turned or len(node.shape) == 1 else -2
+            bare &= node.op in ("matrix", "named", *REARRANGEMENTS)
+            for operand in node.operands:
+                uses[operand].add((turned != (node.op == "transpose"), bare))
+    return found
