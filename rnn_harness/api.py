@@ -23,6 +23,7 @@ from .suite.builtin import builtin_cases, spaces_for
 from .suite.opting import options_named
 from .suite.random_cases import random_cases
 from .suite.selection import Filters
+from .suite.trial import is_undecided
 from .verdict.check import check_kernel
 
 
@@ -53,7 +54,7 @@ def _judge(
     case = replace(case, data_set=names or case.data_set, seed=case.seed if seed is None else seed)
     for attempt in case.attempts:
         found = _check_case(kernel, attempt, timeout)
-        if found.verdict != "inconclusive" or found.unsupported:
+        if not is_undecided(found):
             break
     return found
 
@@ -93,12 +94,12 @@ def assert_correct(
     """Like `verify`, but raises AssertionError unless the verdict is a pass.
 
     If the kernel raises NotImplementedError, this raises unittest.SkipTest, which pytest honours.
-    So does a case that the suite would call undecided.
+    So does a case that the suite would call undecided: one whose data cannot settle it.
     """
     __tracebackhide__ = True
     found = _judge(kernel, layer, data_sets, seed, timeout)
     report = report_of(found)
-    if report.unsupported or (found.case.tentative and report.verdict == "inconclusive"):
+    if report.unsupported or (found.case.tentative and is_undecided(found)):
         from unittest import SkipTest
 
         raise SkipTest(report.message)
@@ -139,7 +140,8 @@ def onnx_kernel(evaluate: Callable[[Any, dict[str, Any]], Iterable[Any]]) -> Ker
     """A kernel that runs each layer as ONNX models, with their weights as initializers.
 
     `evaluate(model, feeds)` takes an onnx.ModelProto and its inputs by name, and returns the
-    graph's outputs in order. If the runtime raises, the case is skipped with its message.
+    graph's outputs in order. NotImplementedError skips the case. Another exception leaves it
+    without a verdict.
     """
     if not callable(evaluate):
         raise BadInput(f"onnx_kernel takes a function of (model, feeds), not {evaluate!r}")

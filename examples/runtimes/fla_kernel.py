@@ -24,6 +24,7 @@ OPERATORS = {
     ("gated_delta", "key"): "kda",
 }
 CHUNK_SIZE = 64
+WIDEST_KEYS = 256  # the chunked delta rules assert it
 
 
 class Counter(int):
@@ -64,6 +65,8 @@ MODULES = import_operators() if ON_GPU else import_interpreted()
 
 def require(form, operator, layer):
     chunked, gated_delta = form == "chunk", layer.update_rule == "gated_delta"
+    scalar_backward = chunked and operator in ("linear_attn", "simple_gla") and layer.phase != "fwd"
+    narrow, odd = layer.data_type != "float", layer.key_size % 2 or layer.value_size % 2
     needs = {
         "a GPU for bfloat16": ON_GPU or layer.data_type != "bfloat16",
         "--state-type float": layer.state_type == "float",
@@ -71,6 +74,9 @@ def require(form, operator, layer):
         "--query-heads as --heads": layer.query_heads == layer.heads,
         "--value-heads as --heads": layer.value_heads == layer.heads or gated_delta,
         f"a --chunk-size of {CHUNK_SIZE} or more": not chunked or layer.chunk_size >= CHUNK_SIZE,
+        f"a --key-size of {WIDEST_KEYS} or less": layer.key_size <= WIDEST_KEYS
+        or not (chunked and "delta" in layer.update_rule),
+        "an even --key-size and --value-size": not (scalar_backward and narrow and odd),
         "--phase fwd": chunked or not gated_delta or layer.phase == "fwd",
         "a 16-bit --data-type": (form, operator, layer.data_type)
         != ("chunk", "delta_rule", "float"),

@@ -5,6 +5,7 @@
 
 import onnx
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import rnn_harness
 
@@ -22,7 +23,11 @@ def evaluate(model, feeds):
         node.attribute.remove(attributes["v_num_heads"])
     opsets = [onnx.helper.make_opsetid("", 21), onnx.helper.make_opsetid(DOMAIN, 1)]
     model = onnx.helper.make_model(model.graph, opset_imports=opsets, ir_version=10)
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString())
+    except errors.NotImplemented as problem:  # it has no kernel for the type
+        raise NotImplementedError(problem) from problem
+    return session.run(None, feeds)
 
 
 run = rnn_harness.onnx_kernel(evaluate)

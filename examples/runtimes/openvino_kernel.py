@@ -4,8 +4,11 @@ import openvino
 
 import rnn_harness
 
+# What it says of a model that it does not support. Any other error is no refusal.
+REFUSALS = ("Unsupported activation function", "Unknown activation function", "No conversion rule")
 
-def evaluate(model, feeds):
+
+def infer(model, feeds):
     core = openvino.Core()
     # Left to itself, it computes float in bfloat16 on a CPU that has it.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
@@ -21,6 +24,15 @@ def evaluate(model, feeds):
         for name, a in feeds.items()
     }
     return [result.view(dtype) for result in compiled(bits).to_tuple()]
+
+
+def evaluate(model, feeds):
+    try:
+        return infer(model, feeds)
+    except RuntimeError as problem:
+        if any(refusal in str(problem) for refusal in REFUSALS):
+            raise NotImplementedError(problem) from problem
+        raise
 
 
 run = rnn_harness.onnx_kernel(evaluate)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..data.host import usable_cores
-from ..kernels.simulated import fault_of
+from ..kernels.simulated import fault_of, shows_its_fault
 from ..reports.junit import junit_chunks
 from ..reports.page import suite_page
 from ..reports.suite_json import suite_json
@@ -69,7 +69,8 @@ _SELECTION = (
 _RUNNING = (
     Option("jobs", integer(1, 1024), "Processes. Default: one for each core."),
     Option("expected-failures", text("FILE"), "Names or globs that must fail, one a line."),
-    Option("max-skipped", integer(0), "Exit 3 if the kernel skips more cases than this."),
+    Option("max-skipped", integer(0), "Exit 3 if the kernel skips more cases than this. Those in "
+        "which an ONNX runtime raised count too; without this flag, one of them is enough."),
     Option("no-shrink", SWITCH, "Report failures as they are."),
 )
 # fmt: on
@@ -230,7 +231,9 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
         if all(each.field not in layer_options(c.layer.cell) or each.idle(c) for c in cases):
             warn(f"--{each.name} has no effect on any of the chosen cases")
     if "inject_fault" in given:
-        cases = _with_a_fault_to_show(cases)
+        if not (showing := list(filter(shows_its_fault, cases))):
+            fault_of(cases[-1])  # raises, with what the fault needs
+        cases = showing
     share, shares = given.get("shard", (1, 1))
     if share > len(cases):
         raise BadInput(f"--shard {share}/{shares} is empty; use at most {len(cases)} shards")
@@ -241,16 +244,3 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
     names = {case.name for case in (*cases, *excluded[share - 1 :: shares])}
     ledgers = [Ledger(space, filters, names, share == 1) for space in spaces if "list" not in given]
     return Suite(cases, ledgers, expected, "no_shrink" not in given, "html" in given, elsewhere)
-
-
-def _with_a_fault_to_show(cases: list[Case]) -> list[Case]:
-    kept, refusal = [], None
-    for case in cases:
-        try:
-            fault_of(case)
-            kept.append(case)
-        except BadInput as problem:
-            refusal = problem
-    if refusal and not kept:
-        raise refusal
-    return kept

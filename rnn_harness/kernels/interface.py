@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.layouts import Strides, with_strides
 from ..data.packing import valid_steps
-from ..spec.findings import Finding, KernelFailure
+from ..spec.findings import Finding, KernelFailure, NoVerdict
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, outputs_of
 from .unread import stand_ins
@@ -31,12 +31,10 @@ def guarded_call(
     copies = {name: with_strides(array, strides.get(name)) for name, array in inputs.items()}
     try:
         returned = kernel(layer, dict(copies))
-    except NotImplementedError:
+    except (NotImplementedError, NoVerdict):
         raise
     except (Exception, SystemExit) as problem:
-        # Its figures change with the sizes, while it is still the same error.
-        raised = type(problem).__name__ + re.sub(r"\d+", "", str(problem)) + _origin(problem)
-        finding = Finding("raised", raised, exception=describe_exception(problem))
+        finding = Finding("raised", identify(problem), exception=describe_exception(problem))
         raise KernelFailure(finding) from problem
     require_unchanged(inputs, copies)
     if not isinstance(returned, Mapping):
@@ -52,6 +50,11 @@ def guarded_call(
         else:
             outputs |= stand_ins(name, value)
     return outputs
+
+
+def identify(problem: BaseException) -> str:
+    """Leaves out its figures, which change with the sizes while it is still the same error."""
+    return type(problem).__name__ + re.sub(r"\d+", "", str(problem)) + _origin(problem)
 
 
 def describe_exception(problem: BaseException) -> str:

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from ..spec.errors import BadInput
-from ..spec.findings import KernelFailure
+from ..spec.findings import KernelFailure, NoVerdict
 from .interface import Kernel, guarded_call
 from .lookup import find_kernel
 from .sources import in_use, start_watching
@@ -89,7 +89,7 @@ def _answer(kernel: Kernel, request: Any) -> Any:
         return guarded_call(kernel, *call)
     except NotImplementedError as problem:
         return NotImplementedError(str(problem))  # a subclass of the kernel's might not unpickle
-    except KernelFailure as problem:
+    except (KernelFailure, NoVerdict) as problem:
         return problem
     finally:
         for stream in (sys.stdout, sys.stderr):

@@ -150,6 +150,15 @@ def fault_of(case: Case) -> "Fault | None":
     return FAULTS[name]
 
 
+def shows_its_fault(case: Case) -> bool:
+    """True also if none is planted. A suite runs only such cases."""
+    try:
+        fault_of(case)
+    except BadInput:
+        return False
+    return True
+
+
 def compile_options(case: Case) -> CompileOptions:
     proportion = case.device.available_memory_proportion
     return CompileOptions(

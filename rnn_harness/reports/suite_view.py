@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from ..spec.findings import Finding
 from ..suite.results import Results
 from .coverage_wording import describe_coverage
 from .sentences import word
@@ -32,11 +33,14 @@ def show_results(terminal: Terminal, title: str, results: Results) -> None:
     others: defaultdict[str, list[str]] = defaultdict(list)
     skipped: Counter[str] = Counter()
     warned: dict[tuple[str, str], str] = {}  # the first case with each kind of warning
-    for name, status, found, smallest in results:
+    errors: defaultdict[str, list[str]] = defaultdict(list)
+    for position, (name, status, found, smallest) in zip(results.positions, results, strict=True):
         for warning in found.warnings if status == "pass" else ():
             warned.setdefault(warning.key, f"{name}: {word(warning)}")
         if status == "skipped":
             skipped[word(found.reason)] += 1
+        elif position in results.errors:
+            errors[results.errors[position]].append(f"{name}: {word(found.reason)}")
         elif status in _NOTEWORTHY or (status == "fail" and not smallest):
             others[status].append(f"{name}: {word(found.reason) or found.command}")
     for status, lines in others.items():
@@ -45,6 +49,12 @@ def show_results(terminal: Terminal, title: str, results: Results) -> None:
         )
         for line in _some(lines):
             terminal.say(f"  {line}")
+    if errors:
+        terminal.say("\nWithout a verdict", STYLES["inconclusive"])
+        for line in _some([f"{len(alike)} like {alike[0]}" for alike in errors.values()]):
+            terminal.say(f"  {line}")
+        allowance = len(results.errors) + skipped.total()
+        terminal.say(f"  {word(Finding('translate-refusals', allowance=allowance))}")
     if warned:
         terminal.say("\nWarnings, each with the first case that passed with it", "yellow")
         for line in _some(list(warned.values())):

@@ -20,5 +20,11 @@ def heading_of(cause: Cause) -> str:
 def describe_verdict(results: Results) -> str:
     ran, planned = results.ran, results.planned
     line = f"{results.verdict.upper().replace('-', ' ')}: {ran:,} of {planned:,} cases ran"
-    limit = f"; --max-skipped is {results.max_skipped}" * results.too_many_skipped
-    return f"{line} ({share_of(ran, planned)}){limit}"
+    notes = []
+    if results.errors:
+        notes.append(f"the runtime raised in {len(results.errors):,}")
+    if results.too_many_skipped:
+        notes.append(f"--max-skipped is {results.max_skipped}")
+    if contexts := results.never_decided:
+        notes.append(f"no case could decide {', '.join(contexts)}")
+    return "; ".join([f"{line} ({share_of(ran, planned)})", *notes])

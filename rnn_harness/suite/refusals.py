@@ -1,7 +1,7 @@
 """Finds out what a kernel refuses, so that further cases can do without it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ class Question(NamedTuple):
     refused: Sequence[Row]
     known: Collection[int]  # masks of values, as in the answer
     stand_ins: Collection[int]
+    errors: Collection[str] = ()  # that the report has already, so further cases avoid them too
 
 
 class Answer(NamedTuple):
@@ -61,7 +62,8 @@ def find_refusals(bench: Bench, question: Question) -> Iterator[Answer]:
 
 class _Probe:
     def __init__(self, bench: Bench, question: Question) -> None:
-        self.question, self.kernel_refuses = question, cache(bench.refuses)
+        self.question = question
+        self.kernel_refuses = cache(partial(bench.refuses, errors=question.errors))
         self.space = space_of(cell_named(question.cell), question.common, question.opted)
         self.space.use_stand_ins(question.stand_ins)
 

@@ -1,8 +1,6 @@
 """A suite's results. Their findings wait on disk, so memory does not grow with the cases."""
 
-import pickle
-import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +10,9 @@ from .causes import Cause
 from .coverage import RAN, Coverage
 from .selection import lists, matches
 from .shrink import sizes_of
+from .spool import Spool
 from .traits import traits_of
+from .trial import is_undecided
 
 
 class Result(NamedTuple):
@@ -32,7 +32,7 @@ def status_of(found: Findings, expected_failures: Sequence[str]) -> str:
     case, verdict = found.case, found.verdict
     if found.unsupported:
         return "skipped"
-    if case.tentative and verdict not in ("pass", "fail") and not found.ended_by("not-loaded"):
+    if case.tentative and (is_undecided(found) or verdict == "does-not-fit"):
         return "undecided"  # a generated one's combinations go to other cases
     if verdict == "fail" and any(matches(case.name, pattern) for pattern in expected_failures):
         return "expected failure"
@@ -46,16 +46,29 @@ class Results:
         self.coverage = Coverage()
         self.closest: tuple[str, Figures] | None = None  # the pass that came closest to its budget
         self.interrupted = False
+        self.errors: dict[int, str] = {}  # what the runtime raised, for each case without a result
+        self._contexts: defaultdict[str, set[str]] = defaultdict(set)  # each with its statuses
         self._entries: dict[int, _Entry] = {}
         self._smallest: dict[int, str] = {}
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by close)
+        self._spool = Spool()
 
     def close(self) -> None:
         self._spool.close()
 
     def add(self, position: int, found: Findings, status: str) -> None:
-        self._entries[position] = _Entry(found.case.name, status, self._spool.seek(0, 2))
-        pickle.dump(found, self._spool)
+        self._entries[position] = _Entry(found.case.name, status, self._spool.add(found))
+        layer = found.case.layer
+        direction = "forward" if layer.phase == "fwd" else "backward"
+        self._contexts[f"{layer.cell} {direction} in {layer.data_type}"].add(status)
+        if status == "inconclusive" and found.reason and found.ended_by("no-result"):
+            self.errors[position] = found.reason.subject
+
+    def allow_errors(self) -> None:
+        """Once all cases have run. --max-skipped takes those without a result for skipped."""
+        if self.max_skipped is not None and not self.too_many_skipped:
+            for position in self.errors:
+                self._entries[position] = self._entries[position]._replace(status="skipped")
+            self.errors = {}
 
     def excuse(self, position: int) -> None:
         self._entries[position] = self._entries[position]._replace(status="expected failure")
@@ -99,7 +112,16 @@ class Results:
             return "does-not-fit"
         unfinished = len(self._entries) < self.planned
         doubtful = counts["inconclusive"] or unfinished or self.too_many_skipped or not self.ran
-        return "inconclusive" if doubtful else "pass"
+        return "inconclusive" if doubtful or self.never_decided else "pass"
+
+    @property
+    def never_decided(self) -> list[str]:
+        """Each cell, direction and type that the kernel ran, though no case there had a verdict."""
+        return sorted(
+            context
+            for context, statuses in self._contexts.items()
+            if "undecided" in statuses and statuses.isdisjoint(RAN)
+        )
 
     @property
     def ran(self) -> int:
@@ -107,7 +129,8 @@ class Results:
 
     @property
     def too_many_skipped(self) -> bool:
-        return self.max_skipped is not None and self.counts["skipped"] > self.max_skipped
+        unjudged = self.counts["skipped"] + len(self.errors)
+        return self.max_skipped is not None and unjudged > self.max_skipped
 
     @property
     def positions(self) -> list[int]:
@@ -116,8 +139,7 @@ class Results:
 
     def result(self, position: int) -> Result:
         name, status, offset = self._entries[position]
-        self._spool.seek(offset)
-        return Result(name, status, pickle.load(self._spool), self._smallest.get(position))
+        return Result(name, status, self._spool.read(offset), self._smallest.get(position))
 
     def __iter__(self) -> Iterator[Result]:
         return map(self.result, self.positions)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+from ..kernels.simulated import shows_its_fault
 from ..spec.case import Case
 from ..verdict.figures import Figures, figures_of
 from .causes import find_causes
@@ -42,7 +43,7 @@ def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], 
             for position, found in pool.stream(run_batch, _batches(cases, start)):
                 case, status = found.case, status_of(found, suite.expected_failures)
                 results.add(position, found, status)
-                results.coverage.record(case, status)
+                results.coverage.record(case, _for_coverage(results, position))
                 if found.verdict == "fail":
                     fresh.append(Failed.of(position, found))
                 elif status == "pass":
@@ -53,19 +54,26 @@ def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], 
             failures += fresh
             for position, case in enumerate(cases, start):
                 for ledger in (x for x in suite.ledgers if x.space.cell.name == case.layer.cell):
-                    ledger.record(case, results.status(position), excuses.get(position))
+                    ledger.record(case, _for_coverage(results, position), excuses.get(position))
             results.coverage.combinations = sum(ledger.total for ledger in suite.ledgers)
             results.coverage.covered = sum(ledger.covered for ledger in suite.ledgers)
-            start, cases = results.planned, _further(pool, ledgers) if round < _MOST_ROUNDS else []
+            start, errors = results.planned, set(results.errors.values())
+            cases = _further(pool, ledgers, errors) if round < _MOST_ROUNDS else []
             results.planned += len(cases)
             if not cases:
                 break
+        results.allow_errors()
         failures = [failed for failed in failures if results.status(failed.position) == "fail"]
         for cause in pool.stream(find_causes, [(failures, suite.shrink)] if failures else []):
             results.add_cause(cause)
         if suite.illustrate and closest:
             (figures,) = pool.stream(_illustrate, [closest[2]])
             results.closest = closest[2].name, figures
+
+
+def _for_coverage(results: Results, position: int) -> str:
+    """A case without a result shows as little as a skipped one."""
+    return "skipped" if position in results.errors else results.status(position)
 
 
 def _excuses(
@@ -93,13 +101,17 @@ def _batches(cases: Sequence[Case], start: int) -> Iterator[list[tuple[int, Case
         yield list(enumerate(cases[at : at + size], start + at))
 
 
-def _further(pool: Pool, ledgers: dict[tuple[str, frozenset[str]], Ledger]) -> list[Case]:
+def _further(
+    pool: Pool, ledgers: dict[tuple[str, frozenset[str]], Ledger], errors: set[str]
+) -> list[Case]:
     """An empty list only once the kernel has been asked about every refusal."""
     while True:
-        questions = [question for ledger in ledgers.values() if (question := ledger.question())]
+        asked = (ledger.question() for ledger in ledgers.values())
+        questions = [question._replace(errors=errors) for question in asked if question]
         for answer in pool.stream(find_refusals, questions):
             ledgers[answer.space].learn(answer)
         cases = [case for ledger in ledgers.values() for case in ledger.further_cases()]
+        cases = list(filter(shows_its_fault, cases))
         if cases or not any(ledger.refused for ledger in ledgers.values()):
             return cases
 

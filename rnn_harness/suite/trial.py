@@ -1,7 +1,7 @@
 """Runs cases on a kernel whose process can be swapped for a fresh one."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from ..kernels.simulated import SimulatedDevice
 from ..spec.case import Case, KernelOptions
 from ..spec.command import command_line
 from ..spec.errors import BadInput
-from ..spec.findings import Finding, Findings, KernelFailure
+from ..spec.findings import Finding, Findings, KernelFailure, NoVerdict
 from ..spec.layer import layer_options
 from ..verdict.check import Outcome, check_device, check_kernel
 
@@ -65,14 +65,19 @@ class Bench:
         self._kernel.start()
         return tuple(self._kernel.options)
 
-    def refuses(self, case: Case) -> bool:
-        """Whether the kernel would skip it. Its results are not judged."""
+    def refuses(self, case: Case, errors: Collection[str]) -> bool:
+        """Whether the kernel would skip it, or raise one of `errors`. Nothing is judged.
+
+        Any other error is no refusal, so that a case still meets it and reports it.
+        """
         if not case.user.name:
             return False
         self._open(case)
         self._remember(case)
         try:
             self._kernel(case.layer, next(data_of(case))[1])
+        except NoVerdict as problem:
+            return problem.finding.subject in errors
         except (NotImplementedError, KernelFailure) as problem:
             return isinstance(problem, NotImplementedError)
         return False
@@ -107,6 +112,11 @@ class Bench:
         return text[-_OUTPUT_KEPT:].strip()
 
 
+def is_undecided(found: Findings) -> bool:
+    """Whether only the data left it open. Other data must not make up for what the kernel did."""
+    return found.verdict == "inconclusive" and found.ended_by("undecided")
+
+
 def run_batch(bench: Bench, cases: Sequence[tuple[int, Case]]) -> Iterator[tuple[int, Findings]]:
     """Each case's position, and its findings, which hold the case as it has to be repeated."""
     for at, (position, case) in enumerate(cases):
@@ -115,7 +125,7 @@ def run_batch(bench: Bench, cases: Sequence[tuple[int, Case]]) -> Iterator[tuple
                 bench.refresh()
             for attempt in case.attempts:
                 found = _confirmed(bench, attempt)
-                if found.verdict != "inconclusive" or found.unsupported:
+                if not is_undecided(found):
                     break
             bench.loaded.add(case.user)
         except BadInput as problem:
@@ -137,6 +147,8 @@ def _confirmed(bench: Bench, case: Case) -> Findings:
     if found.verdict == "pass" and not case.generated:
         bench.passed = bench.passed or case
     if found.verdict != "fail":
+        if found.ended_by("no-result") and not _unharmed(bench, found):
+            bench.refresh()
         return found
     if history and not bench.vouched:
         for attempt in (case, replace(case, after=history + case.after)):

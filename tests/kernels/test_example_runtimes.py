@@ -33,7 +33,7 @@ def test_tract_runs_forwards_when_told_to_reverse_and_refuses_lengths():
     report = verify(run, Layer("gru", reverse=True, **common))
     assert "the direction is ignored" in report.diagnosis[0]
     report = verify(run, Layer("gru", variable_time_steps=(2,), **common))
-    assert report.unsupported and "TractError" in report.message
+    assert report.unsupported and "seq_len is not supported" in report.message
 
 
 def test_the_survey_blames_only_what_a_cause_needs():

@@ -4,12 +4,15 @@ import subprocess
 import sys
 from functools import partial
 from types import MappingProxyType
+from unittest import SkipTest
 
 import numpy as np
 import pytest
 
-from rnn_harness import BadInput, Layer, onnx_kernel, verify
+from rnn_harness import BadInput, Layer, assert_correct, onnx_kernel, verify
 from rnn_harness.kernels.lookup import find_kernel
+from rnn_harness.spec.case import Case
+from rnn_harness.spec.findings import NoVerdict
 from tests.support.paths import ROOT
 
 onnx = pytest.importorskip("onnx")
@@ -69,11 +72,11 @@ def test_onnx_accepts_a_model_with_every_option(data_type, batch_first):
 
 def test_a_refusal_skips_the_case_with_the_runtimes_words():
     def refuse(model, feeds):
-        raise ValueError("no kernel\n   for this node")
+        raise NotImplementedError("no kernel\n   for this node")
 
     report = verify(onnx_kernel(refuse), layer())
     assert report.unsupported
-    assert report.message.endswith("ValueError: no kernel for this node")
+    assert report.message.endswith("this case: no kernel for this node")
 
 
 @pytest.mark.parametrize(
@@ -98,17 +101,48 @@ def test_a_bug_in_evaluate_fails_and_is_no_refusal(evaluate, message):
 def test_a_generator_may_refuse_too():
     def refuse(model, feeds):
         yield feeds["X"]
-        raise ValueError("no such kernel")
+        raise NotImplementedError("no such kernel")
 
     assert verify(onnx_kernel(refuse), layer()).unsupported
 
 
-def test_a_lookup_error_inside_the_runtime_is_a_refusal():
-    def refuse(model, feeds):
-        return onnx.helper.tensor_dtype_to_np_dtype(-1)
+@pytest.mark.parametrize(
+    ("evaluate", "message"),
+    [
+        (lambda model, feeds: onnx.helper.tensor_dtype_to_np_dtype(-1), "KeyError"),
+        (lambda model, feeds: feeds["X"].reshape(1), "ValueError: cannot reshape"),
+        (lambda model, feeds: (1 / 0 for _ in feeds), "ZeroDivisionError"),
+    ],
+)
+def test_any_other_error_leaves_no_verdict(evaluate, message):
+    report = verify(onnx_kernel(evaluate), layer())
+    assert (report.verdict, report.unsupported) == ("inconclusive", False)
+    assert message in report.message
 
-    report = verify(onnx_kernel(refuse), layer())
-    assert report.unsupported and "KeyError" in report.message
+
+@pytest.mark.parametrize("tentative", [False, True])
+def test_assert_correct_raises_for_a_crash_and_tries_no_other_seed(tentative):
+    crashes = [RuntimeError("an illegal memory access")]
+
+    def evaluate(model, feeds):
+        if crashes:
+            raise crashes.pop()
+        return by_reference(model, feeds)
+
+    case = Case(layer(), tentative=tentative, spare_seeds=1)
+    with pytest.raises((AssertionError, SkipTest), match="an illegal memory access") as raised:
+        assert_correct(onnx_kernel(evaluate), case)
+    assert raised.type is AssertionError
+
+
+@pytest.mark.parametrize("name", ["onnxruntime", "onnx.reference"])
+def test_a_built_in_runtime_translates_only_the_refusals_that_it_knows(name):
+    pytest.importorskip(name)
+    kernel = find_kernel(name)
+    assert verify(kernel, layer("rnn", activation="relu", batch_first=True)).unsupported
+    model, _ = handed()
+    with pytest.raises(NoVerdict):
+        kernel.run_model(model, {})
 
 
 def test_it_takes_only_a_function():

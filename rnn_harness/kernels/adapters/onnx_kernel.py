@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ...spec.findings import Finding, NoVerdict
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Role, having, trace_suffixes
-from ..interface import OwnNode
+from ..interface import OwnNode, describe_exception, identify
 from . import onnx_attention
 from .onnx_models import SUPPORT, Model, model_of, result_shapes
 from .onnx_nodes import from_results, read_outputs
@@ -18,7 +19,7 @@ from .plain import run_plain
 
 Evaluate = Callable[[Model, Arrays], Iterable[Any]]  # (model, feeds) -> the outputs, in order
 
-_SLIPS = (NameError, AttributeError, ImportError, LookupError)  # no runtime refuses with these
+_SLIPS = (NameError, AttributeError, ImportError, LookupError)  # a bug, in the file of `evaluate`
 _LONGEST_MESSAGE = 400
 
 
@@ -48,19 +49,18 @@ class OnnxKernel:
         return outputs
 
     def run_model(self, model: Model, feeds: Arrays) -> list[Array]:
-        """The graph's outputs. If the runtime refuses the model, this raises its message."""
+        """The graph's outputs. Only NotImplementedError is a refusal; any other may be a crash."""
         try:
             returned = self.evaluate(model, feeds)
             if isinstance(returned, Iterator):  # the runtime may not have run yet
                 returned = list(returned)
+        except NotImplementedError as problem:
+            raise NotImplementedError(_shortened(str(problem))) from problem
         except Exception as problem:
             if self._is_own_slip(problem):
                 raise
-            message = " ".join(f"{type(problem).__name__}: {problem}".split())
-            if len(message) > _LONGEST_MESSAGE:  # the cause may be at either end
-                half = _LONGEST_MESSAGE // 2
-                message = f"{message[:half]} ... {message[-half:]}"
-            raise NotImplementedError(message.removesuffix(":")) from problem
+            words = _shortened(describe_exception(problem))
+            raise NoVerdict(Finding("no-result", identify(problem), exception=words)) from problem
         names = ", ".join(output.name for output in model.graph.output)
         if not isinstance(returned, Iterable) or isinstance(returned, Mapping | str | np.ndarray):
             raise TypeError(f"evaluate must return a list [{names}], not {type(returned).__name__}")
@@ -70,7 +70,7 @@ class OnnxKernel:
         return results
 
     def _is_own_slip(self, problem: Exception) -> bool:
-        """A bug in `evaluate` itself has to fail, or the cases that reach it would go untried."""
+        """Whether it is surely a bug in `evaluate` itself, which fails as any kernel's does."""
         frames = traceback.extract_tb(problem.__traceback__)[1:]
         if not _takes_two_arguments(self.evaluate):
             return True
@@ -104,6 +104,12 @@ class OnnxKernel:
                 final = _kept_if_zeroed(final, initial, inputs["lengths"] == 0)
             outputs[name] = final
         return outputs
+
+
+def _shortened(message: str) -> str:
+    """On one line. The cause may be at either end."""
+    line, half = " ".join(message.split()), _LONGEST_MESSAGE // 2
+    return f"{line[:half]} ... {line[-half:]}" if len(line) > _LONGEST_MESSAGE else line
 
 
 def _takes_two_arguments(function: Evaluate) -> bool:

@@ -1,5 +1,9 @@
 """The built-in ONNX kernels: ONNX Runtime, and the onnx package's own evaluator."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from ...spec.tensors import Array, Arrays
@@ -9,6 +13,24 @@ from .onnx_models import Model
 _FATAL = 4
 
 
+@contextmanager
+def _refusing(*patterns: str) -> Iterator[None]:
+    """Turns the errors in which a runtime says what it lacks into refusals, and no others."""
+    try:
+        yield
+    except Exception as problem:
+        if any(re.search(pattern, str(problem)) for pattern in patterns):
+            raise NotImplementedError(problem) from problem
+        raise
+
+
+@_refusing(
+    "NOT_IMPLEMENTED : Could not find an implementation",
+    "Batchwise recurrent operations .* are not supported",
+    r"Numpy_type \d+ can't be converted",  # bfloat16
+    # The operator is newer than the runtime.
+    r"Opset \d+ is under development|Unsupported model IR version|No Op registered for",
+)
 def _with_runtime(model: Model, feeds: Arrays) -> list[Array]:
     import onnxruntime
 
@@ -21,6 +43,7 @@ def _with_runtime(model: Model, feeds: Arrays) -> list[Array]:
     return list(session.run(None, feeds))
 
 
+@_refusing("Unknown activation function")
 def _with_reference(model: Model, feeds: Arrays) -> list[Array]:
     from onnx.reference import ReferenceEvaluator
 

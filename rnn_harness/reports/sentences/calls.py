@@ -17,6 +17,8 @@ SENTENCES = {
     "masked": "the kernel's {0} has a mask that hides {count} of its elements; "
         "return a plain array",
     "unsupported": "the kernel does not implement this case{0}",
+    "no-result": "the runtime neither ran this case nor declined it with NotImplementedError; "
+        "it raised {exception}",
     "shape-without": ". That is its shape without --{0}; is that option ignored?",
     "shape-of-states": ". --batch-first does not apply to the states",
 }

@@ -5,6 +5,8 @@ _NOT_DETERMINISTIC = "so the kernel is not deterministic"
 # fmt: off
 SENTENCES = {
     "not-loaded": "the kernel loaded earlier, but not this time: {problem}",
+    "translate-refusals": "Where that is a refusal, let `evaluate` raise NotImplementedError. "
+        "--max-skipped {allowance} would take them all for skipped",
     "not-again": f"it did not fail again, {_NOT_DETERMINISTIC}",
     "comes-and-goes": f"it passed when repeated, {_NOT_DETERMINISTIC}",
     "needs": "It fails only with {needs:, and }",
