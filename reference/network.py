@@ -1,6 +1,7 @@
 """Stacked and bidirectional layers: the reference's entry point."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -8,11 +9,13 @@ import numpy as np
 
 from .budget.number import Array, Number, Numbers, join, total
 from .budget.precision import Precision
+from .carried import rounded
 from .int8 import Quantiser, others
+from .narrowed import narrowed_finals
 from .replay import Replay
 from .sweep import Sweep, Timing
 from .tape.nodes import Shape
-from .tape.overrides import Override, Reversal
+from .tape.overrides import Override, Reversal, Value
 from .tape.tape import Cell, Misfit, Signature, Tape, tape_of
 
 
@@ -53,7 +56,23 @@ def expectations(
     A value of each step, such as a state, is among the results only if it is among the `outputs`.
     """
     with np.errstate(all="ignore"):
-        return _Network(equations, inputs, precision, outputs, on_steps, overrides).run()
+        results = _Network(equations, inputs, precision, outputs, on_steps, overrides).run()
+        if precision.narrow_digits:
+            results = _with_wide_states(equations, inputs, outputs, results)
+        return results
+
+
+def _with_wide_states(
+    equations: Equations, inputs: Mapping[str, Array], outputs: Mapping[str, Array], found: Numbers
+) -> Numbers:
+    """Only the final states and the gradients of the initial ones have to come back wide."""
+    states = equations.cell.states
+    wide = {pattern.format(state) for state in states for pattern in ("{}_last", "d{}0")}
+    found = {name: each if name in wide else rounded(each) for name, each in found.items()}
+    forgetting = [Value(f"{state}_before", lambda before, _: 0 * before) for state in states]
+    without_memory = partial(free_running, equations._replace(phase="fwd"), inputs, forgetting)
+    tape = first_tape(equations, inputs)
+    return found | dict(narrowed_finals(tape, found, outputs, without_memory))
 
 
 def first_tape(equations: Equations, inputs: Mapping[str, Array]) -> Tape:

@@ -15,15 +15,17 @@ from .budget.drift import BlockSums, Noise
 from .budget.number import Array, Number, join
 from .budget.operations import OPERATIONS
 from .budget.precision import Precision
+from .carried import Rules, errs_with_its_input
+from .tape.cycles import Carry
 from .tape.nodes import Node, ancestry
-from .tape.tape import Carry
 
 Values = dict[Node, Any]  # Numbers, and the matrices that matmuls take
 
 
-def evaluate(nodes: Iterable[Node], values: Values) -> Values:
+def evaluate(nodes: Iterable[Node], values: Values, rules: Rules | None = None) -> Values:
     for node in nodes:
-        values[node] = OPERATIONS[node.op](node.detail, *[values[each] for each in node.operands])
+        operation = rules[node] if rules and node in rules else OPERATIONS[node.op]
+        values[node] = operation(node.detail, *[values[each] for each in node.operands])
     return values
 
 
@@ -55,12 +57,14 @@ class Scan:
         course: Course,
         precision: Precision | None,
         summed: Sequence[Node] = (),
+        rules: Rules | None = None,
     ) -> None:
         """Each span comes with the `known` nodes. `observed` holds the kernel's own values.
 
         The `summed` nodes will be added up over time, so it matters how long their errors last.
         """
         self.initial, self.course, self.precision = initial, course, precision
+        self.rules = rules
         done = {*known, *(carry.before for carry in initial)}
         self.nodes = ancestry([*roots, *(carry.after for carry in initial)], done)
         self.observed = {node: observed[node] for node in self.nodes if node in observed}
@@ -107,7 +111,7 @@ class Scan:
         blank = Number(np.empty(0), None, self.precision)
         values |= {node: blank.observed(actual[span]) for node, actual in self.observed.items()}
         for stage, settled in self.stages:
-            evaluate(stage, values)
+            evaluate(stage, values, self.rules)
             for carry in settled:
                 values[carry.before] = self._before(carry, span, values[carry.after])
         watched = [values[carry.after] for carry in self.initial if carry not in self.hidden]
@@ -115,7 +119,7 @@ class Scan:
             return None
         hidden, progress = self._drifted(span, values, self._followed(span, values))
         values |= {carry.before: self._before(carry, span, hidden[carry]) for carry in hidden}
-        evaluate(self.rest, values)
+        evaluate(self.rest, values, self.rules)
         expected = [values[node.operands[0]] for node in self.observed]
         if not _all_judged([*expected, *(values[carry.after] for carry in self.hidden)]):
             return None
@@ -127,7 +131,7 @@ class Scan:
     def _one_step(self, span: slice, values: Values) -> Values:
         values |= {carry.before: self._before(carry, span) for carry in self.initial}
         for node in self.nodes:
-            evaluate([node], values)
+            evaluate([node], values, self.rules)
             if node in self.observed:
                 values[node] = values[node].restarted(self.observed[node][span])
         entering = {carry.before: values[carry.after] for carry in self.initial}
@@ -200,8 +204,20 @@ class Scan:
             first = Number(self.progress.entering[carry.before].value, None, self.precision)
             after = Number(array, None, self.precision)
             local[carry.before] = self._before(carry, span, after, first)
-        evaluate(self.loop, local)
+        evaluate(self.loop, local, self.rules)
         return [local[carry.after].scattered() for carry in plain]
+
+    def _signs(self, values: Values) -> Mapping[Carry, Array]:
+        """Where only what is added to a wide state errs, a lasting error has that term's sign."""
+        assert self.precision
+        if not (self.precision.narrow_digits and errs_with_its_input(self.hidden)):
+            return {}
+        local = {node: values[node] for node in self.fed}
+        local |= {n: Number(v.value, None, None) for n, v in local.items() if n.op != "matrix"}
+        for carry in self.hidden:
+            local[carry.before] = Number(np.zeros_like(self.initial[carry].value), None, None)
+        evaluate(self.loop, local)
+        return {carry: np.where(local[carry.after].value < 0, -1, 1) for carry in self.hidden}
 
     def _drifted(
         self, span: slice, values: Values, plain: Mapping[Carry, Array]
@@ -210,12 +226,13 @@ class Scan:
         if not (self.precision and plain):
             return {c: Number(array, None, None) for c, array in plain.items()}, self.progress
         added, order = self._added(span, values, plain), self.course.order(span)
-        rough, found, parts = added[0].rough, {}, []
+        rough, found, parts, signs = added[0].rough, {}, [], self._signs(values)
         for stream, ((carry, array), local) in enumerate(zip(plain.items(), added, strict=True)):
             if carry not in self.noises:
                 self.noises[carry] = Noise(stream, local[order[0] - span.start])
             found[carry] = Number(array, local.budget.copy(), self.precision)
-            parts.append((carry, drift.sigmas(local), rough(array), found[carry].budget))
+            sigmas = rough(drift.sigmas(local) * signs[carry]) if signs else drift.sigmas(local)
+            parts.append((carry, sigmas, rough(array), found[carry].budget))
         advance = self._stepper(self.sampled, span, values, rough)
         samples = {c.before: rough(self.initial[c].value) for c in plain} | self.progress.samples
         sums = self.progress.sums

@@ -15,9 +15,11 @@ from .budget.drift import BlockSums
 from .budget.number import Array, Assembly, Number, Numbers, join
 from .budget.operations import constant, over_time
 from .budget.precision import Precision
+from .carried import LONGEST_SUM, Rules, Sizes, for_scans, for_wide_states, mean_squares
 from .scan import Course, Scan, Values, evaluate
+from .tape.cycles import Carry, carrying, decays, logarithm
 from .tape.nodes import Node, ancestry
-from .tape.tape import Backward, Carry, Tape
+from .tape.tape import Backward, Tape
 
 _ELEMENTS_AT_ONCE = 2**15  # of a state: steps are judged in spans that fit the processor's cache
 
@@ -75,6 +77,7 @@ class Sweep:
         self.statics: Values = {tape.parameters[n]: p[None, None] for n, p in parameters.items()}
         self.sequences: Values = {}  # the givens of every step
         self.saved: list[tuple[slice, Values]] = []  # what else the backward pass reads
+        self.rules: Rules = {}
 
     def forward(self, sequences: Numbers, initial: Numbers, need_output: bool) -> Number | None:
         """Every step's output, if that is needed. `initial` holds the states, as (1, B, ...)."""
@@ -92,12 +95,13 @@ class Sweep:
             repeated = partial(np.broadcast_to, shape=(self.steps, *start.value.shape[1:]))
             self.sequences[tape.initial[name]] = start.map(repeated)
         course = Course(False, self.alive & (self.step > 0))
+        widest = max(math.prod(node.shape) for node in (output, *(c.after for c in starts)))
+        length = max(1, _ELEMENTS_AT_ONCE // (self.rows * widest))
+        spans = [slice(at, min(self.steps, at + length)) for at in range(0, self.steps, length)]
+        self._make_rules(roots, starts, spans)
         scan = self._scan(roots, (), starts, traces, course)
 
         outputs, finals = Assembly(self.steps), dict(initial)
-        widest = max(math.prod(node.shape) for node in (output, *(c.after for c in starts)))
-        length = max(1, _ELEMENTS_AT_ONCE // (self.rows * widest))
-        spans = (slice(at, min(self.steps, at + length)) for at in range(0, self.steps, length))
         for span, values in self._run(scan, traces, ((span, {}) for span in spans)):
             if need_output:
                 outputs[span] = values[output].scattered()
@@ -145,6 +149,43 @@ class Sweep:
         self.sequences, self.statics = {}, {}
         return {name: whole[node] for name, node in results.items()}
 
+    def _make_rules(
+        self, roots: Sequence[Node], starts: Mapping[Carry, Number], spans: Sequence[slice]
+    ) -> None:
+        precision, back = self.precision, self.back
+        if not (precision and (precision.narrow_digits or precision.scans)):
+            return
+        passes = [self.tape.carries.values(), *([back.carries.values()] if back else [])]
+        ends = [carry.after for carries in passes for carry in carries]
+        every = ancestry([*roots, *ends, *(back.gradients.values() if back else ())])
+        if precision.narrow_digits:
+            self.rules = for_wide_states(passes, every)
+        if precision.scans:
+            self.rules = for_scans(self.rules, passes, every, self._sizes(starts, spans))
+
+    def _sizes(self, starts: Iterable[Carry], spans: Sequence[slice]) -> Sizes:
+        """From every step on its own, with states of zero."""
+        carries = self.tape.carries.values()
+        logarithms = {node: logarithm(each) for node, each in decays(carrying(carries)).items()}
+        roots = [*logarithms.values(), *(carry.after for carry in carries)]
+        self._prepare(roots)
+        fixed = {c.before: Number(np.zeros((1, 1, *c.after.shape)), None, None) for c in starts}
+        fixed |= {n: v if n.op == "matrix" else _plain(v) for n, v in self.statics.items()}
+        nodes = ancestry(roots, fixed.keys() | self.sequences.keys())
+        sums, fresh = {node: np.zeros(()) for node in logarithms}, 0.0
+        for span in spans:
+            given = {node: _plain(sequence[span]) for node, sequence in self.sequences.items()}
+            values = evaluate(nodes, fixed | given)
+            for node, each in logarithms.items():
+                sizes = np.nan_to_num(np.abs(values[each].value), posinf=0)
+                alive = self.alive[span].reshape(-1, self.rows, *[1] * len(each.shape))
+                sums[node] = sums[node] + (sizes * alive).sum(axis=0)
+            largest = max(mean_squares(values[carry.after].value).mean() for carry in carries)
+            fresh += largest * (span.stop - span.start) / self.steps
+        share = min(1, LONGEST_SUM / self.steps)
+        # Packed rows may share a chunk.
+        return Sizes({node: share * each.max(axis=0) for node, each in sums.items()}, fresh)
+
     def _sum_over_time(
         self,
         terms: Mapping[Node, Sequence[Node]],
@@ -175,7 +216,8 @@ class Sweep:
     ) -> Scan:
         self._prepare([*roots, *(carry.after for carry in starts)])
         known = [*self.statics, *self.sequences, *saved]
-        return Scan(roots, known, starts, traces.restarts, course, self.precision, summed)
+        restarts, precision = traces.restarts, self.precision
+        return Scan(roots, known, starts, restarts, course, precision, summed, self.rules)
 
     def _run(
         self, scan: Scan, traces: _Traces, spans: Iterable[tuple[slice, Values]]
@@ -195,7 +237,7 @@ class Sweep:
             if node.op == "constant":
                 self.statics[node] = constant(node.detail, self.precision)
             elif node.static:
-                evaluate([node], self.statics)
+                evaluate([node], self.statics, self.rules)
 
     def _positions(self) -> Number:
         times, lengths, direction, _ = self.timing
@@ -215,6 +257,10 @@ class Sweep:
             return so_far
         last = states[np.where(here, at, 0), np.arange(self.rows)][None]
         return last.where(_rows(here[None], last), so_far)
+
+
+def _plain(number: Number) -> Number:
+    return Number(number.value, None, None)
 
 
 def _rows(mask: Array, like: Number) -> Array | None:

@@ -26,7 +26,9 @@ class Elementary(Activation):
             return Number(y, None, None)
         own = (2 + self.growth * z.size()) * np.abs(z.rough(y)) + absolute
         own *= z.precision.data.roundoff
-        result = z.passed(y, furthest(f, z, y, turns=(0,)), np.square(own))
+        # Only rounding can take z to a pole or out of the domain, which a run with none ignores.
+        distance = furthest(f, z, y, turns=(0,)) if z.precision.data.roundoff else 0 * z.threshold
+        result = z.passed(y, distance, np.square(own))
         return result.unjudged(np.isnan(y) & ~np.isnan(z.value))  # outside the function's domain
 
     def __call__(self, z: Number) -> Number:

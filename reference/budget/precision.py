@@ -24,6 +24,9 @@ LIMITS = {
     "float": Limits(2.0**-24, 2.0**-126, 2.0**-126, (2 - 2.0**-23) * 2.0**127),
 }
 
+# In a chunked kernel or a scan, float gets room for long sums and another order of work.
+SCAN_ROUNDOFF = 2.0**-20
+
 # Matrix units may cut their operands short rather than round them, hence a whole last place.
 OPERAND_ROUNDOFF = {"tf32": 2.0**-10, "bfloat16": 2.0**-7}
 
@@ -36,9 +39,11 @@ class Precision(NamedTuple):
     operand_roundoff: float = 0.0
     activation_error: float = 0.0
     flush_subnormals: bool = False
-    # Linear attention's own.
-    state: Limits = LIMITS["float"]
-    chunk_size: int = 64
+    state: Limits = LIMITS["float"]  # of linear attention, and of a user's cell
+    chunk_size: int = 64  # linear attention's own
+    # A user's cell's own.
+    narrow_digits: int = 0  # those of the data, if its states are declared to have more
+    scans: bool = False  # a kernel may take many of its steps at once
 
     @property
     def budget_type(self) -> type[np.floating[Any]]:

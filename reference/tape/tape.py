@@ -5,12 +5,12 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from operator import add
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from . import nodes
+from .cycles import Carry, is_linear
 from .gradients import differentiate, passed_back
 from .naming import with_names
 from .nodes import REARRANGEMENTS, Node, Shape, ancestry, rewriter
@@ -65,13 +65,6 @@ class Signature(NamedTuple):
     sequences: Shapes
     states: Shapes
     parameters: Shapes
-
-
-class Carry(NamedTuple):
-    """A value that passes from one step to the next."""
-
-    before: Node
-    after: Node
 
 
 class Backward(NamedTuple):
@@ -179,13 +172,7 @@ class Tape:
 
         Not so if the step is linear in the states: a parallel scan reaches each by its own route.
         """
-        degrees = {carry.before: 1 for carry in self.carries.values()}
-        after = [carry.after for carry in self.carries.values()]
-        for node in ancestry(after, degrees):
-            own = [degrees[each] for each in node.operands]
-            own = list(map(add, own[::2], own[1::2])) if node.op in PAIRED else own
-            degrees[node] = max(own, default=0) * (2 if node.op in ("function", "maximum") else 1)
-        nonlinear = self.cell.fed_back or any(degrees[node] > 1 for node in after)
+        nonlinear = self.cell.fed_back or not is_linear(self.carries.values())
         return nonlinear and not self._all(NoRestarts)
 
     def echoes(self, roots: Iterable[Node]) -> list[Carry]:

@@ -86,7 +86,7 @@ def _settings(case: Case) -> Iterator[tuple[Option, Any, bool]]:
         value = getattr(layer, each.field)
         if each.field == "no_input_weights" and on_request:
             yield APPLY, True, not value
-        elif each.field == "accumulators_type":
+        elif each.field in ("accumulators_type", "state_type") and not each.default:
             yield each, value, value != layer.data_type
         elif not (each.field == "input_size" and layer.no_input_weights):
             yield each, value, value != each.default

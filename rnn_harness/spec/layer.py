@@ -13,7 +13,7 @@ from ..reference.int8 import QUANTISERS
 from .cells import DEFAULT_CELL, cell_named, name_of
 from .cells.attention import LINEAR_ATTENTION, UPDATE_RULES
 from .cells.classic import RNN_ACTIVATIONS
-from .cells.declaration import INPUTS, Cell, Slot
+from .cells.declaration import INPUTS, TYPED_STATES, Cell, Slot
 from .errors import BadInput
 from .lengths import RAGGED
 from .options import (
@@ -64,6 +64,13 @@ _NO_INT8 = when(lambda case: not case.layer.int8, "it is for --int8")
 _NO_EMPTY_ROW = when(lambda case: 0 not in case.layer.lengths, "no row has a length of 0")
 
 
+class _Unstated(str):
+    """A state type that nobody gave. In a user's cell it follows the data type, in copies too."""
+
+
+_BY_DEFAULT = str(_Unstated("float"))  # another object than a caller's "float"
+
+
 def _labelled(noun: str, *values: object) -> dict[str, object]:
     return {f"{noun}-{value}": value for value in values}
 
@@ -79,7 +86,7 @@ class Layer:
 
     An empty `activation`, `cell_order` or `accumulators_type` becomes the default for the cell or
     the data type. Without input weights, `input_size` becomes the width of `x`. A `Cell` becomes
-    its name, file.py:name.
+    its name, file.py:name, and its `state_type` is the data type unless one is given.
     """
 
     # The order is promised, so a new field goes last.
@@ -192,8 +199,8 @@ class Layer:
         tried=_labelled("keys", 64, 100, 128))
     value_size: int = option(32, _COUNT, "V.", SIZE, _ATTENTION, noun="value elements",
         tried=_labelled("values", 64, 100, 128))
-    state_type: str = option("float", _TYPE, "Declare the type in which the state is kept. s0 and "
-        "ds_last have it.", TENSORS, _ATTENTION, declares=True)
+    state_type: str = option(_BY_DEFAULT, _TYPE, "Declare the type in which the state is "
+        "kept. s0 and ds_last have it.", TENSORS, TYPED_STATES, declares=True)
     chunk_size: int = option(64, integer(1, 1024), "Declare the most steps that the kernel takes "
         "at once.", PRECISION, _ATTENTION, idle=NO_BUDGET, declares=True)
     int8: str | None = option(None, choice(tuple(QUANTISERS)), "Dynamic int8: the weights are "
@@ -273,6 +280,10 @@ class Layer:
             "omit": tuple(sorted(set(self.omit))),
             "variable_time_steps": tuple(map(index, self.variable_time_steps)),
         }
+        given = self.state_type
+        unstated = not given or given is _BY_DEFAULT or isinstance(given, _Unstated)
+        if unstated and cell_of(self).outline:
+            filled["state_type"] = _Unstated(self.data_type)
         if "heads" in layer_options(self.cell):
             filled |= {name: getattr(self, name) or self.heads for name in _SHARERS}
         if self.partials_type == "half" and self.data_type != "half":  # as in poplibs

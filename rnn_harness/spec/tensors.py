@@ -103,7 +103,8 @@ def trace_suffixes(layer: Layer) -> tuple[str, ...]:
 
 
 def type_of(layer: Layer, tensor: Tensor) -> str:
-    return str(getattr(layer, tensor.slot.type_field))
+    """An output that is also a state has the data type, like any other."""
+    return str(getattr(layer, "data_type" if tensor.per_step else tensor.slot.type_field))
 
 
 def slot_shape(layer: Layer, slot: Slot, level: int = 0) -> Shape:

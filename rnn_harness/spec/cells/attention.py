@@ -5,7 +5,7 @@ from typing import Any
 
 from ...reference.attention.layer import Attention
 from ..errors import BadInput
-from .declaration import Axis, Cell, Nature, Slot
+from .declaration import TYPED_STATES, Axis, Cell, Nature, Slot
 
 UPDATE_RULES = ("linear", "gated", "delta", "gated_delta")
 
@@ -62,7 +62,7 @@ def _settings_from(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
 LINEAR_ATTENTION = Cell(
     "linear-attention",
     "linear attention",
-    families=(),
+    families=(TYPED_STATES,),
     sequences=_SEQUENCES,
     parameters=(),
     states=(Slot("s", (VALUE_HEADS, KEYS, VALUES), optional=True, type_field="state_type"),),

@@ -22,6 +22,7 @@ INPUTS = Axis(
     "I", lambda layer, level: layer.directions * layer._output_width if level else layer.input_size
 )
 BLOCKS = Axis("G*O", lambda layer, level: layer.gate_width)  # the gates' blocks, side by side
+TYPED_STATES = "typed states"  # the family of cells that take --state-type
 
 
 class Nature(enum.Enum):

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...reference.tape import tape
-from .declaration import INPUTS, UNITS, Axis, Cell, Slot
+from .declaration import INPUTS, TYPED_STATES, UNITS, Axis, Cell, Slot
 
 if TYPE_CHECKING:
     from ..layer import Layer
@@ -16,6 +16,11 @@ X = "x"
 _SIZES = {axis.symbol: axis for axis in (INPUTS, UNITS)}
 _FACTOR = rf"(?:{'|'.join(_SIZES)}|[1-9][0-9]{{0,6}})"
 AXIS = re.compile(rf"{_FACTOR}(?:[*+]{_FACTOR})*")
+_STATE_TYPE: Mapping[str, object] = {
+    "default": "",
+    "help": "Declare the type in which the states are kept. The initial and final states have it, "
+    "and so do their gradients. Default: the data type.",
+}
 Shapes = Mapping[str, tuple[str, ...]]  # each axis as AXIS matches it
 
 
@@ -30,6 +35,7 @@ class Outline(NamedTuple):
     ranges: Mapping[str, tuple[float, float]]
     optional: tuple[str, ...]  # the parameters for which the step has a default
     fan_ins: Mapping[str, int] = {}  # for each weight, the axis that its product sums over
+    scans: bool = False  # a kernel can take many steps at once
 
 
 def size_of(axis: str, sizes: Mapping[str, int]) -> int:
@@ -57,6 +63,7 @@ def declared(outline: Outline, step: tape.Cell | None = None, file: str = "") ->
                 # An absent state is zero, which its range may forbid.
                 optional=name not in outline.ranges if are_states else name in outline.optional,
                 span=outline.ranges.get(name),
+                type_field="state_type" if are_states else "data_type",
             )
             for name, axes in shapes.items()
         )
@@ -85,14 +92,15 @@ def declared(outline: Outline, step: tape.Cell | None = None, file: str = "") ->
     return Cell(
         outline.name,
         f"the cell {outline.name}",
-        ("stacking",),
+        ("stacking", TYPED_STATES),
         sequences,
         parameters,
         states,
         output,
         equations,
         traces=tuple(state for state in states if state is not output),
-        own={} if stacks else {"num_layers": {"tried": {}}},
+        own={"state_type": _STATE_TYPE} | ({} if stacks else {"num_layers": {"tried": {}}}),
+        restarts=not outline.scans,
         lacks=("output_size",) * (not has_units)
         + ("output_all_sequence",) * (output is not states[0]),
         width=width,

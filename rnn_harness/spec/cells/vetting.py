@@ -15,6 +15,7 @@ import numpy as np
 
 from ...reference.network import Equations, free_running
 from ...reference.tape import tape
+from ...reference.tape.cycles import can_scan
 from ...reference.tape.nodes import REARRANGEMENTS, Node, Shape, ancestry
 from ...reference.tape.overrides import POSITION
 from ...reference.tape.tracing import UnsupportedOperation, traced
@@ -82,7 +83,8 @@ class Vetting:
             if not self._traced:
                 if _TRIAL_ROWS * sum(math.prod(node.shape) for node in used) < _MOST_TRIAL_ELEMENTS:
                     _check_against_plain_arrays(self._cell, outline, whole, _TRIAL_ROWS)
-                self.outline, self._traced = outline._replace(fan_ins=_fan_ins(used)), True
+                scans, self._traced = can_scan(whole.carries.values()), True
+                self.outline = outline._replace(fan_ins=_fan_ins(used), scans=scans)
         return whole
 
     def _check_rows(self, inputs: int, units: int, rows: int) -> None:
