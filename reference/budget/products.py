@@ -1,5 +1,6 @@
 """Matrix products of Numbers, and their budgets."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from itertools import pairwise
@@ -11,6 +12,7 @@ from .precision import SIGMAS, Precision
 
 # Rows are taken in bands that fit the processor's cache, but are tall enough for BLAS.
 _ELEMENTS_AT_ONCE, _LEAST_ROWS = 2**17, 256
+_LANES = 16  # of a vector unit. Narrower ones add some of these together
 
 
 class Matrix:
@@ -43,6 +45,13 @@ class Matrix:
     @cached_property
     def column_sigmas(self) -> Array:
         return np.asarray(np.sqrt(self.number.budget).sum(axis=0))
+
+    @cached_property
+    def lane_sizes(self) -> Array:
+        """The size of each column's sum over every 16th row, from each of the first 16."""
+        whole = len(self.value) // _LANES * _LANES
+        lanes = self.rough[:whole].reshape(-1, _LANES, self.value.shape[1])
+        return np.asarray(np.abs(lanes.sum(axis=0)))
 
     @cached_property
     def largest(self) -> float:
@@ -80,7 +89,7 @@ def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array]
     if not precision:
         return Number(a.value @ b.value, None, None)
     inner, accumulations = len(b.value), precision.accumulations if over_time else 0
-    value, swing = _in_runs(a, b)
+    value, swing, peak = _in_runs(a, b)
 
     # Each addition rounds a running total, whose square is about (Σterms² + swing²) / 2.
     additions = inner * precision.partials.roundoff**2
@@ -102,6 +111,9 @@ def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array]
     variance += inner * precision.partials.tiny**2 + accumulations * stored_tiny**2
 
     floor = np.square(_correlated_errors(a, b, swing, precision))
+    if peak is not None:
+        np.fmax(peak, _across_lanes(a, b), out=peak)
+        np.fmax(floor, additions / 2 * np.square(peak), out=floor)
     if over_time:
         # If the steps' shares are alike, each addition loses the same digits. The swing of such
         # shares is `steps` times their size, and that of random ones only the root of that.
@@ -120,17 +132,33 @@ def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array]
     return product if untouched is None else product.where(~untouched)
 
 
-def _in_runs(a: Matrix, b: Matrix) -> tuple[Array, Array]:
-    """The product, and its swing: the sum of the sizes of its runs."""
-    inner = len(b.value)
-    bounds = pairwise(inner * run // b.runs for run in range(b.runs + 1))
+def _in_runs(a: Matrix, b: Matrix) -> tuple[Array, Array, Array | None]:
+    """The product; its swing, the sum of the sizes of its runs; and its running total's peak.
+
+    A total can climb and fall back within a run. Over fewer than 4√n of the n terms, it cannot
+    climb much further than a random walk does in all of them. So it is looked at that often, and a
+    short run has no peak.
+    """
+    inner, rough = len(b.value), a.number.rough
+    looks = math.ceil(math.sqrt(inner) / 4 / b.runs)  # in each run
+    pieces = b.runs * looks
+    bounds = pairwise(inner * piece // pieces for piece in range(pieces + 1))
     parts = (a.value[:, start:stop] @ b.value[start:stop] for start, stop in bounds)
     value = next(parts)
-    swing = np.abs(a.number.rough(value))
-    for part in parts:
+    swing: Array | float = 0.0
+    before_run: Array | float = 0.0
+    peak = np.abs(rough(value))
+    for piece, part in enumerate(parts, 1):
+        if piece % looks == 0:
+            swing, before_run = swing + np.abs(rough(value - before_run)), value.copy()
         value += part
-        swing += np.abs(a.number.rough(part))
-    return value, swing
+        np.fmax(peak, np.abs(rough(value)), out=peak)
+    return value, swing + np.abs(rough(value - before_run)), peak if looks > 1 else None
+
+
+def _across_lanes(a: Matrix, b: Matrix) -> Array:
+    """The peak where signs alternate, so that some lanes only climb and the others only fall."""
+    return np.asarray(a.T.lane_sizes.T @ b.lane_sizes / (2 * (len(b.value) // _LANES)))
 
 
 def _correlated_errors(a: Matrix, b: Matrix, swing: Array, precision: Precision) -> Array:

@@ -1,5 +1,8 @@
 """Correct kernels on data whose rounding errors line up, or whose values overflow."""
 
+import re
+
+import numpy as np
 import pytest
 
 from benchmarks.kernels import Sequential
@@ -7,19 +10,21 @@ from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.spec.tensors import outputs_of
 from rnn_harness.verdict.check import check_kernel
 from tests.support.cases import case_of
+from tests.support.judging import assert_passes, inputs_for, small_layer
 
 SCALED = "--phase all --data-set scaled --seed 2 --tiles-per-ipu 4"
 
 
 def failing(case, kernel):
-    """The tensors that fail when the kernel keeps its traces to itself."""
+    """The tensors that fail when the kernel keeps its traces to itself. The output has to pass."""
 
     def without_traces(layer, inputs):
         kinds, outputs = outputs_of(layer), kernel(layer, inputs)
         return {name: a for name, a in outputs.items() if name in kinds and not kinds[name].trace}
 
     report = check_kernel(case, without_traces).findings
-    assert report.tensors, report.reason
+    assert [t.verdict for t in report.tensors if t.name == "h"] == ["pass"], report.reason
+    assert any(t.verdict == "pass" for t in report.tensors if t.name.startswith("d"))
     return [tensor.name for tensor in report.tensors if tensor.verdict == "fail"]
 
 
@@ -44,6 +49,24 @@ def test_sequential_sums_of_constant_data():
     assert not failing(case, Sequential())
 
 
+class InLanes(Sequential):
+    """Each of four lanes sums every fourth term."""
+
+    def matmul(self, a, b, start=0):
+        return start + sum(super(InLanes, self).matmul(a[:, k::4], b[k::4]) for k in range(4))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "run"), [(Sequential(), 512), (Sequential(), 256), (InLanes(), 1)]
+)
+def test_a_running_total_that_climbs_and_falls(kernel, run):
+    layer = small_layer(activation="tanh", data_type="float", input_size=1024)
+    inputs = inputs_for(layer)
+    signs = np.resize(np.repeat(np.float32([1, -1]), run), 1024)[:, None]
+    inputs["x"], inputs["w_x"] = np.abs(inputs["x"]), 4 * np.abs(inputs["w_x"]) * signs
+    assert_passes(kernel, layer, inputs)
+
+
 @pytest.mark.parametrize(
     "flags",
     [
@@ -55,7 +78,9 @@ def test_sequential_sums_of_constant_data():
 )
 def test_a_gru_that_overflows_on_the_way(cli, flags):
     line = f"gru --batch-size 9 --output-size 33 --phase all --tiles-per-ipu 16 {flags}"
-    assert cli(line).code in (0, 3)
+    result = cli(line)
+    assert result.code in (0, 3)
+    assert re.search(r"overflow from step [1-9]", result.out)  # so the steps before were judged
 
 
 def test_a_training_step_that_overflows_on_the_way(cli):
