@@ -10,7 +10,7 @@ from ..spec.errors import BadInput
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, inputs_of, suffixes
 
-_OFF_CENTRE = 5  # of uint8's zero point, so that a kernel cannot take it to be the middle
+_OFF_CENTRE = -5, 3, -7, 6, -2  # of zero points in turn, so that none can be taken for the middle
 _HEADROOM = 1, 1.25, 1.5  # of the channels in turn, so that their scales differ on any data
 
 
@@ -22,19 +22,32 @@ def matrices_of(layer: Layer) -> Iterator[tuple[str, str, str]]:
 
 
 def quantise_weights(layer: Layer, drawn: Arrays) -> None:
-    """ONNX Runtime has one zero point for all channels, and for int8 channels only 0."""
-    reach, zero = 63 if layer.reduce_range else 127, 0
-    if layer.weight_type == "uint8":
-        reach = zero = reach - _OFF_CENTRE
-    for name, scale_name, zero_name in matrices_of(layer):
+    top = 63 if layer.reduce_range else 127
+    middle = top * (layer.weight_type == "uint8")
+    for turn, (name, scale_name, zero_name) in enumerate(matrices_of(layer)):
         largest = np.abs(drawn[name]).max(axis=0)
         if layer.weight_scales == "channel":
             largest = largest * np.resize(_HEADROOM, len(largest))
         else:
             largest = largest.max(keepdims=True)
+        off_centre = _off_centre(layer, turn, len(largest))
+        reach = top - np.abs(off_centre)
         drawn[scale_name] = scale = np.where(largest > 0, largest / reach, 1).astype(np.float32)
-        drawn[zero_name] = np.full(scale.shape, zero)
-        drawn[name] = np.rint(drawn[name] / scale) + zero
+        drawn[zero_name] = middle + off_centre
+        drawn[name] = np.rint(drawn[name] / scale) + drawn[zero_name]
+
+
+def _off_centre(layer: Layer, turn: int, channels: int) -> Array:
+    """Of the zero points, which differ between matrices and channels as far as a runtime lets them.
+
+    ONNX Runtime has one zero point for all channels, and for int8 channels only 0.
+    """
+    turns = np.full(channels, turn)
+    if layer.int8 != "onnxruntime":
+        turns += np.arange(channels)
+    elif (layer.weight_type, layer.weight_scales) == ("int8", "channel"):
+        return np.zeros(channels, int)
+    return np.take(_OFF_CENTRE, turns, mode="wrap")
 
 
 def to_integers(array: Array, weight_type: str) -> Array:
