@@ -13,6 +13,15 @@ class Narrow(NumpyKernel):
         return to_data_type(value, self.layer.data_type).astype(np.float32)
 
 
+class Truncating(NumpyKernel):
+    """Cuts every intermediate result short, so that all its errors lean towards zero."""
+
+    def store(self, value):
+        lost_bits = {"float": 0, "half": 13, "bfloat16": 16}[self.layer.data_type]
+        bits = np.array(value, np.float32).view(np.uint32) & np.uint32(2**32 - 2**lost_bits)
+        return to_data_type(bits.view(np.float32), self.layer.data_type).astype(np.float32)
+
+
 class RoundedAtTheEnd(NumpyKernel):
     """Keeps wide states, and rounds only what it returns."""
 

@@ -1,5 +1,6 @@
 """Takes in what a kernel returned, or what a file says that one did."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ _LEAST_LIKENESS = 0.7
 def accept_outputs(
     layer: Layer, inputs: Arrays, returned: Mapping[str, Array]
 ) -> tuple[Arrays, list[Finding]]:
-    """The outputs to judge, and a warning for each name that means nothing."""
+    """The outputs to judge, and a finding for each name that means nothing."""
     kinds, outputs = outputs_of(layer), {}
     if missing := [name for name, kind in kinds.items() if kind.required and name not in returned]:
         details = {"phase": layer.phase, "returned": list(returned) or ["none"]}
@@ -33,9 +34,9 @@ def accept_outputs(
             raise KernelFailure(Finding("wrong-type", name, type=str(array.dtype)))
         with np.errstate(over="ignore"):
             outputs[name] = array.astype(f"=f{min(8, array.itemsize)}", copy=False)
+    absent = {name: form_of(layer, kinds[name], inputs) for name in kinds if name not in returned}
     strangers = (name for name in returned if not (name in kinds or could_be_output(layer, name)))
-    absent = [name for name in kinds if name not in returned]
-    return outputs, [_stranger(layer, name, absent) for name in strangers]
+    return outputs, [_stranger(layer, name, returned[name].shape, absent) for name in strangers]
 
 
 def _shape_hint(layer: Layer, name: str, found: Shape, inputs: Arrays) -> Finding | str:
@@ -55,12 +56,23 @@ def _shape_hint(layer: Layer, name: str, found: Shape, inputs: Arrays) -> Findin
     return ""
 
 
-def _stranger(layer: Layer, name: str, absent: list[str]) -> Finding:
-    """With the outputs that it may have been meant for."""
+def _stranger(layer: Layer, name: str, shape: Shape, absent: Mapping[str, Shape]) -> Finding:
+    """With the outputs that it may have been meant for. No one relies on a trace."""
     from difflib import get_close_matches
 
     meant = get_close_matches(name.lower(), absent, 1, _LEAST_LIKENESS)
     unjudged = [each for each in absent if each in meant or not outputs_of(layer)[each].trace]
+    results = (each for each in unjudged if not outputs_of(layer)[each].trace)
+    if alike := [each for each in results if _may_hold(shape, absent[each], each in meant)]:
+        return Finding("may-be-output", name, tensors=[n for n in meant if n in alike] or alike)
     if meant:
         return Finding("misspelt", name, tensors=unjudged, meant=meant[0])
     return Finding("misnamed", name, tensors=unjudged) if unjudged else Finding("stranger", name)
+
+
+def _may_hold(shape: Shape, wanted: Shape, similar_name: bool) -> bool:
+    """Its axes may be in another order, or have more of size 1. A statistic has fewer axes."""
+    if similar_name:
+        return math.prod(shape) == math.prod(wanted)
+    own, other = (sorted(size for size in each if size != 1) for each in (shape, wanted))
+    return len(shape) >= len(wanted) and own == other

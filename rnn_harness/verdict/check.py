@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 
-import numpy as np
-
 from ..data.datasets import data_of
 from ..data.outputs import accept_outputs
 from ..data.packing import Run
@@ -15,12 +13,12 @@ from ..kernels.interface import Kernel
 from ..kernels.simulated import Compiled, DoesNotFit, SimulatedDevice, note_fit
 from ..spec.case import Case
 from ..spec.command import command_line, idle_flags
-from ..spec.findings import Finding, Findings, KernelFailure, NoVerdict, doubts
-from ..spec.layer import Layer, cell_of
-from ..spec.tensors import Arrays, Role, outputs_of
+from ..spec.findings import Finding, Findings, KernelFailure, NoVerdict
+from ..spec.layer import Layer
+from ..spec.tensors import Arrays
+from .decide import decide
 from .from_float import from_float
-from .judge import LOADED, Judgement, Progress, hidden_from_replay, judge, overall
-from .unseen import note_unseen_options, note_unseen_scales
+from .judge import LOADED, Judgement, Progress, judge
 
 
 @dataclass
@@ -71,11 +69,7 @@ def check_kernel(
         found.verdict = "fail" if found.first_failure else "inconclusive"
         found.reason = Finding("unsupported", f": {problem}".removesuffix(": "))
     else:
-        found.verdict, still_open = overall(case.layer, found.tensors, offered)
-        if still_open:
-            found.reason = _undecided(found, still_open, loaded or {})
-        note_unseen_options(found, runs)
-        note_unseen_scales(found, runs)
+        decide(found, runs, offered)
         found.from_float = outcome.run and from_float(case.layer, outcome.run)
     found.seconds = time.perf_counter() - started
     if diagnose and found.first_failure and not case.by_tolerance:
@@ -153,35 +147,3 @@ def check_device(
     found.warn(device.idle_flags())
     note_fit(found, program, memory)
     return outcome
-
-
-def _undecided(found: Findings, still_open: list[str], loaded: Arrays) -> Finding:
-    """With what would settle the verdict."""
-    layer, kinds, cell = found.case.layer, outputs_of(found.case.layer), cell_of(found.case.layer)
-    vanished = all(doubts(t, "vanished") for t in found.tensors if t.name in still_open)
-    roles = {kinds[name].role for name in still_open}
-    backward = any(kinds[name].backward for name in still_open)
-    restarts = (*cell.states, cell.output, *(cell.backward_traces if backward else ()))
-    hidden = [name for name, kind in kinds.items() if kind.trace and kind.slot in restarts]
-    hidden = [name for name in hidden if all(tensor.name != name for tensor in found.tensors)]
-    if unshown := hidden_from_replay(layer, [tensor.name for tensor in found.tensors]):
-        remedy = Finding("return", tensors=unshown)
-        return Finding("undecided", tensors=still_open, remedies=[remedy])
-    if absent := [
-        t.name for t in found.tensors if t.verdict == "unchecked" and t.name in still_open
-    ]:
-        remedy = Finding("return", tensors=list(dict.fromkeys(absent)))
-        return Finding("undecided", tensors=still_open, remedies=[remedy])
-    remedies = [Finding("add", "--data-set scaled")] * ("scaled" not in found.case.data_sets)
-    if not cell.restarts and (wild := [n for n in loaded if not np.isfinite(loaded[n]).all()]):
-        remedies.append(Finding("finite-inputs", tensors=wild))
-    if hidden and not vanished:
-        remedies.append(Finding("return", tensors=hidden))
-    if Role.INITIAL in roles:
-        remedies.append(Finding("drop", "--ignore-input-gradient"))
-    remedies.append(Finding("more-elements") if vanished else Finding("lower", "--sequence-size"))
-    if roles == {Role.PARAMETER} and layer.accumulators_type != "float":
-        remedies.append(Finding("float-accumulators"))
-    elif {layer.data_type, layer.state_type} != {"float"} or layer.accumulators_type == "half":
-        remedies.append(Finding("wider-type"))
-    return Finding("undecided", tensors=still_open, remedies=remedies)

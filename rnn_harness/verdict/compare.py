@@ -1,6 +1,5 @@
 """Compares one tensor with what the reference expects of it."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,22 +7,20 @@ import numpy as np
 
 from ..reference.budget.number import Number
 from ..spec.tensors import Array
+from .lean import Lean
 
 CHECKED_SHARE = 0.9
 _ELEMENTS_AT_ONCE = 2**16  # steps are compared in spans that fit the processor's cache
 _AGREEMENT = 8  # the tight budget that close agreement stands for, over the RMS error
 _SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
 _COARSE_SAMPLES = 24  # distinct values; by chance, once in 8**24
-_BIAS_SAMPLES = 100
-_BIAS_SHARE = 0.02
-_BIAS_T_STATISTIC = 6
 
 
 class Comparison(NamedTuple):
     share: Array  # error / budget for each element: above 1 is wrong, and 0 where unjudged
     checked: float | None = 1.0  # None if every element is held to zero, and some not exactly
     overflow: Array | None = None  # the unjudged elements, if there are any
-    bias: float | None = None  # the mean signed error, as a share of the budget, if it is real
+    lean: Lean | None = None  # one that fails, or else that of the whole tensor
 
 
 @dataclass
@@ -31,18 +28,6 @@ class _Tally:
     counted: int = 0
     checked: int = 0
     any_budget: bool = False
-    # Of the checked elements' errors, as shares of the budget and positive away from zero.
-    total: float = 0.0
-    total_square: float = 0.0
-
-    def bias(self) -> float | None:
-        if self.checked < _BIAS_SAMPLES:
-            return None
-        mean = self.total / self.checked
-        if not _BIAS_SHARE < abs(mean) < math.inf:
-            return None
-        variance_of_mean = (self.total_square / self.checked - mean * mean) / (self.checked - 1)
-        return mean if mean * mean > _BIAS_T_STATISTIC**2 * variance_of_mean else None
 
 
 def compare(
@@ -50,7 +35,6 @@ def compare(
     actual: Array,
     per_step: bool,
     vanished: float,
-    seek_bias: bool = False,
     by_agreement: bool = False,
     count_zeros: bool = True,
 ) -> Comparison:
@@ -66,12 +50,12 @@ def compare(
         with np.errstate(all="ignore"):
             floor = vanished if count_zeros else _unless_zero(expected[span], vanished)
             share[span], overflow[span] = _compare_span(
-                expected[span], actual[span], per_step, floor, seek_bias, by_agreement, tally
+                expected[span], actual[span], per_step, floor, by_agreement, tally
             )
     if not tally.counted:
         return Comparison(share, None if tally.any_budget else 1.0)
     checked = tally.checked / tally.counted
-    return Comparison(share, checked, overflow if overflow.any() else None, tally.bias())
+    return Comparison(share, checked, overflow if overflow.any() else None)
 
 
 def _unless_zero(expected: Number, vanished: float) -> Array:
@@ -84,15 +68,13 @@ def _compare_span(
     actual: Array,
     per_step: bool,
     vanished: Array | float,
-    seek_bias: bool,
     by_agreement: bool,
     tally: _Tally,
 ) -> tuple[Array, Array | bool]:
     """Each element's share of its budget, and which are unjudged. It adds to the tally."""
     value, threshold = expected.value, expected.threshold
     error = expected.rough(actual - value)
-    signed = error / threshold
-    share, size = np.abs(signed), expected.size()
+    share, size = np.abs(error / threshold), expected.size()
     unjudged: Array | bool = False
     if not (np.isfinite(share.max()) and np.isfinite(threshold.max())):
         share[np.isnan(share)] = np.inf
@@ -115,10 +97,6 @@ def _compare_span(
     tally.counted += int(np.count_nonzero(counted))
     tally.checked += int(np.count_nonzero(checked))
     tally.any_budget = tally.any_budget or bool(threshold.any())
-    if seek_bias:
-        outwards = (signed * np.copysign(1, expected.rough(value)))[checked]
-        tally.total += float(outwards.sum())
-        tally.total_square += float(np.square(outwards).sum())
     return share, unjudged
 
 

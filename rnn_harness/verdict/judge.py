@@ -9,6 +9,7 @@ from ..data.packing import Run, index_as_given, padded_run, valid_steps
 from ..poplibs.tolerance import default_tolerances, share_of_tolerance
 from ..poplibs.tools import TOOLS, upstream_name
 from ..reference.budget.number import Number
+from ..reference.budget.precision import SIGMAS
 from ..spec.case import Case
 from ..spec.cells.declaration import Nature
 from ..spec.findings import OVERFLOWS, Failure, Finding, Index, Judged, TensorVerdict, doubts
@@ -17,8 +18,10 @@ from ..spec.tensors import Array, Arrays, Role, Tensor, outputs_of
 from .assess import assess
 from .compare import Comparison, compare, too_coarse
 from .expected import expected_results, padded_results
+from .lean import Lean, leans
 
 LOADED = "loaded"  # what reports call the data from --load
+_NOTABLE_LEAN = 0.02  # of the budget
 Progress = Callable[[float], None]  # takes the share of the whole that was just finished
 
 
@@ -73,40 +76,51 @@ def _by_budget(
         run.outputs,
         lambda steps: on_progress(steps / (sweeps * layer.sequence_size)),
     )
-    # The test for bias needs independent errors, which constant data and sums over steps lack.
-    independent = run.data == "scaled" and layer._output_width > 1
-    for name, kind in outputs_of(layer).items():
+    for name in outputs_of(layer):
         if name in run.outputs:
-            number, seek_bias = (
-                expected.pop(name),
-                independent and (kind.trace or kind.role is Role.OUTPUT),
-            )
-            yield (
-                name,
-                number.value,
-                compare_output(layer, name, number, run.outputs[name], seek_bias),
-            )
+            number = expected.pop(name)
+            yield name, number.value, compare_output(layer, name, number, run.outputs[name])
 
 
-def compare_output(
-    layer: Layer, name: str, expected: Number, actual: Array, seek_bias: bool = False
-) -> Comparison:
+def compare_output(layer: Layer, name: str, expected: Number, actual: Array) -> Comparison:
+    """Element by element, and then as a whole."""
     assert expected.precision
     kind, vanished = outputs_of(layer)[name], expected.precision.vanished
     # Where nothing restarts from a kernel's values, the budget has to grow with the steps behind.
-    by_agreement = (kind.backward or not cell_of(layer).restarts) and not kind.trace
+    drifts = kind.backward or kind.role is Role.FINAL or not cell_of(layer).restarts
     # With no s0, the first dg is exactly zero, though a kernel gets it as a difference.
     count_zeros = kind.slot.nature is not Nature.DECAY
     comparison = compare(
-        expected, actual, kind.per_step, vanished, seek_bias, by_agreement, count_zeros
+        expected, actual, kind.per_step, vanished, drifts and not kind.trace, count_zeros
     )
-    if (
-        name == cell_of(layer).output.stem
-        and layer.data_type == "half"
-        and comparison.share.max() <= 1
-    ):
-        return too_coarse(expected, actual) or comparison
+    if not comparison.share.max() <= 1:
+        return comparison
+    may_be_coarse = name == cell_of(layer).output.stem and layer.data_type == "half"
+    if may_be_coarse and (coarse := too_coarse(expected, actual)):
+        return coarse
+    if layer.int8 or layer.activation_error > expected.precision.data.roundoff:
+        return comparison  # a tie, or a declared error, may go the same way every time
+    for lean in leans(layer, kind, expected, actual):
+        if lean.too_far:
+            share = lean.marked(comparison.share, expected.value, actual)
+            return comparison._replace(share=share, lean=lean)
+        if lean.units == slice(None):
+            comparison = comparison._replace(lean=lean)
     return comparison
+
+
+def _note_lean(name: str, kind: Tensor, data: str, lean: Lean | None) -> list[Finding]:
+    """Why it fails; or a warning, where ordinary data show a lean that rounding could give."""
+    if not lean:
+        return []
+    way = "away from" if lean.fitted > 0 else "towards"
+    if lean.too_far:
+        return [Finding("leans", name, way=way, size=abs(lean.fitted))]
+    ordinary = data == "scaled" and (kind.trace or kind.role is Role.OUTPUT)
+    budget = SIGMAS * lean.sigma
+    if ordinary and lean.certain > _NOTABLE_LEAN * budget:
+        return [Finding("biased", name, way=way, share=abs(lean.fitted) / budget)]
+    return []
 
 
 def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> Judgement:
@@ -135,10 +149,7 @@ def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> J
         if failure := found.failure:
             failure = failure._replace(index=as_returned(name, failure.index))
             failures.append(((kinds[name].stage, found.turn), failure))
-        elif bias := comparison.bias:
-            judgement.warnings.append(
-                Finding("biased-outwards" if bias > 0 else "biased-inwards", name, share=abs(bias))
-            )
+        judgement.warnings += _note_lean(name, kinds[name], run.data, comparison.lean)
     judgement.tensors += [
         TensorVerdict(name, run.data, "unchecked")
         for name, kind in kinds.items()
@@ -150,7 +161,8 @@ def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> J
 
 
 def _may_vanish(kind: Tensor) -> bool:
-    return kind.role is Role.INITIAL or kind.slot.nature in (Nature.QUERY, Nature.DECAY)
+    optional = kind.role is Role.INITIAL or not (kind.required or kind.trace)
+    return optional or kind.slot.nature in (Nature.QUERY, Nature.DECAY)
 
 
 def overall(
@@ -158,18 +170,17 @@ def overall(
 ) -> tuple[str, list[str]]:
     """The verdict over all data sets, and the tensors that leave it open.
 
-    Later tensors are judged from the kernel's own traces, so a trace has to pass as well.
+    Each tensor that was returned, or `offered`, has to pass on some data set.
     """
     if any(tensor.verdict == "fail" for tensor in tensors):
         return "fail", []
     kinds = outputs_of(layer)
     passed = {tensor.name for tensor in tensors if tensor.verdict == "pass"}
-    # dh0 is required only as evidence of a backward pass. After many steps it is rightly zero,
-    # which shows nothing, and then any other gradient that passes is that evidence. So it is for
-    # dq without a dy, and for dg in one step without an s0.
-    if any(kinds[name].backward for name in passed):
-        vanished = (tensor.name for tensor in tensors if doubts(tensor, "vanished"))
-        passed.update(name for name in vanished if _may_vanish(kinds[name]))
-    needed = [t.name for t in tensors if kinds[t.name].required or kinds[t.name].trace]
+    # After many steps dh0 is rightly zero, and was held to that. It shows nothing of the backward
+    # pass, so another gradient has to. So it is for dq without a dy, and dg in one step without s0.
+    shown = {kinds[name].backward for name in passed}
+    vanished = (tensor.name for tensor in tensors if doubts(tensor, "vanished"))
+    passed |= {n for n in vanished if _may_vanish(kinds[n]) and kinds[n].backward in shown}
+    needed = [t.name for t in tensors if t.verdict != "unchecked" or kinds[t.name].required]
     still_open = [name for name in dict.fromkeys((*needed, *offered)) if name not in passed]
     return "inconclusive" if still_open else "pass", still_open

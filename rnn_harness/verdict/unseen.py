@@ -39,7 +39,7 @@ def note_unseen_scales(found: Findings, runs: Sequence[Run]) -> None:
     for stem in WEIGHTS if found.case.layer.int8 and found.verdict == "pass" else ():
         tries = (_rescaled(run, SCALE.format(stem)) for run in reversed(runs))
         if not any(judge(found.case, run).first_failure for run in tries):
-            found.warn([Finding("unseen-scale", stem)])
+            found.doubt(Finding("unseen-scale", stem))
 
 
 def _rescaled(run: Run, stem: str) -> Run:

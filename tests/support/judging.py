@@ -54,6 +54,7 @@ class Judged:
 
     def __init__(self, report):
         self.verdict, self.warnings = report["verdict"], report["warnings"]
+        self.message = report["message"]
         self.tensors = {tensor["name"]: tensor for tensor in report["tensors"]}
 
     def __getitem__(self, name):

@@ -179,6 +179,46 @@ def test_an_optional_output_can_fail_the_run():
     assert judged(changed(Narrow(), h_last=np.negative), layer, inputs_for(layer)).verdict == "fail"
 
 
+def test_an_optional_output_has_to_be_judged_too():
+    layer, inputs = tanh_of(2, 0.05, phase="bwd")
+    inputs["w_h"][...] = np.eye(16) / 64
+    report = judged(changed(wide, dh0=lambda dh0: 1.1 * dh0), layer, inputs)
+    assert (report["dx"], report["dh0"], report.verdict) == ("pass", *["inconclusive"] * 2)
+
+
+def with_entry(name, make, withheld="c_last"):
+    def kernel(layer, inputs):
+        outputs = wide(layer, inputs)
+        return outputs | {name: make(outputs["c_last"])} | {withheld: None}
+
+    return verify(kernel, small_layer("lstm", sequence_size=16, batch_size=1), data_sets="scaled")
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("memory", np.negative),
+        ("c_n", lambda c: c[None]),
+        ("cell", np.transpose),
+        ("clast", np.ravel),
+        ("state", lambda c: (0.5, c)),
+    ],
+)
+def test_an_unknown_entry_that_may_be_a_missing_output_withholds_the_pass(name, make):
+    report = with_entry(name, make)
+    assert report.verdict == "inconclusive"
+    assert "has the shape of c_last, which went unjudged" in report.message
+
+
+@pytest.mark.parametrize("make", [np.mean, np.ravel, lambda c: {"calls": 3}, lambda c: "fast"])
+def test_statistics_do_no_harm(make):
+    assert with_entry("statistics", make).verdict == "pass"
+
+
+def test_a_spare_copy_does_no_harm_if_no_output_is_missing():
+    assert with_entry("memory", np.copy, withheld="nothing").verdict == "pass"
+
+
 # bfloat16 inside half
 
 
@@ -243,10 +283,6 @@ def test_a_slight_lean_is_no_bias():
 
 def test_a_lean_within_the_scatter_is_no_bias():
     assert not bias_warnings(1.0003 + 0.0015 * (-1) ** np.arange(16), batch_size=8)
-
-
-def test_a_few_elements_show_no_bias():
-    assert not bias_warnings(0.999, batch_size=6)
 
 
 @pytest.mark.parametrize(

@@ -57,15 +57,38 @@ def test_a_tiny_range_has_pytorchs_least_scale():
     assert judged(Kernel(), layer, inputs).verdict == "pass"
 
 
-def test_a_tie_may_go_either_way_and_a_run_of_ties_says_what_it_cannot_see():
+def test_a_tie_may_go_either_way_and_a_run_of_ties_has_no_verdict():
     layer = layer_of(int8="torch")
     inputs = inputs_for(layer)
     inputs["x"] = np.sign(inputs["x"])  # 63.5 steps either side of zero
     kernels = Kernel(), Kernel(in_float=True)
     assert np.abs(np.subtract(*(kernel(layer, inputs)["h"] for kernel in kernels))).max() > 1e-4
     for report in (judged(kernel, layer, inputs) for kernel in kernels):
-        assert report.verdict == "pass"
-        assert "a scale of w_x that is off by 1/128 would pass too" in report.warnings[0]
+        assert (report["h"], report.verdict) == ("pass", "inconclusive")
+        assert "a scale of w_x that is off by 1/128 would pass too" in report.message
+
+
+@pytest.mark.parametrize(
+    ("int8", "weight_type", "weight_scales"),
+    [
+        ("onnxruntime", "int8", "tensor"),
+        ("onnxruntime", "uint8", "channel"),
+        ("torch", "int8", "tensor"),
+        ("torch", "int8", "channel"),
+    ],
+)
+def test_drawn_data_show_a_zero_point_that_is_ignored_or_anothers(int8, weight_type, weight_scales):
+    layer = layer_of(int8=int8, weight_type=weight_type, weight_scales=weight_scales)
+
+    def verdict(**misread):
+        def kernel(layer, inputs):
+            return Kernel()(layer, inputs | {n: read(inputs) for n, read in misread.items()})
+
+        return verify(kernel, layer).verdict
+
+    assert verdict() == "pass"
+    assert verdict(w_x_zero_point=lambda inputs: 0 * inputs["w_x_zero_point"]) == "fail"
+    assert verdict(w_h_zero_point=lambda inputs: inputs["w_x_zero_point"]) == "fail"
 
 
 @pytest.mark.parametrize(

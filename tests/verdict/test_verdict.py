@@ -142,7 +142,7 @@ def test_a_small_bias_is_a_warning():
     exact = free_running(equations_of(case.layer), widened(run.inputs))["h"]
     judgement = judge(case, run._replace(outputs={"h": to_data_type(exact * 0.999, "half")}))
     assert judgement.first_failure is None
-    assert judgement.warnings[0].kind == "biased-inwards"
+    assert judgement.warnings[0].details["way"] == "towards"
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,5 @@
 """Why a run is not a pass, what would settle it, and cautions about it."""
 
-_BIASED = (
-    "{0} is within its budget but biased %s zero, by {share:.0%%} of the budget on average; "
-    "look for truncation or an inexact constant"
-)
-
 # fmt: off
 SENTENCES = {
     "undecided": "could not judge {tensors:, }. To get a verdict, {remedies:, or }",
@@ -27,14 +22,19 @@ SENTENCES = {
     "projected": "--input-size has no effect: x has width {width}",
     "unweighted": "--input-size has no effect without --apply-feedforward-weights: "
         "x has width {width}",
-    "biased-outwards": _BIASED % "away from",
-    "biased-inwards": _BIASED % "towards",
+    "biased": "{0} is within its budget but biased {way} zero, by {share:.0%} of the budget on "
+        "average; look for truncation or an inexact constant",
+    "leans": "each element of {0} is within its own budget, but together they lean {way} zero by "
+        "{size:.1%}, which is more than rounding could",
     "stranger": "no output is named {0!r}",
     "misnamed": "no output is named {0!r}, and {tensors:, } went unjudged",
     "misspelt": "no output is named {0!r}, and {tensors:, } went unjudged; did you mean {meant}?",
+    "may-be-output": "no output is named {0!r}, but it has the shape of {tensors: and of }, which "
+        "went unjudged. Give it that name, or leave it out",
     "unseen": "{0} {value} changes no result by more than rounding on these data, so a "
         "kernel that ignores it would pass too",
-    "unseen-scale": "on these data, a scale of {0} that is off by 1/128 would pass too",
+    "unseen-scale": "on these data, a scale of {0} that is off by 1/128 would pass too. Give "
+        "inputs that do not all tie between two of the quantiser's steps",
     "marginal": "the fit is marginal: {problem}",
     "printed": "the kernel printed: {text}",
     "wrong-call": "call {call} of {calls} on {0} data is the first to fail",
