@@ -87,7 +87,8 @@ def compare_output(layer: Layer, name: str, expected: Number, actual: Array) -> 
     assert expected.precision
     kind, vanished = outputs_of(layer)[name], expected.precision.vanished
     # Where nothing restarts from a kernel's values, the budget has to grow with the steps behind.
-    drifts = kind.backward or kind.role is Role.FINAL or not cell_of(layer).restarts
+    hidden_state = kind.role is Role.FINAL and not kind.required
+    drifts = kind.backward or hidden_state or not cell_of(layer).restarts
     # With no s0, the first dg is exactly zero, though a kernel gets it as a difference.
     count_zeros = kind.slot.nature is not Nature.DECAY
     comparison = compare(

@@ -12,6 +12,7 @@ from tests.support.judging import (
     FIRST_ROW,
     FIRST_UNIT,
     LINEAR,
+    assert_admitted,
     assert_passes,
     bare_layer,
     changed,
@@ -131,13 +132,13 @@ def test_an_error_in_a_hidden_gradient_may_last_whatever_its_sign():
     # The 0.99 is lost in the first addition, and stays lost while the gradient turns and turns.
     dh = np.concatenate([uniform(-1, 1, 7996), np.array([0, -1, 1, 0]) * 2**24 + 0.99])
     inputs["dy"][:] = -np.diff(dh, append=0)[:, None, None]
-    assert judged(Narrow(), layer, inputs).verdict != "fail"
+    assert_admitted(judged(Narrow(), layer, inputs), "db")
 
 
 def test_an_error_from_the_forward_pass_may_last_while_dz_keeps_its_sign():
     layer = Layer("gru", 60, 2, 8, 24, phase="all", num_layers=3, reset_after=True)
     case = Case(layer, data_set=("scaled",), data_variant=("long-memory", "constant-dy"))
-    assert verify(kernels.Composed(), case).verdict != "fail"
+    assert_admitted(verify(kernels.Composed(), case), "dw_h", "db")
 
 
 def test_the_units_of_a_narrow_gate_may_all_err_one_way():
@@ -158,7 +159,7 @@ def test_a_long_chain_may_repeat_one_error():
 def test_units_that_are_alike_may_repeat_the_same_error():
     layer = bare_layer(sequence_size=400, batch_size=1, output_size=256, output_all_sequence=False)
     inputs = inputs_for(layer, x=0.00046, w_h=1 / 256, h0=1)  # each unit becomes the mean of all
-    assert judged(changed(Narrow(), h=None), layer, inputs).verdict != "fail"
+    assert_admitted(judged(changed(Narrow(), h=None), layer, inputs), "h_last")
 
 
 def test_errors_may_outlast_a_hidden_gradient():

@@ -122,14 +122,14 @@ def test_the_budget_allows_that(kernels, rule):
     layer = layer_with(**{key: value for key, value in settings.items() if key != "seed"})
     inputs = generate(layer, "scaled", settings.get("seed", 1), variants)
     found = verdicts(getattr(kernels, name)(*arguments), layer, inputs)
-    assert "fail" not in found.values(), found
+    assert "fail" not in found.values() and "pass" in found.values(), found
 
 
 def test_a_small_state_may_lose_its_digits_as_an_operand_in_half(kernels):
     layer = layer_with(sequence_size=4, update_rule="linear", phase="fwd")
     inputs = generate(layer, "scaled", 1)
     inputs |= {"s0": inputs["s0"] * 1e-6, "q": inputs["q"] * 1000, "v": inputs["v"] * 0}
-    assert "fail" not in verdicts(kernels.Chunked(), layer, inputs).values()
+    assert verdicts(kernels.Chunked(), layer, inputs)["y"] == "pass"
 
 
 def test_a_lone_value_borrows_its_neighbours_spread():

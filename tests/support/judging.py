@@ -79,6 +79,17 @@ def assert_passes(kernel, layer, inputs, *names):
     assert all(report[name] == "pass" for name in names), report
 
 
+def assert_admitted(report, *names):
+    """Nothing fails, though the named tensors err and have finite budgets, however wide."""
+    tensors = (
+        report.tensors
+        if isinstance(report, Judged)
+        else {t.name: t._asdict() for t in report.tensors}
+    )
+    assert report.verdict != "fail", report
+    assert all(0.01 < tensors[name]["worst"] <= 1 for name in names), report
+
+
 def changed(kernel, **changes):
     """The kernel, with a function applied to each named output. None withholds the output."""
 

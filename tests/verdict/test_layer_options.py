@@ -60,7 +60,8 @@ def test_a_nan_may_or_may_not_reach_the_gradients_of_a_coupled_gate():
 
     inputs = inputs_for(layer)
     inputs["x"][0, 0, 0] = np.nan
-    assert "fail" not in (judged(kernel, layer, inputs).verdict for kernel in (run, skipping))
+    for report in (judged(kernel, layer, inputs) for kernel in (run, skipping)):
+        assert (report.verdict != "fail", report["dx"]) == (True, "pass")
 
 
 @pytest.mark.parametrize("packed", ["", "--packed"])

@@ -159,7 +159,7 @@ def test_a_small_bias_is_a_warning():
 )
 def test_another_layer_than_the_one_claimed_fails(cell, claimed, actual, data):
     case, run = correct_run(f"{cell} {SIZES} {claimed}", data)
-    assert verdicts(case, run)["h"] != "fail"
+    assert verdicts(case, run)["h"] == "pass"
     h = device_outputs(f"{cell} {SIZES} {actual}", data)["h"]
     assert verdicts(case, run._replace(outputs={"h": h}))["h"] == "fail"
 
