@@ -48,6 +48,10 @@ def _chunked(chunk: int) -> Iterator[tuple[str, Flags]]:
     def one_row(steps: int, *variants: str) -> Flags:
         return {"sequence_size": steps, "batch_size": 1, "data_variant": variants}
 
+    def packed(*lengths: int) -> Flags:
+        sizes = {"sequence_size": max(lengths), "batch_size": len(lengths)}
+        return sizes | {"packed": True, "variable_time_steps": lengths} | _FINAL
+
     for steps in filter(None, (chunk - 1, chunk, chunk + 1)):
         yield f"steps-{steps}", one_row(steps) | _FINAL
     suffix = f"+chunk-{chunk}" * (chunk != _USUAL_CHUNK)
@@ -55,9 +59,15 @@ def _chunked(chunk: int) -> Iterator[tuple[str, Flags]]:
     wide = {"heads": 1, "key_size": 64, "value_size": 16}
     yield f"four-chunks{suffix}", one_row(3 * chunk + 1, "long-memory") | wide | _FINAL
     # All but the first start inside a chunk, and the last crosses an edge of its own.
-    lengths = chunk // 2 + 5, 0, chunk + 6
-    sizes = {"sequence_size": max(lengths), "batch_size": len(lengths)}
-    yield f"packed{suffix}", sizes | {"packed": True, "variable_time_steps": lengths} | _FINAL
+    yield f"packed{suffix}", packed(chunk // 2 + 5, 0, chunk + 6)
+    # The rest of the chunk has several tiles. The second of three heads remembers s0 that long.
+    early = packed(chunk // 8 + 1, chunk + 6) | {"heads": 3, "key_size": 64, "value_size": 16}
+    yield f"packed-early{suffix}", early
+    # Much decay lies before the start, and s0 is still fresh when it is passed on.
+    yield f"packed-late{suffix}", packed(max(chunk - 3, 0), chunk // 4 + 4)
+    # Sequences start just past an edge, in mid-chunk, at an edge, and just before one.
+    several = packed(chunk + 1, chunk // 2 + chunk, (chunk - 1) // 2, chunk - 1, 5)
+    yield f"packed-several{suffix}", several
     # The third head decays fastest: by e^-87, where a float ends, in about 9 steps.
     yield f"strong-decay{suffix}", one_row(chunk + 1, "strong-decay") | {"heads": 3}
 
