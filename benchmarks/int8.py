@@ -22,7 +22,7 @@ from rnn_harness.data.outputs import accept_outputs
 from rnn_harness.data.packing import Run
 from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.reports.report import report_of
-from rnn_harness.spec.case import DATA_SETS, Case
+from rnn_harness.spec.case import DENSE_DATA_SETS, Case
 from rnn_harness.spec.command import command_line
 from rnn_harness.verdict.check import check_kernel
 from rnn_harness.verdict.judge import judge, overall
@@ -41,7 +41,7 @@ SHAPES = (  # S, B, I, O
     ((30, 4, 96, 32), {}),
 )
 DATA = (
-    *((name, ()) for name in DATA_SETS),
+    *((name, ()) for name in DENSE_DATA_SETS),
     *(("scaled", (twist,)) for twist in ("positive", "constant", "long-memory", "junk-padding")),
 )
 

@@ -8,17 +8,18 @@ import numpy as np
 from ..device.ir.formats import BFLOAT16, round_nearest
 from ..poplibs.stream import Stream
 from ..poplibs.tools import TOOLS
-from ..spec.case import DATA_SETS, Case
+from ..spec.case import DENSE_DATA_SETS, Case
 from ..spec.cells.declaration import INPUTS, Nature
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of, type_of
-from .attention import normalise_keys, of_nature, spread_decays
+from .attention import normalise_keys, spread_decays
 from .int8 import quantise_weights, to_integers
 from .layouts import LAY_OUT
-from .packing import given_inputs
+from .packing import given_inputs, valid_steps
 from .variants import TWISTS
 
 _PAST_THE_CLIP, _LARGEST_DRAWN = 1.5, 1000
+_EXTREMES = np.array([200, 1, 30])
 
 
 def data_of(case: Case) -> Iterator[tuple[str, Arrays]]:
@@ -31,7 +32,8 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
     if name == "poplibs":
         drawn = TOOLS[layer.cell].draw(layer, Stream(seed))
     else:
-        drawn = _scaled(layer, Stream([seed, DATA_SETS.index(name)]))
+        stream = DENSE_DATA_SETS.index("scaled" if name == "sparse" else name)
+        drawn = _scaled(layer, Stream([seed, stream]))
     drawn = {n: drawn[n] for n in (*inputs_of(layer), "lengths") if n in drawn}
     spread_decays(layer, drawn)
     if name == "cancelling":
@@ -43,6 +45,8 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
     for variant, twist in TWISTS.items():
         if variant in variants:
             twist(layer, drawn)
+    if name == "sparse":
+        _thin_gradients(layer, drawn)
     if name != "poplibs":
         _reach_clips(layer, drawn)
     normalise_keys(layer, drawn)
@@ -87,10 +91,27 @@ def _wants_final_gradient(layer: Layer, tensor: Tensor) -> bool:
 
 def _to_extremes(layer: Layer, drawn: Arrays) -> None:
     """Each row has huge, ordinary and large steps in turn, so that some stay sensitive."""
-    first = drawn[cell_of(layer).sequences[0].stem]
-    sequence = next(of_nature(Nature.DECAY, layer, drawn), first)  # whichever meets an exp
-    turn = np.add.outer(np.arange(layer.sequence_size), np.arange(layer.batch_size)) % 3
-    sequence *= np.array([200, 1, 30])[turn].reshape(turn.shape + (1,) * (sequence.ndim - 2))
+    cell = cell_of(layer)
+    meeting_an_exp = [s for s in cell.sequences if s.nature is Nature.DECAY and s.stem in drawn]
+    slots = cell.sequences if cell.outline else meeting_an_exp or cell.sequences[:1]
+    places = np.add.outer(np.arange(layer.sequence_size), np.arange(layer.batch_size))
+    for at, slot in enumerate(slots):
+        sequence = drawn[slot.stem]
+        # The inputs are out of step, or their products would overflow wherever one is huge.
+        factor = _EXTREMES[(places + at) % 3].reshape(places.shape + (1,) * (sequence.ndim - 2))
+        if cell.outline and slot.span:
+            np.copyto(sequence, _nearer_end(sequence, *slot.span), where=factor > 1)
+            continue
+        if at:  # it may have too few elements to be sure of a large draw
+            np.copyto(sequence, (sequence + np.sign(sequence)) / 2, where=factor > 1)
+        sequence *= factor
+
+
+def _nearer_end(values: Array, low: float, high: float) -> Array:
+    """Just inside the range, so that rounding to any type leaves it there."""
+    middle = (low + high) / 2
+    inner = min(low + abs(low) / 128, middle), max(high - abs(high) / 128, middle)
+    return np.where(values < middle, *inner)
 
 
 def _reach_clips(layer: Layer, drawn: Arrays) -> None:
@@ -109,3 +130,24 @@ def _cancel(layer: Layer, drawn: Arrays) -> None:
         if tensor.slot.fan_in is INPUTS and not (tensor.level or tensor.slot.span):
             weights = np.moveaxis(drawn[name], tensor.slot.axes.index(INPUTS), 0)
             weights[0], weights[-1] = 16, -16
+
+
+def _landmarks(count: int) -> list[int]:
+    """The first, the last, and both sides of an edge between blocks of any power of two."""
+    edge = 1 << max(count * 2 // 3, 1).bit_length() - 1
+    return [at for at in (0, edge - 1, edge, count - 1) if 0 <= at < count]
+
+
+def _thin_gradients(layer: Layer, drawn: Arrays) -> None:
+    """Gradients arrive at four steps of four rows, so a sum that loses one of them is far off."""
+    lengths = drawn.get("lengths", np.full(layer.batch_size, layer.sequence_size))
+    rows = np.flatnonzero(lengths)
+    kept = np.zeros((layer.sequence_size, layer.batch_size), bool)
+    for row in rows[_landmarks(len(rows))]:
+        kept[_landmarks(int(lengths[row])), row] = True
+    for name, tensor in inputs_of(layer).items():
+        if tensor.backward and name in drawn:
+            if tensor.per_step:  # the padding keeps its junk
+                drawn[name][valid_steps(lengths, layer.sequence_size) & ~kept] = 0
+            else:
+                np.moveaxis(drawn[name], tensor.row_axis, 0)[~kept.any(axis=0)] = 0

@@ -1,10 +1,11 @@
 """Lines about what a suite tried, and what it did not."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ..spec.layer import layer_options
-from ..suite.coverage import Coverage
+from ..suite.coverage import Coverage, Sizes
 from ..suite.results import Results
 
 
@@ -14,17 +15,34 @@ def share_of(part: int, whole: int) -> str:
 
 
 def describe_coverage(results: Results) -> list[str]:
-    coverage, lines = results.coverage, []
-    for cell, sizes in sorted(coverage.largest.items()):
-        counts = (f"{size:,} {layer_options(cell)[field].noun}" for field, size in sizes.items())
-        lines.append(f"Largest sizes tried, {cell}: {', '.join(counts)}")
+    coverage, lines = results.coverage, list[str]()
+    for cell in sorted(coverage.largest):
+        lines += _describe_sizes(coverage, cell)
     for cell, traits in coverage.always_skipped().items():
         what = ", ".join(map(str, traits)) if cell in coverage.largest else "every case"
         lines.append(f"Always skipped, {cell}: {what}")
     if total := coverage.combinations:
         tried = f"{coverage.covered:,} of {total:,} ({share_of(coverage.covered, total)})"
         lines.append(f"Pairs and triples of options, sizes, types and phases tried: {tried}")
+    if left_out := coverage.left_out():
+        lines += ["Left out, as too costly or too hard to judge:", *(f"  {n}" for n in left_out)]
     return [*lines, *_describe_untested(coverage)]
+
+
+def _describe_sizes(coverage: Coverage, cell: str) -> Iterator[str]:
+    def counted(sizes: Sizes) -> str:
+        return ", ".join(f"{size:,} {layer_options(cell)[f].noun}" for f, size in sizes.items())
+
+    results, types = defaultdict(list), defaultdict(list)
+    for scope, sizes in coverage.stopped_short(cell).items():
+        limit = f"only {counted(sizes)}" if sizes else "nothing"
+        results[scope.data_type, limit].append(scope.results)
+    for (data_type, limit), alike in results.items():
+        types[f"{limit} for {' and '.join(alike)}"].append(data_type)
+    yield f"Largest sizes tried, {cell}: {counted(coverage.largest[cell])}" + (
+        "; but" if types else ""
+    )
+    yield from (f"  {words} in {', '.join(alike)}" for words, alike in types.items())
 
 
 def _describe_untested(coverage: Coverage) -> Iterator[str]:

@@ -10,7 +10,8 @@ from .layer import MAX_SIZE, Layer, cell_of, layer_options
 from .options import FORWARD_ONLY, NO_DATA, NO_WEIGHT_UPDATE, option, options_of, when
 from .values import BOOLEAN, SWITCH, choice, integer, real, text
 
-DATA_SETS = ("poplibs", "scaled", "cancelling", "extreme")
+DENSE_DATA_SETS = ("poplibs", "scaled", "cancelling", "extreme")
+DATA_SETS = (*DENSE_DATA_SETS, "sparse")
 LAYOUTS = (
     "strided",
     "pitched",
@@ -85,8 +86,10 @@ def has_feedback(cell: Cell) -> bool:
 def lacking_data(cell: Cell) -> dict[str, str]:
     """The data sets that a cell cannot have, each with what it would need."""
     lacks = {"poplibs": "one of poplibs' own cells"} if not cell.belongs_to("projecting") else {}
+    if all(slot.span for slot in cell.sequences):
+        lacks["extreme"] = "an x that has no range, or another such input"
     if cell.sequences[0].span:
-        lacks |= dict.fromkeys(("cancelling", "extreme"), "an x that has no range")
+        lacks["cancelling"] = "an x that has no range"
     elif not any(slot.fan_in is INPUTS and not slot.span for slot in cell.parameters):
         lacks["cancelling"] = "weights that multiply x, and have no range"
     return lacks
@@ -95,6 +98,11 @@ def lacking_data(cell: Cell) -> dict[str, str]:
 def can_cancel(layer: Layer) -> bool:
     possible = "cancelling" not in lacking_data(cell_of(layer))
     return possible and not layer.no_input_weights and layer.input_size >= 2
+
+
+def _data_set_idle(case: "Case") -> str:
+    forward = "sparse" in case.data_set and case.layer.phase == "fwd"
+    return NO_DATA(case) or ("sparse thins gradients, and --phase fwd has none" if forward else "")
 
 
 def _variant_idle(case: "Case") -> str:
@@ -214,7 +222,7 @@ class Case:
     layer: Layer
     device: DeviceOptions = DeviceOptions()
     data_set: tuple[str, ...] = option((), choice(DATA_SETS), "Default: poplibs and scaled; for "
-        "a cell that poplibs lacks, scaled.", repeatable=True, idle=NO_DATA)
+        "a cell that poplibs lacks, scaled.", repeatable=True, idle=_data_set_idle)
     data_variant: tuple[str, ...] = option((), choice(tuple(VARIANTS)),
         f"Twist every data set: {', '.join(VARIANTS)}.", repeatable=True, idle=_variant_idle)
     seed: int | None = option(None, integer(0, 2**32 - 1),

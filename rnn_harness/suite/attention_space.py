@@ -22,31 +22,35 @@ _HEADS = "|".join((*_SHARING, "value-heads-6", "query-heads-6"))
 _RAGGED = "lengths", "empty-row"
 _SMALL = {"sequence_size": STEPS_WITHOUT_S0, "batch_size": 3, "data_set": ("scaled",)}
 _SMALL |= {"heads": 2, "key_size": 12, "value_size": 10}
+_UNDECIDABLE = {
+    # It soon has only rounding errors left to correct.
+    "a delta rule with no decay, on repeated keys in bfloat16 or backwards on constant data": [
+        "linear-attention-delta bfloat16 repeated-keys",
+        "linear-attention-delta bwd|wu|all constant",
+    ]
+}
 
 
 class AttentionSpace(Space):
     small = _SMALL
     slow_sizes = (*_EDGES, _LONG)
-    also_long = ()
     round_sizes = (
         ("keys-64", "values-64"),
         ("keys-128", "values-128"),
         ("steps-64", "keys-64", "values-64"),
         ("steps-64", "keys-128", "values-128"),
     )
-    # These two are tables as in limits.py.
+    # These are tables as in limits.py.
     costly = (
         f"{_LONG} rows-33|{_KEYS}|{_VALUES}|{_HEADS}|heads-3",
         f"rows-33 {_STEPS}|{_KEYS}|{_VALUES}",
         f"rows-33 {_STEPS} {_HEADS}|{_KEYS}|{_VALUES}",
         *map(" ".join, combinations((_STEPS, _KEYS, _VALUES, _HEADS), 3)),
     )
-    undecidable = (
-        "rows-1 empty-row",
-        # With no decay, a delta rule soon has only rounding errors left to correct.
-        "linear-attention-delta bfloat16 repeated-keys",
-        "linear-attention-delta bwd|wu|all constant",
-    )
+    too_costly = "1,025 steps with many rows, or with wide or shared heads"
+    hard = long_narrow_sums = ()
+    extra = (f"half|float|bfloat16 all {_LONG}",)
+    undecidable = _UNDECIDABLE
 
     def _numbers(self, *labels: str) -> list[int]:
         return [self.labelled[label] for label in labels]

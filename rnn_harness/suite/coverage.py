@@ -3,23 +3,47 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..spec.case import Case
-from ..spec.layer import layer_options
+from ..spec.cells import cell_named
+from ..spec.layer import DATA_TYPES, PHASES, Layer, cell_of, layer_options
 from ..spec.options import Effect, Option
+from .builtin import space_of
 from .opting import OPT_IN, opted, opted_in
 from .traits import Trait, traits_of
 
 RAN = ("pass", "fail", "expected failure", "unexpected pass", "compiled")  # these statuses
 _WHOLE = 0.9  # some cases pass by chance, such as the reverse of one step
 
+Sizes = dict[str, int]  # by field
+
+
+class Scope(NamedTuple):
+    """A kernel may have separate code for each, so one's sizes say nothing of another's."""
+
+    data_type: str
+    results: str
+
+
+def _scopes(layer: Layer) -> list[Scope]:
+    results = ["outputs"]
+    if layer.phase != "fwd" and not layer.ignore_input_gradient:
+        results.append("input gradients")
+    if layer.phase in ("wu", "all") and cell_of(layer).parameters:
+        results.append("weight gradients")
+    return [Scope(layer.data_type, each) for each in results]
+
 
 @dataclass
 class Coverage:
-    largest: defaultdict[str, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
+    largest: defaultdict[str, Sizes] = field(default_factory=lambda: defaultdict(dict))
     combinations: int = 0  # of the generated cases' values
     covered: int = 0
     requested: Collection[str] | None = None  # the fields of options; None for a suite file alone
+    _reached: defaultdict[str, dict[Scope, Sizes]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
     _tested: set[str] = field(default_factory=set)
     _statuses: defaultdict[tuple[str, Trait], Counter[str]] = field(
         default_factory=lambda: defaultdict(Counter)
@@ -31,10 +55,33 @@ class Coverage:
         for trait in (Trait("cell", layer.cell), *context, *traits_of(case, with_form=True)):
             self._statuses[layer.cell, trait][status] += 1
         self._tested |= {o.field for o in opted_in(layer) if status in RAN and not o.idle(case)}
+        scopes = [self._reached[layer.cell].setdefault(scope, {}) for scope in _scopes(layer)]
         for name in layer_options(layer.cell, Effect.SIZE) if status in RAN else ():
-            own = self.largest[layer.cell]
-            if not (name == "input_size" and layer.no_input_weights):
-                own[name] = max(own.get(name, 0), getattr(layer, name))
+            for own in (self.largest[layer.cell], *scopes):
+                if not (name == "input_size" and layer.no_input_weights):
+                    own[name] = max(own.get(name, 0), getattr(layer, name))
+
+    def stopped_short(self, cell: str) -> dict[Scope, Sizes]:
+        """The sizes that stayed below the cell's largest; none where no case reached a verdict."""
+        largest, found = self.largest[cell], {}
+        for scope, sizes in sorted(self._reached[cell].items()):
+            smaller = {name: size for name, size in sizes.items() if size < largest[name]}
+            if smaller or not sizes:
+                found[scope] = smaller
+        return found
+
+    def left_out(self) -> list[str]:
+        """In words, what the built-in cases of the cells, types and phases that ran never have."""
+        found: list[str] = []
+        for cell in sorted(self.largest) if self.requested is not None else ():
+            ran = {
+                trait.value
+                for (own, trait), statuses in self._statuses.items()
+                if own == cell and trait.flag in ("data-type", "phase") and statuses.keys() & RAN
+            }
+            options = [option.field for option in opted(cell, self._tested)]
+            found += space_of(cell_named(cell), {}, options).left_out({*DATA_TYPES, *PHASES} - ran)
+        return list(dict.fromkeys(found))
 
     def untested(self) -> list[Option]:
         """The options on request that these cells have, and on which no case reached a verdict."""

@@ -24,6 +24,7 @@ class Rules(NamedTuple):
     leading: int  # so many factors come first, and are chosen together
     forbidden: Collection[int]  # masks of values that no row may hold together
     costly: Collection[int]  # masks that a row holds only to cover that very combination
+    hard: Collection[int]  # masks that no row holds until all that does without them is covered
     dear: Collection[int]  # values whose rows should be fewest
     late: Collection[int]  # values that wait until all that does without them is covered
     hiding: Collection[int]  # values beside which other combinations show too little to count
@@ -81,6 +82,17 @@ def cross_off(table: Array, rules: Rules, row: Row) -> None:
 
 def cover(table: Array, rules: Rules, seed: int = 0) -> Iterator[Row]:
     """Rows for all of the table that the rules allow."""
+    left = table.copy()
+    for stage in (
+        rules._replace(forbidden=[*rules.forbidden, *rules.hard]),
+        rules._replace(costly=[*rules.costly, *rules.hard]),
+    ):
+        for row in _cover(left, stage, seed):
+            cross_off(left, rules, row)
+            yield row
+
+
+def _cover(table: Array, rules: Rules, seed: int) -> Iterator[Row]:
     worth = without(table.astype(np.int32), rules.forbidden)
     for value, axis in product(rules.dear, range(3)):
         worth.swapaxes(0, axis)[value] *= rules.size

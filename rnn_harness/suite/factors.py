@@ -4,7 +4,7 @@ import enum
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ..spec.case import DATA_SETS, LAYOUTS, has_feedback, lacking_data
+from ..spec.case import DENSE_DATA_SETS, LAYOUTS, has_feedback, lacking_data
 from ..spec.cells.declaration import Cell
 from ..spec.layer import DATA_TYPES, PHASES, Layer, layer_options, omittable
 from ..spec.options import Effect, Option
@@ -132,7 +132,7 @@ def _data(cell: Cell) -> Iterator[Value]:
         yield from (Value(n, {"data_variant": (n,)}, late=True) for n in _HARD_FOR_ATTENTION)
         return
     # `scaled` data always come too, since the others may overflow.
-    others = (name for name in DATA_SETS if name not in ("scaled", *lacking_data(cell)))
+    others = (name for name in DENSE_DATA_SETS if name not in ("scaled", *lacking_data(cell)))
     yield from (Value(name, {"data_set": (name, "scaled")}) for name in others)
     if has_feedback(cell):
         yield Value("long-memory", {"data_variant": ("long-memory",)}, rare=True, late=True)

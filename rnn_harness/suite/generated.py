@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import combinations, count, product, starmap
+from itertools import chain, combinations, count, product, starmap
 from typing import Any, TypeVar
 
 from ..spec.case import Case
@@ -24,7 +24,7 @@ from ..spec.errors import BadInput
 from ..spec.tensors import Array
 from .covering import Row, Rules, cover, mask_of, wanted
 from .factors import ALIGNED, Group, factors_of, stand_in_for
-from .limits import COSTLY, SLOW, UNDECIDABLE
+from .limits import COSTLY, EXTRA, HARD, IMPOSSIBLE, LONG_NARROW_SUMS, SLOW, UNDECIDABLE
 from .scenarios import build, kinds_of, merged, sized
 from .selection import chosen_cells
 
@@ -48,9 +48,11 @@ class Space:
     small = sized(5, 3, 7, 9) | {"data_set": ("scaled",)}
     slow_sizes: Sequence[str] = SLOW
     costly: Sequence[str] = COSTLY
-    undecidable: Sequence[str] = UNDECIDABLE
-    # Common in real models, yet the array may never give them a long backward pass in this cell.
-    also_long: Sequence[str] = "rows-1", "last-only", "no-dy", "broadcast", "stacked+bidirectional"
+    too_costly = "three large sizes at once"
+    hard: Sequence[str] = HARD
+    extra: Sequence[str] = EXTRA
+    long_narrow_sums: Sequence[str] = LONG_NARROW_SUMS
+    undecidable: Mapping[str, Sequence[str]] = UNDECIDABLE
     # For a kernel that refuses the small sizes.
     round_sizes: Sequence[Sequence[str]] = (
         _WIDTHS,
@@ -91,11 +93,13 @@ class Space:
 
     @cached_property
     def rules(self) -> Rules:
+        undecidable = chain([IMPOSSIBLE], *self.undecidable.values())
         return Rules(
             self.numbered,
             self.leading,
-            forbidden=[*self._senseless(), *self._masks(self.undecidable)],
+            forbidden=[*self._senseless(), *self._masks(undecidable)],
             costly=list(self._masks(self.costly)),
+            hard=list(self._masks(self.hard)),
             dear=self.slow,
             late={n for n, value in self.values.items() if value.late},
             hiding={n for n, value in self.values.items() if value.hides},
@@ -145,14 +149,20 @@ class Space:
     @cached_property
     def rows(self) -> list[Row]:
         rows = list(cover(self.wanted(), self.rules))
-        main = [self.values[n].label for n in self.opt_in if not self.values[n].minor]
-        for kind, extra in product(self.numbered[0], main or self.also_long):
-            labels = "float", "all", "steps-65", *extra.split("+")
-            if set(labels) <= self.labelled.keys():
-                row = self.completed([kind, *map(self.labelled.__getitem__, labels)])
-                if self.rules.allows(row):
-                    rows.append(row)
+        main = "|".join(self.values[n].label for n in self.opt_in if not self.values[n].minor)
+        extra = [f"float|bfloat16 all steps-65 {main}"] if main else self.extra
+        for kind, values in product(self.numbered[0], self._combinations(extra)):
+            if self.rules.allows(row := self.completed([kind, *values])):
+                rows.append(row)
         return list(dict.fromkeys(rows))
+
+    def left_out(self, absent: Collection[str]) -> Iterator[str]:
+        """In words, the combinations that no case has. None needs an `absent` label."""
+        yield self.too_costly
+        others = {n for label, n in self.labelled.items() if label in absent}
+        for words, lines in self.undecidable.items():
+            if any(map(others.isdisjoint, self._combinations(lines))):
+                yield words
 
     def completed(self, values: Iterable[int], otherwise: Row = ()) -> Row:
         """Every other factor has its value in `otherwise`, or else its plain one."""
@@ -199,6 +209,8 @@ class Space:
                 flags[field] = value(self.cell, flags["sequence_size"], flags["batch_size"])
         if flags.get("variable_time_steps") and not flags.get("packed"):
             flags = merged(flags, {"data_variant": ("junk-padding",)})
+        if any(map(set(row).issuperset, self._combinations(self.long_narrow_sums))):
+            flags["data_set"] = ("sparse", *flags["data_set"])
         case = build(
             self.name(row),
             self.kinds[self.values[row[0]].label],
@@ -210,13 +222,16 @@ class Space:
         return replace(case, generated=True, tentative=True, spare_seeds=spare_seeds)
 
     def _masks(self, table: Iterable[str]) -> Iterator[int]:
+        return map(mask_of, self._combinations(table))
+
+    def _combinations(self, table: Iterable[str]) -> Iterator[tuple[int, ...]]:
         """Each line of the table lists sets of labels, and stands for one label from each."""
         for line in table:
             groups = (
                 [self.labelled[n] for n in words.split("|") if n in self.labelled]
                 for words in line.split()
             )
-            yield from map(mask_of, product(*groups))
+            yield from product(*groups)
 
     def _senseless(self) -> Iterator[int]:
         """Pairs that a layer refuses, or in which one has no effect."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
-from ..spec.case import DATA_SETS, Case, has_feedback, lacking_data
+from ..spec.case import DENSE_DATA_SETS, Case, has_feedback, lacking_data
 from ..spec.cells import label_of
 from ..spec.cells.declaration import Cell
 from ..spec.command import APPLY, case_from
@@ -61,6 +61,7 @@ _OPTIONS: dict[str, Flags] = {
     "last-only": {"output_all_sequence": False},
     "strided": {"data_variant": ("strided",)},
 }
+_ALSO_SPARSE: Flags = {"data_set": ("sparse", "scaled")}  # shrinking keeps the last if it can
 _EMPTY_ROW = _OPTIONS["lengths"] | {"variable_time_steps": (4, 1, 0, 3)}
 _SQUARE = sized(4, 4, 8, 8)  # swapped axes still have the right shape
 _PACKED: Flags = {"packed": True, "variable_time_steps": (2, 5, 0, 3)}
@@ -96,8 +97,8 @@ def _sizes(data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
         yield f"widths-{inputs}x{outputs}", sized(2, 3, inputs, outputs) | twice
     for rows, width in ((8, 16), (17, 9), (64, 32)):  # whole blocks of rows, and one left over
         yield f"rows-{rows}", sized(2, rows, width, width)
-    if phase == "fwd" or data_type == "float":  # a narrow sum of this many rows is too inexact
-        yield "many-rows", sized(2, 32769, 2, 2)
+    narrow_sums = phase != "fwd" and data_type != "float"
+    yield "many-rows", sized(2, 32769, 2, 2) | (_ALSO_SPARSE if narrow_sums else {})
 
 
 def _features(cell: Cell, phase: str) -> Iterator[tuple[str, Flags]]:
@@ -137,8 +138,11 @@ def _structure(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Fl
     yield "packed", _PACKED
     yield "packed+reverse", {"packed": True, "variable_time_steps": (2, 5, 1, 3), "reverse": True}
     yield from _features(cell, phase)
-    layers = 2 if (data_type, phase) == ("bfloat16", "all") else 3  # hidden layers widen the budget
-    yield "deep+bidirectional", {"sequence_size": 2, "num_layers": layers, "bidirectional": True}
+    deep = {"sequence_size": 2, "num_layers": 3, "bidirectional": True}
+    if (data_type, phase) == ("bfloat16", "all"):  # hidden layers widen the budget
+        yield "three-layers", deep | _ALSO_SPARSE
+        deep["num_layers"] = 2
+    yield "deep+bidirectional", deep
     if len(_initial(cell)) > 1:
         yield "no-states", {"omit": _initial(cell)}
     if "with_attention" in layer_options(cell.name):
@@ -166,7 +170,7 @@ def _pairs(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]
 
 
 def _numerics(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Flags]]:
-    yield "all-data", {"input_size": 40, "data_set": DATA_SETS}
+    yield "all-data", {"input_size": 40, "data_set": DENSE_DATA_SETS}
     short = {"sequence_size": 2}  # unbounded activations soon overflow
     activation = layer_options(cell.name).get("activation")
     names = list(activation.rivals or activation.type.values) if activation else []
@@ -186,6 +190,11 @@ def _numerics(cell: Cell, data_type: str, phase: str) -> Iterator[tuple[str, Fla
     if phase == "fwd":
         yield "long", sized(300, 2, 7, 9)
         yield "nan", {"data_variant": ("nan",)}
+    elif data_type != "float":
+        yield "long-sums", sized(300, 2, 7, 9) | _ALSO_SPARSE
+        ragged = merged(_OPTIONS["lengths"], {"variable_time_steps": (70, 37)})
+        deep = {"num_layers": 2, "bidirectional": True}
+        yield "long-sums+deep+lengths", sized(70, 2, 7, 9) | deep | ragged | _ALSO_SPARSE
 
 
 def with_earlier_calls(case: Case) -> Iterator[tuple[str, Case]]:
@@ -225,7 +234,10 @@ def build(name: str, kind: Kind, flags: Flags, common: Mapping[str, Any]) -> Cas
     if cell.weights_on_request and not given.get("no_input_weights"):
         given[APPLY.field] = True
     case = case_from(cell.name, given)
-    tentative = bool(cell.outline) and not _decides_any_cell(case.layer)
+    # Sparse data go with the hardest sums, which a looser declaration can leave open.
+    tentative = "sparse" in case.data_set or bool(
+        cell.outline and not _decides_any_cell(case.layer)
+    )
     return replace(case, name=name, spare_seeds=_SPARE_SEEDS, tentative=tentative)
 
 

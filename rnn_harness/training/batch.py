@@ -7,7 +7,7 @@ import numpy as np
 from ..data.datasets import generate
 from ..data.packing import padded_inputs, valid_rows, valid_steps
 from ..poplibs.stream import Stream
-from ..spec.case import DATA_SETS, Case
+from ..spec.case import DENSE_DATA_SETS, Case
 from ..spec.tensors import Array, Arrays, inputs_of
 
 IGNORED = -1
@@ -24,7 +24,7 @@ def draw_batch(case: Case) -> Batch:
     drawn = generate(layer, data, case.data_seed, case.data_variant)
     incoming = [name for name, tensor in inputs_of(layer).items() if tensor.backward]
     inputs = {name: array for name, array in drawn.items() if name not in incoming}
-    stream = Stream([case.data_seed, len(DATA_SETS)])  # apart from every data set's stream
+    stream = Stream([case.data_seed, len(DENSE_DATA_SETS)])  # apart from every data set's stream
     shape = layer.sequence_size, layer.batch_size
     labels = stream.uniform(shape, 0, layer.directions * layer._output_width).astype(np.int64)
     lengths = padded_inputs(layer, inputs).get("lengths")

@@ -71,6 +71,7 @@ REFUSED_WORDS = {
     ("verdict", "tolerance"): _BY_BUDGET,
     ("phase", "fwd"): "it has no weight gradients",
     ("phase", "bwd"): "it has no weight gradients",
+    ("data_set", "sparse"): _FROM_THE_LOSS,
     ("data_variant", "constant-dy"): _FROM_THE_LOSS,
     ("data_variant", "last-dy"): _FROM_THE_LOSS,
     ("data_variant", "nan"): "one step would turn the weights to NaN",
@@ -84,7 +85,7 @@ def training_from(cell: str, given: Mapping[str, Any]) -> tuple[Case, Recipe]:
         if field in given:
             raise BadInput(f"{flag_of(field)} does not apply to train: {reason}")
     for (field, word), reason in REFUSED_WORDS.items():
-        if word == given.get(field) or (field == "data_variant" and word in given.get(field, ())):
+        if word == given.get(field) or (field.startswith("data_") and word in given.get(field, ())):
             raise BadInput(f"{flag_of(field)} {word} does not apply to train: {reason}")
     if len(given.get("data_set", ())) > 1:
         raise BadInput("train runs on one data set; give --data-set once")

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnn_harness.kernels.simulated import SimulatedDevice
-from rnn_harness.spec.case import DATA_SETS, can_cancel
+from rnn_harness.spec.case import DENSE_DATA_SETS, can_cancel
 from rnn_harness.spec.cells.classic import RNN_ACTIVATIONS
 from rnn_harness.spec.values import spell
 from rnn_harness.verdict.check import check_device
@@ -77,7 +77,9 @@ def test_the_two_engines_agree_bit_for_bit(line):
 
 @given(command_lines())
 def test_a_correct_run_never_fails(line):
-    usable = [name for name in DATA_SETS if name != "cancelling" or can_cancel(case_of(line).layer)]
+    usable = [
+        name for name in DENSE_DATA_SETS if name != "cancelling" or can_cancel(case_of(line).layer)
+    ]
     case = case_of(" --data-set ".join([line, *usable]))
     report = check_device(case, SimulatedDevice(case)).findings
     assert report.verdict in ("pass", "inconclusive"), report.first_failure

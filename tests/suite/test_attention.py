@@ -12,6 +12,8 @@ from rnn_harness.data.datasets import data_of
 from rnn_harness.spec.case import LAYOUTS, Case
 from rnn_harness.spec.command import idle_flags
 from rnn_harness.suite.shrink import shrink
+from rnn_harness.verdict.check import check_kernel
+from tests.support.packed_kernels import LaterTilesMisread, PackedChunks, PassesOnFromChunkStart
 
 CELL = "linear-attention"
 FORMS = {*product(("gated", "gated_delta"), ("head", "key")), ("delta", "head"), ("linear", "head")}
@@ -56,6 +58,7 @@ def contexts(cases, test):
         *(lambda layer, n=n: layer.sequence_size == n for n in (1, 63, 64, 65)),
         lambda layer: layer.sequence_size > 129,
         lambda layer: layer.packed and layer.lengths[0] % 16 and max(layer.lengths[1:] or [0]) > 64,
+        lambda layer: layer.sequence_size == 1025 or layer.phase == "fwd",
         lambda layer: 0 in layer.lengths,
         lambda layer: layer.batch_size == 1,
         lambda layer: layer.key_size == layer.value_size,
@@ -83,6 +86,24 @@ def test_decay_is_weak_enough_to_remember_and_strong_enough_to_overflow(cases):
 
     assert sums("four-chunks", 192).min() > -0.2
     assert sums("strong-decay", 16).min() < -89
+
+
+@pytest.mark.parametrize(
+    ("kernel", "failing"),
+    [
+        (PackedChunks, set()),
+        (PassesOnFromChunkStart, {"packed", "packed-early", "packed-late", "packed-several"}),
+        (LaterTilesMisread, {"packed-early", "packed-several"}),
+    ],
+)
+def test_several_scenarios_catch_a_wrong_decay_where_a_sequence_starts(cases, kernel, failing):
+    own = [case for case in cases if case.name.startswith(f"{CELL}/bfloat16/fwd/packed")]
+    verdicts = {
+        case.name.rpartition("/")[2]: check_kernel(case, kernel(), diagnose=False).findings.verdict
+        for case in own
+    }
+    assert len(verdicts) == 4
+    assert verdicts == {name: "fail" if name in failing else "pass" for name in verdicts}
 
 
 def test_names_are_distinct_and_no_flag_is_idle(cases):
