@@ -44,6 +44,7 @@ def _dispatch(words: list[str]) -> int:
     from ..spec.cells import DEFAULT_CELL, is_users
     from ..spec.values import folded
     from .guides import OVERVIEW
+    from .outputs import void_older_reports
     from .spelling import COMMANDS, OTHER_COMMANDS, unknown_command
 
     if words and words[0] in _HELP:  # `help lstm` is `lstm --help`
@@ -54,6 +55,8 @@ def _dispatch(words: list[str]) -> int:
         return 0
     if not words:  # upstream's error follows
         print(OVERVIEW, end="\n\n", file=sys.stderr)
+    if not {"-h", "--help", "--help-all"}.intersection(words):
+        void_older_reports(words)
     name = None
     if words and not words[0].startswith("-"):
         word = words.pop(0)
@@ -80,6 +83,17 @@ class _Remarks(io.FileIO):
             return len(data)
 
 
+class _Results(io.FileIO):
+    """For a redirected stdout: an error in writing would otherwise name no file."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as problem:
+            problem.filename = "stdout"
+            raise
+
+
 def main() -> NoReturn:
     unwind_on_signals()
     for stream in ("stdout", "stderr"):
@@ -90,6 +104,12 @@ def main() -> NoReturn:
     sys.stderr = io.TextIOWrapper(
         remarks, sys.stderr.encoding, "backslashreplace", write_through=True
     )
+    if not sys.stdout.isatty():
+        results = io.BufferedWriter(_Results(sys.stdout.fileno(), "w", closefd=False))
+        kept = sys.stdout  # collecting it could close the descriptor
+        sys.stdout = io.TextIOWrapper(
+            results, kept.encoding, "backslashreplace", line_buffering=True
+        )
     try:
         code = run(sys.argv[1:])
         sys.stdout.flush()

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.machinery import all_suffixes
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..data.files import (
     standard_stream,
     write_chunks,
 )
-from ..kernels.sources import Watch, files_named, in_use
+from ..kernels.sources import Watch, _paths_in, files_named, in_use
 from ..reports.unfinished import is_report, unfinished_report
 from ..spec.case import Case
 from ..spec.errors import BadInput
@@ -62,12 +62,31 @@ def _inputs(given: Given, cases: Collection[Case]) -> Iterator[str]:
     yield from {cell_of(call.layer).file for case in cases for call in (case, *case.after)}
 
 
+def void_older_reports(words: Sequence[str]) -> None:
+    """Comes before the words are understood, so that no error or signal leaves an older pass."""
+    reports, others, remaining = [], [], list(words)
+    while remaining:
+        flag, equals, path = (word := remaining.pop(0)).partition("=")
+        if flag.startswith("--") and flag[2:] in _REPORTS and (equals or remaining):
+            reports.append((flag[2:], path if equals else remaining.pop(0)))
+        else:
+            others.append(word)
+    read = {identity(path) for word in others for path in _paths_in(word) if path != STDOUT}
+    for flag, path in reports:
+        with suppress(OSError):
+            ours = is_replaced(path) and os.access(path, os.W_OK) and is_report(path)
+            if ours and identity(path) not in read:
+                try:
+                    write_chunks(path, unfinished_report(flag))
+                except BadInput:  # as on a full disk
+                    os.truncate(path, 0)
+
+
 class Outputs:
     """A run's files. None replaces an input, and one that cannot be written costs no other."""
 
     def __init__(self, given: Given) -> None:
         self._given = given
-        self._begun = False
         self._watch: Watch | None = None
         self._problems: list[BadInput | OSError] = []
 
@@ -91,8 +110,6 @@ class Outputs:
                 raise BadInput(f"{words} is in use already; give each file a path of its own")
             written[key] = words
             check_writable(flag, path)
-        self._begun = True
-        self._void_older_reports()
         existing = {identity(path) for _, path in _paths(self._given) if is_replaced(path)}
         if at_risk := {key: words for key, words in written.items() if key in existing}:
             self._watch = Watch(at_risk)
@@ -111,19 +128,9 @@ class Outputs:
         except (BadInput, OSError) as problem:
             self._problems.append(problem)
 
-    def _void_older_reports(self) -> None:
-        for flag, path in _paths(self._given):
-            with suppress(BadInput, OSError):
-                if flag in _REPORTS and is_replaced(path) and is_report(path):
-                    write_chunks(path, unfinished_report(flag))
-
     def run(self, command: Callable[[Given, "Outputs"], int]) -> int:
         try:
             code = command(self._given, self)
-        except KeyboardInterrupt:
-            if not self._begun:
-                self._void_older_reports()
-            raise
         except OSError as problem:  # from stdout
             self._problems.append(problem)
         finally:

@@ -47,8 +47,6 @@ def test_an_interruption_before_the_run_leaves_no_older_pass(cli, tmp_path, monk
         raise KeyboardInterrupt
 
     (tmp_path / "json").write_text('{"verdict": "pass"}')
-    assert cli("--sequence-size 0 --json", tmp_path / "json").code == 2
-    assert (tmp_path / "json").read_text() == '{"verdict": "pass"}'
     monkeypatch.setattr("rnn_harness.cli.layer_command.build_case", interrupt)
     assert cli("--sequence-size 2 --json", tmp_path / "json").code == 130
     assert json.loads((tmp_path / "json").read_text())["verdict"] == "inconclusive"
