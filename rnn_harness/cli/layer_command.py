@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +11,11 @@ from ..data.files import json_text, write_json
 from ..kernels.savings import compile_layer, note_savings
 from ..kernels.simulated import SimulatedDevice
 from ..reports.report import report_of
-from ..reports.sentences import word
 from ..reports.terminal import Terminal
 from ..reports.wording import describe_case
 from ..spec.case import Case
 from ..spec.cells import cell_named
 from ..spec.command import (
-    APPLY,
     DATA_FLAGS,
     KERNEL_FLAGS,
     PROGRAM,
@@ -29,8 +27,8 @@ from ..spec.command import (
     refuse_device_flags,
 )
 from ..spec.errors import BadInput
-from ..spec.findings import Finding, Findings, KernelFailure
-from ..spec.options import Option, among, flag_of
+from ..spec.findings import Finding, Findings
+from ..spec.options import Option, among
 from ..spec.values import SWITCH, text
 from ..verdict.check import Outcome, check_device, check_kernel
 from ..verdict.judge import Progress
@@ -66,8 +64,6 @@ _OUTPUT_FLAGS = (
     Option("dump", text("FILE"), "Save inputs, outputs and reference results as .npz."),
     Option("version", SWITCH, "Print the version and exit."),
 )
-_RUNS_NOTHING = {"compile_only", "ignore_data"}
-_RUNS_ANEW = {"kernel", "kernel_command", "inject_fault", *_RUNS_NOTHING}
 _EXIT_CODES = "Exit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 does not fit."
 
 
@@ -104,8 +100,11 @@ def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
 
     with progress_bar("checking") as advance:
         outcome, device = _check(case, given, loaded, advance)
-        if loaded:
-            _qualify(outcome, given, loaded)
+    if loaded:
+        from .loading import qualify
+
+        qualify(outcome, loaded)
+        case = outcome.findings.case  # which may be another reading of the file
     found = outcome.findings
     found.warnings[:0] = overridden_flags(case, given) + (loaded.warnings if loaded else [])
     if loaded:  # the file decides the rest, so repeat only what was typed
@@ -128,30 +127,9 @@ def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
 
 
 def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
-    from ..data.load import Request, load
+    from .loading import load_file
 
-    for flag in ("data_set", "data_variant"):
-        if flag in given:
-            raise BadInput(f"--load and {flag_of(flag)} exclude each other; drop one")
-    flags = among(layer_flags(cell), given)
-    if flags.pop(APPLY.field, False):
-        flags["no_input_weights"] = False
-    request = Request(
-        given["load"],
-        cell,
-        flags,
-        given.get("module"),
-        given.get("seed"),
-        judge_outputs=not given.keys() & _RUNS_ANEW,
-        runs_nothing=bool(given.keys() & _RUNS_NOTHING),
-    )
-    try:
-        loaded = load(request)
-    except (BadInput, KernelFailure) as problem:
-        cause = (
-            _fault_in_outputs(problem.finding) if isinstance(problem, KernelFailure) else problem
-        )
-        raise BadInput(f"--load {given['load']}: {cause}") from None
+    loaded = load_file(cell, given)
     if loaded.outputs:
         idle = (flag for flag in (*device_flags(cell), *PROFILE_FLAGS) if flag.field in given)
         reason = "the file has outputs, so nothing runs"
@@ -159,17 +137,14 @@ def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
     return loaded
 
 
-def _fault_in_outputs(finding: Finding) -> str:
-    lacks_gradients = finding.kind == "missing-outputs" and finding.details["phase"] != "fwd"
-    return word(finding) + ". Add them, or give an earlier --phase" * lacks_gradients
-
-
 def _check(
     case: Case, given: Mapping[str, Any], loaded: "Loaded | None", advance: Progress
 ) -> tuple[Outcome, SimulatedDevice | None]:
     inputs = loaded.inputs if loaded else None
     if loaded and loaded.outputs:
-        return check_kernel(case, lambda layer, _: loaded.outputs, advance, inputs), None
+        from .loading import check_file
+
+        return check_file(given, loaded, advance), None
     if case.user.name:
         from ..kernels.opening import open_kernel
 
@@ -177,27 +152,6 @@ def _check(
             return check_kernel(case, kernel, advance, inputs), None
     device = SimulatedDevice(case, emit_gates="dump" in given and bool(case.layer.cell_order))
     return check_device(case, device, advance, inputs), device
-
-
-def _qualify(outcome: Outcome, given: Mapping[str, Any], loaded: "Loaded") -> None:
-    """Takes back a pass that the file cannot earn, and says if a failure may be its layout's."""
-    from ..data.load import doubt_of
-
-    found = outcome.findings
-    if doubt := doubt_of(loaded, outcome.run.outputs if outcome.run else {}):
-        found.doubt(doubt)
-    if not (found.first_failure and loaded.outputs) or loaded.described:
-        return
-    if loaded.layer.packed:
-        found.warnings.append(Finding("packed-by-row"))
-    elif not loaded.layer.batch_first:
-        with suppress(BadInput):  # the shapes may rule it out
-            turned = _load(loaded.layer.cell, {**given, "batch_first": True})
-            case = build_case(loaded.layer.cell, given, turned.layer)
-            again = check_kernel(
-                case, lambda layer, _: turned.outputs, loaded=turned.inputs, diagnose=False
-            )
-            found.warn([Finding("passes-batch-first")] * (again.findings.verdict == "pass"))
 
 
 def _write_profile(

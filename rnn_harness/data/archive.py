@@ -1,4 +1,4 @@
-"""Opens a file of named arrays, of whichever kind it is. No code in it ever runs."""
+"""Opens a file of named arrays, of whichever kind it is. Only PyTorch ever unpickles."""
 
 import json
 import math

@@ -22,7 +22,8 @@ _SAFETENSORS_TYPES = {"BF16": "bfloat16"} | {
     for letter, kind in (("F", "float"), ("I", "int"), ("U", "uint"))
     for bits in (8, 16, 32, 64)
 }
-_SAFE_TORCH = "2.6"  # before it, a crafted file could run code in spite of weights_only
+# Before it, a crafted file could run code in spite of weights_only: CVE-2026-24747.
+_SAFE_TORCH = "2.10"
 _RESAVE = "where you trust it, load it and run torch.save(model.state_dict(), path)"
 _DEEPEST = 32
 
@@ -68,7 +69,9 @@ def open_checkpoint(path: Path, mappable: bool) -> Entries:
     need = "it is a pickle, which is never loaded but through weights_only, and that"
     torch = _library("torch", "torch", need)
     if torch.__version__ < _SAFE_TORCH:  # PyTorch's own kind of string compares as a version
-        raise BadInput(f"{need} is unsafe before PyTorch {_SAFE_TORCH}; upgrade it")
+        raise BadInput(
+            f"{need} is unsafe before PyTorch {_SAFE_TORCH}; upgrade it, or use .safetensors"
+        )
     if not mappable and path.stat().st_size > (limit := memory_limit()):
         raise BadInput(f"it is larger than the memory limit of {limit / 2**30:.1f} GiB")
     try:

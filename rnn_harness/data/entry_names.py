@@ -1,5 +1,6 @@
 """Decides which of a file's entries belong to the layer, and lists the rest."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -25,6 +26,9 @@ from .torch_packing import PACKING
 _ROOT = "."  # how --module names a layer whose entries have no prefix
 _GRADIENT = ".grad"
 _REFERENCE = "ref_"
+REFERENCE = re.compile(r"(ref|reference|expected)[._]")  # someone else's results
+# The usual names of a module's parameters and buffers, and of what an optimiser keeps for each.
+_PARAMETER = re.compile(r"(^|_)(weight|bias|running|exp_avg|square_avg|momentum)(_|$)")
 _LEAST_LIKENESS = 0.75
 _MOST_LISTED = 24
 
@@ -34,6 +38,10 @@ def widest(layer: Layer) -> Layer:
     return replace(
         layer, phase="all", omit=(), output_all_sequence=True, ignore_input_gradient=False
     )
+
+
+def is_parameter(label: str) -> bool:
+    return bool(_PARAMETER.search(label.removesuffix(_GRADIENT).rpartition(".")[2]))
 
 
 def _is_of(cell: Cell, name: str) -> bool:
@@ -58,8 +66,9 @@ def of_one_module(entries: Entries, cell_name: str, module: str | None) -> tuple
         require_plain_parameters(entries, prefix)
     ours: Entries = {}
     others: Entries = {}
+    grouped = _grouped(entries, cell, prefix)
     for label, entry in entries.items():
-        name = label.removeprefix(prefix)
+        name = grouped.get(label) or label.removeprefix(prefix)
         if from_torch and is_torch_parameter(name):
             belongs = label.startswith(prefix)
         elif _is_of(cell, stem := name.removesuffix(_GRADIENT)):
@@ -71,10 +80,42 @@ def of_one_module(entries: Entries, cell_name: str, module: str | None) -> tuple
         else:
             belongs = False
         if belongs:
-            ours[name] = _either(ours[name], entry) if name in ours else entry
+            adopt(ours, name, entry)
         else:
             others[label] = entry
     return ours, others
+
+
+def _grouped(entries: Entries, cell: Cell, prefix: str) -> dict[str, str]:
+    """Our name for each tensor of the run that lies in a dict of such, as `outputs.h` does."""
+    weights = {slot.stem for slot in cell.parameters}
+    initial = {Role.INITIAL.stem(slot) for slot in cell.states}
+    # A module may call a buffer by any other of our names.
+    telling = {cell.sequences[0].stem, cell.output.stem, Role.OUTPUT.stem(cell.output, True)}
+    telling |= {Role.FINAL.stem(slot) for slot in cell.states}
+    telling |= {Role.SEQUENCE.stem(cell.sequences[0], True), *(f"d{stem}" for stem in weights)}
+    groups: dict[str, dict[str, str]] = {}
+    modules = set()
+    for label in entries:
+        group, dot, last = label.removesuffix(_GRADIENT).rpartition(".")
+        if is_parameter(last) or Name.parse(last).stem in weights:
+            modules.add(group + dot)
+        elif dot and _is_of(cell, last) and not REFERENCE.match(label):
+            groups.setdefault(group + dot, {})[label] = label.removeprefix(group + dot)
+    found: dict[str, str] = {}
+    for group, names in groups.items():
+        holds_a_module = any(module.startswith(group) for module in modules)
+        in_another = any(group.startswith(m) for m in modules if not prefix.startswith(m))
+        if in_another or (holds_a_module and not prefix.startswith(group)):
+            continue
+        only_states = initial.issuperset(names.values()) and not holds_a_module
+        if only_states or telling.intersection(names.values()):
+            found |= names
+    return found
+
+
+def adopt(entries: Entries, name: str, entry: Stored) -> None:
+    entries[name] = _either(entries[name], entry) if name in entries else entry
 
 
 def _chosen_prefix(entries: Entries, cell: Cell, from_torch: bool, module: str | None) -> str:
@@ -98,12 +139,14 @@ def _chosen_prefix(entries: Entries, cell: Cell, from_torch: bool, module: str |
 def _either(first: Stored, second: Stored) -> Stored:
     """Two names for one tensor, such as dx and x.grad."""
     clash = BadInput(f"{first.label} and {second.label} name one tensor, but differ; keep one")
-    if first.shape != second.shape:
+    if (1, *first.shape) == second.shape:  # PyTorch's leading axis of a state
+        first, second = second, first
+    if first.shape not in (second.shape, (1, *second.shape)):
         raise clash
     second.require_numbers()
 
     def agreed(array: Array) -> Array:
-        if not np.array_equal(array, second.read(), equal_nan=True):
+        if not np.array_equal(array.ravel(), second.read().ravel(), equal_nan=True):
             raise clash
         return array
 

@@ -3,9 +3,11 @@
 Names, shapes and sizes come first. Values are read last, and only those that the run needs.
 """
 
+import math
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +23,9 @@ from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of, outputs_of, t
 from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
 from .dump import checksum
-from .entry_names import check_names, listing, of_one_module, widest, without_references
+from .entry_names import adopt, check_names, listing, of_one_module, widest, without_references
 from .host import check_host_memory
+from .nesting import UnnamedResult, candidates, in_tuples, is_numbered, require_named_results
 from .non_finite import non_finite_doubt
 from .outputs import accept_outputs
 from .packing import form_of
@@ -30,7 +33,7 @@ from .settings import checked_settings, layer_for, whole_numbers
 from .stored import Entries, Stored
 from .torch_names import TORCH_SETTINGS, from_torch_names, is_torch_parameter, with_both_gradients
 from .torch_packing import unpacked
-from .value_types import fit, read_values, type_of_storage, type_of_values
+from .value_types import fit, is_widened_bfloat16, narrow_types, read_values, type_of_storage
 
 
 class Request(NamedTuple):
@@ -41,6 +44,18 @@ class Request(NamedTuple):
     seed: int | None = None
     judge_outputs: bool = True  # if the file has any
     runs_nothing: bool = False
+    states_first: bool = False  # a tuple of states that does not say holds the initial ones
+
+    def with_flags(self, **flags: Any) -> "Request":
+        return self._replace(flags={**self.flags, **flags})
+
+
+class Rival(NamedTuple):
+    """Another way to read the file, in case its results fail."""
+
+    request: Request
+    finding: Finding  # what to say if they pass that way
+    as_likely: bool = False  # if so, they then have no verdict
 
 
 class Loaded(NamedTuple):
@@ -51,6 +66,9 @@ class Loaded(NamedTuple):
     doubt: Finding | None = None  # why the run cannot earn a pass
     generated: bool = False  # the inputs are a dump of one of our data sets
     described: bool = False  # the file states its layer, so no layout had to be assumed
+    unknown: Arrays = {}  # noqa: RUF012 (entries that are the size of an output)
+    leftovers: Arrays = {}  # noqa: RUF012 (a dump's own optional results, beside another kernel's)
+    rivals: tuple[Rival, ...] = ()
 
 
 class _Plan(NamedTuple):
@@ -61,6 +79,8 @@ class _Plan(NamedTuple):
     saved: dict[str, Any]
     judged: bool
     warnings: list[Finding]
+    others: Entries  # those that have none of our names
+    guessed: list[str]  # tuples of states that were taken for the final ones
 
 
 def load(request: Request) -> Loaded:
@@ -74,11 +94,11 @@ def load(request: Request) -> Loaded:
 def _plan_or_hint(archive: Archive, request: Request) -> _Plan:
     try:
         return _plan(archive, request)
-    except (BadInput, KernelFailure):
+    except (BadInput, KernelFailure) as problem:
         turned = None
         with suppress(BadInput, KernelFailure):
-            turned = _plan(archive, request._replace(flags={**request.flags, "batch_first": True}))
-        if not turned:
+            turned = _plan(archive, request.with_flags(batch_first=True))
+        if not turned or (isinstance(problem, UnnamedResult) and problem.label in turned.others):
             raise
     raise BadInput("its shapes agree only if the sequences are (B, S, ...); add --batch-first")
 
@@ -110,9 +130,20 @@ def _plan(archive: Archive, request: Request, two_biases: bool = True) -> _Plan:
             entries = with_both_gradients(entries)
         if not (entries.keys() & {"w_x", "x"} or chosen.get("no_input_weights")):
             raise BadInput("it has no weight_ih, which every PyTorch module has; add it")
-    if "batch_sizes" in entries:
-        entries = unpacked(entries, cell_named(cell), chosen.get("batch_first", False))
-    layer = layer_for(cell, entries, flags, saved)
+
+    def laid_out(named: Entries) -> tuple[Layer, Entries]:
+        if "batch_sizes" in named:
+            named = unpacked(named, cell_named(cell), chosen.get("batch_first", False))
+        return layer_for(cell, named, flags, saved), named
+
+    first, guessed = entries.get(cell_named(cell).sequences[0].stem), list[str]()
+    if first and any(map(is_numbered, others)):
+        names, guessed = in_tuples(
+            laid_out(entries)[0], entries, first, others, request.states_first
+        )
+        for label, name in names.items():
+            adopt(entries, name, others.pop(label))
+    layer, entries = laid_out(entries)
     judged = request.judge_outputs and not entries.keys().isdisjoint(outputs_of(widest(layer)))
     # PyTorch's results are those of two biases. A kernel gets their sum, unless it asks for both.
     one_will_do = not judged or "b" in layer.omit
@@ -120,6 +151,8 @@ def _plan(archive: Archive, request: Request, two_biases: bool = True) -> _Plan:
         return _plan(archive, request, two_biases=False)
 
     check_names(layer, entries, others)
+    if request.judge_outputs:
+        require_named_results(layer, entries, first, others, judged)
     entries = _without_single_axes(layer, entries)
     _check_shapes(layer, entries, judged)
     if modules := [name for name in others if "." in name]:
@@ -130,7 +163,7 @@ def _plan(archive: Archive, request: Request, two_biases: bool = True) -> _Plan:
         warnings.append(Finding("idle", "recurrent-bias", reason="the file has no b_h"))
     if flags.get("reduce_range") and layer.int8:
         warnings.append(Finding("idle", "reduce-range", reason="the weights are the file's"))
-    return _Plan(layer, entries, saved, judged, warnings)
+    return _Plan(layer, entries, saved, judged, warnings, others, guessed)
 
 
 def _cell_for(path: str, saved: str, typed: str) -> str:
@@ -180,7 +213,7 @@ def _check_shapes(layer: Layer, entries: Entries, judged: bool) -> None:
 
 
 def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
-    layer, entries, saved, judged, warnings = plan
+    layer, entries, saved, judged, warnings, others, guessed = plan
     taken = [name for name in inputs_of(layer) if name in entries]
     results = [name for name in outputs_of(layer) if name in entries and judged]
     used = {*taken, *results, "lengths", "offsets"}
@@ -191,13 +224,20 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
     outputs = {name: entries[name].read() for name in results}
     outputs = accept_outputs(layer, bounds, outputs)[0] if judged else {}
 
+    rivals = [
+        Rival(request._replace(states_first=True), Finding("passes-as-first", name), True)
+        for name in guessed[:1]
+    ]
+    if not (archive.settings or layer.packed or layer.batch_first):
+        rivals.append(Rival(request.with_flags(batch_first=True), Finding("passes-batch-first")))
     if "data_type" not in {*saved, *request.flags}:
-        data_type = _data_type(archive, plan, values, outputs)
+        data_type, narrower = _data_type(archive, plan, values, outputs)
+        for other, as_likely in narrower.items():
+            finding = Finding("passes-narrower", other)
+            rivals.append(Rival(request.with_flags(data_type=other), finding, as_likely))
         if data_type != layer.data_type:
             layer = layer_for(layer.cell, entries, request.flags, saved | {"data_type": data_type})
             warnings.append(Finding("type-inferred", data_type))
-        elif judged and not fit(_main_results(layer, outputs), data_type):
-            warnings.append(Finding("type-assumed", data_type))
     if request.runs_nothing:
         return Loaded(layer, {}, {}, warnings)
 
@@ -214,13 +254,40 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
         inputs,
         outputs,
         warnings,
-        None,
+        _left_unjudged(plan, request.flags) if judged else None,
         archive.data_set in DATA_SETS,
         bool(archive.settings),
+        _unknown(layer, bounds, others) if judged else {},
+        rivals=tuple(rivals),
     )
     sums = archive.checksums
     untouched = [name for name in outputs if name in sums and checksum(outputs[name]) == sums[name]]
     return _without_leftovers(loaded, untouched)
+
+
+def _unknown(layer: Layer, bounds: Arrays, others: Entries) -> Arrays:
+    """They are offered beside the outputs, as a kernel's would be."""
+    kinds = outputs_of(layer)
+    sizes = {math.prod(form_of(layer, tensor, bounds)) for tensor in kinds.values()}
+    possible = candidates(others).items()
+    return {n: e.read() for n, e in possible if n not in kinds and math.prod(e.shape) in sizes}
+
+
+def _left_unjudged(plan: _Plan, flags: Mapping[str, Any]) -> Finding | None:
+    """Results that the layer does not have, although no flag asked to leave them out."""
+    layer, wide = plan.layer, widest(plan.layer)
+    typed = {f: getattr(wide, f) for f in ("phase", "ignore_input_gradient") if f in flags}
+    kept = tuple(name for name in layer.omit if name not in flags.get("omit", ()))
+    waived = outputs_of(replace(layer, **typed, omit=kept))
+    lacking = {n: t for n, t in outputs_of(wide).items() if n not in waived}
+    labels = [plan.entries[name].label for name in lacking if name in plan.entries]
+    if layer.phase == "fwd":
+        sent_back = any(t.backward and n in plan.entries for n, t in inputs_of(wide).items())
+        shapes = {tuple(sorted(t.shape)) for t in lacking.values() if t.required}
+        for label, entry in candidates(plan.others).items():
+            if tuple(sorted(entry.shape)) in shapes and (sent_back or "grad" in label.lower()):
+                labels.append(label)
+    return Finding("left-unjudged", names=listing(labels)) if labels else None
 
 
 def _values(layer: Layer, name: str, entry: Stored) -> Array:
@@ -231,31 +298,35 @@ def _values(layer: Layer, name: str, entry: Stored) -> Array:
     return read_values(entry, tensor.role is Role.PARAMETER)
 
 
-def _main_results(layer: Layer, outputs: Arrays) -> list[Array]:
-    """Those of the forward pass. Traces and sums of gradients are often kept wider."""
-    return [outputs[n] for n, t in outputs_of(layer).items() if t.required and not t.backward]
-
-
 def _type_field(layer: Layer, tensor: Tensor) -> str:
     """The option that sets its type. A float layer's matrices have the data's."""
     field = tensor.slot.type_field
     return field if field in layer_options(layer.cell) else "data_type"
 
 
-def _data_type(archive: Archive, plan: _Plan, values: Arrays, outputs: Arrays) -> str:
-    kinds = inputs_of(plan.layer)
-    names = [
-        n
-        for n, t in kinds.items()
-        if n in plan.entries and _type_field(plan.layer, t) == "data_type"
+def _data_type(
+    archive: Archive, plan: _Plan, values: Arrays, outputs: Arrays
+) -> tuple[str, dict[str, bool]]:
+    """The type that the file states; and narrower ones that it hints at, each with whether it is
+    as likely. Only the forward results count: traces and sums of gradients are often kept wider.
+    """
+    layer, kinds = plan.layer, inputs_of(plan.layer)
+    names = [n for n in kinds if n in plan.entries and _type_field(layer, kinds[n]) == "data_type"]
+    main = [
+        n for n, t in outputs_of(layer).items() if n in outputs and t.required and not t.backward
     ]
-    stored = type_of_storage([plan.entries[name] for name in names])
-    if not outputs:  # whatever runs is told the type, so any is right
-        return stored if archive.typed else plan.layer.data_type
-    main = next(name for name, tensor in outputs_of(plan.layer).items() if tensor.required)
-    if plan.entries[main].type == "bfloat16" and stored != "half":
-        return "bfloat16"
-    return type_of_values([values[name] for name in names], _main_results(plan.layer, outputs))
+    inputs, results = [values[n] for n in names if n in values], [outputs[n] for n in main]
+    stored = type_of_storage([plan.entries[name] for name in main or names])
+    if stored != "float":
+        return stored, {}
+    if not archive.typed and is_widened_bfloat16(inputs + results):
+        return "bfloat16", {}
+    stated = narrow_types([plan.entries[name] for name in names]) if main else []
+    if widened := [each for each in stated if fit(results, each)]:
+        return widened[0], {}
+    rounded = [each for each in ("half", "bfloat16") if main and fit(results, each)]
+    hints = {each: not archive.typed and fit(inputs, each) for each in rounded}
+    return "float", hints | dict.fromkeys(stated, True)
 
 
 def _rounded(layer: Layer, values: Arrays, warnings: list[Finding]) -> Arrays:
@@ -293,9 +364,9 @@ def _without_leftovers(loaded: Loaded, leftovers: list[str]) -> Loaded:
     if optional := [name for name in leftovers if name not in required]:
         loaded.warnings.append(Finding("leftovers", names=optional))
     kept = {name: array for name, array in loaded.outputs.items() if name not in optional}
-    return loaded._replace(
-        outputs=kept, doubt=Finding("partly-replaced", tensors=required) if required else None
-    )
+    results = {n: loaded.outputs[n] for n in optional if not outputs_of(loaded.layer)[n].trace}
+    doubt = Finding("partly-replaced", tensors=required) if required else loaded.doubt
+    return loaded._replace(outputs=kept, leftovers=results, doubt=doubt)
 
 
 def doubt_of(loaded: Loaded, outputs: Arrays) -> Finding | None:

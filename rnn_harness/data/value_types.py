@@ -31,17 +31,20 @@ def fit(arrays: Collection[Array], data_type: str) -> bool:
     return all(np.array_equal(to_data_type(a, data_type), a, equal_nan=True) for a in arrays)
 
 
-def type_of_values(inputs: Collection[Array], results: Collection[Array]) -> str:
-    """Half, the default, unless neither side was rounded to it, or both were rounded further."""
-    both = [*inputs, *results]
-    if all(array.dtype.itemsize > 2 for array in both) and fit(both, "bfloat16"):
-        values = np.unique(np.concatenate([np.ravel(array).astype(np.float32) for array in both]))
-        if np.count_nonzero(values.view(np.uint32) & 0x10000) >= _TELLING_VALUES:
-            return "bfloat16"
-    return "half" if fit(inputs, "half") or fit(results, "half") else "float"
-
-
 def type_of_storage(entries: Collection[Stored]) -> str:
     """The narrowest that holds them all."""
     types = {entry.type for entry in entries if "float" in entry.type}
     return "bfloat16" if types == {"bfloat16"} else "half" if types <= {"float16"} else "float"
+
+
+def is_widened_bfloat16(arrays: Collection[Array]) -> bool:
+    """NumPy's files cannot state that type, so there only the values can show it."""
+    if not (arrays and all(a.dtype.itemsize > 2 for a in arrays) and fit(arrays, "bfloat16")):
+        return False
+    values = np.unique(np.concatenate([np.ravel(array).astype(np.float32) for array in arrays]))
+    return bool(np.count_nonzero(values.view(np.uint32) & 0x10000) >= _TELLING_VALUES)
+
+
+def narrow_types(entries: Collection[Stored]) -> list[str]:
+    """Those of 16 bits that any of them is stored in."""
+    return sorted({type_of_storage([e]) for e in entries if e.type in ("float16", "bfloat16")})

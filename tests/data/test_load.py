@@ -1,10 +1,13 @@
 """--dump and --load."""
 
+import json
 import pickle
 import zipfile
 
 import numpy as np
 import pytest
+
+from rnn_harness.data.dump import checksum
 
 GRU = "gru --sequence-size 5 --batch-size 3 --input-size 4 --output-size 6 --phase all"
 INPUTS = ("x", "w_x", "w_h", "b", "h0", "dy")
@@ -62,9 +65,15 @@ def test_a_dump_holds_the_first_failing_run_and_fails_again(cli, tmp_path):
     ],
 )
 def test_another_layout_or_width_gives_the_same_report(cli, tmp_path, arrays, resave):
-    plain = load(cli, tmp_path, arrays).json
+    line = "gru --data-type half"
+    plain = load(cli, tmp_path, arrays, line).json
     assert plain["verdict"] == "pass"
-    assert load(cli, tmp_path, {name: resave(a) for name, a in arrays.items()}).json == plain
+    assert load(cli, tmp_path, {name: resave(a) for name, a in arrays.items()}, line).json == plain
+
+
+def test_half_values_stored_as_float_need_their_type_stated(cli, tmp_path, arrays):
+    result = load(cli, tmp_path, {name: a.astype("f4") for name, a in arrays.items()})
+    assert result.code == 3 and "give --data-type half" in result.json["message"]
 
 
 def test_a_folder_is_read_like_an_archive(cli, tmp_path, arrays):
@@ -171,6 +180,22 @@ def test_the_dumps_own_traces_do_not_fail_another_kernels_results(cli, tmp_path)
     result = load(cli, tmp_path, arrays, "lstm")
     assert result.code == 0
     assert "left out gates, c, h_last, c_last, dz" in result.err
+
+
+def test_a_wrong_final_state_is_not_excused_as_a_leftover(cli, tmp_path):
+    arrays = replaced(cli, tmp_path, ["h"], "gru --sequence-size 3 --data-set scaled")
+    arrays["h_last"] = np.zeros_like(arrays["h_last"])
+    sums = json.loads(str(arrays["checksums"])) | {"h_last": checksum(arrays["h_last"])}
+    result = load(cli, tmp_path, arrays | {"checksums": json.dumps(sums)})
+    assert result.code == 3 and "but not h_last" in result.json["message"]
+
+
+def test_gradients_added_to_a_forward_dump_earn_no_pass(cli, tmp_path):
+    arrays = replaced(cli, tmp_path, [], "gru --sequence-size 3 --data-set scaled")
+    arrays["dx"] = np.zeros_like(arrays["x"])
+    result = load(cli, tmp_path, arrays)
+    assert result.code == 3 and "the file has dx" in result.json["message"]
+    assert load(cli, tmp_path, arrays, "gru --phase fwd").code == 0
 
 
 def test_gradients_that_were_not_replaced_earn_no_pass(cli, tmp_path):

@@ -99,7 +99,84 @@ def test_the_type_comes_from_the_arrays(load, kind, dtype, name):
 def test_a_float_result_is_not_held_to_halfs_budget(load):
     run = forward_run()
     assert load(run | {"h": run["h"] + 2e-4}).code == 1
-    assert load(run | {"h": run["h"].half().float()}).code == 0  # a half kernel, on unrounded data
+    assert load(run | {"h": run["h"].half()}).code == 0  # a half kernel, on unrounded data
+
+
+@pytest.mark.parametrize("kind", ["npz", "safetensors"])
+def test_a_stated_type_is_believed(load, kind):
+    run = forward_run()
+    result = load(run | {"h": (run["h"] * 1.0005).half().float()}, kind=kind)
+    assert result.code == 1 and ", float, phase" in result.err
+    assert "give --data-type half" in result.err
+    assert ", float, phase" in load(lstm_run()[0], "lstm --sequence-size 1", kind).err
+
+
+def test_float_results_of_half_inputs_pass_only_as_float(load):
+    run = forward_run(dtype=torch.float16)
+    result = load(run | {"h": run["h"].float() * 1.0001})
+    assert result.code == 3 and "give --data-type half" in result.json["message"]
+
+
+@cache
+def module_run():
+    """The inputs, from zero states, and what the module returns."""
+    weights, forward, _ = lstm_run()
+    (module := torch.nn.LSTM(4, 6).requires_grad_(False)).load_state_dict(weights)
+    h, (h_n, c_n) = module(forward["x"])
+    return weights | {"x": forward["x"]}, h, h_n, c_n
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda h, h_n, c_n: {"output": (h, (h_n, c_n))},
+        lambda h, h_n, c_n: {"run": {"returned": [h, h_n[0], c_n[0]]}},
+        lambda h, h_n, c_n: {"outputs": {"h": h, "c_last": c_n, "loss": h.sum()}},
+        lambda h, h_n, c_n: {"h": h, "state": (h_n, c_n)},
+        lambda h, h_n, c_n: {"final_state": (h_n, c_n)},
+    ],
+)
+def test_nested_results_are_judged(load, nest):
+    inputs, h, h_n, c_n = module_run()
+    report = load(inputs | nest(h, h_n, c_n), kind="pt").json
+    assert (report["verdict"], report["device"]) == ("pass", None)
+    report = load(inputs | nest(h, h_n, -c_n), kind="pt").json
+    assert report["first_failure"]["tensor"] == "c_last"
+
+
+def test_initial_states_in_a_tuple_are_not_failed_as_final_ones(load):
+    run = forward_run()
+    states = run.pop("h0"), run.pop("c0")
+    assert load(run | {"hx": states}, kind="pt").code == 0
+    result = load(run | {"state": states}, kind="pt")
+    assert result.code == 3 and "`state` holds the initial states" in result.json["message"]
+
+
+def test_the_device_never_answers_for_results_without_a_name(load):
+    inputs, h, h_n, c_n = module_run()
+    for more in (
+        {"outputs": {"sequence": h.transpose(0, 1)}},
+        {"steps": list(h)},
+        {"state": (h_n, c_n)},
+        {"h": h.tolist()},
+    ):
+        assert_refused(load(inputs | more, kind="pt"), "looks like one of the layer's")
+    assert_refused(load(inputs | {"outputs": np.array({"h": 0})}), "pickled objects")
+    assert_refused(load(inputs | {"h": h, "state": np.stack([h_n, -c_n])}), "'state'")
+    unnamed = lstm_run()[0] | {"input": inputs["x"], "prediction": h}
+    assert_refused(load(unnamed, "lstm --sequence-size 5"), "'prediction'")
+    rest = {"position": torch.ones(1, 9, 6), "head.weight": torch.ones(3, 6)}
+    assert load(lstm_run()[0] | rest, "lstm --sequence-size 1").code == 0
+
+
+def test_a_nested_entry_that_may_be_a_missing_result_earns_no_pass(load):
+    inputs, h, *_ = module_run()
+    for more, code in (
+        ({"stats": {"norms": h.norm(dim=2), "peak": h.max()}}, 0),
+        ({"grads": (torch.zeros(24, 6),)}, 3),
+    ):
+        assert load(inputs | {"h": h} | more, kind="pt").code == code, list(more)
+    assert_refused(load(inputs | {"h": h, "outputs": {"h": -h}}, kind="pt"), "differ")
 
 
 @pytest.mark.parametrize(
@@ -296,6 +373,11 @@ def test_a_checkpoint_runs_no_code(load, cli, tmp_path, kind):
     (tmp_path / "a.pkl").write_bytes(pickle.dumps(trap))
     assert_refused(cli("--load", tmp_path / "a.pkl"), "never loaded")
     assert not trap.path.exists()
+
+
+def test_a_checkpoint_needs_a_pytorch_whose_loader_is_safe(load, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))
+    assert_refused(load(forward_run(), kind="pt"), "unsafe before PyTorch 2.10")
 
 
 @pytest.mark.parametrize("kind", ["npz", "safetensors", "pt", "old"])
