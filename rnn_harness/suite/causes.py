@@ -46,7 +46,7 @@ def find_causes(bench: Bench, task: tuple[Sequence[Failed], bool]) -> Iterator[C
         else:
             members = [other for other in others if other.symptom == leader.symptom]
         positions = [leader.position, *sorted(member.position for member in members)]
-        first, smallest = inquiry.first, inquiry.conclusion()
+        first, smallest = inquiry.first, inquiry.smallest
         needs = inquiry.needs() if shrunk and not smallest.mistakes else []
         yield Cause(
             positions,

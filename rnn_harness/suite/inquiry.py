@@ -1,6 +1,6 @@
 """Looks into one failing case: how small it can get, what it needs, and what else it explains."""
 
-from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..spec.case import Case
@@ -21,6 +21,7 @@ _ACTIVATIONS = ("activation", "recurrent_activation")
 _SETTINGS = ("setting", "option-ignored", "activation", "gate-activation", "default-activations")
 EARLIER_CALLS = Trait("after")
 Symptom = tuple[str, str]
+Mistakes = set[tuple[str, str]]
 
 
 class Failed(NamedTuple):
@@ -62,7 +63,7 @@ def _key(mistake: Finding) -> tuple[str, str]:
     return mistake.kind, Name.parse(mistake.subject).stem
 
 
-def _mistakes(found: Findings) -> set[tuple[str, str]]:
+def _mistakes(found: Findings) -> Mistakes:
     return set(map(_key, found.mistakes))
 
 
@@ -77,39 +78,52 @@ class Inquiry:
         self.bench, self.leader, self.strict = bench, leader, strict
         self.first: Outcome = bench.run(leader.case, fresh=strict, diagnose=True)
         self.smallest = self.first.findings
-        self.mistakes = self.smallest.mistakes  # the first that were named, as it shrinks
         self.timeouts = 0
         self.families: dict[tuple[Any, ...], bool] = {_family(leader.case.layer): True}
         self.same_mistake: dict[frozenset[Trait], bool] = {}
 
+    @property
+    def mistakes(self) -> list[Finding]:
+        return self.smallest.mistakes
+
     def shrunk(self) -> bool:
-        """Whether the smallest case then fails in a fresh process, as it will when it is pasted."""
-        if self.smallest.verdict != "fail":
+        """Whether the smallest case then fails in a fresh process, as it will when it is pasted.
+
+        That run gives the cause its diagnosis, so the two agree. If it has lost the mistake that
+        the first case named, shrinking starts over, and keeps that mistake at every step.
+        """
+        first = self.first.findings
+        if first.verdict != "fail":
             return False
-        case = shrink(self.leader.case, self._shrinks_to)
-        return bool(self.timeouts) or self.bench.run(case, fresh=True).findings.verdict == "fail"
+        for keep in (set(), _mistakes(first)):
+            self.smallest = first
+            case = shrink(self.leader.case, partial(self._shrinks_to, keep))
+            if self.timeouts:
+                return True
+            self.smallest = self.bench.run(case, fresh=True, diagnose=True).findings
+            if not first.mistakes or _mistakes(first) & _mistakes(self.smallest):
+                break
+        return self.smallest.verdict == "fail"
 
-    def _shrinks_to(self, case: Case) -> bool:
-        if found := self._failing_alike(case):
-            self.smallest, self.mistakes = found, self.mistakes or found.mistakes
-        return bool(found)
+    def _shrinks_to(self, keep: Mistakes, case: Case) -> bool:
+        found = self._failing_alike(case, diagnose=bool(keep))
+        if found and (not keep or keep & _mistakes(found)):
+            self.smallest = found
+        return self.smallest is found
 
-    def _failing_alike(self, case: Case | None) -> Findings | None:
+    def _failing_alike(self, case: Case | None, diagnose: bool = False) -> Findings | None:
         if case is None or self.timeouts >= _MOST_TIMEOUTS:
             return None
         try:
-            found = self.bench.run(case, fresh=self.strict, diagnose=True).findings
+            found = self.bench.run(case, fresh=self.strict, diagnose=diagnose).findings
         except BadInput:  # a planted fault that no longer applies
             return None
         self.timeouts += found.ended_by("timeout")
         symptoms = self.leader.symptom, symptom_of(found)
         # Under last-only output a wrong h may have shown only in h_last.
         withheld = symptoms == (_FINALS, _STEPS) and not self.leader.case.layer.output_all_sequence
-        if found.verdict != "fail" or not (withheld or symptoms[0] == symptoms[1]):
-            return None
-        # A tiny case may defy diagnosis, but it must not point to another mistake.
-        ours, theirs = _mistakes(found), set(map(_key, self.mistakes))
-        return found if not ours or not theirs or ours & theirs else None
+        alike = withheld or symptoms[0] == symptoms[1]
+        return found if found.verdict == "fail" and alike else None
 
     def signature(self) -> object:
         """Two inquiries that end with the same one have found the same cause."""
@@ -119,15 +133,6 @@ class Inquiry:
         settings = [mistake.kind in _SETTINGS for mistake in self.mistakes]
         activations = [] if any(settings) else [getattr(case.layer, f) for f in _ACTIVATIONS]
         return case.user, sorted(map(_key, self.mistakes)), activations
-
-    def conclusion(self) -> Findings:
-        """The smallest case's findings. Where it is too small to tell, a larger one named more."""
-        named = set(map(_key, self.mistakes))
-        own = [mistake for mistake in self.smallest.mistakes if _key(mistake) in named]
-        mistakes = own or self.mistakes
-        return replace(
-            self.smallest, mistakes=mistakes, pattern=None if mistakes else self.smallest.pattern
-        )
 
     def needs(self) -> list[Finding]:
         """Shrinking could take none of these away."""
@@ -184,9 +189,7 @@ class Inquiry:
             no_new_suspect = not theirs and suspects(self.smallest.case) <= traits <= suspects(
                 self.leader.case
             )
-            self.same_mistake[traits] = (
-                bool(theirs & set(map(_key, self.mistakes))) or no_new_suspect
-            )
+            self.same_mistake[traits] = bool(theirs & _mistakes(self.smallest)) or no_new_suspect
         return self.same_mistake[traits]
 
     def _fails_in(self, layer: Layer) -> bool:
@@ -194,4 +197,6 @@ class Inquiry:
         names = ["cell", "data_type", "accumulators_type", "cell_order"]
         names += (*form_fields(layer), *form_fields(self.leader.case.layer))
         moved = changed(self.leader.case, **{name: getattr(layer, name) for name in names})
-        return bool(self._failing_alike(moved))
+        if not (found := self._failing_alike(moved, diagnose=bool(self.mistakes))):
+            return False
+        return not found.mistakes or bool(_mistakes(found) & _mistakes(self.smallest))

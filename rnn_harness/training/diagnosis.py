@@ -1,7 +1,5 @@
 """Explains the first training step that fails."""
 
-import numpy as np
-
 from ..spec.findings import Finding
 from ..spec.tensors import outputs_of
 from .findings import TrainingFindings
@@ -13,10 +11,9 @@ def diagnose(found: TrainingFindings, step: StepJudgement) -> None:
     failure = step.first_failure
     assert failure and step.run
     if failure.tensor in outputs_of(found.case.layer):
-        from ..verdict.diagnosis.diagnose import explain  # a passing run need not import it
+        from ..verdict.diagnosis.diagnose import evidence_of, explain  # only a failure needs them
 
-        with np.errstate(all="ignore"):  # a scaled gradient may have overflowed
-            diagnosis = explain(found.case, [], [step.run], failure)
+        diagnosis = explain(evidence_of(found.case, [], [step.run], failure))
         found.mistakes, found.near_miss, found.pattern = diagnosis
     elif failure.tensor in step.updated:
         found.pattern = Finding("in-update", failure.tensor.removeprefix("new_"))

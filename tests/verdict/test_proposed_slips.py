@@ -149,7 +149,7 @@ def test_wrong_elements_are_located_by_gate_and_direction(tensor, where, place):
 def test_every_proposal_has_words_and_runs(settings):
     layer = Layer(**{"sequence_size": 2, "batch_size": 2, "output_size": 3} | settings, phase="all")
     inputs = generate(layer, "scaled", 0)
-    story = Story(layer, "scaled", inputs, {}, inputs)
+    story = Story(layer, "scaled", inputs, {}, inputs, call=0)
     step, misfits = Anatomy(story), 0
     forward = story.with_layer(phase="fwd")
     tried = [(forward, p) for p in forward_slips(step)] + [(story, p) for p in backward_slips(step)]

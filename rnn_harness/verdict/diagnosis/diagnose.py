@@ -37,66 +37,50 @@ class Diagnosis(NamedTuple):
     pattern: Finding | None = None  # in the wrong elements, if no mistake fits
 
 
-def explain(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> Diagnosis:
+def evidence_of(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> Evidence:
     """`earlier` holds calls that were made first, and not judged."""
-    if cell_of(case.layer).has(Nature.KEY, case.layer):
-        with np.errstate(all="ignore"):
-            return _explain_attention(BorrowedEvidence(case, earlier, runs, failure))
-    evidence = Evidence(case, earlier, runs, failure)
-    if case.layer.int8:
-        return _explain_int8(evidence)
-    # First, since values that are flushed to zero also look like a lost state or a cut gradient.
-    if near_miss := only_subnormals(evidence):
-        return Diagnosis([], near_miss)
-    for guesses in _structural(evidence):
-        if fitting := [guess for guess in guesses if evidence.fits(guess)]:
-            return _plainest(evidence.explaining_most(fitting))
-    if mistake := constant_factor(evidence) or narrower(evidence):
-        unsettled = mistake.kind in ("factor", "narrow-weights") or mistake.details.get("caveat")
-        return Diagnosis([mistake], find_near_miss(evidence) if unsettled else None)
-    if mistakes := proposed_mistakes(evidence):
-        return Diagnosis(mistakes)
-    expected, comparison = evidence.judged(evidence.failing)
-    pattern = find_pattern(evidence.failing, evidence.kind, expected, comparison.share > 1)
-    near_miss = find_near_miss(evidence)
-    if not (near_miss or pattern):
-        pattern = look_inside(evidence.failing, evidence.kind)
-    return Diagnosis([], near_miss, pattern)
+    attends = cell_of(case.layer).has(Nature.KEY, case.layer)
+    with np.errstate(all="ignore"):
+        return (BorrowedEvidence if attends else Evidence)(case, earlier, runs, failure)
 
 
-def _explain_int8(evidence: Evidence) -> Diagnosis:
-    story, tensor = evidence.failing, evidence.kind
-    for guesses in int8_rounds(story.layer, story.inputs.keys(), tensor):
-        if fitting := [guess for guess in guesses if evidence.holds(guess)]:
-            return _plainest(evidence.explaining_most(fitting))
-    expected, comparison = evidence.judged(story)
-    pattern = find_pattern(story, tensor, expected, comparison.share > 1)
-    return Diagnosis([], find_near_miss(evidence), pattern)
+@np.errstate(all="ignore")
+def explain(own: Evidence, larger: Evidence | None = None) -> Diagnosis:
+    """Searches the `larger` case of the same kernel, if any. What it finds has to fit `own` too."""
+    evidence, near_miss = larger or own, None
+    if larger:
+        larger.smaller = own
+    if evidence.ample:
+        # First, since values that are flushed to zero also look like a lost state or gradient.
+        if not isinstance(evidence, BorrowedEvidence) and (flushed := only_subnormals(evidence)):
+            return Diagnosis([], flushed)
+        if guesses := _listed_mistakes(evidence):
+            confirmed = _counterparts(guesses, own) if larger else guesses
+        else:
+            guesses = _derived_mistakes(evidence)
+            confirmed = [guess for guess in guesses if not larger or own.allows(guess)]
+        if confirmed:
+            return Diagnosis(_merged([guess.mistake for guess in confirmed]))
+        near_miss = None if guesses else _near_miss(evidence)
+    return Diagnosis([], near_miss, _pattern(own, unexplained=not near_miss))
 
 
-def _explain_attention(evidence: BorrowedEvidence) -> Diagnosis:
-    if best := evidence.best(list(attention_guesses(evidence.clue))):
-        return _plainest(best)
-    if mistake := constant_factor(evidence) or attention_precision.narrow_state(evidence):
-        return Diagnosis([mistake])
-    story, tensor = evidence.failing, evidence.kind
-    expected, comparison = evidence.judged(story)
-    pattern = find_pattern(story, tensor, expected, comparison.share > 1)
-    traits = pattern.details["traits"] if pattern else []
-    traits += chunk_traits(story, tensor, comparison.share)
-    pattern = Finding("pattern", tensor.name, traits=traits) if traits else None
-    return Diagnosis([], attention_precision.find_near_miss(evidence), pattern)
+def _listed_mistakes(evidence: Evidence) -> list[Guess]:
+    """The best guesses of the first round in which any fits."""
+    best = next(filter(None, map(evidence.best, _rounds(evidence))), [])
+    return [guess for guess in best if not guess.intricate] or best
 
 
-def _plainest(best: list[Guess]) -> Diagnosis:
-    best = [guess for guess in best if not guess.intricate] or best
-    return Diagnosis(_merged([guess.mistake for guess in best]))
-
-
-def _structural(evidence: Evidence) -> Iterator[Iterable[Guess]]:
-    """In rounds: what the failure's place points to, then the usual, then a search in the dark."""
+def _rounds(evidence: Evidence) -> Iterator[Iterable[Guess]]:
+    """What the failure's place points to, then the usual, then a search in the dark."""
     clue, layer = evidence.clue, evidence.failing.layer
     names = {name for story in evidence.stories for name in story.inputs}
+    if isinstance(evidence, BorrowedEvidence):
+        yield attention_guesses(clue)
+        return
+    if layer.int8:
+        yield from int8_rounds(layer, names, clue.tensor)
+        return
     seams, right_steps = seam_guesses(clue), steps_before_failure(clue)
     # From the second step on, a failure may just as well be a mistake with the recurrent weights.
     yield chain(block_guesses(clue), seams if (right_steps or 0) > 1 else ())
@@ -111,11 +95,48 @@ def _structural(evidence: Evidence) -> Iterator[Iterable[Guess]]:
     yield () if backward else chunk_guesses(layer)
 
 
+def _counterparts(guesses: list[Guess], evidence: Evidence) -> list[Guess]:
+    """A listed guess is made for one size. Returns the same mistakes at this one, if they fit."""
+
+    def gist(guess: Guess) -> object:
+        return _but_for(guess.mistake, "kept", "rows")
+
+    wanted = [gist(guess) for guess in guesses]
+    listed = chain.from_iterable(_rounds(evidence))
+    return [guess for guess in listed if gist(guess) in wanted and evidence.fits(guess)]
+
+
+def _derived_mistakes(evidence: Evidence) -> list[Guess]:
+    """Those that are worked out from the errors. Each applies at any size."""
+    if evidence.case.layer.int8:
+        return []
+    if isinstance(evidence, BorrowedEvidence):
+        return constant_factor(evidence) or attention_precision.narrow_state(evidence)
+    return constant_factor(evidence) or narrower(evidence) or proposed_mistakes(evidence)
+
+
+def _near_miss(evidence: Evidence) -> Finding | None:
+    if isinstance(evidence, BorrowedEvidence):
+        return attention_precision.find_near_miss(evidence)
+    return find_near_miss(evidence)
+
+
+def _pattern(evidence: Evidence, unexplained: bool) -> Finding | None:
+    story, tensor = evidence.failing, evidence.kind
+    expected, comparison = evidence.judged(story)
+    pattern = find_pattern(story, tensor, expected, comparison.share > 1)
+    if isinstance(evidence, BorrowedEvidence):
+        traits = pattern.details["traits"] if pattern else []
+        traits += chunk_traits(story, tensor, comparison.share)
+        return Finding("pattern", tensor.name, traits=traits) if traits else None
+    return pattern or (look_inside(story, tensor) if unexplained else None)
+
+
 def _merged(mistakes: list[Finding]) -> list[Finding]:
     """Each once. Where the evidence leaves a size open, one finding lists all that fit."""
     merged: list[Finding] = []
     for mistake in mistakes:
-        alike = (m for m in merged if _but_for_size(m) == _but_for_size(mistake))
+        alike = (m for m in merged if _but_for(m, "sizes") == _but_for(mistake, "sizes"))
         if (known := next(alike, None)) is None:
             merged.append(Finding(mistake.kind, mistake.subject, **mistake.details))
         elif "sizes" in known.details:
@@ -123,5 +144,5 @@ def _merged(mistakes: list[Finding]) -> list[Finding]:
     return merged
 
 
-def _but_for_size(mistake: Finding) -> object:
-    return mistake.key, mistake.details | {"sizes": None}
+def _but_for(mistake: Finding, *details: str) -> object:
+    return mistake.key, mistake.details | dict.fromkeys(details)

@@ -1,6 +1,7 @@
 """The kernel's calls, and whether a guess fits them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from ...data.packing import Run, padded_run
 from ...reference.attention.layer import Attention
 from ...reference.budget.number import Number, Numbers
 from ...reference.network import expectations
+from ...reference.tape.tape import Misfit
 from ...spec.case import Case
 from ...spec.findings import Failure
 from ...spec.layer import Layer
@@ -24,12 +26,15 @@ from .story import Clue, Guess, Story
 # A wider budget excuses any small error. It explains one only if the worst error takes the
 # share of it that a correct kernel's would.
 _TYPICAL_SHARE = (0.03, 0.7)
+_FEWEST_VALUES = 16  # distinct ones in the wrong tensor; a guess may fit fewer by chance
 Calls = Sequence[tuple[Layer, Run]]
 
 
 class Evidence:
     def __init__(self, case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> None:
+        runs = [run for run in runs if failure.tensor in run.outputs]
         self.case, self.runs, self.tensor = case, runs, failure.tensor
+        self.smaller: Evidence | None = None  # the case that this one was grown from
         self.kind = outputs_of(case.layer)[failure.tensor]
         calls: list[Story] = []
         for layer, run in (*earlier, *((case.layer, run) for run in runs)):
@@ -38,15 +43,21 @@ class Evidence:
             known = {"lengths", *tensors_of(layer)}
             inputs, outputs = ({n: t[n] for n in t if n in known} for t in (inputs, outputs))
             previous = calls[-1] if calls else None
-            calls.append(Story(layer, run.data, inputs, outputs, run.inputs, previous))
+            calls.append(Story(layer, run.data, inputs, outputs, run.inputs, len(calls), previous))
         self.stories = calls[len(earlier) :]
-        self._declared: dict[str, tuple[Story, Number]] = {}
+        self._declared: dict[int, tuple[Story, Number]] = {}
         self._verdicts: dict[Layer, str] = {}
-        self.failing = next(story for story in self.stories if story.data == failure.data)
+        alike = (self._clue(story) for story in self.stories if story.data == failure.data)
+        self.failing = next(clue.story for clue in alike if clue.wrong.any())
         # `scaled` keeps every gate sensitive, so it shows best where a mistake begins.
         self.stories.sort(key=lambda story: (story.data != "scaled", story is not self.failing))
         self.clue = next(clue for clue in map(self._clue, self.stories) if clue.wrong.any())
         self.stories.sort(key=lambda story: story is not self.clue.story)
+
+    @property
+    def ample(self) -> bool:
+        """Whether the wrong tensor is large and varied enough to bear a diagnosis out."""
+        return len(np.unique(self.expected(self.clue.story)[0].value)) >= _FEWEST_VALUES
 
     def _clue(self, story: Story) -> Clue:
         expected, comparison = self.judged(story)
@@ -68,11 +79,11 @@ class Evidence:
 
     def expected(self, story: Story) -> tuple[Number, Array]:
         """Of the wrong tensor, with its actual values."""
-        declared, number = self._declared.get(story.data, (None, None))
+        declared, number = self._declared.get(story.call, (None, None))
         if not (declared and number and _expect_the_same(story, declared)):
             number = self._all_expected(story)[0][self.tensor]
             if any(story is each for each in self.stories):
-                self._declared[story.data] = story, number
+                self._declared[story.call] = story, number
         actual = without_trace_padding(story.layer, story.inputs, story.outputs)[self.tensor]
         if story.unwritten is not None:
             actual = np.where(story.unwritten, number.value, actual)
@@ -91,7 +102,14 @@ class Evidence:
         return fails_at_a_glance(story, self.clue, self.expected)
 
     def fits(self, guess: Guess) -> bool:
-        return not self.ruled_out(guess) and self.holds(guess)
+        # An int8 layer has no cheaper look than the whole run.
+        return (bool(self.case.layer.int8) or not self.ruled_out(guess)) and self.holds(guess)
+
+    def allows(self, guess: Guess) -> bool:
+        """Whether the tensor then fails in no call. That confirms a guess, but cannot pick one."""
+        with suppress(Misfit):
+            return all(self.judged(guess.retell(s))[1].share.max() <= 1 for s in self.stories)
+        return False
 
     def holds(self, guess: Guess) -> bool:
         """Whether the tensor then fails on no data set, and passes on one."""
@@ -109,8 +127,9 @@ class Evidence:
             passes |= (comparison.checked or 0) >= CHECKED_SHARE
         return passes
 
-    def explaining_most(self, guesses: list[Guess]) -> list[Guess]:
+    def best(self, guesses: Iterable[Guess]) -> list[Guess]:
         """Where several fit the first wrong tensor, the other tensors may tell them apart."""
+        guesses = [guess for guess in guesses if self.fits(guess)]
         if all(guess.mistake == guesses[0].mistake for guess in guesses):
             return guesses
         left = [len(self.others_wrong(guess.retell(self.clue.story))) for guess in guesses]
@@ -126,23 +145,26 @@ class Evidence:
         ]
 
     def verdict_with(self, **declarations: Any) -> str:
-        """The verdict of the whole run, had the layer declared that."""
+        """The user's run's verdict, had it declared that; but "fail" if any other call fails."""
         layer = replace(self.case.layer, **declarations)
         if layer not in self._verdicts:
             self._verdicts[layer] = self._verdict(layer)
+        if self.smaller and self._verdicts[layer] != "fail":
+            return self.smaller.verdict_with(**declarations)
         return self._verdicts[layer]
 
     def _verdict(self, layer: Layer) -> str:
         case, tensors = replace(self.case, layer=layer), []
-        runs = {run.data: run for run in self.runs}
+        runs = {run.data: run for run in reversed(self.runs)}  # the first of each data set
         wanted = {LOADED} if LOADED in runs else set(case.data_sets)
         if not wanted <= runs.keys():  # a call broke off, which no declaration mends
             return "fail"
-        for data in sorted(wanted, key=lambda data: data != self.failing.data):
-            judgement = judge(case, runs[data])
+        for run in sorted(self.runs, key=lambda run: run.data != self.failing.data):
+            judgement = judge(case, run)
             if judgement.first_failure:
                 return "fail"
-            tensors += judgement.tensors
+            if run.data in wanted and run is runs[run.data]:
+                tensors += judgement.tensors
         return overall(layer, tensors)[0]
 
 

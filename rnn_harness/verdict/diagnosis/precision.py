@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ _OPERANDS = {"tf32": ("TF32 or half", 13), "bfloat16": ("bfloat16", 16)}
 _ERROR_LEFT = 0.9  # of the RMS error, once the true narrowing of the inputs is taken into account
 
 
-def constant_factor(evidence: Evidence) -> Finding | None:
+def constant_factor(evidence: Evidence) -> list[Guess]:
     tensor, kind, story = evidence.tensor, evidence.kind, evidence.failing
     # Only the first step, for a state: later ones restart from the scaled values.
     expected, actual = evidence.judged(story)[0], story.outputs[tensor].astype(np.float64)
@@ -42,47 +42,49 @@ def constant_factor(evidence: Evidence) -> Finding | None:
         for digits in (1, 2, 3, 8):  # the round number, if that is close enough
             rounded = float(f"{factor:.{digits}g}")
             mistake = Finding("factor", tensor, factor=rounded)
-            if evidence.fits(of_output(mistake, tensor, partial(_divided, rounded))):
-                return mistake
-    return None
+            if evidence.fits(guess := of_output(mistake, tensor, partial(_divided, rounded))):
+                return [guess]
+    return []
 
 
 def _divided(factor: float, actual: Array) -> Array:
     return actual.astype(np.float64) / factor
 
 
-def narrower(evidence: Evidence) -> Finding | None:
+def narrower(evidence: Evidence) -> list[Guess]:
     """The first narrow format that fits."""
-    return next(_narrow_formats(evidence), None)
+    return list(islice(_narrow_formats(evidence), 1))
 
 
-def _narrow_formats(evidence: Evidence) -> Iterator[Finding]:
+def _narrow_formats(evidence: Evidence) -> Iterator[Guess]:
     layer = evidence.failing.layer
 
-    def fits(mistake: Finding, on: str, changes: dict[str, Any]) -> bool:
-        return evidence.fits(of_settings(mistake, **changes)._replace(typical_on=(on, LOADED)))
+    def widening(mistake: Finding, on: str, **changes: Any) -> Guess:
+        return of_settings(mistake, **changes)._replace(typical_on=(on, LOADED))
 
     def declared(
         kind: Kind, field: str, value: str, on: str = "scaled", **details: str
-    ) -> Iterator[Finding]:
-        if fits(Finding(kind), on, {field: value}):
+    ) -> Iterator[Guess]:
+        if evidence.fits(guess := widening(Finding(kind), on, **{field: value})):
             passes = evidence.verdict_with(**{field: value}) == "pass"
-            yield Finding(kind, value, caveat="" if passes else Finding("not-enough"), **details)
+            caveat = "" if passes else Finding("not-enough")
+            yield guess._replace(mistake=Finding(kind, value, caveat=caveat, **details))
 
     if narrow := next(filter(partial(_holds_only, evidence), NARROWER[layer.data_type]), None):
-        mistake = Finding("narrow-storage", narrow, tensor=evidence.tensor)
         if evidence.kind.role is Role.PARAMETER:  # everything before it passed
             yield from declared("narrow-sums", "accumulators_type", narrow)
-        elif fits(mistake, "scaled", {"data_type": narrow, "accumulators_type": narrow}):
-            yield mistake
+        else:
+            mistake = Finding("narrow-storage", narrow, tensor=evidence.tensor)
+            storage = widening(mistake, "scaled", data_type=narrow, accumulators_type=narrow)
+            yield from filter(evidence.fits, [storage])
     elif layer.data_type == "half" and layer.partials_type == "float":
         yield from declared("half-partials", "partials_type", "half", "cancelling")
-    yield from (g.mistake for g in narrow_state_guesses(evidence.clue) if evidence.fits(g))
-    yield from (g.mistake for g in _narrow_weights(layer) if evidence.fits(g))
+    yield from filter(evidence.fits, narrow_state_guesses(evidence.clue))
+    yield from filter(evidence.fits, _narrow_weights(layer))
     for name, (words, bits) in _OPERANDS.items() if layer.data_type == "float" else ():
-        for mistake in declared("narrow-operands", "operand_type", name, format=words):
+        for guess in declared("narrow-operands", "operand_type", name, format=words):
             if _follows_the_operands(evidence, bits):
-                yield mistake
+                yield guess
 
 
 def _narrow_weights(layer: Layer) -> Iterator[Guess]:

@@ -22,7 +22,7 @@ _LEAST_WRONG = 6  # elements; among hundreds of proposals, one may fit fewer by 
 _MOST_JUDGED, _MOST_ALTERNATIVES = 8, 3
 
 
-def proposed_mistakes(evidence: Evidence) -> list[Finding]:
+def proposed_mistakes(evidence: Evidence) -> list[Guess]:
     """One slip, or a few that the outputs cannot tell apart."""
     clue = evidence.clue
     if clue.error < _LEAST_ERROR or np.count_nonzero(clue.wrong) < _LEAST_WRONG:
@@ -43,7 +43,9 @@ def proposed_mistakes(evidence: Evidence) -> list[Finding]:
         return []
     rivals = _rivalry(clue.story, [guess for guess, _ in best.values()])
     return [
-        Finding("slip", key, slip=guess.mistake, caveats=_unexplained(left) + rivals)
+        guess._replace(
+            mistake=Finding("slip", key, slip=guess.mistake, caveats=_unexplained(left) + rivals)
+        )
         for key, (guess, left) in reversed(best.items())
     ]
 

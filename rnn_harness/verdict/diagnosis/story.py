@@ -43,6 +43,7 @@ class Story(NamedTuple):
     inputs: Arrays
     outputs: Arrays
     given: Arrays  # the inputs as the kernel got them: packed, and with their strides
+    call: int  # its place among the kernel's calls
     previous: "Story | None" = None  # the call before, in the same process
     unwritten: Array | None = None  # elements of the wrong tensor that are not held against it
     # These change the equations from within; insides.py carries them out.

@@ -1,6 +1,6 @@
 """Whether a guess fits. A budget is dear here, so every guess borrows the declared layer's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,15 +29,15 @@ class _Fit(NamedTuple):
 
 class BorrowedEvidence(Evidence):
     def __init__(self, case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> None:
-        self._numbers: dict[str, Numbers] = {}
-        self._roundoffs: dict[tuple[str, str], float] = {}
+        self._numbers: dict[int, Numbers] = {}
+        self._roundoffs: dict[tuple[int, str], float] = {}
         super().__init__(case, earlier, runs, failure)
 
     def declared(self, story: Story) -> Numbers:
         """For one of the kernel's own calls."""
-        if story.data not in self._numbers:
-            self._numbers[story.data] = self._all_expected(story)[0]
-        return self._numbers[story.data]
+        if story.call not in self._numbers:
+            self._numbers[story.call] = self._all_expected(story)[0]
+        return self._numbers[story.call]
 
     def expected(self, story: Story) -> tuple[Number, Array]:
         own = any(story is each for each in self.stories)
@@ -47,7 +47,7 @@ class BorrowedEvidence(Evidence):
     def fits(self, guess: Guess) -> bool:
         return self._fit(guess) is not None
 
-    def best(self, guesses: list[Guess]) -> list[Guess]:
+    def best(self, guesses: Iterable[Guess]) -> list[Guess]:
         """Of those that fit, the ones that explain the most tensors, and most closely."""
         fits = [(guess, fit) for guess in guesses if (fit := self._fit(guess))]
         fewest, least = min((fit for _, fit in fits), default=(0, 0))
@@ -102,15 +102,15 @@ class BorrowedEvidence(Evidence):
     ) -> bool:
         """Whatever a guess adds to the values is rounded too, so it adds to the budget."""
         declared = self.declared(story)[name]
-        if (story.data, name) not in self._roundoffs:
+        if (story.call, name) not in self._roundoffs:
             shares = declared.threshold / _sizes(declared.value)
             shares = shares[np.isfinite(shares)]
-            self._roundoffs[story.data, name] = float(np.median(shares)) if shares.size else 0
+            self._roundoffs[story.call, name] = float(np.median(shares)) if shares.size else 0
         declared = declared[place] if place else declared
         effect = _sizes(value - declared.value)
         if outputs_of(story.layer)[name].per_step:  # a step's values may be small by cancellation
             effect = np.maximum(effect, effect.mean(axis=0))
-        budget = declared.threshold + self._roundoffs[story.data, name] * effect
+        budget = declared.threshold + self._roundoffs[story.call, name] * effect
         unjudged = ~np.isfinite(declared.threshold)
         return bool((unjudged | (np.abs(actual - value) <= budget) & np.isfinite(value)).all())
 

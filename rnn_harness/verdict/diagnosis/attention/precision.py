@@ -9,6 +9,7 @@ from ....data.datasets import to_data_type
 from ....spec.findings import Finding
 from ..glance import cropped
 from ..near_miss import looser, near_miss_of, plausible
+from ..story import Guess, of_settings
 from .edges import chunk_sizes
 from .evidence import BorrowedEvidence, rms
 
@@ -23,21 +24,22 @@ _LARGEST_ERROR = 0.5  # of the largest value
 _GLANCE = 256  # steps
 
 
-def narrow_state(evidence: BorrowedEvidence) -> Finding | None:
+def narrow_state(evidence: BorrowedEvidence) -> list[Guess]:
     """The final state has only a narrow type's digits, and that type accounts for the errors."""
     layer, story = evidence.case.layer, evidence.clue.story
     narrow = next((t for t in reversed(_narrower_states(evidence)) if _holds_only(evidence, t)), "")
     if not narrow or not _like_rounding(evidence):
-        return None
+        return []
     if narrow == layer.data_type:  # any kernel may return that, but then its errors do not pile up
         expected = evidence.declared(story)["y"]
         shares = np.nan_to_num((story.outputs["y"] - expected.value) / expected.threshold)
         if not rms(shares) > _GROWTH * rms(shares[0]):
-            return None
+            return []
     verdict = _verdict_with(evidence, {"state_type": narrow})
     if verdict == "fail":
-        return None
-    return Finding("state-type", narrow, caveat="" if verdict == "pass" else Finding("not-enough"))
+        return []
+    caveat = "" if verdict == "pass" else Finding("not-enough")
+    return [of_settings(Finding("state-type", narrow, caveat=caveat), state_type=narrow)]
 
 
 def find_near_miss(evidence: BorrowedEvidence) -> Finding | None:
