@@ -142,6 +142,24 @@ class DecaysFromChunkStart(Chunked):
         return super().sweep(q, k, v, g, beta, s * before.exp()[..., None])
 
 
+class CarriesFromChunkStart(Chunked):
+    """Only the state that such a sequence passes on to the next chunk meets that decay."""
+
+    def sweep(self, q, k, v, g, beta, s):
+        packed = torch.cat([g[row, :, :length] for row, length in enumerate(self.lengths)], 1)
+        rows = []
+        for row, at in enumerate(np.cumsum(self.lengths) - self.lengths):
+            self.first = -at % self.size
+            outlasts = int(self.lengths[row] > self.first)
+            self.before = outlasts * packed[:, at - at % self.size : at].sum(1, keepdim=True)
+            now = (None if each is None else each[row : row + 1] for each in (q, k, v, g, beta, s))
+            rows.append(super().sweep(*now))
+        return tuple(map(torch.cat, zip(*rows, strict=True)))
+
+    def carried(self, s, sums):
+        return super().carried(s, sums if self.index else sums + self.before)
+
+
 class Leaks(Chunked):
     def sweep(self, q, k, v, g, beta, s):
         outputs, states = [], [s[:1]]
@@ -357,6 +375,8 @@ FAULTS = [
     Fault("decay's sum runs on across chunks", SumsRunOn, {}, (), "chunk of 64"),
     Fault("decay from the chunk's start", DecaysFromChunkStart, _PACKED, (),
         "starts inside a chunk of"),
+    Fault("state passed on with the chunk's decay", CarriesFromChunkStart,
+        _PACKED | {"variable_time_steps": (58, 70, 5)}, (), "of 64 packed steps, and outlasts it"),
     Fault("state leaks between sequences", Leaks, _PACKED | {"omit": ("s0",)}, (),
         "the state leaks between sequences"),
     Fault("state lost at packed chunks' edges", LosesStateInPackedTime, _PACKED, (),

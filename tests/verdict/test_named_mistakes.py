@@ -245,7 +245,8 @@ def test_a_long_case_costs_a_few_runs_of_the_reference(monkeypatch, kernel, word
         return forward(sweep, *arguments)
 
     monkeypatch.setattr(Sweep, "forward", counted)
-    assert_named(kernel, "lstm --sequence-size 150 --reverse --data-set scaled", words)
+    line = "lstm --sequence-size 150 --reverse --data-set scaled"
+    assert_named(kernel, sized(line, inputs=8, units=8), words)
     assert sum(steps) < 12 * 150
 
 

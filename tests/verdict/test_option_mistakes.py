@@ -16,7 +16,7 @@ from tests.support import mistaken_kernels
 from tests.support.cases import case_of
 from tests.support.judging import changed
 
-SMALL = SIZES | {"sequence_size": 3, "data_type": "float"}
+SMALL = SIZES | {"sequence_size": 4, "data_type": "float"}
 
 
 def case_with(fault=None, **settings):
@@ -45,10 +45,10 @@ def test_the_table_has_every_opt_in_option():
     assert flags <= {part.strip("()") for each in OPTION_MISTAKES for part in each.words.split()}
 
 
-def test_a_clip_that_is_misplaced_where_no_value_reaches_it_is_called_ignored():
+def test_a_clip_that_is_misplaced_where_no_value_reaches_it_is_named_from_more_steps():
     kernel = option_mistakes.ClipsTheCellInstead()
     case = case_with(clip=3, sequence_size=1)
-    assert_named(kernel, case, "--clip is ignored")
+    assert_named(kernel, case, "--clip is taken for --cell-clip")
 
 
 def test_batch_first_ignored_by_a_kernel_that_sees_only_memory():

@@ -68,7 +68,7 @@ class NegatesTheState(NumpyKernel):
     ids=lambda settings: next(iter(settings)),
 )
 def test_a_slip_is_named_in_any_layer(kernel, settings):
-    sizes = {"sequence_size": 16, "batch_size": 3, "input_size": 5, "output_size": 6}
+    sizes = {"sequence_size": 16, "batch_size": 3, "input_size": 8, "output_size": 9}
     (line,) = diagnosis(kernel, Layer("rnn", activation="tanh", phase="all", **sizes | settings))
     assert "has the wrong sign" in line
     assert "though" not in line

@@ -143,6 +143,8 @@ SENTENCES = {
         "steps",
     "decay-from-chunk": "a sequence that starts inside a chunk of {sizes: or } packed steps takes "
         "its decay from the chunk's start",
+    "carry-from-chunk": "a sequence that starts inside a chunk of {sizes: or } packed steps, and "
+        "outlasts it, passes on a state that is decayed from the chunk's start",
     "partial-chunk-lost": "{0} leaves out the last, partial chunk, of fewer than {sizes: or } "
         "steps",
     "heads-tiled": "shared heads are repeated in the wrong order: {found:,} for {right:,}",

@@ -4,7 +4,6 @@ Among hundreds of guesses, one may fit a single run by chance, and most fit a ti
 kernel is called again: on fresh data, and at an ordinary size if the case is small.
 """
 
-import math
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,20 +12,21 @@ from ...data.datasets import generate
 from ...data.outputs import accept_outputs
 from ...data.packing import Run
 from ...kernels.interface import Kernel
+from ...kernels.program import Program
 from ...kernels.simulated import SimulatedDevice
+from ...kernels.worker import Worker
 from ...spec.case import Case, can_cancel
 from ...spec.errors import BadInput
 from ...spec.findings import Findings, KernelFailure
-from ...spec.layer import Layer, cell_of, layer_options
-from ...spec.tensors import slot_shape
+from ...spec.layer import Layer, layer_options
 from ..judge import LOADED, judge
 from .diagnose import evidence_of, explain
-from .evidence import Evidence
+from .evidence import Evidence, output_elements
 
 # A size below the first number grows by the second. A width so keeps its remainder in a short
 # vector and stays within a block of 16, and equal widths stay equal.
 _WIDTHS = ("input_size", "output_size", "projection_size", "key_size", "value_size")
-_GROWTH = {"sequence_size": (4, 6), **dict.fromkeys(_WIDTHS, (8, 8)), "batch_size": (2, 2)}
+_GROWTH = {"sequence_size": (4, 4), **dict.fromkeys(_WIDTHS, (8, 8)), "batch_size": (2, 2)}
 _LARGE_OUTPUT = 4096  # elements; a layer with so many grows no further
 
 
@@ -35,10 +35,12 @@ def add_advice(
 ) -> None:
     case, failure, larger = found.case, found.first_failure, None
     assert failure
-    if failure.data != LOADED and not found.reason:
+    # With loaded inputs, any other kernel is a file's results or a model's node: it has no others.
+    takes_any = failure.data != LOADED or isinstance(kernel, Worker | Program | SimulatedDevice)
+    if takes_any and not found.reason:
         failed = {tensor.data for tensor in found.tensors if tensor.verdict == "fail"}
         calls = [*earlier, *((case.layer, run) for run in runs)]
-        caller = _Caller(kernel, calls, "scaled" if "scaled" in failed else failure.data)
+        caller = _Caller(kernel, calls, "scaled" if failed & {"scaled", LOADED} else failure.data)
         runs = runs + caller.runs(case, done=case.data_sets)
         larger = _at_an_ordinary_size(case, caller)
     advice = explain(evidence_of(case, earlier, runs, failure), larger)
@@ -105,8 +107,7 @@ def _larger_cases(case: Case) -> Iterator[Case]:
 def _grown(layer: Layer, sizes: Iterable[str]) -> Layer:
     for size in sizes:
         (least, added), old = _GROWTH[size], getattr(layer, size)
-        width = math.prod(slot_shape(layer, cell_of(layer).output))
-        if 0 < old < least and layer.sequence_size * layer.batch_size * width < _LARGE_OUTPUT:
+        if 0 < old < least and output_elements(layer) < _LARGE_OUTPUT:
             lengths = layer.variable_time_steps
             if size == "sequence_size":  # each row keeps its padding, and an empty one stays so
                 lengths = tuple(length and length + added for length in lengths)

@@ -1,5 +1,6 @@
 """The kernel's calls, and whether a guess fits them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,8 +15,8 @@ from ...reference.network import expectations
 from ...reference.tape.tape import Misfit
 from ...spec.case import Case
 from ...spec.findings import Failure
-from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, outputs_of, tensors_of
+from ...spec.layer import Layer, cell_of
+from ...spec.tensors import Array, Arrays, outputs_of, slot_shape, tensors_of
 from ..compare import CHECKED_SHARE, Comparison
 from ..expected import precision_of, reference_of
 from ..judge import LOADED, compare_output, judge, overall, without_trace_padding
@@ -26,7 +27,8 @@ from .story import Clue, Guess, Story
 # A wider budget excuses any small error. It explains one only if the worst error takes the
 # share of it that a correct kernel's would.
 _TYPICAL_SHARE = (0.03, 0.7)
-_FEWEST_VALUES = 16  # distinct ones in the wrong tensor; a guess may fit fewer by chance
+# A guess may fit fewer by chance: elements of the output, and distinct values of the wrong tensor.
+_FEWEST_OUTPUTS, _FEWEST_VALUES = 16, 8
 Calls = Sequence[tuple[Layer, Run]]
 
 
@@ -56,8 +58,9 @@ class Evidence:
 
     @property
     def ample(self) -> bool:
-        """Whether the wrong tensor is large and varied enough to bear a diagnosis out."""
-        return len(np.unique(self.expected(self.clue.story)[0].value)) >= _FEWEST_VALUES
+        """Whether the case is large enough, and its data varied enough, to bear advice out."""
+        values = np.unique(self.expected(self.clue.story)[0].value)
+        return output_elements(self.case.layer) >= _FEWEST_OUTPUTS and len(values) >= _FEWEST_VALUES
 
     def _clue(self, story: Story) -> Clue:
         expected, comparison = self.judged(story)
@@ -166,6 +169,11 @@ class Evidence:
             if run.data in wanted and run is runs[run.data]:
                 tensors += judgement.tensors
         return overall(layer, tensors)[0]
+
+
+def output_elements(layer: Layer) -> int:
+    width = math.prod(slot_shape(layer, cell_of(layer).output))
+    return layer.sequence_size * layer.batch_size * width
 
 
 def _expect_the_same(story: Story, declared: Story) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....data.packing import valid_steps
 from ....spec.findings import Finding, Kind
-from ....spec.tensors import Array, tensors_of
+from ....spec.tensors import Array, Arrays, tensors_of
 from ..glance import cropped
 from ..layout import stride_guesses
 from ..story import Change, Clue, Guess, Story, of_inputs, of_output, of_settings, of_story
@@ -158,6 +158,9 @@ def _chunks(story: Story) -> Iterator[Guess]:
             yield of_story(Finding("carry-undecayed", sizes=[size]), sweep=sweep)
     for size in chunk_sizes(story.layer, int(story.lengths.sum())) if packed and gated else ():
         yield Guess(Finding("decay-from-chunk", sizes=[size]), partial(_decayed_early, size))
+        for writes in (False, True):
+            mistake = Finding("carry-from-chunk", sizes=[size])
+            yield Guess(mistake, partial(_passed_on_decayed, size, writes))
 
 
 def _lost(size: int, packed: bool, story: Story) -> Story:
@@ -169,11 +172,27 @@ def _lost(size: int, packed: bool, story: Story) -> Story:
     return _given(story.with_layer(update_rule=rule), g=g)
 
 
-def _decayed_early(size: int, story: Story) -> Story:
+def _decay_before(size: int, story: Story) -> Array:
+    """From the start of the packed chunk in which each row begins, to that row's first step."""
     g = _wide(story.given["g"])
     g = g.reshape(*g.shape[:2], -1, 1)
-    before = [g[start - start % size : start].sum(axis=0) for start in packed_starts(story)]
-    return _given(story, s0=initial_state(story) * np.exp(before))
+    return np.exp([g[start - start % size : start].sum(axis=0) for start in packed_starts(story)])
+
+
+def _decayed_early(size: int, story: Story) -> Story:
+    return _given(story, s0=initial_state(story) * _decay_before(size, story))
+
+
+def _passed_on_decayed(size: int, writes: bool, story: Story) -> Story:
+    """That decay befalls what is left of s0 at the chunk's end, and perhaps the `writes` too."""
+    edges, extra = size - packed_starts(story) % size, _decay_before(size, story)
+
+    def sweep(part: Story) -> Arrays:
+        # A few steps of one row no longer show where that row lies among the packed ones.
+        whole = part.layer == story.layer
+        return sweeps.decayed_at(edges, extra, writes, story) if whole else {}
+
+    return story._replace(sweep=sweep)
 
 
 def _heads(story: Story) -> Iterator[Guess]:

@@ -104,6 +104,21 @@ def in_chunks(size: int, carry: Carry, story: Story) -> Arrays:
     return {"y": np.concatenate(outputs), "s_last": s}
 
 
+def decayed_at(edges: Array, extra: Array, writes: bool, story: Story) -> Arrays:
+    """A row that goes on past its edge meets an `extra` decay there. Without `writes`, that spares
+    what the steps so far have written."""
+    steps, s0, g = story.layer.sequence_size, initial_state(story), log_decays(story)
+    results = padded_results(story.layer, story.inputs)
+    for row in np.flatnonzero(story.lengths > edges).tolist():
+        edge = int(edges[row])
+        early, late = (cropped(story, [row], slice(*ends)) for ends in ((0, edge), (edge, steps)))
+        s = padded_results(early.layer, early.inputs)["s_last"]
+        hit = s if writes else np.exp(g[:edge, row].sum(axis=0))[..., None] * s0[row]
+        rest = padded_results(late.layer, late.inputs | {"s0": s + (extra[row] - 1) * hit})
+        results["y"][edge:, row], results["s_last"][row] = rest["y"][:, 0], rest["s_last"][0]
+    return results
+
+
 def gradient_cut(size: int, story: Story) -> Arrays:
     """Each chunk's backward pass starts from zero, unless the row ends there."""
     s, parts = initial_state(story), []

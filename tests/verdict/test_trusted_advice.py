@@ -1,0 +1,102 @@
+"""Advice has to hold on fresh data, and at an ordinary size."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from examples.numpy_kernel import run
+from rnn_harness import Layer
+from rnn_harness.data.datasets import generate
+from rnn_harness.reports.wording import diagnosis_of
+from rnn_harness.spec.case import Case
+from rnn_harness.spec.findings import Finding, KernelFailure
+from rnn_harness.verdict.check import check_kernel
+from tests.support import mistaken_kernels as k
+
+ORDINARY = Layer("gru", 4, 2, 8, 8, data_type="float")
+ONE_ELEMENT = Layer("gru", 1, 1, 1, 1, data_type="float")
+NO_BIAS = k.reading(np.zeros_like, "b")
+
+
+def said(kernel, layer, loaded=None):
+    found = check_kernel(Case(layer, data_set=("scaled",)), kernel, loaded=loaded).findings
+    assert found.verdict == "fail"
+    return diagnosis_of(found)
+
+
+def only_at(size, kernel):
+    def fixed(layer, inputs):
+        if layer != size:
+            raise NotImplementedError("one size only")
+        return kernel(layer, inputs)
+
+    return fixed
+
+
+def no_step_sees_the_last(layer, inputs):
+    one = replace(layer, sequence_size=1)
+    return {"h": np.concatenate([run(one, inputs | {"x": x[None]})["h"] for x in inputs["x"]])}
+
+
+def test_an_error_that_is_small_only_in_one_element_is_no_matter_of_precision():
+    def kernel(layer, inputs):
+        return {"h": np.tanh(run(layer, inputs)["h"])}
+
+    assert said(kernel, Layer("lstm", 1, 1, 1, 1, data_type="float")) == []
+
+
+def test_a_tiny_case_gets_the_name_that_an_ordinary_one_does():
+    tiny = replace(ONE_ELEMENT, sequence_size=2, data_type="half")
+    words = "matches if every step starts from h0: h is not carried on"
+    assert said(no_step_sees_the_last, tiny) == [words]
+
+
+def test_a_mistake_that_needs_one_row_is_still_named():
+    def kernel(layer, inputs):
+        return (NO_BIAS if layer.batch_size == 1 else run)(layer, inputs)
+
+    assert said(kernel, ONE_ELEMENT) == ["matches if the bias b is ignored"]
+
+
+def test_a_larger_case_does_not_lend_its_own_mistake():
+    def kernel(layer, inputs):
+        return (
+            NO_BIAS(layer, inputs) if layer.output_size > 1 else {"h": run(layer, inputs)["h"] + 1}
+        )
+
+    assert said(kernel, ONE_ELEMENT) == []
+
+
+def test_a_mistake_that_fresh_data_do_not_bear_out_is_not_named():
+    kernels = iter([NO_BIAS])
+    assert said(lambda layer, inputs: next(kernels, run)(layer, inputs), ORDINARY) == []
+
+
+@pytest.mark.parametrize(
+    ("layer", "lines"),
+    [(ONE_ELEMENT, []), (replace(ORDINARY, batch_size=1), ["matches if the bias b is ignored"])],
+)
+def test_without_other_sizes_the_run_itself_has_to_show_enough(layer, lines):
+    assert said(only_at(layer, NO_BIAS), layer) == lines
+    inputs = generate(layer, "scaled", 1)
+    results = NO_BIAS(layer, inputs)
+    assert said(lambda layer, _: results, layer, loaded=inputs) == lines
+
+
+def test_a_kernel_that_hangs_is_not_called_again():
+    layers = []
+
+    def kernel(layer, inputs):
+        layers.append(layer)
+        if layer != ONE_ELEMENT:
+            raise KernelFailure(Finding("timeout"))
+        return NO_BIAS(layer, inputs)
+
+    assert said(kernel, ONE_ELEMENT) == []
+    assert len(layers) - layers.count(ONE_ELEMENT) == 1
+
+
+def test_a_named_mistake_comes_without_a_near_miss():
+    (line,) = said(k.reading(k.narrowed("half"), "w_x", "w_h"), ORDINARY)
+    assert line == "matches if the weights (w_x, w_h) are rounded to half"
