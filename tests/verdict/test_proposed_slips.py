@@ -108,10 +108,11 @@ def test_a_slip_with_a_small_error_on_top_is_not_named():
     assert not line.startswith("matches if")
 
 
-def test_a_single_number_names_no_slip():
+def test_a_single_number_gets_its_slip_from_a_larger_case():
     planted = Planted("rnn", "1 - y * y", "1 - y")
     layer = planted.layer("half", sequence_size=1, batch_size=1, input_size=1, output_size=1)
-    assert not any("slope" in line for line in diagnosis(planted, layer))
+    (line,) = diagnosis(planted, layer)
+    assert "slope" in line
 
 
 def test_a_fault_in_one_row_costs_no_search(monkeypatch):
