@@ -274,11 +274,17 @@ def _unknown(layer: Layer, bounds: Arrays, others: Entries) -> Arrays:
 
 
 def _left_unjudged(plan: _Plan, flags: Mapping[str, Any]) -> Finding | None:
-    """Results that the layer does not have, although no flag asked to leave them out."""
+    """Results that the layer does not have, although no one asked to leave them out."""
     layer, wide = plan.layer, widest(plan.layer)
-    typed = {f: getattr(wide, f) for f in ("phase", "ignore_input_gradient") if f in flags}
-    kept = tuple(name for name in layer.omit if name not in flags.get("omit", ()))
-    waived = outputs_of(replace(layer, **typed, omit=kept))
+    omitted = {*plan.saved.get("omit", ()), *flags.get("omit", ())}
+    waived = outputs_of(
+        replace(
+            layer,
+            phase=wide.phase if "phase" in flags else layer.phase,
+            ignore_input_gradient=False,
+            omit=tuple(name for name in layer.omit if name not in omitted),
+        )
+    )
     lacking = {n: t for n, t in outputs_of(wide).items() if n not in waived}
     labels = [plan.entries[name].label for name in lacking if name in plan.entries]
     if layer.phase == "fwd":

@@ -170,9 +170,10 @@ def test_the_device_never_answers_for_results_without_a_name(load):
 
 
 def test_a_nested_entry_that_may_be_a_missing_result_earns_no_pass(load):
-    inputs, h, *_ = module_run()
+    inputs, h, h_n, _ = module_run()
     for more, code in (
         ({"stats": {"norms": h.norm(dim=2), "peak": h.max()}}, 0),
+        ({"carry": {"hidden": -h_n}}, 3),
         ({"grads": (torch.zeros(24, 6),)}, 3),
     ):
         assert load(inputs | {"h": h} | more, kind="pt").code == code, list(more)
