@@ -1,6 +1,5 @@
 """From an argument list to a case, for the layer commands, --after and suite files."""
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +13,7 @@ from ..spec.errors import BadInput
 from ..spec.layer import Layer
 from ..spec.options import Option
 from ..spec.values import text
+from ..spec.words import split_words
 from .syntax import read_flags
 
 AFTER = Option(
@@ -22,13 +22,6 @@ AFTER = Option(
     "First call the kernel on the case that these quoted arguments describe.",
     repeatable=True,
 )
-
-
-def split_words(line: str) -> list[str]:
-    try:
-        return shlex.split(line)
-    except ValueError as problem:
-        raise BadInput(f"{str(problem).lower()}; check the quotes") from None
 
 
 def read_arguments(

@@ -14,7 +14,8 @@ from ..spec.case import Case, KernelOptions
 from ..spec.cells import DEFAULT_CELL
 from ..spec.command import case_flags
 from ..spec.errors import BadInput
-from .cases import AFTER, build_case, read_arguments, split_words
+from ..spec.words import split_words
+from .cases import AFTER, build_case, read_arguments
 from .spelling import UnknownFlag
 
 MAX_BYTES = 16 * 2**20

@@ -49,7 +49,8 @@ class Log:
 
     def _catch_up(self) -> None:
         if self._pipe is not None:
-            os.set_blocking(self._pipe, True)  # a child shares this setting
+            if hasattr(os, "set_blocking"):  # Windows has it from Python 3.12
+                os.set_blocking(self._pipe, True)  # a child shares this setting
             os.write(self._pipe, self._mark)
             self._marks.acquire()
 

@@ -1,12 +1,13 @@
 """Runs a kernel that is a program in any language, through a folder of files."""
 
+import io
 import json
-import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,16 @@ from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, outputs_of
+from ..spec.words import split_words
 from . import child
 from .interface import require_unchanged
 from .log import Log
 from .unread import stand_in
 
 EXIT_NOT_IMPLEMENTED = 77  # the usual code for a skipped test
-_EXITS_NOT_STARTED = (126, 127)  # from a shell, env or the dynamic loader
+# From a shell, env or the dynamic loader; and Windows' code for a missing DLL.
+_EXITS_NOT_STARTED = (126, 127, 0xC0000135)
+_MAKE_ROOM = "raise `ulimit -f`, or set TMPDIR to a folder with room"
 
 
 class Program:
@@ -34,9 +38,9 @@ class Program:
 
     def start(self) -> None:
         try:
-            self.arguments = shlex.split(self.command)
-        except ValueError as problem:
-            raise BadInput(f"--kernel-command: {problem}; check its quotes") from None
+            self.arguments = split_words(self.command)
+        except BadInput as problem:
+            raise BadInput(f"--kernel-command: {problem}") from None
         if not self.arguments or not shutil.which(self.arguments[0]):
             raise BadInput(
                 f"--kernel-command: {''.join(self.arguments[:1])!r} is not a program that can be "
@@ -52,11 +56,8 @@ class Program:
 
     def __call__(self, layer: Layer, inputs: Mapping[str, Array]) -> Arrays:
         self.start()
-        with tempfile.TemporaryDirectory(prefix="rnn-harness-", ignore_cleanup_errors=True) as name:
-            folder = Path(name)
-            (folder / "layer.json").write_text(json.dumps(layer_document(layer), indent=1))
-            for tensor, array in inputs.items():
-                np.save(folder / f"{tensor}.npy", np.ascontiguousarray(array))
+        with ExitStack() as stack:
+            folder = _write_call(stack, layer, inputs)
             self._run(folder)
             wanted = {*inputs, *outputs_of(layer)}
             paths = sorted(folder.glob("[!.]*.npy"))
@@ -85,8 +86,28 @@ class Program:
         self._has_started = True
         if code == EXIT_NOT_IMPLEMENTED:
             raise NotImplementedError(f"the program exited with code {code}")
+        if hasattr(signal, "SIGXFSZ") and code == -signal.SIGXFSZ:  # no fault of the kernel's
+            raise BadInput(f"--kernel-command: a file in {folder} grew too large; {_MAKE_ROOM}")
         if code:
             raise child.crashed(code)
+
+
+def _write_call(stack: ExitStack, layer: Layer, inputs: Mapping[str, Array]) -> Path:
+    """A folder for the program, which lasts as long as the stack."""
+    path: Path | str = "a temporary folder"
+    try:
+        temporary = tempfile.TemporaryDirectory(prefix="rnn-harness-", ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(temporary))
+        (path := folder / "layer.json").write_text(json.dumps(layer_document(layer), indent=1))
+        for tensor, array in inputs.items():
+            content = io.BytesIO()  # numpy's own writing can miss an error, or lose its cause
+            np.save(content, np.ascontiguousarray(array))
+            (path := folder / f"{tensor}.npy").write_bytes(content.getbuffer())
+    except OSError as problem:
+        raise BadInput(
+            f"--kernel-command: cannot write {path}: {problem.strerror}; {_MAKE_ROOM}"
+        ) from None
+    return folder
 
 
 def _read(path: Path) -> Array:

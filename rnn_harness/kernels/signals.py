@@ -4,7 +4,7 @@ import math
 import signal
 import time
 
-_REQUESTS = ("SIGTERM", "SIGHUP", "SIGQUIT")
+_REQUESTS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 _SECONDS_TO_UNWIND = 5
 
 

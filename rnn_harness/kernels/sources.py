@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from typing import Any
 from ..data.files import identity
 from ..spec.case import KernelOptions
 from ..spec.errors import BadInput
+from ..spec.words import split_words
 
 _VARIABLE = "RNN_HARNESS_WATCH"  # reaches a worker, however many processes lie between
 _EVENTS = {"open", "exec", "import", "ctypes.dlopen", "subprocess.Popen", "os.system"}
@@ -24,8 +24,8 @@ def files_named(options: KernelOptions) -> Iterator[str]:
     """Every part of the flags that may be a path."""
     if options.kernel:
         yield options.kernel.rpartition(":")[0]
-    with suppress(ValueError, IndexError):  # starting the program reports these
-        words = shlex.split(options.kernel_command or "")
+    with suppress(BadInput, ValueError, IndexError):  # starting the program reports these
+        words = split_words(options.kernel_command or "")
         yield shutil.which(words[0]) or words[0]
         for word in words[1:]:
             yield from _paths_in(word)

@@ -13,6 +13,7 @@ from ..spec.errors import BadInput
 from .trial import Bench
 
 Task = Callable[[Bench, Any], Iterable[Any]]
+_MOST_ON_WINDOWS = 60  # it cannot wait on more than 63 handles at once
 
 
 def _serve(connection: Connection) -> None:
@@ -45,7 +46,7 @@ def _sharing_the_cores() -> Iterator[None]:
 
 class Pool:
     def __init__(self, size: int) -> None:
-        self._size = size
+        self._size = min(size, _MOST_ON_WINDOWS) if os.name == "nt" else size
         self._processes: dict[Any, multiprocessing.process.BaseProcess] = {}
 
     def close(self) -> None:

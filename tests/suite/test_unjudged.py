@@ -77,3 +77,12 @@ def test_only_the_data_can_leave_a_generated_case_undecided():
 def test_a_type_in_which_nothing_was_decided_is_no_pass():
     assert verdict_of(("float", None), ("half", "undecided")) == "inconclusive"
     assert verdict_of(("float", None), ("half", "unsupported")) == "pass"
+
+
+def test_further_cases_are_only_those_that_show_a_planted_fault(cli, tmp_path):
+    (known := tmp_path / "known.txt").write_text("*")
+    flags = "--cell rnn --data-type half --phase fwd --exclude steps --exclude inputs --no-shrink"
+    result = cli(
+        f"suite {flags} --inject-fault ignore-reverse --jobs 1 --json - --expected-failures", known
+    )
+    assert (result.code, list(result.json["counts"])) == (0, ["expected failure"])
