@@ -17,6 +17,7 @@ from ..spec.layer import layer_options
 from ..verdict.check import Outcome, check_device, check_kernel
 
 _OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
+_FOR_WANT_OF_DATA = ("undecided", "untested", "unseen-scale")  # reasons for having no verdict
 # A crash lists the stack from the kernel outwards. From this frame on, it is all the harness.
 _OWN_FRAMES = re.compile(r'  File "[^\n]*", line \d+ in guarded_call\n.*', re.DOTALL)
 
@@ -114,7 +115,7 @@ class Bench:
 
 def is_undecided(found: Findings) -> bool:
     """Whether only the data left it open. Other data must not make up for what the kernel did."""
-    return found.verdict == "inconclusive" and found.ended_by("undecided")
+    return found.verdict == "inconclusive" and any(map(found.ended_by, _FOR_WANT_OF_DATA))
 
 
 def run_batch(bench: Bench, cases: Sequence[tuple[int, Case]]) -> Iterator[tuple[int, Findings]]:

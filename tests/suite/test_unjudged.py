@@ -70,7 +70,8 @@ def verdict_of(*outcomes):
 
 
 def test_only_the_data_can_leave_a_generated_case_undecided():
-    assert verdict_of(("half", None), ("half", "undecided")) == "pass"
+    assert verdict_of(("half", None), ("half", "undecided"), ("half", "untested")) == "pass"
+    assert verdict_of(("half", None), ("half", "may-be-output")) == "inconclusive"
     assert verdict_of(("half", None), ("half", "no-result")) == "inconclusive"
 
 
