@@ -1,4 +1,6 @@
-"""The verdict on the cells in examples/cells/, correct and faulty. Part of `make score`.
+"""The verdict on users' cells, with correct and faulty kernels. Part of `make score`.
+
+They are those in examples/cells/, and those of modern_cells.py whose packages are installed.
 
 `python -m benchmarks.users_cells [SEED]` runs it alone. docs/score.md explains the method.
 """
@@ -10,11 +12,12 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 import sys
 from collections import Counter
 from functools import cache
-from itertools import product
+from itertools import chain, product
 from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import modern_cells
 from rnn_harness import Layer
 from rnn_harness.spec.case import Case
 from rnn_harness.spec.cells import cell_named
@@ -33,6 +36,7 @@ LAYERS = (
 FAULTY_LAYERS = LAYERS[:2]
 DATA = (("scaled", ()), ("scaled", ("positive",)), ("scaled", ("last-dy",)), ("extreme", ()),
         ("cancelling", ()))  # fmt: skip
+REAL_RUNS = (64, DATA[0]), (256, DATA[0]), (128, DATA[1]), (32, DATA[3])  # steps, and data
 
 # Each fault replaces one piece of its kernel's source.
 FAULTS = {
@@ -78,7 +82,8 @@ class Record(NamedTuple):
 
 
 def cell_name(example):
-    return f"{FOLDER / example}.py:{example}"
+    place = modern_cells.__name__ if example in modern_cells.REAL else f"{FOLDER / example}.py"
+    return f"{place}:{example}"
 
 
 @cache
@@ -112,12 +117,27 @@ def score(task):
     return records
 
 
+def score_real(task):
+    name, data_type, seed = task
+    runs = [("", steps, data) for steps, data in REAL_RUNS]
+    runs += [(fault, *REAL_RUNS[0]) for fault in modern_cells.FAULTS]
+    settings = {"data_type": data_type, "state_type": modern_cells.REAL[name].state_type}
+    records = []
+    for fault, steps, (data, variant) in runs:
+        sizes = steps, 2, 16, 16
+        layer = layer_of(name, sizes, **settings, final_state_gradients=True)
+        case = Case(layer, data_set=(data,), data_variant=variant, seed=seed)
+        found = check_kernel(case, modern_cells.kernel_of(name, fault), diagnose=False).findings
+        records.append(Record(name, data_type, fault, found.verdict, found.command))
+    return records
+
+
 def report(records):
     """Print the table, and return whether every target is met."""
     print(
         "| Cell | Type | Correct: pass | Inconclusive | Fail | Faults caught |\n" + "|---" * 6 + "|"
     )
-    for key in product(FAULTS, DATA_TYPES):
+    for key in dict.fromkeys(record[:2] for record in records):
         own = [record for record in records if record[:2] == key]
         correct = Counter(record.verdict for record in own if not record.fault)
         faulty = [record.verdict for record in own if record.fault]
@@ -136,8 +156,14 @@ def report(records):
 
 
 def measure(pool, seed=4):
-    tasks = product(FAULTS, DATA_TYPES, [seed])
-    return report([record for records in pool.imap(score, tasks) for record in records])
+    real = modern_cells.installed()
+    for name in modern_cells.REAL.keys() - real:
+        print(f"{name} is left out: it needs torch and {modern_cells.REAL[name].package}")
+    scored = chain(
+        pool.imap(score, product(FAULTS, DATA_TYPES, [seed])),
+        pool.imap(score_real, product(real, DATA_TYPES, [seed])),
+    )
+    return report([record for records in scored for record in records])
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ Operation = Callable[..., Any]  # as in OPERATIONS
 Rules = dict[Node, Operation]
 
 LONGEST_SUM = 1024  # steps over which a kernel may sum the logarithms of its decays
+_WORST_DECAY = 2.0**-7  # a relative error; a kernel whose sums lose more needs shorter ones
 _CANCELLING = 2  # roundings of the terms whose difference is a decay's gradient
 _WIDE = ("sum", "product", "maximum", "through")  # a blend rounds as its gate does
 _COMPUTING = (*_WIDE, "blend", "contrast", "function", "slope", "wins", "reduce", "matmul")
@@ -132,7 +133,8 @@ def _with_error(
 
 def _of_summed_decays(sums: Array, result: Number, *operands: Number) -> Array:
     """A decay may come from the difference of two running sums of logarithms, in float."""
-    return np.asarray(np.square(LIMITS["float"].roundoff * sums * result.value))
+    error = np.minimum(2 * LIMITS["float"].roundoff * sums, _WORST_DECAY)
+    return np.asarray(np.square(error * result.value))
 
 
 class _CancellingTerms:

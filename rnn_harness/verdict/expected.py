@@ -109,7 +109,7 @@ def _spread_over_chunks(
 ) -> Iterator[tuple[str, Number]]:
     """A chunk masks its later steps with zeros, which a NaN or an infinity survives.
 
-    So a row that rightly has one may show a NaN anywhere. It still has to reach what depends on it.
+    So a row that rightly has one may show one anywhere. A NaN must still reach what depends on it.
     """
     axes = {
         name: kind.row_axis
@@ -122,13 +122,13 @@ def _spread_over_chunks(
         return np.asarray(np.any([a.reshape(len(a), -1).any(axis=1) for a in by_row], axis=0))
 
     for name, axis in axes.items():
-        if (blank := np.isnan(outputs[name])).any():
+        if (wild := ~np.isfinite(outputs[name])).any():
             number, shape = expected[name], (-1, *[1] * (-1 - axis))
             overflown = rows_with(lambda each: np.isinf(each.budget)).reshape(shape)
-            reached = blank & rows_with(lambda each: np.isnan(each.value)).reshape(shape)
+            reached = rows_with(lambda each: np.isnan(each.value)).reshape(shape) & wild
             value = np.where(reached, np.nan, number.value)
             number = Number(value, number.budget, number.precision, bound=number.bound)
-            yield name, number.unjudged(blank & overflown & ~reached)
+            yield name, number.unjudged(wild & overflown & ~reached)
 
 
 def _unbounded(
@@ -149,7 +149,7 @@ def _unbounded(
         name: getattr(precision, name)._replace(roundoff=0.0)
         for name in ("data", "state", "partials", "accumulators")
     }
-    fine = precision._replace(**formats, operand_roundoff=0, activation_error=0)
+    fine = precision._replace(**formats, operand_roundoff=0, activation_error=0, scans=False)
     for name, exact in expectations(equations, inputs, outputs, fine).items():
         if name in lost and (wide := lost[name] & np.isfinite(exact.budget)).any():
             anything = np.full_like(exact.budget, precision.data.largest**2)

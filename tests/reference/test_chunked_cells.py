@@ -82,6 +82,17 @@ def test_a_nan_may_spread_over_its_chunk_but_not_to_another_row():
         assert having("fail", tensors(kernel, layer, "nan")) == {"y"}
 
 
+def test_an_overflow_may_spread_over_its_row():
+    def kernel(layer, inputs):
+        results = exact_results(layer, inputs)
+        results["h"][0] = np.inf
+        return results
+
+    cell = Cell(lambda x, h: {"h": h + x}, states={"h": "I"}, ranges={"x": (1e3, 2e3)})
+    assert tensors(kernel, Layer(cell, 100))["h"].verdict == "inconclusive"
+    assert tensors(kernel, Layer(cell, 10))["h"].verdict == "fail"
+
+
 def test_a_nan_need_not_meet_the_gradient_that_was_not_sent():
     def step(x, h, g):
         return {"h": np.exp(g) * h + x, "y": h}
