@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from ..spec.case import Case
 from ..spec.findings import Finding, Findings
 from ..verdict.figures import Figures, figures_of
 from .inquiry import Failed, Inquiry, suspects
-from .shrink import sizes_of
+from .shrink import changed, sizes_of
 from .trial import Bench
 
 MOST_CAUSES_SHRUNK = 25
@@ -33,8 +35,36 @@ def plainest_first(failures: Sequence[Failed]) -> list[Failed]:
 
 
 def find_causes(bench: Bench, task: tuple[Sequence[Failed], bool]) -> Iterator[Cause]:
+    """A near miss comes last, since it may be a faint form of a mistake that is named elsewhere."""
+    named, near_misses = [], []
+    for cause in _grouped(bench, *task):
+        if cause.smallest.near_miss:
+            near_misses.append(cause)
+        else:
+            named += [cause] if cause.smallest.mistakes else []
+            yield _without_near_miss(cause)
+    for cause in near_misses:
+        case = cause.smallest.case
+        rivals = [other for other in named if other.smallest.case.user == case.user]
+        if same := next((other for other in rivals if _mends(bench, other, case)), None):
+            cause = cause._replace(signature=same.signature)
+        yield _without_near_miss(cause) if rivals else cause
+
+
+def _without_near_miss(cause: Cause) -> Cause:
+    first, smallest = (replace(found, near_miss=None) for found in (cause.first, cause.smallest))
+    return cause._replace(first=first, smallest=smallest)
+
+
+def _mends(bench: Bench, cause: Cause, case: Case) -> bool:
+    """Whether the cause's mistake is something to declare, and the case then no longer fails."""
+    declarations = cause.smallest.mistakes[0].details.get("declarations")
+    declared = changed(case, **declarations) if declarations else None
+    return declared is not None and bench.run(declared).findings.verdict != "fail"
+
+
+def _grouped(bench: Bench, failures: Sequence[Failed], may_shrink: bool) -> Iterator[Cause]:
     """Shrinking shows what a failure needs. Others that have all of that share its cause."""
-    failures, may_shrink = task
     remaining, count = plainest_first(failures), 0
     while remaining:
         leader, *others = remaining

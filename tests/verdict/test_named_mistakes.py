@@ -305,7 +305,11 @@ def test_the_declaration_that_is_named_passes(kernel, line, flags):
 
 def test_errors_just_over_the_budget_pass_with_stochastic_rounding():
     line = "rnn --nonlinearity-type relu --sequence-size 1 --output-size 64 --data-set scaled"
-    kernels = (k.InexactActivations(factor=1 + steps * 2.0**-23) for steps in range(1, 99))
+
+    def jittered(steps):
+        return k.writing(lambda h: h * (1 + steps * 2.0**-23 * np.sin(1e5 * h)), "h")
+
+    kernels = map(jittered, range(1, 99))
     kernel = next(kernel for kernel in kernels if verdict(kernel, line) == "fail")
     assert "--rounding stochastic" in declarations(diagnosis(kernel, line)[0])
     assert verdict(kernel, f"{line} --rounding stochastic") == "pass"

@@ -5,14 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.kernels import Narrow
 from examples.numpy_kernel import run
 from rnn_harness import Layer
 from rnn_harness.data.datasets import generate
+from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.reports.wording import diagnosis_of
 from rnn_harness.spec.case import Case
 from rnn_harness.spec.findings import Finding, KernelFailure
-from rnn_harness.verdict.check import check_kernel
+from rnn_harness.verdict.check import check_device, check_kernel
 from tests.support import mistaken_kernels as k
+from tests.support.cases import case_of
+from tests.support.chunked_kernels import USUAL, chunked
+from tests.support.judging import changed
 
 ORDINARY = Layer("gru", 4, 2, 8, 8, data_type="float")
 ONE_ELEMENT = Layer("gru", 1, 1, 1, 1, data_type="float")
@@ -100,3 +105,34 @@ def test_a_kernel_that_hangs_is_not_called_again():
 def test_a_named_mistake_comes_without_a_near_miss():
     (line,) = said(k.reading(k.narrowed("half"), "w_x", "w_h"), ORDINARY)
     assert line == "matches if the weights (w_x, w_h) are rounded to half"
+
+
+@pytest.mark.parametrize(
+    ("data_type", "factor", "lines"),
+    [
+        ("bfloat16", 1.06, ["matches if dw_h is multiplied by a constant factor of 1.06"]),
+        ("bfloat16", 1.028, []),
+        ("half", (1, 1, 1, 1.01), ["the wrong elements of dw_h lie only in the output gate"]),
+        ("half", (1, 1, 1, 0.98), ["the wrong elements of dw_h lie only in the output gate"]),
+    ],
+)
+def test_errors_that_lean_one_way_are_no_near_miss(data_type, factor, lines):
+    kernel = changed(Narrow(), dw_h=lambda dw: dw * np.repeat(np.broadcast_to(factor, 4), 16))
+    assert said(kernel, Layer("lstm", 8, 2, 8, 16, data_type, phase="all")) == lines
+
+
+def test_the_narrowed_state_of_a_users_cell_is_named():
+    def kernel(layer, inputs):
+        return chunked(layer, inputs, state_type="half")
+
+    layer = Layer(USUAL, 4, 2, 8, 8, "half", state_type="float")
+    assert said(kernel, layer) == ["matches if the state is kept in half (--state-type half)"]
+
+
+def test_narrow_weights_are_not_taken_for_a_narrow_state():
+    case = case_of(
+        "gru --sequence-size 7 --batch-size 4 --input-size 33 --output-size 9 --reverse --seed 3 "
+        "--variable-time-steps 6,1,0,7 --tiles-per-ipu 16 --inject-fault bfloat16-weights"
+    )
+    (line,) = diagnosis_of(check_device(case, SimulatedDevice(case)).findings)
+    assert line.endswith("are rounded to bfloat16")

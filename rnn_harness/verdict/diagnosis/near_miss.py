@@ -8,7 +8,7 @@ import numpy as np
 
 from ...spec.findings import Finding
 from ...spec.layer import Layer, layer_options
-from ...spec.tensors import Role
+from ...spec.tensors import Array, Role
 from .evidence import Evidence
 from .story import of_settings
 
@@ -18,6 +18,7 @@ _ERROR, _FLUSH = "activation_error", "flush_subnormals"
 _ROUND_ERRORS = (*(float(f"{m}e{e}") for e in range(-7, -2) for m in (1, 2, 3, 5)), 0.01)
 _LEAST_USED = 0.1  # of the wider budget, by the first wrong tensor
 _SPREAD = 0.02  # of the worst error's share: what a quarter of the elements have to reach
+_MOST_ALIGNED = 0.8  # the correlation of rounding errors with the values
 
 
 def only_subnormals(evidence: Evidence) -> Finding | None:
@@ -96,7 +97,23 @@ def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     """Whether the errors look like what is declared: neither far smaller, nor in a few places."""
     if _ERROR in declarations and evidence.kind.role is Role.PARAMETER:
         return False  # every activation has passed by then
+    expected, as_declared = evidence.judged(story := evidence.clue.story)
+    if as_declared.lean and as_declared.lean.too_far:
+        return False  # each element is within its budget, so a wider one would only hide the lean
+    of_activations = _ERROR in declarations and not evidence.kind.backward
+    if not of_activations and _like_a_factor(story.layer, expected, story.outputs[evidence.tensor]):
+        return False
     judged = (evidence.judged(story.with_layer(**declarations)) for story in evidence.stories)
     shares = (comparison.share[expected != 0] for expected, comparison in judged)
     used = next((share for share in shares if share.max(initial=0) >= _LEAST_USED), None)
     return used is not None and bool(np.quantile(used, 0.75) >= _SPREAD * used.max())
+
+
+def _like_a_factor(layer: Layer, expected: Array, actual: Array) -> bool:
+    """Whether the errors follow the values, in the whole tensor or in one gate's block."""
+    gates = len(layer.cell_order) if actual.shape[-1] == layer.gate_width else 0
+    values, errors = (np.split(a, max(gates, 1), axis=-1) for a in (expected, actual - expected))
+    return any(
+        np.nansum(v * e) ** 2 > _MOST_ALIGNED**2 * np.nansum(v * v) * np.nansum(e * e)
+        for v, e in zip(values, errors, strict=True)
+    )

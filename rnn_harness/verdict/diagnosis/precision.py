@@ -10,8 +10,8 @@ import numpy as np
 from ...data.datasets import to_data_type
 from ...reference.budget.precision import LIMITS
 from ...spec.findings import Finding, Kind
-from ...spec.layer import Layer, cell_of
-from ...spec.tensors import Array, Role, inputs_of
+from ...spec.layer import Layer, cell_of, layer_options
+from ...spec.tensors import Array, Role, having, inputs_of
 from ..judge import LOADED
 from .evidence import Evidence
 from .seams import NARROWER, narrow_state_guesses
@@ -19,6 +19,7 @@ from .story import Guess, alone_and_together, of_inputs, of_output, of_settings
 
 # A factor any closer to 1 only shuffles the last digits, or is an inexact activation's.
 _LEAST_FACTOR_ROUNDINGS, _LEAST_FACTOR_CHANGE = 8, 0.001
+_FACTOR_ROUNDING = 0.1  # of its distance from 1; a wide budget would let 1.1 pass for 1.06
 # For each --operand-type: its name, and the bits of a float that it drops.
 _OPERANDS = {"tf32": ("TF32 or half", 13), "bfloat16": ("bfloat16", 16)}
 _ERROR_LEFT = 0.9  # of the RMS error, once the true narrowing of the inputs is taken into account
@@ -41,6 +42,8 @@ def constant_factor(evidence: Evidence) -> list[Guess]:
     if least_change < abs(factor - 1) < np.inf and factor and expected.size > 1:
         for digits in (1, 2, 3, 8):  # the round number, if that is close enough
             rounded = float(f"{factor:.{digits}g}")
+            if abs(rounded - factor) > _FACTOR_ROUNDING * abs(factor - 1):
+                continue
             mistake = Finding("factor", tensor, factor=rounded)
             if evidence.fits(guess := of_output(mistake, tensor, partial(_divided, rounded))):
                 return [guess]
@@ -68,19 +71,24 @@ def _narrow_formats(evidence: Evidence) -> Iterator[Guess]:
         if evidence.fits(guess := widening(Finding(kind), on, **{field: value})):
             passes = evidence.verdict_with(**{field: value}) == "pass"
             caveat = "" if passes else Finding("not-enough")
-            yield guess._replace(mistake=Finding(kind, value, caveat=caveat, **details))
+            mistake = Finding(kind, value, caveat=caveat, declarations={field: value}, **details)
+            yield guess._replace(mistake=mistake)
 
-    if narrow := next(filter(partial(_holds_only, evidence), NARROWER[layer.data_type]), None):
+    if narrow := _narrowest(evidence, evidence.tensor, layer.data_type):
         if evidence.kind.role is Role.PARAMETER:  # everything before it passed
             yield from declared("narrow-sums", "accumulators_type", narrow)
         else:
             mistake = Finding("narrow-storage", narrow, tensor=evidence.tensor)
             storage = widening(mistake, "scaled", data_type=narrow, accumulators_type=narrow)
             yield from filter(evidence.fits, [storage])
-    elif layer.data_type == "half" and layer.partials_type == "float":
+    for final in having(layer, Role.FINAL) if "state_type" in layer_options(layer.cell) else ():
+        if state_type := _narrowest(evidence, final, layer.state_type):
+            yield from declared("state-type", "state_type", state_type)
+    if not narrow and layer.data_type == "half" and layer.partials_type == "float":
         yield from declared("half-partials", "partials_type", "half", "cancelling")
-    yield from filter(evidence.fits, narrow_state_guesses(evidence.clue))
+    # Weights first: they round exactly, and the doubt in a state's rounding could excuse them too.
     yield from filter(evidence.fits, _narrow_weights(layer))
+    yield from filter(evidence.fits, narrow_state_guesses(evidence.clue))
     for name, (words, bits) in _OPERANDS.items() if layer.data_type == "float" else ():
         for guess in declared("narrow-operands", "operand_type", name, format=words):
             if _follows_the_operands(evidence, bits):
@@ -94,9 +102,13 @@ def _narrow_weights(layer: Layer) -> Iterator[Guess]:
         yield of_inputs(mistake, names, partial(to_data_type, data_type=narrow))
 
 
-def _holds_only(evidence: Evidence, data_type: str) -> bool:
-    tensors = (story.outputs[evidence.tensor] for story in evidence.stories)
-    return all(np.array_equal(a, to_data_type(a, data_type), equal_nan=True) for a in tensors)
+def _narrowest(evidence: Evidence, name: str, declared: str) -> str | None:
+    """The type, if narrower than the declared one, that holds every value of that output."""
+    arrays = [story.outputs[name] for story in evidence.stories if name in story.outputs]
+    for narrow in NARROWER[declared] if arrays else ():
+        if all(np.array_equal(a, to_data_type(a, narrow), equal_nan=True) for a in arrays):
+            return narrow
+    return None
 
 
 def _follows_the_operands(evidence: Evidence, bits: int) -> bool:

@@ -35,11 +35,13 @@ def narrow_state(evidence: BorrowedEvidence) -> list[Guess]:
         shares = np.nan_to_num((story.outputs["y"] - expected.value) / expected.threshold)
         if not rms(shares) > _GROWTH * rms(shares[0]):
             return []
-    verdict = _verdict_with(evidence, {"state_type": narrow})
+    declarations = {"state_type": narrow}
+    verdict = _verdict_with(evidence, declarations)
     if verdict == "fail":
         return []
     caveat = "" if verdict == "pass" else Finding("not-enough")
-    return [of_settings(Finding("state-type", narrow, caveat=caveat), state_type=narrow)]
+    mistake = Finding("state-type", narrow, caveat=caveat, declarations=declarations)
+    return [of_settings(mistake, **declarations)]
 
 
 def find_near_miss(evidence: BorrowedEvidence) -> Finding | None:
