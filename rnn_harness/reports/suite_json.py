@@ -45,6 +45,14 @@ def suite_json(
         "coverage": {
             "ran": results.ran,
             "largest": dict(sorted(coverage.largest.items())),
+            "stopped_short": {
+                cell: [
+                    {**scope._asdict(), "largest": sizes}
+                    for scope, sizes in coverage.stopped_short(cell).items()
+                ]
+                for cell in sorted(coverage.largest)
+            },
+            "left_out": coverage.left_out(),
             "always_skipped": {c: list(map(str, t)) for c, t in coverage.always_skipped().items()},
             "untested_options": [option.name for option in coverage.untested()],
             "combinations": coverage.combinations,

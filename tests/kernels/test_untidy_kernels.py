@@ -58,13 +58,20 @@ def test_a_batch_first_mask_has_its_padding_along_the_second_axis(row, step, ver
     [("c_lsat", "; did you mean c_last?"), ("C_LAST", "; did you mean c_last?"), ("memory", "")],
 )
 def test_a_misnamed_output_says_what_went_unjudged(name, hint):
-    report = changed(lambda outputs: {name if n == "c_last" else n: a for n, a in outputs.items()})
+    report = changed(lambda outputs: outputs | {"c_last": None, name: "no array"})
     assert report.warnings == [f"no output is named {name!r}, and c_last went unjudged{hint}"]
+
+
+@pytest.mark.parametrize(("wrap", "name"), [(np.array, "s"), (lambda c: (None, c), "s[1]")])
+def test_an_entry_that_may_be_a_missing_output_is_no_pass(wrap, name):
+    report = changed(lambda outputs: outputs | {"c_last": None, "s": wrap(outputs["c_last"])})
+    assert report.verdict == "inconclusive"
+    assert f"no output is named {name!r}, but it has the shape of c_last" in report.message
 
 
 def test_a_suite_says_what_went_unjudged(cli):
     result = cli(f"{ONE_CASE} --kernel", misbehaving("misnames_an_output"))
-    assert "'h_n', and h_last went unjudged" in result.out
+    assert result.code == 3 and "'h_n', but it has the shape of h_last" in result.out
 
 
 def test_a_kernel_may_do_away_with_its_streams():
