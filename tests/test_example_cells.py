@@ -36,6 +36,12 @@ def test_the_kernel_passes_and_each_fault_fails(example, data_type):
 
 
 @pytest.mark.parametrize("example", FAULTS)
+def test_the_kernel_keeps_a_float_state_on_request(example):
+    sizes, settings = LAYERS[0]
+    assert_correct(kernel_of(example), layer_of(example, sizes, **settings, state_type="float"))
+
+
+@pytest.mark.parametrize("example", FAULTS)
 def test_the_kernel_passes_a_sample_of_its_suite(example):
     cases = suite_cases(cell=cell_name(example), random=3)
     assert all(case.name.startswith(f"{example}/") for case in cases)

@@ -5,7 +5,7 @@ A sweep runs one cell over rows of equal length, in float32:
     y, finals, backward = sweep(x, states, parameters, store)
     dx, dstates, dparameters = backward(dy, dfinals)
 
-`store` rounds to the layer's type. Nothing here comes from the harness.
+`store` rounds to the layer's data type. Nothing here comes from the harness.
 """
 
 import numpy as np
@@ -102,4 +102,5 @@ def run_layer(layer, inputs, sweep, states, parameters, output):
         sequences = {n: a.swapaxes(0, 1) for n, a in sequences.items()}
     results = {n: a[valid] if layer.packed else a for n, a in sequences.items()}
     results |= {n: a if cells > 1 else a[0] for n, a in others.items()}
-    return {n: store(a) for n, a in (results | sums).items()}
+    keep = rounding_to(layer.state_type)
+    return {n: keep(a) if n in others else store(a) for n, a in (results | sums).items()}

@@ -1,7 +1,9 @@
 """An LSTM that normalises its gates' inputs and its cell state, and a kernel for it."""
 
+from functools import partial
+
 import numpy as np
-from driver import OPTIONS, logistic, outer, run_layer
+from driver import OPTIONS, logistic, outer, rounding_to, run_layer
 
 from rnn_harness import Cell
 
@@ -41,13 +43,14 @@ def norm(a):
     return n, back
 
 
-def sweep(x, states, p, store):
+def sweep(keep, x, states, p, store):
+    """`keep` rounds to the type of the states."""
     (h, c), xw, saved, hs = states, x @ p["w_x"], [], [states[0]]
     for t in range(len(x)):
         nz, back_z = norm(xw[t] + h @ p["w_h"])
         zi, zf, zg, zo = np.split(nz * p["gain_z"] + p["b"], 4, axis=-1)
         i, f, g, o = map(store, (logistic(zi), logistic(zf), np.tanh(zg), logistic(zo)))
-        old, c = c, store(f * c + i * g)
+        old, c = c, keep(f * c + i * g)
         nc, back_c = norm(c)
         squashed = np.tanh(nc * p["gain_c"] + p["b_c"])
         h = store(o * squashed)
@@ -76,7 +79,8 @@ def sweep(x, states, p, store):
 
 def kernel(layer, inputs):
     units, parameters = layer.output_size, ("w_x", "w_h", "gain_z", "b", "gain_c", "b_c")
-    return run_layer(layer, inputs, sweep, {"h": (units,), "c": (units,)}, parameters, ("h", units))
+    own = partial(sweep, rounding_to(layer.state_type))
+    return run_layer(layer, inputs, own, {"h": (units,), "c": (units,)}, parameters, ("h", units))
 
 
 kernel.options = OPTIONS

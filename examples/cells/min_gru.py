@@ -35,7 +35,7 @@ def scan(kept, added, first):
 def sweep(x, states, p, store):
     (h0,) = states
     z, n = store(logistic(x @ p["w_z"] + p.get("b", 0))), store(x @ p["w_h"])
-    h = store(scan(1 - z, z * n, h0))
+    h = scan(1 - z, z * n, h0)
 
     def backward(dy, dfinals):
         passed = np.concatenate([1 - z[1:], np.ones_like(z[:1])])  # by the step after
