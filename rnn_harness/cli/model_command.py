@@ -52,7 +52,7 @@ def _reworded(name: str, help: str) -> Option:
 
 # fmt: off
 _INPUTS = Option("inputs", text("FILE"), "The model's inputs by name, as .npz. The model runs "
-    "once, and each node is judged on the values that reach it. Without this, those are drawn.")
+    "once, and each node is judged on the values that reach it, as well as on drawn ones.")
 _NODE = Option("node", text("NAME"), "Only the node of this name.", repeatable=True)
 _DRAWING = (
     _reworded("sequence-size", "Steps to draw. Default: the file's, or else 32."),
@@ -70,7 +70,7 @@ _DUMP = Option("dump", text("FILE"), "Save one node's inputs, outputs and refere
 _DECLARATIONS = tuple(
     flag
     for flag in options_of(Layer)
-    if (flag.effect is Effect.PRECISION or flag.name == "empty-rows")
+    if (flag.effect is Effect.PRECISION or flag.name in ("empty-rows", "state-type"))
     and flag.name != "accumulators-type"  # which is for gradients
 )
 _DEVICE = tuple(
@@ -129,14 +129,14 @@ def _common_case(given: Given) -> Case:
     """It holds the options of the kernel or the device. Each node brings its own layer."""
     if "file" not in given:
         raise BadInput(f"give a model file: {PROGRAM} model FILE.onnx")
-    for field in among(_DRAWING, given) if "inputs" in given else ():
-        raise BadInput(f"{flag_of(field)} is for drawn inputs; drop it or --inputs")
     user, device = among(KERNEL_FLAGS, given), among(_DEVICE, given)
     if user.keys() & {"kernel", "kernel_command"}:
         refuse_device_flags(device)
     if "compile_only" in given:
         for field in among((*KERNEL_FLAGS, _DUMP, _BY_NAME["seed"]), given):
             raise BadInput(f"--compile-only runs no kernel; drop it or {flag_of(field)}")
+        for field in among(_DRAWING, given) if "inputs" in given else ():
+            raise BadInput(f"{flag_of(field)} is for drawn inputs; drop it or --inputs")
         return Case(Layer(), DeviceOptions(**device))
     for field in device:
         raise BadInput(f"{flag_of(field)} is for the simulated device; add --compile-only")
@@ -176,8 +176,12 @@ def _judge(
     from ..models.drawing import Wishes
     from ..models.feeds import read_feeds
     from ..models.judging import Setup, judge_node
-    from ..models.subjects import with_drawn_inputs, with_real_inputs
+    from ..models.sites import stateful_operators
+    from ..models.subjects import with_constants, with_drawn_calls, with_real_calls
 
+    if "node" not in given and (others := stateful_operators(file.model)):
+        counted = [f"{count} {operator}" for operator, count in others.items()]
+        results.warnings.append(Finding("stateful", operators=counted))
     if "inputs" in given:
         feeds, unused = read_feeds(given["inputs"], file.model.graph)
         results.warnings += [Finding("not-inputs", names=unused)] * bool(unused)
@@ -186,17 +190,17 @@ def _judge(
         if isinstance(kernel, Worker):
             kernel.start()  # a mistyped name should not wait for the model to run
         if "inputs" in given:
-            subjects = iter(with_real_inputs(file, sites, feeds))
+            subjects = iter(with_real_calls(file, sites, feeds))
         else:
-            wishes = Wishes(**among(_DRAWING, given))
-            subjects = (with_drawn_inputs(file, site, wishes) for site in sites)
+            subjects = (with_constants(file, site, {}) for site in sites)
+        wishes = Wishes(**among(_DRAWING, given))
         advance(_SHARE_OF_READING)
         declarations, portion = (
             among(_DECLARATIONS, given),
             (1 - 2 * _SHARE_OF_READING) / len(sites),
         )
         setup = Setup(file.model, case, declarations, kernel, partial(_repeat_command, given))
-        for subject in subjects:
+        for subject in (with_drawn_calls(each, wishes) for each in subjects):
             facts, outcome = judge_node(setup, subject, lambda share: advance(share * portion))
             if "dump" in given:
                 _dump(given["dump"], outcome, outputs)

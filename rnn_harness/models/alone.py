@@ -20,7 +20,15 @@ def with_every_step(node: Node) -> Node:
     twin = NodeProto()
     twin.CopyFrom(node)
     twin.output[:1] = ["every step"]
+    for attribute in twin.attribute:
+        if attribute.name == "output_sequence":
+            attribute.i = 1
     return twin
+
+
+def state_like(node: Node, operands: Arrays) -> Array:
+    """The operand whose type a LinearAttention node's states have."""
+    return operands[node.input[3] if any(node.input[3:4]) else node.input[0]]
 
 
 def model_around(
@@ -30,8 +38,10 @@ def model_around(
     values = constants | feeds
     first = values[node.input[0]]
     if node.op_type == ATTENTION:
-        past = values[node.input[3]] if any(node.input[3:4]) else first
-        shapes, like = onnx_attention.result_shapes(layer), [first, past]
+        shapes, like = (
+            onnx_attention.node_result_shapes(layer),
+            [first, *[state_like(node, values)] * 2],
+        )
     else:
         shapes, like = result_shapes(layer), [first] * 3
     graph = helper.make_graph(

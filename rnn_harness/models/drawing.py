@@ -1,6 +1,7 @@
 """Draws the operands of a node that the file does not fix."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,12 @@ from ..kernels.adapters import onnx_attention
 from ..kernels.adapters.onnx_models import OPERANDS
 from ..kernels.adapters.onnx_nodes import read_node
 from ..poplibs.stream import Stream
-from ..spec.errors import BadInput
 from ..spec.findings import Finding
 from ..spec.tensors import Array, Arrays, Shape
+from .graphs import stored_in
+from .obstacles import Obstacle, TooLarge
 from .sites import ATTENTION, QUANTISED, Declared, Site
+from .validity import Form, stated_sizes
 
 STEPS, ROWS, SEED = 32, 2, 5489
 _DATA = ("X", "sequence_lens", "initial_h", "initial_c")
@@ -28,16 +31,15 @@ class Wishes(NamedTuple):
     seed: int = SEED
 
 
-class NotDrawn(Exception):
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
+def draw(
+    site: Site, constants: Arrays, wishes: Wishes, seen: Arrays
+) -> tuple[list[Arrays], list[Finding]]:
+    """Calls, each with the other operands by their names in the graph, and warnings.
 
-
-def draw(site: Site, constants: Arrays, wishes: Wishes) -> tuple[Arrays, list[Finding]]:
-    """The other operands, by their names in the graph, and warnings."""
-    if site.node.op_type == ATTENTION:
-        return _for_attention(site, constants, wishes), []
-    return _for_cell(site, constants, wishes)
+    `seen` is a real call, if there is one. It tells what the file leaves open.
+    """
+    drawer = _for_attention if site.node.op_type == ATTENTION else _for_cell
+    return drawer(site, constants, wishes, seen)
 
 
 def _dtype(site: Site, name: str, otherwise: np.dtype[np.generic]) -> np.dtype[np.generic]:
@@ -45,24 +47,39 @@ def _dtype(site: Site, name: str, otherwise: np.dtype[np.generic]) -> np.dtype[n
     return np.dtype(helper.tensor_dtype_to_np_dtype(known) if known else otherwise)
 
 
-def _require_room(shape: Shape) -> None:
+def _shape(form: Form, sizes: Mapping[str, int]) -> Shape:
+    shape = tuple(sizes[axis] if isinstance(axis, str) else axis for axis in form)
     if 4 * 8 * math.prod(shape) > memory_limit():  # a few copies, in float64
-        raise BadInput(
+        raise TooLarge(
             f"an input of shape {shape} is too large for this computer's memory; "
             "lower --sequence-size or --batch-size"
         )
+    return shape
 
 
-def _for_cell(site: Site, constants: Arrays, wishes: Wishes) -> tuple[Arrays, list[Finding]]:
+def _sizes(
+    site: Site, constants: Arrays, forms: Mapping[str, Form], wishes: Wishes, least_steps: int = 0
+) -> tuple[dict[str, int], list[Finding]]:
+    """A wish overrides what the file declares, but a constant has the last word."""
+    wished = {"steps": wishes.sequence_size, "rows": wishes.batch_size}
+    sizes = {"steps": STEPS, "rows": ROWS} | stated_sizes(site, constants, forms)
+    sizes |= {axis: wish for axis, wish in wished.items() if wish}
+    sizes["steps"] = max(sizes["steps"], least_steps)
+    sizes |= stated_sizes(site, constants, {n: forms[n] for n in forms if n in constants})
+    return sizes, [
+        Finding("idle", flag, reason=f"a constant of the file makes it {sizes[axis]}")
+        for flag, axis in (("sequence-size", "steps"), ("batch-size", "rows"))
+        if wished[axis] not in (None, sizes[axis])
+    ]
+
+
+def _for_cell(
+    site: Site, constants: Arrays, wishes: Wishes, seen: Arrays
+) -> tuple[list[Arrays], list[Finding]]:
     node, stream = site.node, Stream([wishes.seed, 0])
     roles = [*OPERANDS, *node.input[len(OPERANDS) :]]
     names = {role: name for role, name in zip(roles, node.input, strict=False) if name}
-    drawn = {
-        name: _open_weights(site, role, name, stream)
-        for role, name in names.items()
-        if role not in _DATA and name not in constants
-    }
-    warnings = [Finding("weights-drawn", names=list(drawn))] * bool(drawn)
+    drawn, warnings = _open_weights(site, names, constants, seen, stream)
     known = {role: (constants | drawn)[n] for role, n in names.items() if n in constants | drawn}
     attributes = {each.name: each for each in node.attribute}
     batch_first = "layout" in attributes and bool(attributes["layout"].i)
@@ -70,72 +87,91 @@ def _for_cell(site: Site, constants: Arrays, wishes: Wishes) -> tuple[Arrays, li
     sides, width = known["W"].shape[0], known["W"].shape[1 if quantised else 2]
     units = known["R"].shape[1 if quantised else 2]
 
-    declared = {role: site.declared.get(names[role], Declared()) for role in _DATA if role in names}
-    row_axes = {role: 0 if batch_first or role == "sequence_lens" else 1 for role in declared}
-    stated = (declared[role].size(axis) for role, axis in row_axes.items())
-    steps = wishes.sequence_size or declared["X"].size(int(batch_first)) or STEPS
-    rows = wishes.batch_size or next(filter(None, stated), ROWS)
-    for role in known.keys() & _DATA:  # a constant has the last word
-        rows = known[role].shape[row_axes[role]]
-    if "X" in known:
-        steps = known["X"].shape[int(batch_first)]
-    elif "sequence_lens" in known:
-        steps = max(steps, int(known["sequence_lens"].max()))
-    for flag, wish, size in zip(
-        ("sequence-size", "batch-size"), wishes, (steps, rows), strict=False
-    ):
-        if wish not in (None, size):
-            warnings.append(Finding("idle", flag, reason=f"a constant of the file makes it {size}"))
+    by_step: dict[str, Form] = {"X": ("steps", "rows", width), "sequence_lens": ("rows",)}
+    by_step |= dict.fromkeys(("initial_h", "initial_c"), (sides, "rows", units))
+    forms = {
+        names[role]: (*form[1::-1], *form[2:]) if batch_first else form
+        for role, form in by_step.items()
+        if role in names
+    }
+    longest = int(known["sequence_lens"].max()) if "sequence_lens" in known else 0
+    sizes, idle = _sizes(site, constants, forms, wishes, longest)
+    steps, rows, further = sizes["steps"], sizes["rows"], []
 
     dtype = np.dtype(np.float32) if quantised else known["W"].dtype
-    for role in (role for role in declared if role not in known):
+    for role in (role for role in _DATA if role in names and role not in known):
+        name = names[role]
         if role == "sequence_lens":
             short = max(steps - 1, 1)  # some row has to be, or a runtime could ignore the lengths
             lengths = np.clip(stream.lengths(rows, steps), 1, short)
-            drawn[names[role]] = np.append(steps if rows > 1 else short, lengths[1:]).astype("i4")
+            lengths[0] = steps if rows > 1 else short
+            drawn[name] = lengths.astype(_dtype(site, name, np.dtype(np.int32)))
+            if lengths.max() < steps:
+                further.append({name: np.full_like(drawn[name], steps)})
             continue
-        outer, inner = (steps, width) if role == "X" else (sides, units)
-        _require_room((outer, rows, inner))
-        array = stream.uniform((outer, rows, inner), -1, 1)
+        array = stream.uniform(_shape(by_step[role], sizes), -1, 1)
         if role == "X" and "clip" in attributes:  # or a runtime could ignore it unnoticed
-            array[::4] *= np.clip(_PAST_THE_CLIP * attributes["clip"].f, 1, _LARGEST_DRAWN)
+            array[::4] *= _past_the_clip(attributes["clip"].f, known["W"], quantised)
         array = array.swapaxes(0, 1) if batch_first else array
-        drawn[names[role]] = array.astype(_dtype(site, names[role], dtype), order="C")
-    return drawn, warnings
+        drawn[name] = array.astype(_dtype(site, name, dtype), order="C")
+    return [drawn, *(drawn | each for each in further)], warnings + idle
 
 
-def _open_weights(site: Site, role: str, name: str, stream: Stream) -> Array:
+def _past_the_clip(clip: float, w: Array, quantised: bool) -> float:
+    """The factor for x. Small weights need a larger one."""
+    gain = 1 if quantised else min(1, np.linalg.norm(w.astype(np.float64), axis=-1).mean())
+    if not (math.isfinite(clip) and gain > 0):
+        return 1
+    return float(np.clip(_PAST_THE_CLIP * clip, 1, _LARGEST_DRAWN) / max(gain, 1 / _LARGEST_DRAWN))
+
+
+def _open_weights(
+    site: Site, names: Mapping[str, str], constants: Arrays, seen: Arrays, stream: Stream
+) -> tuple[Arrays, list[Finding]]:
     """Weights that are themselves inputs of the model have no real values, so any will do."""
-    shape = tuple(size or 0 for size in site.declared.get(name, Declared()).shape or (0,))
-    is_input = any(each.name == name for each in site.scopes[0].input)
-    if not (is_input and all(shape)) or site.node.op_type == QUANTISED:
-        raise NotDrawn(Finding("weights-vary", role))
-    _require_room(shape)
-    limit = math.sqrt(3 / shape[-1]) if role in ("W", "R") else 1
-    return stream.uniform(shape, -limit, limit).astype(_dtype(site, name, np.dtype(np.float32)))
+    main, weights, invented = site.scopes[0], {}, []
+    inputs = {each.name for each in main.input} - stored_in(main).keys()
+    for role, name in names.items():
+        if role in _DATA or name in constants:
+            continue
+        declared = site.declared.get(name, Declared()).shape or (0,)
+        shape = seen[name].shape if name in seen else tuple(size or 0 for size in declared)
+        if name in inputs and all(shape) and site.node.op_type != QUANTISED:
+            limit = math.sqrt(3 / shape[-1]) if role in ("W", "R") else 1
+            array = stream.uniform(_shape(shape, {}), -limit, limit)
+            weights[name] = array.astype(_dtype(site, name, np.dtype(np.float32)))
+            invented.append(name)
+        elif name in seen:
+            weights[name] = seen[name]
+        else:
+            raise Obstacle(Finding("weights-vary", role))
+    return weights, [Finding("weights-drawn", names=invented)] if invented and not seen else []
 
 
-def _for_attention(site: Site, constants: Arrays, wishes: Wishes) -> Arrays:
+def _for_attention(
+    site: Site, constants: Arrays, wishes: Wishes, seen: Arrays
+) -> tuple[list[Arrays], list[Finding]]:
     """Keys, decays and rates have ranges of their own, which the layer's data set knows."""
     names = [name for name in site.node.input if name]
-    declared = {name: site.declared.get(name, Declared()) for name in names}
-    query = declared[names[0]]
-    rows = wishes.batch_size or query.size(0) or ROWS
-    steps = wishes.sequence_size or query.size(1) or STEPS
-    for array in constants.values():
-        rows, steps = len(array), array.shape[1] if array.ndim == 3 else steps
-    blanks = {}
-    for name in (name for name in names if name not in constants):
-        is_state = name in site.node.input[3:4]
-        widths = [declared[name].size(axis) or 0 for axis in ((1, 2, 3) if is_state else (2,))]
-        if not (all(widths) and declared[name].element_type):
-            raise NotDrawn(Finding("shape-unknown", name))
-        _require_room(shape := (rows, *([] if is_state else [steps]), *widths))
-        blanks[name] = np.zeros(shape, _dtype(site, name, np.dtype(np.float32)))
+    forms: dict[str, Form] = {}
+    dtypes = {}
+    for name in names:
+        known, is_state = site.declared.get(name, Declared()), name in site.node.input[3:4]
+        if (array := (seen | constants).get(name)) is not None:
+            known = Declared(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        widths = [known.size(axis) or 0 for axis in ((1, 2, 3) if is_state else (2,))]
+        if not (all(widths) and known.element_type):
+            raise Obstacle(Finding("shape-unknown", name))
+        forms[name] = ("rows", *widths) if is_state else ("rows", "steps", *widths)
+        dtypes[name] = helper.tensor_dtype_to_np_dtype(known.element_type)
+    sizes, warnings = _sizes(site, constants, forms, wishes)
+    blanks = {n: np.zeros(_shape(forms[n], sizes), dtypes[n]) for n in names if n not in constants}
     layer, _ = read_node(site.node, constants | blanks)
     _, feeds = onnx_attention.model_of(layer, generate(layer, "scaled", wishes.seed))
-    return {
-        name: np.ascontiguousarray(array[..., : blanks[name].shape[-1]])  # heads may share a beta
+    call = {
+        # Heads may share a beta.
+        name: array[..., : blanks[name].shape[-1]].astype(dtypes[name], order="C")
         for name, array in zip(names, feeds.values(), strict=True)
         if name in blanks
     }
+    return [call], warnings

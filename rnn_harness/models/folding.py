@@ -1,11 +1,14 @@
 """Computes those operands of a node that do not depend on the model's inputs."""
 
 from collections.abc import Collection
+from copy import copy
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from ..spec.tensors import Arrays
+from ..spec.tensors import Array, Arrays
+from .external import load
 from .graphs import Node, ancestry, stored_in, subgraphs, walk
 from .reading import ModelFile
 from .running import evaluate
@@ -26,9 +29,9 @@ def constants_of(file: ModelFile, site: Site, fed: Collection[str]) -> Arrays:
     fixed = [name for name in site.operands if not sources[name] & varying]
 
     at_hand = {
-        name: numpy_helper.to_array(tensor)
+        name: _array(tensor, file.folder)
         for name in fixed
-        if isinstance(tensor := stored.get(name), TensorProto) and not tensor.external_data
+        if isinstance(tensor := stored.get(name), TensorProto)
     }
     wanted = [name for name in fixed if name not in at_hand]
     if not wanted:
@@ -40,13 +43,21 @@ def constants_of(file: ModelFile, site: Site, fed: Collection[str]) -> Arrays:
         [*(node for node in nodes if needed.intersection(node.output)), *copies],
         "constants",
         [],
-        [helper.make_empty_tensor_value_info(copy.output[0]) for copy in copies],
+        [helper.make_empty_tensor_value_info(each.output[0]) for each in copies],
         [each for each in tensors if isinstance(each, TensorProto)],
         sparse_initializer=[each for each in tensors if not isinstance(each, TensorProto)],
     )
     versions = {"opset_imports": file.model.opset_import, "ir_version": file.model.ir_version}
     folded = evaluate(helper.make_model(graph, **versions), file.folder, {})
     return at_hand | dict(zip(wanted, folded.values(), strict=True))
+
+
+def _array(tensor: Any, folder: str) -> Array:
+    """External data is read into a copy, so that the model stays small."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        tensor = copy(tensor)
+        load(tensor, folder)
+    return np.asarray(numpy_helper.to_array(tensor))
 
 
 def _untied(node: Node, site: Site) -> Node:

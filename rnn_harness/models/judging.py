@@ -1,33 +1,37 @@
-"""Judges one node on each of its calls, or says whether it fits the device."""
+"""Judges one node on its real calls and on drawn ones."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from ..data.host import check_host_memory
 from ..data.non_finite import non_finite_doubt, non_finite_in
 from ..data.packing import form_of
+from ..kernels.adapters.onnx_attention import with_state_type
 from ..kernels.adapters.onnx_nodes import read_node
 from ..kernels.interface import Kernel, OwnNode
 from ..kernels.program import Program
-from ..kernels.savings import note_savings
-from ..kernels.simulated import SimulatedDevice
 from ..kernels.worker import Worker
 from ..spec.case import Case
 from ..spec.command import overridden_flags
 from ..spec.errors import BadInput
-from ..spec.findings import Finding, Findings
+from ..spec.findings import Finding, Findings, Judged
 from ..spec.layer import Layer, layer_options
 from ..spec.tensors import Arrays, Role, having, inputs_of
-from ..verdict.check import Outcome, check_device, check_kernel
-from ..verdict.judge import Progress, hidden_from_replay, overall
+from ..verdict.check import Outcome, check_kernel
+from ..verdict.judge import Progress
 from .alone import model_around, with_every_step
-from .graphs import Model
-from .reading import brief
-from .results import NodeFacts, worst_of
+from .fitting import worst_fit
+from .graphs import Model, Node
+from .obstacles import Obstacle, reading_a_node
+from .results import DRAWN, REAL, NodeFacts, worst_of
 from .sites import OPERATORS
-from .subjects import MALFORMED, Subject
+from .subjects import Subject
+from .trials import Runner, Trial, trials_of
+from .validity import require_defined
+
+_UNSEEN = ("unseen", "unseen-scale")
 
 
 class Setup(NamedTuple):
@@ -40,20 +44,17 @@ class Setup(NamedTuple):
     command: Callable[[str], str]  # that repeats the node of this name
 
 
-class _Unreadable(Exception):
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
-
-
 def judge_node(setup: Setup, subject: Subject, on_progress: Progress) -> tuple[NodeFacts, Outcome]:
     site, obstacle, outcome = subject.site, subject.obstacle, None
+    rests_on: tuple[str, ...] = ()
     try:
         if not obstacle:
-            outcome = (_judged if setup.kernel else _compiled)(setup, subject, on_progress)
-    except _Unreadable as problem:
+            outcome, rests_on = (_judged if setup.kernel else _fitted)(setup, subject, on_progress)
+    except Obstacle as problem:
         obstacle = problem.finding
     inside = tuple(owner.op_type for owner in site.owners)
-    facts = NodeFacts(site.node.op_type, inside, subject.data, len(subject.calls), bool(outcome))
+    data, calls = (REAL, subject.real) if subject.real else (DRAWN, subject.drawn[:1])
+    facts = NodeFacts(site.node.op_type, inside, data, len(calls), rests_on, bool(outcome))
     if not outcome:
         stand_in = Layer(OPERATORS.get(site.node.op_type, "rnn"))
         case = replace(setup.case, layer=stand_in, name=site.name)
@@ -63,91 +64,186 @@ def judge_node(setup: Setup, subject: Subject, on_progress: Progress) -> tuple[N
     found.warn(subject.warnings)
     if facts.read:
         found.warn(overridden_flags(found.case, setup.declarations))
-        for field in setup.declarations.keys() - layer_options(found.case.layer.cell).keys():
-            flag = field.replace("_", "-")
+        for name in setup.declarations.keys() - layer_options(found.case.layer.cell).keys():
+            flag = name.replace("_", "-")
             found.warn([Finding("idle", flag, reason=f"it is not for {facts.operator} nodes")])
     return facts, outcome
 
 
-def _read(setup: Setup, subject: Subject, call: Arrays) -> tuple[Case, Arrays]:
-    site = subject.site
+def _read(
+    setup: Setup, subject: Subject, data: str, node: Node, call: Arrays
+) -> tuple[Layer, Arrays]:
     try:
-        layer, inputs = read_node(with_every_step(site.node), subject.constants | call)
-    except NotImplementedError as problem:
-        raise _Unreadable(Finding("inexpressible", str(problem))) from None
-    except MALFORMED as problem:
-        raise _misfit(subject, call, brief(problem)) from None
-    for name, tensor in inputs_of(layer).items():
-        if name in inputs and inputs[name].shape != (shape := form_of(layer, tensor, inputs)):
-            raise _misfit(subject, call, f"{name} has shape {inputs[name].shape}, not {shape}")
+        with reading_a_node():
+            layer, inputs = read_node(node, subject.constants | call)
+            for name, tensor in inputs_of(layer).items():
+                if name in inputs and inputs[name].shape != (
+                    shape := form_of(layer, tensor, inputs)
+                ):
+                    raise ValueError(f"{name} has shape {inputs[name].shape}, not {shape}")
+            require_defined(setup.model, node, subject.constants | call)
+    except Obstacle as problem:
+        if data == DRAWN or problem.finding.kind != "malformed":
+            raise
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in call.items())
+        raise BadInput(
+            f"with these --inputs, node {subject.site.name} gets {shapes}, which do not suit it "
+            f"({problem.finding.subject}); mend their shapes"
+        ) from None
     own = {f: v for f, v in setup.declarations.items() if f in layer_options(layer.cell)}
-    return replace(setup.case, layer=replace(layer, **own), name=site.name), inputs
+    layer = replace(layer, **own)
+    return layer, with_state_type(layer, inputs) if "state_type" in own else inputs
 
 
-def _misfit(subject: Subject, call: Arrays, problem: str) -> Exception:
-    if subject.data == "drawn":
-        return _Unreadable(Finding("malformed", problem))
-    shapes = ", ".join(f"{name} {array.shape}" for name, array in call.items())
-    return BadInput(
-        f"with these --inputs, node {subject.site.name} gets {shapes}, which do not suit it "
-        f"({problem}); mend their shapes"
-    )
+def _has_data(call: Arrays) -> bool:
+    """No layer is without steps or rows."""
+    return all(array.size for array in call.values())
 
 
-def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
-    """Calls count as data sets do: none may fail, and each tensor has to pass in one."""
-    calls, tensors, warnings, seconds = subject.calls, [], [], 0.0
-    passed, stepped_on, distances = 0, False, []
-    telling: tuple[tuple[bool, float], Outcome] | None = None
-    for number, call in _with_data(subject):
-        case, inputs = _read(setup, subject, call)
-        check_host_memory(case)
-        kernel = _kernel_for(setup, subject, call, case.layer)
-        outcome = check_kernel(case, kernel, lambda share: on_progress(share / len(calls)), inputs)
-        found = _labelled(outcome.findings, subject.data)
-        seconds += found.seconds
-        if doubt := _doubt(case.layer, inputs, outcome.run.outputs if outcome.run else {}):
-            found.doubt(doubt)
-        elif found.ended_by("undecided"):
-            _advise(subject, found, inputs)
-        if found.verdict == "fail" or found.unsupported:
-            if found.reason and found.unsupported:  # a suite would skip it
-                found.reason = Finding("refused", _without_advice(found.reason.subject))
-            found.seconds = seconds
-            found.warn([Finding("in-call", call=number, calls=len(calls))] * (len(calls) > 1))
-            return outcome
-        if not doubt:
-            tensors += found.tensors
-            stepped_on |= _uses_state(case.layer, inputs)
-        warnings += found.warnings
-        distances += [found.from_float] if found.from_float else []
-        passed += found.verdict == "pass"
-        rank = found.verdict == "pass", worst_of(found) or 0
-        if not telling or rank > telling[0]:
-            telling = rank, outcome
-    assert telling
-    found = telling[1].findings
-    found.seconds = seconds
-    found.warn(warnings)
+def _fitted(
+    setup: Setup, subject: Subject, on_progress: Progress
+) -> tuple[Outcome, tuple[str, ...]]:
+    data, calls = (REAL, subject.real) if subject.real else (DRAWN, subject.drawn[:1])
+    node = with_every_step(subject.site.node)
+    layers = [_read(setup, subject, data, node, call)[0] for call in filter(_has_data, calls)]
+    if not layers:
+        raise Obstacle(Finding("no-steps"))
+    cases = (replace(setup.case, layer=layer, name=subject.site.name) for layer in layers)
+    outcome = worst_fit(cases, data == REAL)
+    on_progress(1)
+    return outcome, (data,)
+
+
+@dataclass
+class _Tally:
+    """What one kind of data has shown."""
+
+    telling: Outcome | None = None  # the call that ended it, or else the pass nearest its budget
+    ended: bool = False  # by a failure, or by a call that the kernel did not answer
+    passed: int = 0  # calls
+    used_state: bool = False  # in one of those
+    findings: list[Findings] = field(default_factory=list)
+
+
+def _judged(
+    setup: Setup, subject: Subject, on_progress: Progress
+) -> tuple[Outcome, tuple[str, ...]]:
+    """No call may fail, and the drawn ones have to pass: real values can hide any fault.
+
+    Also returns the kinds of data that the verdict rests on.
+    """
+    calls = len(subject.real) + len(subject.drawn)
+    advance = lambda share: on_progress(share / calls)  # noqa: E731
+    for call in filter(_has_data, subject.drawn):  # the file is to blame before --inputs are
+        _read(setup, subject, DRAWN, subject.site.node, call)
+    real = _tallied(setup, subject, REAL, subject.real, advance)
+    drawn = _Tally() if real.ended else _tallied(setup, subject, DRAWN, subject.drawn, advance)
+    rests_on: tuple[str, ...]
+    if real.ended:
+        outcome, rests_on = real.telling, (REAL,)
+    elif drawn.passed == len(subject.drawn) and real.passed:
+        outcome, rests_on = real.telling, (REAL, DRAWN)
+    else:
+        outcome, rests_on = drawn.telling, (DRAWN,)
+    if not outcome:
+        raise Obstacle(Finding("no-steps"))
+    found, everything = outcome.findings, real.findings + drawn.findings
+    found.seconds = sum(each.seconds for each in everything)
+    if found.verdict != "pass":
+        if real.passed and not real.ended:
+            found.warn([Finding("real-calls-pass")])
+        return outcome, rests_on if found.verdict == "fail" else ()
+
+    passes = [each for each in everything if each.verdict == "pass"]
+    # A caution about one kind of data is void if the other needs none.
+    tallies = [tally for tally in (real, drawn) if tally.passed]
+    unseen = [{w.key for each in tally.findings for w in each.warnings} for tally in tallies]
+    warnings = [w for each in passes for w in each.warnings]
+    found.warnings = []
+    found.warn([w for w in warnings if w.kind not in _UNSEEN or all(w.key in u for u in unseen)])
+    found.tensors = _worst_tensors([tensor for each in passes for tensor in each.tensors])
+    distances = [each.from_float for each in tallies[0].findings if each.from_float]
     found.from_float = max(distances, key=lambda distance: distance.kernel, default=None)
-    if tensors and overall(found.case.layer, tensors)[0] == "pass":
-        found.verdict, found.reason, still_open = "pass", None, len(calls) - passed
-        found.warn([Finding("first-step-only")] * (not stepped_on))
-        found.warn([Finding("open-calls", count=still_open, calls=len(calls))] * bool(still_open))
-    return telling[1]
+    if not (real.used_state or drawn.used_state):
+        found.warn([Finding("first-step-only")])
+    if still_open := len(subject.real) - real.passed:
+        reasons = (each.reason for each in real.findings if each.reason)
+        details = {"count": still_open, "calls": len(subject.real)}
+        found.warn([Finding("open-calls", cause=next(reasons, Finding("no-steps")), **details)])
+    return outcome, rests_on
+
+
+def _tallied(
+    setup: Setup, subject: Subject, data: str, calls: Sequence[Arrays], on_progress: Progress
+) -> _Tally:
+    read = partial(_read, setup, subject, data)
+    runner = Runner(subject.site.node, subject.constants, read, partial(_kernel, setup, subject))
+    tally = _Tally()
+    for number, call in enumerate(calls, 1):
+        if not _has_data(call):
+            continue
+        outcomes: list[Outcome] = []
+        for trial in trials_of(runner, call):
+            progress = (lambda share: None) if outcomes else on_progress
+            outcomes.append(_tried(setup, subject, data, trial, progress))
+            if (found := outcomes[-1].findings).verdict != "pass":
+                break
+        tally.findings += [each.findings for each in outcomes]
+        if found.verdict == "pass":
+            tally.passed += 1
+            tally.used_state |= _uses_state(trial.layer, trial.inputs)
+            rivals = filter(None, (tally.telling, outcomes[0]))
+            tally.telling = max(rivals, key=lambda each: worst_of(each.findings) or 0)
+        elif data == DRAWN or not _data_are_to_blame(found):
+            if data == REAL and len(calls) > 1:
+                found.warn([Finding("in-call", call=number, calls=len(calls))])
+            tally.telling, tally.ended = outcomes[-1], True
+            break
+    return tally
+
+
+def _data_are_to_blame(found: Findings) -> bool:
+    kinds = "undecided", "no-steps", "only-nan", "non-finite-parameters"
+    return found.verdict != "fail" and any(map(found.ended_by, kinds))
+
+
+def _tried(
+    setup: Setup, subject: Subject, data: str, trial: Trial, on_progress: Progress
+) -> Outcome:
+    layer, inputs = trial.layer, trial.inputs
+    case = replace(setup.case, layer=layer, name=subject.site.name)
+    check_host_memory(case)
+    outcome = check_kernel(case, trial.kernel, on_progress, inputs, offered=trial.offered)
+    found = outcome.findings
+    found.tensors = [tensor._replace(data=data) for tensor in found.tensors]
+    found.first_failure = found.first_failure and found.first_failure._replace(data=data)
+    found.from_float = found.from_float and found.from_float._replace(data=data)
+    if doubt := _doubt(layer, inputs, outcome.run.outputs if outcome.run else {}):
+        found.doubt(doubt)
+    elif found.ended_by("undecided"):
+        _advise(found, data, inputs)
+    if found.reason and found.unsupported:  # a suite would skip it
+        found.reason = Finding("refused", _without_advice(found.reason.subject))
+    if trial.note and found.verdict != "pass":
+        found.warn([trial.note])
+    elif trial.note and trial.note.kind == "as-states":
+        found.tensors = [t._replace(name="states") for t in found.tensors if t.name == "y"]
+    return outcome
+
+
+def _worst_tensors(tensors: Sequence[Judged]) -> list[Judged]:
+    """One for each name and kind of data."""
+    groups: dict[tuple[str, str], list[Judged]] = {}
+    for tensor in tensors:
+        groups.setdefault((tensor.name, tensor.data), []).append(tensor)
+    return [
+        max(each, key=lambda t: (t.verdict == "pass", t.worst or 0)) for each in groups.values()
+    ]
 
 
 def _without_advice(refusal: str) -> str:
     """An adapter tells a layer's command to drop a flag, which a node cannot."""
     return refusal.removesuffix("; drop it").rstrip(". \n")
-
-
-def _with_data(subject: Subject) -> list[tuple[int, Arrays]]:
-    """The calls that have steps and rows, with their numbers. No layer is smaller."""
-    numbered = enumerate(subject.calls, 1)
-    if calls := [(n, call) for n, call in numbered if all(a.size for a in call.values())]:
-        return calls
-    raise _Unreadable(Finding("no-steps"))
 
 
 def _doubt(layer: Layer, inputs: Arrays, outputs: Arrays) -> Finding | None:
@@ -160,62 +256,30 @@ def _uses_state(layer: Layer, inputs: Arrays) -> bool:
     return max(layer.lengths) > 1 or any(state.any() for state in initial)
 
 
-def _advise(subject: Subject, found: Findings, inputs: Arrays) -> None:
+def _advise(found: Findings, data: str, inputs: Arrays) -> None:
     """Most of a layer's remedies are flags that a node lacks, or outputs that ONNX does."""
     assert found.reason
-    if hidden_from_replay(found.case.layer, [tensor.name for tensor in found.tensors]):
+    details = found.reason.details
+    if [each.kind for each in details["remedies"]] == ["return"]:
         return
     wild = non_finite_in(inputs)
-    found.reason.details["remedies"] = [
-        *[Finding("finite-inputs", tensors=wild)] * bool(wild),
-        Finding("other-inputs" if subject.data == "real" else "other-data"),
-    ]
+    details["remedies"] = [Finding("finite-inputs", tensors=wild)] if wild else []
+    details["remedies"].append(Finding("other-inputs" if data == REAL else "other-data"))
 
 
-def _kernel_for(setup: Setup, subject: Subject, call: Arrays, layer: Layer) -> Kernel:
-    assert setup.kernel
-    if not isinstance(setup.kernel, Worker):
-        return setup.kernel
-    node = subject.site.node
-    twin = with_every_step(node)
-    nodes = [node] if twin is node else [twin, node]
+def _kernel(
+    setup: Setup,
+    subject: Subject,
+    nodes: Sequence[Node],
+    call: Arrays,
+    layer: Layer,
+    read_as: Arrays,
+) -> Kernel:
+    """An ONNX runtime gets these nodes, unless a diagnosis asks it about other inputs."""
+    kernel = setup.kernel
+    assert kernel
+    if not isinstance(kernel, Worker):
+        return kernel
     models = [model_around(setup.model, each, subject.constants, call, layer) for each in nodes]
-    return partial(setup.kernel, own=OwnNode(models, call))
-
-
-def _labelled(found: Findings, data: str) -> Findings:
-    found.tensors = [tensor._replace(data=data) for tensor in found.tensors]
-    found.first_failure = found.first_failure and found.first_failure._replace(data=data)
-    found.from_float = found.from_float and found.from_float._replace(data=data)
-    return found
-
-
-def _compiled(setup: Setup, subject: Subject, on_progress: Progress) -> Outcome:
-    """The call that fits worst."""
-    outcomes = []
-    for case in dict.fromkeys(_read(setup, subject, call)[0] for _, call in _with_data(subject)):
-        try:
-            outcomes.append(check_device(case, SimulatedDevice(case)))
-        except BadInput as problem:
-            raise _Unreadable(Finding("not-on-device", str(problem).partition(";")[0])) from None
-    worst = max(
-        outcomes, key=lambda o: o.findings.device.max_tile_bytes if o.findings.device else 0
-    )
-    note_savings(worst.findings)  # its command is still the layer's, which has those flags
-    _advise_sizes(subject, worst.findings)
-    on_progress(1)
-    return worst
-
-
-def _advise_sizes(subject: Subject, found: Findings) -> None:
-    """The file fixes a node's widths, so only its steps and rows can be lowered."""
-    nearly = [
-        warning.details["problem"] for warning in found.warnings if warning.kind == "marginal"
-    ]
-    for problem in (found.reason, *nearly):
-        if not problem or problem.kind != "too-full":
-            continue
-        if subject.data == "real":
-            problem.details.update(lower=[Finding("its-steps")], width=Finding("its-rows"))
-        else:
-            problem.details.update(lower=["--sequence-size"], width="--batch-size")
+    own = OwnNode(models, call)
+    return lambda asked, inputs: kernel(asked, inputs, own if inputs is read_as else None)

@@ -8,12 +8,15 @@ from ..suite.results import Results
 from ..verdict.check import Outcome
 from ..verdict.figures import figures_of
 
+REAL, DRAWN = "real", "drawn"
+
 
 class NodeFacts(NamedTuple):
     operator: str
     inside: tuple[str, ...]  # the operators around it, outermost first
-    data: str  # drawn or real
+    data: str  # real if --inputs reached it, or else drawn
     calls: int
+    rests_on: tuple[str, ...]  # the kinds of data that decided its verdict
     read: bool  # as a layer; if not, its case has only a stand-in
 
 

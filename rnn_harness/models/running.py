@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import external_data_helper
 
 from ..data.host import usable_cores
 from ..spec.tensors import Array, Arrays
+from .external import external_tensors, load
 from .graphs import Model
-from .reading import brief
 
 OLDEST_IR = 4  # before that, an initializer had to be an input too
 _FATAL = 4
@@ -21,6 +20,12 @@ class CannotRun(Exception):
 
 class CannotOpen(CannotRun):
     """No values were tried."""
+
+
+def brief(problem: BaseException) -> str:
+    """A library's message, on one line of bearable length."""
+    text = " ".join(str(problem).split()) or type(problem).__name__
+    return text if len(text) <= 400 else f"{text[:200]} ... {text[-200:]}"
 
 
 def evaluate(model: Model, folder: str, feeds: Arrays) -> dict[str, Array]:
@@ -59,6 +64,8 @@ def _with_runtime(model: Model, folder: str) -> Callable[..., Any]:
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
     )
+    if any("bfloat16" in each.type for each in (*session.get_inputs(), *session.get_outputs())):
+        raise TypeError("ONNX Runtime exchanges no bfloat16 with numpy")
     run: Callable[..., Any] = session.run
     return run
 
@@ -66,6 +73,7 @@ def _with_runtime(model: Model, folder: str) -> Callable[..., Any]:
 def _with_reference(model: Model, folder: str) -> Callable[..., Any]:
     from onnx.reference import ReferenceEvaluator
 
-    external_data_helper.load_external_data_for_model(model, folder)
+    for tensor in external_tensors(model):
+        load(tensor, folder)
     run: Callable[..., Any] = ReferenceEvaluator(model).run
     return run

@@ -1,7 +1,7 @@
 """Finds the recurrent nodes of a model, wherever they lie."""
 
 import re
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,15 +9,21 @@ from typing import Any, NamedTuple
 from onnx import helper, shape_inference
 
 from ..spec.errors import BadInput
-from .graphs import Graph, Model, Node, walk
+from .graphs import Graph, Model, Node, subgraphs, walk
 from .reading import is_small
 
 ATTENTION, QUANTISED = "LinearAttention", "DynamicQuantizeLSTM"
 # Each with its cell.
 OPERATORS = {"RNN": "rnn", "LSTM": "lstm", "GRU": "gru", ATTENTION: "linear-attention"}
 OPERATORS[QUANTISED] = "lstm"
-# Others of the kind, such as AttnLSTM, are listed too, so that no file passes without them.
-_RECURRENT = re.compile(f"RNN|LSTM|GRU|{ATTENTION}$")
+# Others of the kind are listed too, so that no file passes without them. ONNX Runtime has AttnLSTM,
+# GRUUnit, GatedDeltaNet, GatedDeltaNetStateReplay and Mamba2Verify; the rest are for custom ones.
+_RECURRENT = re.compile(
+    f"RNN|LSTM|GRU|SSM|{ATTENTION}$|Rnn|Lstm|Gru|(^|_)(rnn|lstm|gru)"
+    "|(?i:delta_?(net|rule)|mamba|selective_?scan|wkv|retention|recurren)"
+)
+# These only cache their inputs, as CausalConvWithState does, or could hold anything.
+_STATEFUL = re.compile("State|^(Loop|Scan|EPContext|Snpe|ATen)$")
 _OPERATORS_LISTED = 12
 
 
@@ -55,14 +61,27 @@ def find_sites(path: str, model: Model) -> list[Site]:
         raise BadInput(_nothing_found(path, model))
     typed = (scopes for node, _, scopes in walk(_with_shapes(model)) if _is_recurrent(node))
     sites: dict[str, Site] = {}
+    copies: Counter[str] = Counter()
+    known: dict[int, tuple[Graph, dict[str, Declared]]] = {}  # a graph's nodes share its record
     for (node, owners, scopes), twins in zip(found, typed, strict=True):
         name = stem = _printable(node.name or node.op_type)
-        copies = 1
         while name in sites:
-            copies += 1
-            name = f"{stem}#{copies}"
-        sites[name] = Site(name, node, owners, scopes, _declared(twins))
+            copies[stem] += 1
+            name = f"{stem}#{copies[stem] + 1}"
+        known |= {id(each): (each, _declared(each)) for each in twins if id(each) not in known}
+        declared = ChainMap(*(known[id(each)][1] for each in reversed(twins)))
+        sites[name] = Site(name, node, owners, scopes, declared)
     return list(sites.values())
+
+
+def stateful_operators(model: Model) -> Counter[str]:
+    """Counts the other nodes that may carry a state, unless a recurrent node lies in them."""
+    return Counter(
+        _printable(node.op_type)
+        for node, _, _ in walk(model.graph)
+        if _STATEFUL.search(str(node.op_type)) and not _is_recurrent(node)
+        if not any(_is_recurrent(each) for inner in subgraphs(node) for each, _, _ in walk(inner))
+    )
 
 
 def _is_recurrent(node: Node) -> bool:
@@ -94,13 +113,10 @@ def _with_shapes(model: Model) -> Graph:
     return twin.graph
 
 
-def _declared(scopes: tuple[Graph, ...]) -> dict[str, Declared]:
-    known: dict[str, Declared] = {}
-    for graph in scopes:
-        values = (*graph.output, *graph.value_info, *graph.input)
-        known |= {each.name: declared_of(each) for each in values}
-        known |= {t.name: Declared(t.data_type, tuple(t.dims)) for t in graph.initializer}
-    return known
+def _declared(graph: Graph) -> dict[str, Declared]:
+    values = (*graph.output, *graph.value_info, *graph.input)
+    known = {each.name: declared_of(each) for each in values}
+    return known | {t.name: Declared(t.data_type, tuple(t.dims)) for t in graph.initializer}
 
 
 def _nothing_found(path: str, model: Model) -> str:

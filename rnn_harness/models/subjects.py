@@ -1,85 +1,82 @@
 """Gathers, for each node, the operands of the calls on which it is to be judged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..spec.errors import BadInput
 from ..spec.findings import Finding
 from ..spec.tensors import Arrays
 from .capture import capture, closed_owner
-from .drawing import NotDrawn, Wishes, draw
+from .drawing import Wishes, draw
 from .folding import constants_of
-from .reading import ModelFile, brief
+from .obstacles import Obstacle, reading_a_node
+from .reading import ModelFile
 from .running import CannotOpen, CannotRun
 from .sites import OPERATORS, Site
-
-# What reading a node raises when its operands or attributes break the operator's definition.
-MALFORMED = (LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
 
 
 @dataclass
 class Subject:
     site: Site
-    data: str  # drawn or real
     constants: Arrays = field(default_factory=dict)
-    calls: list[Arrays] = field(default_factory=list)  # the other operands
+    # Each call has the other operands.
+    real: list[Arrays] = field(default_factory=list)
+    drawn: list[Arrays] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     obstacle: Finding | None = None  # why it cannot be judged
 
 
-def with_drawn_inputs(file: ModelFile, site: Site, wishes: Wishes) -> Subject:
-    subject = _with_constants(file, Subject(site, "drawn"), {})
+def with_constants(file: ModelFile, site: Site, feeds: Arrays) -> Subject:
+    subject = Subject(site)
     try:
-        if not subject.obstacle:
-            operands, subject.warnings = draw(site, subject.constants, wishes)
-            subject.calls = [operands]
-    except NotDrawn as problem:
-        subject.obstacle = problem.finding
-    except NotImplementedError as problem:
-        subject.obstacle = Finding("inexpressible", str(problem))
-    except BadInput:
-        raise
-    except MALFORMED as problem:
-        subject.obstacle = Finding("malformed", brief(problem))
-    return subject
-
-
-def with_real_inputs(file: ModelFile, sites: Sequence[Site], feeds: Arrays) -> list[Subject]:
-    subjects = [_with_constants(file, Subject(site, "real"), feeds) for site in sites]
-    for subject in subjects:
-        if not subject.obstacle and (owner := closed_owner(subject.site)):
-            subject.obstacle = Finding("shut-in", owner)
-    if ready := [subject for subject in subjects if not subject.obstacle]:
-        constants = {subject.site.name: subject.constants for subject in ready}
-        try:
-            calls = capture(file, [subject.site for subject in ready], constants, feeds)
-        except CannotOpen as problem:
-            raise BadInput(
-                f"--inputs needs the model to run, and no runtime here opens it: {problem}; drop "
-                "--inputs to draw each node's own"
-            ) from None
-        except CannotRun as problem:
-            raise BadInput(
-                f"the model does not run on these --inputs: {problem}; mend them, or drop "
-                "--inputs to draw each node's own"
-            ) from None
-        for subject in ready:
-            subject.calls = calls[subject.site.name]
-            subject.obstacle = None if subject.calls else Finding("not-reached")
-    return subjects
-
-
-def _with_constants(file: ModelFile, subject: Subject, feeds: Arrays) -> Subject:
-    node = subject.site.node
-    if node.op_type not in OPERATORS:
-        subject.obstacle = Finding(
-            "inexpressible", f"no layer expresses the {node.op_type} operator"
-        )
-        return subject
-    try:
-        subject.constants = constants_of(file, subject.site, feeds)
+        with reading_a_node():
+            if site.node.op_type not in OPERATORS:
+                raise NotImplementedError(f"no layer expresses the {site.node.op_type} operator")
+            subject.constants = constants_of(file, site, feeds)
     except CannotRun as problem:
         subject.obstacle = Finding("not-folded", str(problem))
-    except MALFORMED as problem:
-        subject.obstacle = Finding("malformed", brief(problem))
+    except Obstacle as problem:
+        subject.obstacle = problem.finding
     return subject
+
+
+def with_drawn_calls(subject: Subject, wishes: Wishes) -> Subject:
+    """A new subject, so that the arrays last only while their node is judged."""
+    if subject.obstacle:
+        return subject
+    seen = subject.real[0] if subject.real else {}
+    try:
+        with reading_a_node():
+            drawn, warnings = draw(subject.site, subject.constants, wishes, seen)
+    except Obstacle as problem:
+        return replace(subject, obstacle=problem.finding)
+    return replace(subject, drawn=drawn, warnings=subject.warnings + warnings)
+
+
+def with_real_calls(file: ModelFile, sites: Sequence[Site], feeds: Arrays) -> list[Subject]:
+    subjects, ready = [with_constants(file, site, feeds) for site in sites], []
+    for subject in (each for each in subjects if not each.obstacle):
+        if owner := closed_owner(subject.site):
+            subject.warnings.append(Finding("shut-in", owner))
+        else:
+            ready.append(subject)
+    if not ready:
+        return subjects
+    constants = {subject.site.name: subject.constants for subject in ready}
+    try:
+        calls = capture(file, [subject.site for subject in ready], constants, feeds)
+    except CannotOpen as problem:
+        raise BadInput(
+            f"--inputs needs the model to run, and no runtime here opens it: {problem}; drop "
+            "--inputs to draw each node's own"
+        ) from None
+    except CannotRun as problem:
+        raise BadInput(
+            f"the model does not run on these --inputs: {problem}; mend them, or drop "
+            "--inputs to draw each node's own"
+        ) from None
+    for subject in ready:
+        subject.real = calls[subject.site.name]
+        if not subject.real:
+            subject.warnings.append(Finding("not-reached"))
+    return subjects

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from ..models.results import ModelResults, NodeFacts, worst_of
+from ..models.results import REAL, ModelResults, NodeFacts, worst_of
 from ..spec.command import PROGRAM
 from ..spec.findings import Findings
 from .markup import badge, tag
@@ -25,6 +25,7 @@ from .wording import (
     shows_a_tie,
 )
 
+_KEYS = ("operator", "inside", "data", "calls", "rests_on")
 _FROM_FLOAT = "from float"
 _DISTANCE = (
     f"{_FROM_FLOAT}: how far the kernel's h lies from the float layer's, at most; in brackets, how "
@@ -49,6 +50,12 @@ def _layer(facts: NodeFacts, found: Findings) -> str:
     return ", ".join(parts)
 
 
+def _data(facts: NodeFacts) -> str:
+    """Such as: real (3 calls), drawn."""
+    calls = f" ({facts.calls:,} calls)" if facts.calls > 1 else ""
+    return ", ".join(data + calls if data == REAL else data for data in facts.rests_on)
+
+
 def _rows(results: ModelResults) -> tuple[list[str], list[list[str]]]:
     """The titles, of which the second is the verdict's, and the cells. No column is empty."""
     rows = []
@@ -61,7 +68,7 @@ def _rows(results: ModelResults) -> tuple[list[str], list[list[str]]]:
                 ">of budget": "" if worst is None else percentage(worst),
                 _FROM_FLOAT: _distance(found),
                 "layer": _layer(facts, found),
-                "inputs": facts.data + f", {facts.calls:,} calls" * (facts.calls > 1),
+                "judged on": _data(facts),
                 "device": describe_device(found.device) if found.device else "",
             }
         )
@@ -101,7 +108,7 @@ def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
 def model_json(results: ModelResults) -> Iterator[str]:
     def node(position: int) -> dict[str, Any]:
         facts, found = results.nodes[position], results.result(position).findings
-        own = {name: getattr(facts, name) for name in ("operator", "inside", "data", "calls")}
+        own = {name: getattr(facts, name) for name in _KEYS}
         return {"node": own | {"layer": asdict(found.case.layer) if facts.read else None}}
 
     return suite_json(results, {"warnings": list(map(word, results.warnings))}, node)

@@ -73,7 +73,7 @@ def test_a_written_node_reads_back_as_it_was(cell, settings):
         ({"activations": ["Affine", "Tanh", "Tanh"]}, "activation_alpha"),
         ({"clip": 0.0}, "clip"),
         ({"direction": "sideways"}, "direction"),
-        ({"output_sequence": 1}, "attribute output_sequence"),
+        ({"forget_bias": 1.0}, "attribute forget_bias"),
     ],
 )
 def test_what_no_layer_expresses_is_named(attributes, named):

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 
 pytest.importorskip("onnxruntime")
 
+import onnx
 from onnx import TensorProto
-from onnx.helper import make_node
+from onnx.helper import make_function, make_node, make_opsetid
 
 from tests.support.onnx_files import ROWS, STEPS, WIDTH, X, cell, random, save, value, weights
 from tests.support.paths import ROOT
@@ -71,6 +73,8 @@ def test_another_kernel_gets_the_layer(model, path, tmp_path):
         (cell(activations=["Sigmoid", "Tanh", "Softsign"]), "activations, Sigmoid, Tanh, Softsign"),
         (cell(layout=1), "the kernel refuses this node"),
         (cell("AttnLSTM", domain="com.microsoft"), "AttnLSTM operator"),
+        (cell("GatedDeltaNet", domain="com.microsoft"), "GatedDeltaNet operator"),
+        (cell("Mamba2Verify", domain="com.microsoft"), "Mamba2Verify operator"),
         (cell(hidden_size=5), "do not suit the operator"),
         (cell(inputs="x W"), "do not suit the operator"),
         (cell(inputs="x W R B - - - - B"), "more than 8 inputs"),
@@ -84,21 +88,84 @@ def test_a_node_without_a_verdict_keeps_the_file_from_passing(node, blamed, mode
 
 
 @pytest.mark.parametrize(
-    ("arrays", "kernel", "words"),
+    ("arrays", "words"),
     [
-        ({"x": SEQUENCE * np.nan}, f"{FAULTY}:only_nan", "leaves nothing to judge in h"),
-        ({"W": weights()["W"] * np.nan}, f"{FAULTY}:only_nan", "NaN or infinity in w_x"),
-        ({"lengths": [0, 0]}, "onnxruntime", "no row takes a step"),
-        ({"x": SEQUENCE[:0]}, "onnxruntime", "no row takes a step"),
-        ({"x": SEQUENCE * 0}, "onnxruntime", "To get a verdict, give other --inputs"),
+        ({"W": weights()["W"] * 0}, "could not judge h"),
+        ({"lengths": [0, 0]}, "no row takes a step"),
+        ({"x": SEQUENCE[:0]}, "no row takes a step"),
+        ({"x": SEQUENCE * 0}, "could not judge h"),
     ],
 )
-def test_values_that_any_kernel_would_pass_earn_no_pass(arrays, kernel, words, model, path):
-    declared = [X, value("W"), value("lengths", None, TensorProto.INT32)]
-    save(path, [cell(inputs="x W R - lengths")], declared)
-    np.savez(given := path.with_name("in.npz"), **{"x": SEQUENCE, "lengths": [STEPS] * 2} | arrays)
-    result = model(path, "--inputs", given, "--kernel", kernel)
+def test_no_pass_rests_on_values_that_any_kernel_would_pass(arrays, words, model, path):
+    w = weights()["W"]
+    declared = [X, value("W", w.shape), value("lengths", None, TensorProto.INT32)]
+    save(path, [cell(inputs="x W R - lengths")], declared, {"R": weights()["R"]})
+    usual = {"x": SEQUENCE, "W": w, "lengths": [STEPS] * 2}
+    np.savez(given := path.with_name("in.npz"), **usual | arrays)
+    result = model(path, "--inputs", given)
+    assert (result.code, result.json["cases"][0]["node"]["rests_on"]) == (0, ["drawn"])
+    assert words in result.err
+
+
+def test_stored_weights_that_are_nan_earn_no_pass(model, path):
+    save(path, [cell()], stored=weights() | {"W": weights()["W"] * np.nan})
+    result = model(path, "--kernel", f"{FAULTY}:only_nan")
+    assert result.code == 3 and "NaN or infinity in w_x" in result.err
+
+
+@pytest.mark.parametrize(
+    ("weight", "x"),
+    [
+        ("W", SEQUENCE * 0),
+        ("R", SEQUENCE[:1]),
+        ("R", np.concatenate([SEQUENCE[:1], SEQUENCE * np.nan])),
+    ],
+)
+def test_inputs_hide_no_fault(weight, x, model, path):
+    np.savez(given := path.with_name("in.npz"), x=x)
+    kernel = f"tests.models.faulty:{'ignores_w' if weight == 'W' else 'ignores_r'}"
+    result = model(save(path, [cell()]), "--inputs", given, "--kernel", kernel)
+    (case,) = result.json["cases"]
+    assert (result.code, case["node"]["rests_on"]) == (1, ["drawn"])
+    assert case["first_failure"]["data"] == "drawn"
+
+
+def test_a_pass_names_its_data(model, path):
+    np.savez(given := path.with_name("in.npz"), x=SEQUENCE)
+    result = model(save(path, [cell()]), "--inputs", given, "--seed", 1)
+    (case,) = result.json["cases"]
+    assert case["node"]["rests_on"] == ["real", "drawn"] and "real, drawn" in result.err
+    assert {t["data"] for t in case["tensors"] if t["verdict"] == "pass"} == {"real", "drawn"}
+
+
+@pytest.mark.parametrize("outputs", ["- - y", "- y", "y last"])
+def test_each_output_of_a_node_is_judged(outputs, model, path):
+    result = model(save(path, [cell(outputs=outputs)]), "--kernel", "tests.models.faulty:only_h")
+    absent = "c_last" if outputs == "- - y" else "h_last"
+    assert result.code == 3 and f"have the kernel return {absent}" in result.err
+    assert model(save(path, [cell()]), "--kernel", "tests.models.faulty:only_h").code == 0
+
+
+@pytest.mark.parametrize(
+    ("declared", "attributes", "words"),
+    [
+        ([value("x", [5, 2, 7]), value("h0")], {}, "x has shape (5, 2, 7)"),
+        ([value("x", [5, 3]), value("h0")], {}, "x has shape (5, 3)"),
+        ([value("x", [5, 2, 3]), value("h0", [1, 3, 4])], {}, "need (1, 2, 4)"),
+        ([value("x", [5, 2, 3], TensorProto.FLOAT16), value("h0")], {}, "inconsistent type"),
+        ([X, value("h0")], {"layout": 0}, "layout"),
+    ],
+)
+def test_a_node_that_no_runtime_can_run_does_not_pass(declared, attributes, words, model, path):
+    save(path, [cell(inputs="x W R B - h0", **attributes)], declared, opset=13)
+    result = model(path, "--kernel", f"{ROOT}/examples/numpy_kernel.py:run", "--batch-size", 3)
     assert result.code == 3 and words in result.err
+
+
+def test_operators_that_only_cache_are_mentioned(model, path):
+    other = make_node("CausalConvWithState", ["x"], ["y"], domain="com.microsoft")
+    result = model(beside_a_plain_one(path, other))
+    assert result.code == 0 and "1 CausalConvWithState" in result.json["warnings"][0]
 
 
 def test_one_step_from_zero_is_warned_of(model, path):
@@ -165,8 +232,39 @@ def test_external_data_that_is_cut_or_missing(model, path):
     assert_refused(model(path, "--html", data), "--html")
     data.write_bytes(data.read_bytes()[:-1])
     assert_refused(model(path), "external data, data, is cut short")
+    whole = onnx.load(path, load_external_data=False)
+    whole.graph.initializer[0].external_data[1].value = "1" * 5000
+    path.with_name("far.onnx").write_bytes(whole.SerializeToString())
+    assert_refused(model(path.with_name("far.onnx")), "no valid offset")
     data.unlink()
     assert_refused(model(path), "needs its external data, data")
+
+
+def test_a_link_may_not_leave_the_models_folder(model, tmp_path):
+    (tmp_path / "own").mkdir()
+    how = {"save_as_external_data": True, "location": "data", "size_threshold": 0}
+    path = save(tmp_path / "own/m.onnx", [cell()], **how)
+    path.with_name("data").symlink_to(path.with_name("data").rename(tmp_path / "other"))
+    assert_refused(model(path), "a link that leaves the model's folder")
+
+
+@pytest.mark.parametrize(("first", "words"), [("Neg", "100,000 nodes"), ("F29", "call themselves")])
+def test_functions_that_stand_for_too_much(first, words, model, path):
+    opsets = [make_opsetid("", 17), make_opsetid("own", 1)]
+    names = [first, *(f"F{n}" for n in range(30))]
+    functions = [
+        make_function(
+            "own",
+            outer,
+            "x",
+            "y",
+            [make_node(inner, *e, domain="own") for e in ("xa", "ay")],
+            opsets,
+        )
+        for inner, outer in pairwise(names)
+    ]
+    save(path, [make_node("F29", "x", "y", domain="own")], functions=functions)
+    assert_refused(model(path), words)
 
 
 @pytest.mark.parametrize(
@@ -207,7 +305,7 @@ def test_inputs_are_kept_and_none_is_dropped_in_silence(model, path, tmp_path):
         ("--node other", "the file has plain, cell"),
         ("--dump d.npz", "choose it with --node"),
         ("--inputs absent.npz", "No such file"),
-        ("--inputs in.npz --seed 1", "--seed is for drawn inputs"),
+        ("--inputs in.npz --compile-only --batch-size 1", "--batch-size is for drawn inputs"),
         ("--ipus 2", "add --compile-only"),
         ("--compile-only --kernel torch", "not your own kernel"),
         ("--compile-only --repeat 2", "runs no kernel"),

@@ -15,7 +15,7 @@ from onnx.helper import make_node
 from rnn_harness.models.feeds import read_feeds
 from rnn_harness.models.reading import read_model
 from rnn_harness.models.sites import find_sites
-from rnn_harness.models.subjects import with_real_inputs
+from rnn_harness.models.subjects import with_real_calls
 from rnn_harness.reports.wording import TIES
 from tests.support.onnx_files import (
     FLAG,
@@ -34,6 +34,7 @@ from tests.support.onnx_files import (
 )
 from tests.support.paths import EXAMPLES
 
+FAULTY = "tests.support.onnx_runtimes"
 SEQUENCE = random(STEPS, ROWS, WIDTH)
 W = weights()["W"]
 OTHERS = {name: weights()[name] for name in "RB"}
@@ -69,6 +70,18 @@ def external(path):
     stored = OTHERS | {"all": large, "zero": [0], "one": [1]}
     how = {"save_as_external_data": True, "location": "data", "size_threshold": 0}
     return save(path, nodes, stored=stored, **how)
+
+
+def linked(path):
+    """As in Hugging Face's cache."""
+    blobs, snapshot = path.with_name("blobs"), path.with_name("snapshot")
+    blobs.mkdir()
+    snapshot.mkdir()
+    external(path)
+    for name in (path.name, "data"):
+        path.with_name(name).rename(blobs / f"hash of {name}")
+        (snapshot / name).symlink_to(f"../blobs/hash of {name}")
+    return snapshot / path.name
 
 
 def in_if(path):
@@ -129,7 +142,8 @@ def after_others(path):
     return save(path, [make_node("Neg", ["x"], ["a"]), cell(inputs="a W R B")])
 
 
-WHOLE = plain, old_opset, computed_weights, external, in_if, in_function, in_older_function
+WHOLE = plain, old_opset, computed_weights, external, linked, in_if, in_function
+WHOLE += (in_older_function,)
 REACHING = {form: [SEQUENCE] for form in WHOLE} | {
     in_loop: [SEQUENCE[:1], SEQUENCE[:2], SEQUENCE[:3]],
     in_if_in_loop: [SEQUENCE[:1], SEQUENCE[:3]],
@@ -160,8 +174,8 @@ def test_the_values_that_reach_a_node_are_judged(form, model, inputs, tmp_path):
     path, given = form(tmp_path / "m.onnx"), inputs(x=SEQUENCE, flag=True)
     file = read_model(str(path))
     feeds, _ = read_feeds(given, file.model.graph)
-    (subject,) = with_real_inputs(file, find_sites(path, file.model), feeds)
-    for call, expected in zip(subject.calls, REACHING[form], strict=True):
+    (subject,) = with_real_calls(file, find_sites(path, file.model), feeds)
+    for call, expected in zip(subject.real, REACHING[form], strict=True):
         np.testing.assert_array_equal(call[subject.site.node.input[0]], expected)
     (case,) = model(path, "--inputs", given).json["cases"]
     assert (case["verdict"], case["node"]["calls"]) == ("pass", len(REACHING[form]))
@@ -177,14 +191,56 @@ def test_a_functions_default_attribute_reaches_its_node(model, tmp_path):
     assert (case["verdict"], case["node"]["layer"]["reverse"]) == ("pass", True)
 
 
-def test_a_branch_that_is_not_taken_does_not_pass(model, inputs, tmp_path):
-    both = branches(cell(outputs="a"), cell(outputs="b"))
-    path = save(tmp_path / "m.onnx", [both], [X, FLAG])
-    assert model(path).json["counts"] == {"pass": 2}
-    result = model(path, "--inputs", inputs(x=SEQUENCE, flag=False))
-    assert (result.code, result.json["counts"]) == (3, {"pass": 1, "inconclusive": 1})
+@pytest.mark.parametrize(("given", "reverse"), [({}, True), ({"way": "forward"}, False)])
+def test_an_attribute_that_is_passed_on_but_absent_has_its_default(given, reverse, model, tmp_path):
+    whole = onnx.load(path := in_function(tmp_path / "m.onnx"))
+    (inner,) = whole.functions
+    inner.attribute_proto.append(helper.make_attribute("way", "reverse"))
+    inner.node[0].attribute.add(name="direction", ref_attr_name="way", type="STRING")
+    passing = make_node("Layer", "xWRB", ["y"], domain="own", units=UNITS)
+    passing.attribute.add(name="way", ref_attr_name="way", type="STRING")
+    outer = helper.make_function(
+        "own", "Outer", "xWRB", "y", [passing], whole.opset_import, ["way"]
+    )
+    whole.functions.append(outer)
+    whole.graph.node[0].CopyFrom(make_node("Outer", "xWRB", ["y"], domain="own", **given))
+    onnx.save(whole, path)
+    (case,) = model(path).json["cases"]
+    assert (case["verdict"], case["node"]["layer"]["reverse"]) == ("pass", reverse)
+
+
+def test_a_branch_that_is_not_taken_is_judged_on_drawn_inputs(model, inputs, tmp_path):
+    both = branches(cell(outputs="a", direction="forward"), cell(outputs="b"))
+    words = save(tmp_path / "m.onnx", [both], [X, FLAG]), "--inputs", inputs(x=SEQUENCE, flag=False)
+    result = model(*words)
+    rests_on = {case["name"]: case["node"]["rests_on"] for case in result.json["cases"]}
+    assert (result.code, rests_on) == (0, {"cell": ["real", "drawn"], "cell#2": ["drawn"]})
     assert "never reach it" in result.err
-    assert [case["name"] for case in result.json["cases"]] == ["cell", "cell#2"]
+    assert model(*words, "--kernel", f"{FAULTY}:misreads_forward").code == 1
+
+
+@pytest.mark.parametrize(
+    ("opset", "attributes", "kernel"),
+    [
+        (17, {"clip": np.inf}, "onnxruntime"),
+        (17, {"activation_alpha": [0.5], "activation_beta": [0.1, 0.2]}, "onnxruntime"),
+        (6, {"output_sequence": 1}, f"{EXAMPLES}/numpy_kernel.py:run"),
+    ],
+)
+def test_attributes_that_change_nothing(opset, attributes, kernel, model, tmp_path):
+    path = save(tmp_path / "m.onnx", [cell(**attributes)], opset=opset)
+    assert model(path, "--kernel", kernel).json["counts"] == {"pass": 1}
+
+
+def test_bfloat16_in_external_data(model, inputs, tmp_path):
+    kind = TensorProto.BFLOAT16
+    stored = weights() | {"W": random(1, 4 * UNITS, 100) / 8}
+    stored = {n: a.astype(helper.tensor_dtype_to_np_dtype(kind)) for n, a in stored.items()}
+    how = {"save_as_external_data": True, "location": "data", "size_threshold": 0}
+    x, y = value("x", [3, 2, 100], kind), value("y", None, kind)
+    path = save(tmp_path / "m.onnx", [cell()], [x], stored, 22, outputs=[y], **how)
+    result = model(path, "--inputs", inputs(x=random(3, 2, 100)), "--kernel", "onnx.reference")
+    assert (result.code, result.json["cases"][0]["node"]["rests_on"]) == (0, ["real", "drawn"])
 
 
 def test_a_fault_in_a_later_call_fails(model, inputs, tmp_path):
@@ -271,11 +327,11 @@ def test_linear_attention(model, inputs, tmp_path):
         assert (case["verdict"], case["node"]["layer"]["value_size"]) == ("pass", 6)
 
 
-def quantised(path, states="- -", declared=()):
+def quantised(path, states="- - -", declared=(), outputs="y"):
     stored = {"B": OTHERS["B"], "scale": np.float32([1 / 63]), "zero": np.int8([0])}
     stored |= {n: np.int8(63 * weights()[n]).transpose(0, 2, 1) for n in "WR"}
-    operands = f"x W R B - {states} - scale zero scale zero"
-    node = cell("DynamicQuantizeLSTM", operands, domain="com.microsoft")
+    operands = f"x W R B {states} - scale zero scale zero"
+    node = cell("DynamicQuantizeLSTM", operands, outputs, domain="com.microsoft")
     return save(path, [node], [X, *declared], stored)
 
 
@@ -293,9 +349,22 @@ def test_int8_passes_and_tells_its_distance_from_float(model, inputs, tmp_path):
     assert model(path, "--kernel", f"{EXAMPLES}/numpy_kernel.py:run").code == 3
 
 
+def test_int8_without_y_keeps_ended_rows_in_its_range(model, inputs, tmp_path):
+    lengths = value("lengths", [4], TensorProto.INT32)
+    path = quantised(tmp_path / "m.onnx", "lengths - -", [lengths], "- y c")
+    given = inputs(x=random(20, 4, WIDTH), lengths=[20, 2, 7, 3])
+    result = model(path, "--inputs", given)
+    assert (result.code, result.json["cases"][0]["node"]["rests_on"]) == (0, ["real", "drawn"])
+    for fault in ("first_row_wrong_without_y", "last_row_wrong_without_y"):
+        (case,) = model(path, "--inputs", given, "--kernel", f"tests.models.faulty:{fault}").json[
+            "cases"
+        ]
+        assert (case["verdict"], case["node"]["rests_on"]) == ("fail", ["real"])
+
+
 def test_an_int8_node_suits_the_example_and_its_dump_loads(model, cli, tmp_path):
     dump, states = tmp_path / "dump.npz", [value("h0"), value("c0")]
-    path = quantised(tmp_path / "m.onnx", "h0 c0", states)
+    path = quantised(tmp_path / "m.onnx", "- h0 c0", states)
     assert model(path, "--kernel", f"{EXAMPLES}/int8.py:correct", "--dump", dump).code == 0
     assert cli("lstm --load", dump).code == cli("lstm --kernel onnxruntime --load", dump).code == 0
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import defs, helper
+from onnx import NodeProto, defs, helper
 
 from ...spec.cells.attention import LINEAR_ATTENTION
 from ...spec.errors import BadInput
@@ -21,6 +22,7 @@ SUPPORT = Support(
     {LINEAR_ATTENTION.name: {}},
 )
 RESULTS = ("output", "present_state")
+_SHOWS_STATES = "rnn-harness reads the output `states` of this node as y"
 
 _OPERANDS = {"query": "q", "key": "k", "value": "v", "past_state": "s0"}
 _OPERANDS |= {"decay": "g", "beta": "beta"}
@@ -35,11 +37,6 @@ def result_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
         "output": (layer.batch_size, layer.sequence_size, width),
         "present_state": outputs_of(layer)["s_last"].shape,
     }
-
-
-def _state_result_type(layer: Layer) -> str:
-    """Only a past state can give the present one a type of its own."""
-    return layer.data_type if "s0" in layer.omit else layer.state_type
 
 
 def model_of(layer: Layer, inputs: Arrays) -> tuple[Model, Arrays]:
@@ -60,7 +57,8 @@ def model_of(layer: Layer, inputs: Arrays) -> tuple[Model, Arrays]:
     version = _OPSET
     if layer.value_heads > layer.heads:
         attributes["v_num_heads"], version = layer.value_heads, _VALUE_HEADS_OPSET
-    types = layer.data_type, _state_result_type(layer)
+    # Only a past state can give the present one a type of its own.
+    types = layer.data_type, layer.data_type if "s0" in layer.omit else layer.state_type
     graph = helper.make_graph(
         [helper.make_node(OPERATOR, operands, RESULTS, layer.cell, **attributes)],
         layer.cell,
@@ -86,9 +84,42 @@ def from_results(layer: Layer, results: Mapping[str, Array]) -> Arrays:
     for name, array in checked(results, result_shapes(layer)):
         if name == "output":
             outputs["y"] = _turned(layer, array.reshape(*array.shape[:2], -1, layer.value_size))
-        elif _state_result_type(layer) in (layer.state_type, "float"):  # else rounded undeclared
+        else:
             outputs["s_last"] = array
     return outputs
+
+
+def read_outputs(layer: Layer, node: Node, values: Mapping[str, Array]) -> Arrays:
+    """`values` has the node's outputs, under the names that the graph gives them."""
+    results = {r: values[name] for r, name in zip(RESULTS, node.output, strict=False) if name}
+    if node.doc_string == _SHOWS_STATES:
+        ((_, states),) = checked({"states": values[node.output[2]]}, node_result_shapes(layer))
+        results["output"] = states.reshape(result_shapes(layer)["output"])
+    outputs = from_results(layer, results)
+    if (rest := _split_scale(node, layer)[1]) != 1:
+        outputs["y"] = outputs["y"].astype(np.float64) / rest
+    return outputs
+
+
+def node_result_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
+    """With the third, which only a file's node can have."""
+    rows, *state = outputs_of(layer)["s_last"].shape
+    return result_shapes(layer) | {"states": (rows, layer.sequence_size, *state)}
+
+
+def showing_states(node: Node) -> Node:
+    """A twin that is read as a layer whose y is every step's state, a row for each query head."""
+    twin = NodeProto()
+    twin.CopyFrom(node)
+    twin.doc_string = _SHOWS_STATES
+    return twin
+
+
+def with_state_type(layer: Layer, inputs: Arrays) -> Arrays:
+    if "s0" not in inputs:
+        return inputs
+    dtype = helper.tensor_dtype_to_np_dtype(ELEMENT_TYPES[layer.state_type])
+    return inputs | {"s0": widened(inputs["s0"].astype(dtype))}
 
 
 def _turned(layer: Layer, sequence: Array) -> Array:
@@ -98,19 +129,18 @@ def _turned(layer: Layer, sequence: Array) -> Array:
 def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
     if node.domain not in ("", "ai.onnx", _CONTRIBUTED):
         raise inexpressible(node, "operator")
-    if any(node.output[len(RESULTS) :]):
-        raise inexpressible(node, "output states")
+    if any(node.input[len(_OPERANDS) :]) or any(node.output[2 + (node.domain != _CONTRIBUTED) :]):
+        raise ValueError("it has too many inputs or outputs")
     named = zip(_OPERANDS.values(), node.input, strict=False)
     given = {ours: values[name] for ours, name in named if name}
     unread = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    scale = unread.pop("scale", 0.0)
+    if not math.isfinite(scale := unread.pop("scale", 0.0)):
+        raise inexpressible(node, f"scale, {scale:g}")
     layer = _layer(node, given, unread)
 
     inputs = {name: widened(array) for name, array in given.items()}
     if "beta" in inputs and inputs["beta"].shape[-1] == 1:
         inputs["beta"] = inputs["beta"].repeat(layer.value_heads, axis=-1)
-    if scale:
-        inputs["q"] = _with_scale(node, layer, given["q"], scale)
     rows_first = layer.batch_size, layer.sequence_size
     shapes = {
         name: tensor.shape if name == "s0" else (*rows_first, *tensor.shape[2:])
@@ -123,9 +153,19 @@ def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
             packed_heads = shape if ours == "s0" else (*rows_first, math.prod(shape[2:]))
             if inputs[ours].shape != packed_heads:
                 raise inexpressible(node, f"{theirs}, of shape {given[ours].shape}")
-    return layer, {
-        name: np.ascontiguousarray(inputs[name].reshape(shapes[name])) for name in shapes
-    }
+    inputs = {name: np.ascontiguousarray(inputs[name].reshape(shapes[name])) for name in shapes}
+    if node.doc_string == _SHOWS_STATES:
+        layer, inputs = _with_a_query_for_each_row(layer, inputs)
+    with np.errstate(over="ignore"):
+        q = inputs["q"].astype(np.float64) * _split_scale(node, layer)[0]
+        return layer, with_state_type(layer, inputs | {"q": widened(q.astype(given["q"].dtype))})
+
+
+def _with_a_query_for_each_row(layer: Layer, inputs: Arrays) -> tuple[Layer, Arrays]:
+    heads, keys = layer.value_heads, layer.key_size
+    q = np.tile(np.eye(keys, dtype=np.float32), (*inputs["q"].shape[:2], heads, 1))
+    k = inputs["k"].repeat(heads // layer.heads, axis=2)
+    return replace(layer, heads=heads, query_heads=heads * keys), inputs | {"q": q, "k": k}
 
 
 def _layer(node: Node, given: Arrays, unread: dict[str, Any]) -> Layer:
@@ -148,7 +188,7 @@ def _layer(node: Node, given: Arrays, unread: dict[str, Any]) -> Layer:
             sequence_size=steps,
             batch_size=rows,
             data_type=type_of(node, given["q"]),
-            state_type=type_of(node, given.get("s0", given["q"])),
+            state_type="float",  # so ONNX says, whatever the type of past_state
             omit=() if "s0" in given else ("s0",),
             batch_first=True,
             decay="key" if "g" in given and given["g"].shape[-1] != value_heads else "head",
@@ -163,13 +203,10 @@ def _layer(node: Node, given: Arrays, unread: dict[str, Any]) -> Layer:
         raise inexpressible(node, f"settings: {problem}") from None
 
 
-def _with_scale(node: Node, layer: Layer, q: Array, scale: float) -> Array:
-    """Our scale is 1/√K. A power of two beside it moves into q, if no bit of q is lost."""
+def _split_scale(node: Node, layer: Layer) -> tuple[float, float]:
+    """The node's scale over ours, 1/√K: a power of two that q can take, and the rest, for y."""
     usual = 1 / math.sqrt(layer.key_size)
-    factor = math.copysign(2.0 ** np.round(np.log2(abs(scale) / usual)), scale)
-    wanted = q.astype(np.float64) * factor
-    with np.errstate(over="ignore"):
-        scaled = wanted.astype(q.dtype)
-    if np.float32(factor * usual) != np.float32(scale) or (scaled.astype(float) != wanted).any():
-        raise inexpressible(node, f"scale, {scale:g}")
-    return widened(scaled)
+    given = next((each.f for each in node.attribute if each.name == "scale"), 0.0)
+    scale = 1.0 if node.doc_string == _SHOWS_STATES else given or usual
+    power = math.copysign(2.0 ** round(math.log2(abs(scale) / usual)), scale)
+    return power, 1.0 if np.float32(power * usual) == np.float32(scale) else scale / power / usual

@@ -3,6 +3,7 @@
 What a `Layer` cannot express raises NotImplementedError, which names the attribute.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,7 @@ from .onnx_models import (
 
 _OUR_ACTIVATIONS = {theirs.lower(): ours for ours, theirs in ACTIVATIONS.items()}
 _DEFAULT_SLOPE = 0.2
+_NO_CLIP = float(np.finfo(np.float32).max)
 
 
 def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
@@ -44,12 +46,10 @@ def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
 
 def read_outputs(layer: Layer, node: Node, values: Mapping[str, Array]) -> Arrays:
     """`values` has the node's outputs, under the names that the graph gives them."""
-    attention = node.op_type == onnx_attention.OPERATOR
-    named = zip(
-        onnx_attention.RESULTS if attention else result_shapes(layer), node.output, strict=False
-    )
-    convert = onnx_attention.from_results if attention else from_results
-    return convert(layer, {result: values[name] for result, name in named if name})
+    if node.op_type == onnx_attention.OPERATOR:
+        return onnx_attention.read_outputs(layer, node, values)
+    named = zip(result_shapes(layer), node.output, strict=False)
+    return from_results(layer, {result: values[name] for result, name in named if name})
 
 
 def from_results(layer: Layer, results: Mapping[str, Array]) -> Arrays:
@@ -84,15 +84,16 @@ def _layer(node: Node, operands: Arrays) -> Layer:
     direction = unread.pop("direction", b"forward").decode()
     if direction not in ("forward", "reverse", "bidirectional"):
         raise inexpressible(node, f"direction, {direction}")
-    if unread.get("clip", 1) <= 0:  # to us, 0 means none
-        raise inexpressible(node, f"clip, {unread['clip']:g}")
+    if not (clip := unread.pop("clip", math.inf)) > 0:  # to us, 0 means none
+        raise inexpressible(node, f"clip, {clip:g}")
+    unread.pop("output_sequence", None)  # before opset 7, it said whether Y may be left out
     batch_first, reset_after = (bool(unread.pop(n, 0)) for n in ("layout", "linear_before_reset"))
     steps, rows = x.shape[1::-1] if batch_first else x.shape[:2]
     optional = {"b": "B", "h0": "initial_h"}
     optional |= {"b_h": "B"} if reset_after else {"c0": "initial_c"} if cell == "lstm" else {}
     settings = {
         "output_size": unread.pop("hidden_size", operands["R"].shape[1 if quantised else -1]),
-        "clip": unread.pop("clip", 0.0),
+        "clip": 0.0 if clip >= _NO_CLIP else clip,
         "coupled_gate": "forget" if unread.pop("input_forget", 0) else None,
         **_activations(node, unread, 2 if direction == "bidirectional" else 1),
         **(onnx_int8.settings_of(operands) if quantised else {}),
@@ -124,6 +125,8 @@ def _require_all_read(layer: Layer, node: Node, operands: Arrays) -> None:
     last = OPERANDS[-1] if layer.int8 else "P" if layer.cell == "lstm" else "initial_h"
     if any(node.input[(most := OPERANDS.index(last) + 1) :]):
         raise ValueError(f"it has more than {most} inputs")
+    if any(node.output[(most := 1 + len(layer.states)) :]):
+        raise ValueError(f"it has more than {most} outputs")
     for role in (role for role in operands if role not in ("X", "sequence_lens")):
         shape = operands[role].shape
         if shape[int(layer.batch_first and role.startswith("initial"))] != layer.directions:
@@ -144,9 +147,9 @@ def _activations(node: Node, unread: dict[str, Any], directions: int) -> dict[st
     if not known or used != [settings.get(field) for field in fields]:
         raise inexpressible(node, f"activations, {', '.join(names)}")
 
-    # Each function that takes constants consumes the next of each list.
+    # Each function that takes constants consumes the next of each list. The rest mean nothing.
     takers = [name for name in used if constants_of(name, _DEFAULT_SLOPE)]
-    alphas, betas = unread.pop("activation_alpha", []), unread.pop("activation_beta", [])
+    alphas, betas = (unread.pop(f"activation_{n}", [])[: len(takers)] for n in ("alpha", "beta"))
     slope = _DEFAULT_SLOPE
     if "hard_sigmoid" in takers[: len(alphas)]:
         slope = float(str(np.float32(alphas[takers.index("hard_sigmoid")])))  # 0.2 stays 0.2

@@ -1,0 +1,41 @@
+"""Says whether a node fits the simulated device."""
+
+from collections.abc import Iterable
+
+from ..kernels.savings import note_savings
+from ..kernels.simulated import SimulatedDevice
+from ..spec.case import Case
+from ..spec.errors import BadInput
+from ..spec.findings import Finding, Findings
+from ..verdict.check import Outcome, check_device
+from .obstacles import Obstacle
+
+
+def worst_fit(cases: Iterable[Case], real: bool) -> Outcome:
+    """`real` says whether the cases have their sizes from --inputs."""
+    outcomes = []
+    for case in dict.fromkeys(cases):
+        try:
+            outcomes.append(check_device(case, SimulatedDevice(case)))
+        except BadInput as problem:
+            raise Obstacle(Finding("not-on-device", str(problem).partition(";")[0])) from None
+    worst = max(
+        outcomes, key=lambda o: o.findings.device.max_tile_bytes if o.findings.device else 0
+    )
+    note_savings(worst.findings)  # its command is still the layer's, which has those flags
+    _advise_sizes(worst.findings, real)
+    return worst
+
+
+def _advise_sizes(found: Findings, real: bool) -> None:
+    """The file fixes a node's widths, so only its steps and rows can be lowered."""
+    nearly = [
+        warning.details["problem"] for warning in found.warnings if warning.kind == "marginal"
+    ]
+    for problem in (found.reason, *nearly):
+        if not problem or problem.kind != "too-full":
+            continue
+        if real:
+            problem.details.update(lower=[Finding("its-steps")], width=Finding("its-rows"))
+        else:
+            problem.details.update(lower=["--sequence-size"], width="--batch-size")
