@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import helper
@@ -20,9 +20,11 @@ from .obstacles import Obstacle, TooLarge
 from .sites import ATTENTION, QUANTISED, Declared, Site
 from .validity import Form, stated_sizes
 
-STEPS, ROWS, SEED = 32, 2, 5489
+SEED = 5489
+_USUAL, _LONG = {"steps": 32, "rows": 2}, {"steps": 192, "rows": 1}  # if the file leaves them open
+_LOST_IN = {"float16": 2e-4, "bfloat16": 1.6e-3}  # a relative change that the type rounds away
 _DATA = ("X", "sequence_lens", "initial_h", "initial_c")
-_PAST_THE_CLIP, _LARGEST_DRAWN = 4, 100
+_PAST_THE_CLIP, _SATURATED = 4, 25
 
 
 class Wishes(NamedTuple):
@@ -58,11 +60,16 @@ def _shape(form: Form, sizes: Mapping[str, int]) -> Shape:
 
 
 def _sizes(
-    site: Site, constants: Arrays, forms: Mapping[str, Form], wishes: Wishes, least_steps: int = 0
+    site: Site,
+    constants: Arrays,
+    forms: Mapping[str, Form],
+    wishes: Wishes,
+    usual: Mapping[str, int],
+    least_steps: int = 0,
 ) -> tuple[dict[str, int], list[Finding]]:
     """A wish overrides what the file declares, but a constant has the last word."""
     wished = {"steps": wishes.sequence_size, "rows": wishes.batch_size}
-    sizes = {"steps": STEPS, "rows": ROWS} | stated_sizes(site, constants, forms)
+    sizes = {**usual, **stated_sizes(site, constants, forms)}
     sizes |= {axis: wish for axis, wish in wished.items() if wish}
     sizes["steps"] = max(sizes["steps"], least_steps)
     sizes |= stated_sizes(site, constants, {n: forms[n] for n in forms if n in constants})
@@ -95,7 +102,7 @@ def _for_cell(
         if role in names
     }
     longest = int(known["sequence_lens"].max()) if "sequence_lens" in known else 0
-    sizes, idle = _sizes(site, constants, forms, wishes, longest)
+    sizes, idle = _sizes(site, constants, forms, wishes, _USUAL, longest)
     steps, rows, further = sizes["steps"], sizes["rows"], []
 
     dtype = np.dtype(np.float32) if quantised else known["W"].dtype
@@ -111,18 +118,21 @@ def _for_cell(
             continue
         array = stream.uniform(_shape(by_step[role], sizes), -1, 1)
         if role == "X" and "clip" in attributes:  # or a runtime could ignore it unnoticed
-            array[::4] *= _past_the_clip(attributes["clip"].f, known["W"], quantised)
+            array[::4] *= _past_the_clip(attributes, known["W"])
         array = array.swapaxes(0, 1) if batch_first else array
         drawn[name] = array.astype(_dtype(site, name, dtype), order="C")
     return [drawn, *(drawn | each for each in further)], warnings + idle
 
 
-def _past_the_clip(clip: float, w: Array, quantised: bool) -> float:
-    """The factor for x. Small weights need a larger one."""
-    gain = 1 if quantised else min(1, np.linalg.norm(w.astype(np.float64), axis=-1).mean())
-    if not (math.isfinite(clip) and gain > 0):
+def _past_the_clip(attributes: Mapping[str, Any], w: Array) -> float:
+    """The factor for x. Past _SATURATED, only an activation without a bound shows a clip."""
+    clip, named = attributes["clip"].f, getattr(attributes.get("activations"), "strings", ())
+    unbounded = {b"relu", b"affine"} & {name.lower() for name in named}
+    largest = 1e4 if w.dtype == np.float16 else 1e8  # of x
+    gain = min(1, np.linalg.norm(w.astype(np.float64), axis=-1).mean())
+    if not (gain > 0 and clip <= (largest if unbounded else _SATURATED)):
         return 1
-    return float(np.clip(_PAST_THE_CLIP * clip, 1, _LARGEST_DRAWN) / max(gain, 1 / _LARGEST_DRAWN))
+    return float(np.clip(_PAST_THE_CLIP * clip / gain, 1, largest))
 
 
 def _open_weights(
@@ -164,14 +174,23 @@ def _for_attention(
             raise Obstacle(Finding("shape-unknown", name))
         forms[name] = ("rows", *widths) if is_state else ("rows", "steps", *widths)
         dtypes[name] = helper.tensor_dtype_to_np_dtype(known.element_type)
-    sizes, warnings = _sizes(site, constants, forms, wishes)
-    blanks = {n: np.zeros(_shape(forms[n], sizes), dtypes[n]) for n in names if n not in constants}
-    layer, _ = read_node(site.node, constants | blanks)
-    _, feeds = onnx_attention.model_of(layer, generate(layer, "scaled", wishes.seed))
-    call = {
-        # Heads may share a beta.
-        name: array[..., : blanks[name].shape[-1]].astype(dtypes[name], order="C")
-        for name, array in zip(names, feeds.values(), strict=True)
-        if name in blanks
-    }
-    return [call], warnings
+
+    def call(usual: Mapping[str, int], lost: float = 0) -> tuple[Arrays, list[Finding]]:
+        sizes, warnings = _sizes(site, constants, forms, wishes, usual)
+        blanks = {n: np.zeros(_shape(forms[n], sizes), dtypes[n]) for n in names}
+        layer, _ = read_node(site.node, blanks)
+        inputs = generate(layer, "scaled", wishes.seed)
+        if lost:
+            inputs |= {n: lost * np.sign(inputs[n]) for n in inputs.keys() & {"g", "beta"}}
+        _, feeds = onnx_attention.model_of(layer, inputs)
+        return {
+            # Heads may share a beta.
+            name: array[..., : blanks[name].shape[-1]].astype(dtypes[name], order="C")
+            for name, array in zip(names, feeds.values(), strict=True)
+            if name not in constants
+        }, warnings
+
+    first, warnings = call(_USUAL)
+    # A state that is carried in 16 bits shows only if it lasts, and changes by too little to keep.
+    lost = max(_LOST_IN.get(dtype.name, 0) for dtype in dtypes.values())
+    return [first, call(_LONG, lost)[0]] if lost else [first], warnings

@@ -19,6 +19,19 @@ def only_h(layer, inputs):
     return {"h": numpy_kernel.run(layer, inputs)["h"]}
 
 
+@rnn_harness.onnx_kernel
+def ignores_clip(model, feeds):
+    next(each for each in model.graph.node[0].attribute if each.name == "clip").f = np.inf
+    return runtime.evaluate(model, feeds)
+
+
+@rnn_harness.onnx_kernel
+def crashes_on_five_steps(model, feeds):
+    if len(feeds["x"]) == 5:
+        raise RuntimeError("an illegal memory access")
+    return runtime.evaluate(model, feeds)
+
+
 def _wrong_without_y(row):
     def evaluate(model, feeds):
         results = runtime.evaluate(model, feeds)

@@ -1,6 +1,5 @@
 """A LinearAttention node's scale, its types, and its states."""
 
-import numpy as np
 import pytest
 
 pytest.importorskip("onnxruntime")
@@ -8,7 +7,7 @@ pytest.importorskip("onnxruntime")
 from onnx import TensorProto, defs
 from onnx.helper import make_node
 
-from tests.support.onnx_files import random, save, value
+from tests.support.onnx_files import save, value
 
 pytestmark = pytest.mark.skipif(defs.onnx_opset_version() < 29, reason="needs a newer onnx")
 
@@ -42,15 +41,11 @@ def test_a_state_that_comes_back_in_16_bits_is_judged(data, state, model, tmp_pa
     assert model(path, "--kernel", f"{FAULTY}:last_state_too_large").code == 1
 
 
-@pytest.mark.parametrize(("data", "steps"), [(HALF, 256), (FLOAT, 6)])
-def test_the_state_is_carried_in_float(data, steps, model, tmp_path):
-    path, given = attention(tmp_path, data, HALF, steps=steps), tmp_path / "in.npz"
-    slow = {"g": np.full((1, steps, 2), -2e-4), "b": np.full((1, steps, 2), 2e-4)}
-    q, k = (random(1, steps, 16, seed=seed) / 3 for seed in (0, 1))
-    np.savez(given, q=q, k=k, v=random(1, steps, 12), s=random(1, 2, 8, 6), **slow)
-    narrow = "--inputs", given, "--kernel", f"{FAULTY}:carries_the_past_states_type"
-    assert model(path, "--inputs", given, "--kernel", "onnx.reference").code == 0
-    assert model(path, *narrow).code == 1
+@pytest.mark.parametrize(("data", "state"), [(HALF, HALF), (FLOAT, HALF), (BFLOAT16, BFLOAT16)])
+def test_the_state_is_carried_in_float(data, state, model, tmp_path):
+    path = attention(tmp_path, data, state, steps="steps")
+    assert model(path, "--kernel", "onnx.reference").code == 0
+    assert model(path, "--kernel", f"{FAULTY}:carries_the_past_states_type").code == 1
 
 
 def test_a_narrow_state_can_be_declared(model, tmp_path):

@@ -130,6 +130,13 @@ def test_inputs_hide_no_fault(weight, x, model, path):
     assert case["first_failure"]["data"] == "drawn"
 
 
+def test_drawn_inputs_do_not_make_up_for_a_crash(model, path):
+    np.savez(given := path.with_name("in.npz"), x=SEQUENCE)
+    kernel = "tests.models.faulty:crashes_on_five_steps"
+    result = model(save(path, [cell()]), "--inputs", given, "--kernel", kernel)
+    assert result.code == 3 and "an illegal memory access" in result.err
+
+
 def test_a_pass_names_its_data(model, path):
     np.savez(given := path.with_name("in.npz"), x=SEQUENCE)
     result = model(save(path, [cell()]), "--inputs", given, "--seed", 1)

@@ -307,6 +307,18 @@ def test_a_single_row_is_drawn_short_of_the_sequence(model, tmp_path):
     assert (case["verdict"], case["node"]["layer"]["batch_size"]) == ("fail", 1)
 
 
+@pytest.mark.parametrize(
+    ("clip", "activation", "gain"), [(1.0, "Tanh", 0.02), (900.0, "Relu", 0.3)]
+)
+def test_drawn_inputs_reach_a_clip(clip, activation, gain, model, tmp_path):
+    stored = {name: gain * array for name, array in weights("RNN").items()}
+    path = save(
+        tmp_path / "m.onnx", [cell("RNN", clip=clip, activations=[activation])], stored=stored
+    )
+    assert model(path).code == 0
+    assert model(path, "--kernel", "tests.models.faulty:ignores_clip").code == 1
+
+
 def test_half(model, tmp_path):
     stored = {name: array.astype(np.float16) for name, array in weights().items()}
     x, y = value("x", [4, 1, WIDTH], TensorProto.FLOAT16), value("y", None, TensorProto.FLOAT16)

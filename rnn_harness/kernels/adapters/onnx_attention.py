@@ -157,8 +157,10 @@ def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
     if node.doc_string == _SHOWS_STATES:
         layer, inputs = _with_a_query_for_each_row(layer, inputs)
     with np.errstate(over="ignore"):
-        q = inputs["q"].astype(np.float64) * _split_scale(node, layer)[0]
-        return layer, with_state_type(layer, inputs | {"q": widened(q.astype(given["q"].dtype))})
+        q = (inputs["q"].astype(np.float64) * _split_scale(node, layer)[0]).astype(given["q"].dtype)
+    if (np.isinf(q) != np.isinf(inputs["q"])).any():
+        raise inexpressible(node, f"scale, {scale:g}, with so large a query")
+    return layer, with_state_type(layer, inputs | {"q": widened(q)})
 
 
 def _with_a_query_for_each_row(layer: Layer, inputs: Arrays) -> tuple[Layer, Arrays]:
