@@ -21,8 +21,9 @@ from .sites import ATTENTION, QUANTISED, Declared, Site
 from .validity import Form, stated_sizes
 
 SEED = 5489
-_USUAL, _LONG = {"steps": 32, "rows": 2}, {"steps": 192, "rows": 1}  # if the file leaves them open
+_USUAL, _LONG = {"steps": 32, "rows": 2}, {"steps": 64, "rows": 1}  # if the file leaves them open
 _LOST_IN = {"float16": 2e-4, "bfloat16": 1.6e-3}  # a relative change that the type rounds away
+_LASTING = {"g": (-2, 0), "beta": (0, 8)}  # in units of that
 _DATA = ("X", "sequence_lens", "initial_h", "initial_c")
 _PAST_THE_CLIP, _SATURATED = 4, 25
 
@@ -175,22 +176,28 @@ def _for_attention(
         forms[name] = ("rows", *widths) if is_state else ("rows", "steps", *widths)
         dtypes[name] = helper.tensor_dtype_to_np_dtype(known.element_type)
 
-    def call(usual: Mapping[str, int], lost: float = 0) -> tuple[Arrays, list[Finding]]:
-        sizes, warnings = _sizes(site, constants, forms, wishes, usual)
+    def call(sizes: Mapping[str, int], lost: float = 0) -> Arrays:
         blanks = {n: np.zeros(_shape(forms[n], sizes), dtypes[n]) for n in names}
         layer, _ = read_node(site.node, blanks)
         inputs = generate(layer, "scaled", wishes.seed)
         if lost:
-            inputs |= {n: lost * np.sign(inputs[n]) for n in inputs.keys() & {"g", "beta"}}
+            stream = Stream([wishes.seed, 1])
+            for name, (low, high) in _LASTING.items():
+                if name in inputs:
+                    inputs[name] = lost * stream.uniform(inputs[name].shape, low, high)
         _, feeds = onnx_attention.model_of(layer, inputs)
         return {
             # Heads may share a beta.
             name: array[..., : blanks[name].shape[-1]].astype(dtypes[name], order="C")
             for name, array in zip(names, feeds.values(), strict=True)
             if name not in constants
-        }, warnings
+        }
 
-    first, warnings = call(_USUAL)
+    sizes, warnings = _sizes(site, constants, forms, wishes, _USUAL)
     # A state that is carried in 16 bits shows only if it lasts, and changes by too little to keep.
     lost = max(_LOST_IN.get(dtype.name, 0) for dtype in dtypes.values())
-    return [first, call(_LONG, lost)[0]] if lost else [first], warnings
+    if not lost:
+        return [call(sizes)], warnings
+    steps = min(_sizes(site, constants, forms, wishes, _LONG)[0]["steps"], _LONG["steps"])
+    lasting, _ = _sizes(site, constants, forms, wishes._replace(sequence_size=steps), _LONG)
+    return [call(sizes), call(lasting, lost)], warnings

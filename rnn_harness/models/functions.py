@@ -10,9 +10,10 @@ from onnx import helper, inliner, shape_inference
 from ..spec.errors import BadInput
 from .graphs import Graph, Model, Node, walk
 from .running import brief
+from .sites import is_recurrent
 
 # What inlining may add. A few kilobytes of functions that call each other can stand for any size.
-MOST_ADDED = {"nodes": 100_000, "bytes": 500_000_000}
+MOST_ADDED = {"nodes": 100_000, "recurrent nodes": 2_000, "bytes": 500_000_000}
 
 Function = Any  # onnx.FunctionProto
 # The totals of MOST_ADDED; and under ("uses", name), how often a caller's attribute is copied.
@@ -61,6 +62,7 @@ def _require_room(model: Model) -> None:
                 uses = [body["uses", each.name] for each in copied]
             else:
                 copied, uses = list(given.values()), [1] * len(given)
+                total["recurrent nodes"] += is_recurrent(node)
             total.update(nodes=1, bytes=sum(map(len, (node.name, *node.input, *node.output))))
             for attribute, count in zip(copied, uses, strict=True):
                 total.update({key: count * n for key, n in of_attribute(attribute).items()})

@@ -1,11 +1,18 @@
 """Walks ONNX graphs, whose nodes may hold further graphs."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 Graph = Any  # onnx.GraphProto, or a FunctionProto where only its nodes matter
 Model = Any  # onnx.ModelProto
 Node = Any  # onnx.NodeProto
+
+_SMALL = 1024  # elements. Shape inference has to see the values of such, as of Slice's axes
+
+
+def is_small(tensor: Any) -> bool:
+    return math.prod(tensor.dims) <= _SMALL
 
 
 def subgraphs(node: Node) -> Iterator[Graph]:

@@ -204,7 +204,12 @@ def _tallied(
 
 def _data_are_to_blame(found: Findings) -> bool:
     kinds = "undecided", "no-steps", "only-nan", "non-finite-parameters"
-    return found.verdict != "fail" and any(map(found.ended_by, kinds))
+    return found.verdict != "fail" and any(map(found.ended_by, kinds)) and not _lacks_outputs(found)
+
+
+def _lacks_outputs(found: Findings) -> bool:
+    remedies = found.reason.details.get("remedies", ()) if found.reason else ()
+    return [each.kind for each in remedies] == ["return"]
 
 
 def _tried(
@@ -220,7 +225,7 @@ def _tried(
     found.from_float = found.from_float and found.from_float._replace(data=data)
     if doubt := _doubt(layer, inputs, outcome.run.outputs if outcome.run else {}):
         found.doubt(doubt)
-    elif found.ended_by("undecided"):
+    elif found.ended_by("undecided") and not _lacks_outputs(found):
         _advise(found, data, inputs)
     if found.reason and found.unsupported:  # a suite would skip it
         found.reason = Finding("refused", _without_advice(found.reason.subject))
@@ -260,8 +265,6 @@ def _advise(found: Findings, data: str, inputs: Arrays) -> None:
     """Most of a layer's remedies are flags that a node lacks, or outputs that ONNX does."""
     assert found.reason
     details = found.reason.details
-    if [each.kind for each in details["remedies"]] == ["return"]:
-        return
     wild = non_finite_in(inputs)
     details["remedies"] = [Finding("finite-inputs", tensors=wild)] if wild else []
     details["remedies"].append(Finding("other-inputs" if data == REAL else "other-data"))

@@ -1,16 +1,13 @@
 """Opens a model file. Its large external tensors stay on disk, for the runtime to read."""
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx
 
 from ..spec.errors import BadInput
 from .external import external_tensors, load, resolve_links
 from .functions import inlined
-from .graphs import Model
-
-SMALL_TENSOR = 1024  # elements. Shape inference has to see the values of such, as of Slice's axes
+from .graphs import Model, is_small
 
 
 class ModelFile(NamedTuple):
@@ -25,10 +22,6 @@ def read_model(path: str) -> ModelFile:
     for tensor in filter(is_small, external_tensors(model)):
         load(tensor, folder)
     return ModelFile(inlined(path, model) if model.functions else model, folder, data_files)
-
-
-def is_small(tensor: Any) -> bool:
-    return math.prod(tensor.dims) <= SMALL_TENSOR
 
 
 def _parsed(path: str) -> Model:

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from onnx import helper, shape_inference
 
 from ..spec.errors import BadInput
-from .graphs import Graph, Model, Node, subgraphs, walk
-from .reading import is_small
+from .graphs import Graph, Model, Node, is_small, subgraphs, walk
 
 ATTENTION, QUANTISED = "LinearAttention", "DynamicQuantizeLSTM"
 # Each with its cell.
@@ -56,10 +55,10 @@ def declared_of(value: Any) -> Declared:
 
 
 def find_sites(path: str, model: Model) -> list[Site]:
-    found = [each for each in walk(model.graph) if _is_recurrent(each[0])]
+    found = [each for each in walk(model.graph) if is_recurrent(each[0])]
     if not found:
         raise BadInput(_nothing_found(path, model))
-    typed = (scopes for node, _, scopes in walk(_with_shapes(model)) if _is_recurrent(node))
+    typed = (scopes for node, _, scopes in walk(_with_shapes(model)) if is_recurrent(node))
     sites: dict[str, Site] = {}
     copies: Counter[str] = Counter()
     known: dict[int, tuple[Graph, dict[str, Declared]]] = {}  # a graph's nodes share its record
@@ -79,12 +78,12 @@ def stateful_operators(model: Model) -> Counter[str]:
     return Counter(
         _printable(node.op_type)
         for node, _, _ in walk(model.graph)
-        if _STATEFUL.search(str(node.op_type)) and not _is_recurrent(node)
-        if not any(_is_recurrent(each) for inner in subgraphs(node) for each, _, _ in walk(inner))
+        if _STATEFUL.search(str(node.op_type)) and not is_recurrent(node)
+        if not any(is_recurrent(each) for inner in subgraphs(node) for each, _, _ in walk(inner))
     )
 
 
-def _is_recurrent(node: Node) -> bool:
+def is_recurrent(node: Node) -> bool:
     return bool(_RECURRENT.search(str(node.op_type)))
 
 
