@@ -137,7 +137,12 @@ def _judged(
     for call in filter(_has_data, subject.drawn):  # the file is to blame before --inputs are
         _read(setup, subject, DRAWN, subject.site.node, call)
     real = _tallied(setup, subject, REAL, subject.real, advance)
-    drawn = _Tally() if real.ended else _tallied(setup, subject, DRAWN, subject.drawn, advance)
+    advised = any(each.mistakes or each.near_miss for each in real.findings)
+    drawn = _Tally()
+    if advised or not real.ended:
+        drawn = _tallied(setup, subject, DRAWN, subject.drawn, advance)
+    if advised and drawn.findings:
+        _confirm_advice(real.findings[-1], drawn.findings[-1])
     rests_on: tuple[str, ...]
     if real.ended:
         outcome, rests_on = real.telling, (REAL,)
@@ -171,6 +176,14 @@ def _judged(
         details = {"count": still_open, "calls": len(subject.real)}
         found.warn([Finding("open-calls", cause=next(reasons, Finding("no-steps")), **details)])
     return outcome, rests_on
+
+
+def _confirm_advice(real: Findings, drawn: Findings) -> None:
+    """Real values can make several mistakes look alike. If drawn ones fail too, those decide."""
+    if drawn.first_failure:
+        named = {mistake.key for mistake in drawn.mistakes}
+        real.mistakes = [mistake for mistake in real.mistakes if mistake.key in named]
+        real.near_miss = real.near_miss if real.near_miss == drawn.near_miss else None
 
 
 def _tallied(
@@ -271,18 +284,11 @@ def _advise(found: Findings, data: str, inputs: Arrays) -> None:
 
 
 def _kernel(
-    setup: Setup,
-    subject: Subject,
-    nodes: Sequence[Node],
-    call: Arrays,
-    layer: Layer,
-    read_as: Arrays,
+    setup: Setup, subject: Subject, nodes: Sequence[Node], call: Arrays, layer: Layer
 ) -> Kernel:
-    """An ONNX runtime gets these nodes, unless a diagnosis asks it about other inputs."""
-    kernel = setup.kernel
-    assert kernel
-    if not isinstance(kernel, Worker):
-        return kernel
+    """An ONNX runtime gets these nodes, in place of one that we write."""
+    assert setup.kernel
+    if not isinstance(setup.kernel, Worker):
+        return setup.kernel
     models = [model_around(setup.model, each, subject.constants, call, layer) for each in nodes]
-    own = OwnNode(models, call)
-    return lambda asked, inputs: kernel(asked, inputs, own if inputs is read_as else None)
+    return partial(setup.kernel, own=OwnNode(models, call))

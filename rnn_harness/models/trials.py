@@ -33,7 +33,7 @@ class Runner(NamedTuple):
     node: Node
     constants: Arrays
     read: Callable[[Node, Arrays], tuple[Layer, Arrays]]
-    kernel: Callable[[Sequence[Node], Arrays, Layer, Arrays], Kernel]  # with what they are read as
+    kernel: Callable[[Sequence[Node], Arrays, Layer], Kernel]
 
 
 def trials_of(runner: Runner, call: Arrays) -> Iterator[Trial]:
@@ -48,7 +48,7 @@ def _offered(node: Node, layer: Layer) -> list[str]:
 def _for_cell(runner: Runner, call: Arrays, note: Finding | None = None) -> Iterator[Trial]:
     node, twin = runner.node, with_every_step(runner.node)
     layer, inputs = runner.read(twin, call)
-    kernel = runner.kernel([node] if twin is node else [twin, node], call, layer, inputs)
+    kernel = runner.kernel([node] if twin is node else [twin, node], call, layer)
     trial, lengths = Trial(layer, inputs, kernel, _offered(node, layer), note), layer.lengths
     if twin is node or not layer.int8 or max(lengths) - min(lengths) <= 1:
         yield trial
@@ -57,7 +57,7 @@ def _for_cell(runner: Runner, call: Arrays, note: Finding | None = None) -> Iter
     # then on the twin's steps are not the node's. So the node answers for the rows that end by
     # then, and for the others in a second run, in which no row ends so early.
     early = np.array(lengths) <= min(lengths) + 1
-    yield trial._replace(kernel=_by_rows(early, kernel, runner.kernel([twin], call, layer, inputs)))
+    yield trial._replace(kernel=_by_rows(early, kernel, runner.kernel([twin], call, layer)))
     name = node.input[_LENGTHS]
     longer = np.maximum(lengths, max(lengths) - 1).astype((runner.constants | call)[name].dtype)
     yield from _for_cell(runner, call | {name: longer}, Finding("lengthened"))
@@ -84,7 +84,7 @@ def _for_attention(runner: Runner, call: Arrays) -> Iterator[Trial]:
     """
     node = runner.node
     layer, inputs = runner.read(node, call)
-    kernel, offered = runner.kernel([node], call, layer, inputs), _offered(node, layer)
+    kernel, offered = runner.kernel([node], call, layer), _offered(node, layer)
     state_type = type_of(node, state_like(node, runner.constants | call))
     if state_type in ("float", layer.data_type, layer.state_type):
         state_type = layer.state_type
@@ -92,13 +92,12 @@ def _for_attention(runner: Runner, call: Arrays) -> Iterator[Trial]:
         yield Trial(layer, inputs, _without_state(kernel), ["y"])
         layer = replace(layer, state_type=state_type)
         inputs = with_state_type(layer, inputs)
-        kernel = runner.kernel([node], call, layer, inputs)
     yield Trial(layer, inputs, kernel, offered)
     if any(node.output[2:]):
         wide, inputs = runner.read(twin := showing_states(node), call)
         wide = replace(wide, state_type=state_type)
         inputs = with_state_type(wide, inputs)
-        kernel = runner.kernel([twin], call, layer, inputs)
+        kernel = runner.kernel([twin], call, layer)
         yield Trial(wide, inputs, kernel, ["y"], Finding("as-states"))
 
 

@@ -137,6 +137,18 @@ def test_drawn_inputs_do_not_make_up_for_a_crash(model, path):
     assert result.code == 3 and "an illegal memory access" in result.err
 
 
+def test_a_diagnosis_has_to_hold_on_drawn_inputs_too(model, path):
+    """In one step, nothing tells an unread h0 from an unread w_h."""
+    save(path, [cell(inputs="x W R B - h0")], [X, value("h0")])
+    np.savez(given := path.with_name("in.npz"), x=random(1, 32, WIDTH), h0=random(1, 32, 4))
+    result = model(path, "--inputs", given, "--kernel", "tests.models.faulty:ignores_r")
+    (case,) = result.json["cases"]
+    assert (case["node"]["rests_on"], case["diagnosis"]) == (
+        ["real"],
+        ["matches if w_h is ignored"],
+    )
+
+
 def test_a_pass_names_its_data(model, path):
     np.savez(given := path.with_name("in.npz"), x=SEQUENCE)
     result = model(save(path, [cell()]), "--inputs", given, "--seed", 1)
