@@ -1,15 +1,18 @@
 import shutil
-from pathlib import Path
+import sys
 
 import pytest
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/api.json"))
-assert RELEASES, "no release is pinned"
+from tests.promises.observe import RELEASES
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
-def release(request, tmp_path, monkeypatch):
+def release(request, tmp_path_factory, monkeypatch):
     """A copy of what pin_release.py saved from one release, as the working directory."""
-    folder = shutil.copytree(request.param, tmp_path / "release")
+    # Always in one place, since a process remembers where a user's cell of each name lies.
+    folder = tmp_path_factory.getbasetemp() / f"release-{request.param.name}"
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(request.param, folder)
     monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # a cell's folder joins it
     return folder

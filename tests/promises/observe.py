@@ -5,19 +5,46 @@ import inspect
 import json
 import lzma
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import pytest
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/api.json"))
+assert RELEASES, "no release is pinned"
 
 KERNEL = "numpy_kernel.py:run"
+USERS_CELL = "min_gru.py:min_gru"
+# The file that pins each suite, with a released kernel for it, and what chooses its cases.
+SUITES = {
+    "cases.json.xz": (KERNEL, {}),
+    "cases-options.json.xz": (KERNEL, {"options": "all"}),
+    "cases-attention.json.xz": ("linear_attention.py:run", {"cell": "linear-attention"}),
+    "cases-users-cell.json.xz": ("min_gru.py:kernel", {"cell": USERS_CELL}),
+}
 # A kernel program that keeps the folder it is handed, as `handed`, and skips the case.
 KEEP_FOLDER = shlex.join(["sh", "-c", 'cp -r "$0" handed; exit 77'])
+_LIBRARIES = {".onnx": "onnxruntime", ".safetensors": "safetensors", ".pt": "torch"}
 
 
 def pinned(name):
     """A JSON file in the working directory, which may be compressed."""
     data = Path(name).read_bytes()
-    return json.loads(lzma.decompress(data) if name.endswith(".xz") else data)
+    return json.loads(lzma.decompress(data) if str(name).endswith(".xz") else data)
+
+
+def for_each_pinned(name, find):
+    """Runs a test once for each release, and each of the things that `find` finds in its folder."""
+    pairs = [(folder, thing) for folder in RELEASES for thing in find(folder)]
+    ids = [f"{folder.name}-{thing}" for folder, thing in pairs]
+    return pytest.mark.parametrize(("release", name), pairs, ids=ids, indirect=["release"])
+
+
+def runnable(lines):
+    """Those that need no optional library which is absent. CI has them all."""
+    absent = [end for end, library in _LIBRARIES.items() if not find_spec(library)]
+    return {k: v for k, v in lines.items() if not any(end in f"{k} {v}" for end in absent)}
 
 
 def parameters(function):
@@ -43,6 +70,12 @@ def changed_fields(layer):
     return {name: repr(value) for name, value in values.items() if value != getattr(plain, name)}
 
 
+def comparable(settings):
+    """0.2.0 gave a user's cell a `state_type` that it ignored."""
+    ignored = "state_type" if USERS_CELL in settings.get("cell", "") else None
+    return {name: value for name, value in settings.items() if name != ignored}
+
+
 def records(package):
     """The records inside a report, which have no public name to import."""
     report = package.verify(
@@ -51,9 +84,15 @@ def records(package):
     return {"tensor": report.tensors[0], "first_failure": report.first_failure}
 
 
-def listing(cli):
-    """Each built-in case's arguments, by name. Only with a kernel do they include --after."""
-    lines = cli(f"suite --list --kernel {KERNEL}").out.splitlines()
+def suite_line(suite):
+    """Only with a kernel do the cases include --after."""
+    kernel, choice = SUITES[suite]
+    return " ".join([f"suite --kernel {kernel}", *(f"--{k} {v}" for k, v in choice.items())])
+
+
+def listing(cli, suite):
+    """Each scenario's arguments, by name. Generated cases change as values are added."""
+    lines = cli(f"{suite_line(suite)} --list --exclude '*/mix' --exclude mix+").out.splitlines()
     return {name: line for line, name in (line.split("  # ") for line in lines)}
 
 

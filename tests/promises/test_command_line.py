@@ -6,13 +6,13 @@ import shlex
 import subprocess
 import sys
 
-import pytest
-
 from tests.promises import observe
-from tests.promises.observe import pinned
+from tests.promises.observe import for_each_pinned, pinned, runnable
 from tests.support.paths import ROOT
 
-COMMANDS = ["rnn", "lstm", "gru", "suite", *(f"train --cell {c}" for c in ("rnn", "lstm", "gru"))]
+
+def commands(folder):
+    return list(pinned(folder / "prefixes.json.xz"))
 
 
 def settings(command):
@@ -20,9 +20,9 @@ def settings(command):
     return set(" ".join(shlex.split(command, comments=True)).split(" --"))
 
 
-@pytest.mark.parametrize("group", [*COMMANDS, "choices", "exit codes"])
+@for_each_pinned("group", lambda folder: pinned(folder / "lines.json.xz"))
 def test_lines_are_accepted_and_understood_as_before(cli, release, group):
-    for line, released in pinned("lines.json.xz")[group].items():
+    for line, released in runnable(pinned("lines.json.xz")[group]).items():
         today = observe.outcome(cli, line)
         assert today["code"] == released["code"], line
         for before, now in zip(released["commands"], today["commands"], strict=True):
@@ -30,7 +30,7 @@ def test_lines_are_accepted_and_understood_as_before(cli, release, group):
                 assert settings(before) <= settings(now), line
 
 
-@pytest.mark.parametrize("command", COMMANDS[:3] + COMMANDS[4:])
+@for_each_pinned("command", lambda f: [c for c in commands(f) if pinned(f / "prefixes.json.xz")[c]])
 def test_prefixes_stand_for_the_same_flags(cli, release, command):
     prefixes = pinned("prefixes.json.xz")[command]
     in_full = {flag: observe.complaint(cli, command, flag) for flag in set(prefixes.values())}
@@ -39,11 +39,11 @@ def test_prefixes_stand_for_the_same_flags(cli, release, command):
         assert observe.complaint(cli, command, prefix) == in_full[flag], f"--{prefix}"
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@for_each_pinned("command", commands)
 def test_the_full_help_lists_every_flag(cli, release, command):
     typed = re.findall(r" (--[\w-]+)", " ".join(pinned("lines.json.xz")[command]))
     listed = re.findall(r"^  (--[\w-]+)", cli(f"{command} --help-all").out, re.MULTILINE)
-    assert set(typed) - set(listed) == {"--help"}
+    assert set(typed) - set(listed) <= {"--help"}
 
 
 def exit_code(*words, **streams):

@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from tests.promises import observe
-from tests.promises.observe import pinned
+from tests.promises.observe import pinned, runnable
 
 
 def losses(saved, today, path=""):
@@ -32,9 +31,8 @@ def form(array):
     return array.shape, array.dtype.kind if array.dtype.kind == "U" else array.dtype
 
 
-@pytest.mark.parametrize("kind", ["--load", "--expected-failures"], ids=["dumps", "text files"])
-def test_saved_files_get_the_same_verdicts(cli, release, kind):
-    lines = {line: found for line, found in pinned("verdicts.json").items() if kind in line}
+def test_saved_files_get_the_same_verdicts(cli, release):
+    lines = runnable(pinned("verdicts.json"))
     assert lines
     for line, released in lines.items():
         today = observe.verdicts(cli, line)
@@ -42,7 +40,7 @@ def test_saved_files_get_the_same_verdicts(cli, release, kind):
 
 
 def test_reports_keep_their_keys_and_types(cli, release):
-    for path, line in pinned("reports.json").items():
+    for path, line in runnable(pinned("reports.json")).items():
         cli(line)
         saved, today = pinned(f"reports/{Path(path).name}"), pinned(path)
         assert losses(saved, today) == [], path
@@ -51,14 +49,14 @@ def test_reports_keep_their_keys_and_types(cli, release):
 
 
 def test_dumps_keep_their_entries(cli, release):
-    for path, line in pinned("dumps.json").items():
+    for path, line in runnable(pinned("dumps.json")).items():
         if path.endswith(".npz"):
             cli(f"{line} --dump today.npz")
             with np.load(path) as saved, np.load("today.npz") as today:
                 assert set(saved) <= set(today), path
                 assert {n: form(today[n]) for n in saved} == {n: form(saved[n]) for n in saved}
                 before, now = (json.loads(str(dump["layer"])) for dump in (saved, today))
-                assert before.items() <= now.items(), path
+                assert observe.comparable(before).items() <= now.items(), path
 
 
 def test_a_program_is_handed_the_same_folder(cli, release):

@@ -11,7 +11,7 @@ import pytest
 import rnn_harness
 from rnn_harness import BadInput, Layer, Report, assert_correct, suite_cases, verify
 from tests.promises import observe
-from tests.promises.observe import pinned
+from tests.promises.observe import RELEASES, pinned
 
 
 def assert_same_calls_work(released, today):
@@ -73,7 +73,7 @@ def test_the_functions_take_and_give_what_they_did(release):
     cases = suite_cases(cell=["gru"], data_type="half", phase="all", name="last-only", seed=1)
     case = cases[0]
     assert isinstance(cases, list) and isinstance(case.layer, Layer)
-    assert str(case) == case.name and case.name in pinned("cases.json.xz")
+    assert str(case) == case.name and case.name in pinned(RELEASES[0] / "cases.json.xz")
     report = assert_correct(kernel, case)
     assert isinstance(report, Report) and report.verdict == "pass"
     assert pinned("reports/run.json").keys() <= report.to_json().keys()
