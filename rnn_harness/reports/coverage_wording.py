@@ -37,8 +37,9 @@ def _describe_sizes(coverage: Coverage, cell: str) -> Iterator[str]:
     for scope, sizes in coverage.stopped_short(cell).items():
         limit = f"only {counted(sizes)}" if sizes else "nothing"
         results[scope.data_type, limit].append(scope.results)
-    for (data_type, limit), alike in results.items():
-        types[f"{limit} for {' and '.join(alike)}"].append(data_type)
+    for (data_type, limit), (*others, last) in results.items():
+        what = f"{', '.join(others)} and {last}" if others else last
+        types[f"{limit} for {what}"].append(data_type)
     yield f"Largest sizes tried, {cell}: {counted(coverage.largest[cell])}" + (
         "; but" if types else ""
     )

@@ -132,7 +132,9 @@ def _data(cell: Cell) -> Iterator[Value]:
         yield from (Value(n, {"data_variant": (n,)}, late=True) for n in _HARD_FOR_ATTENTION)
         return
     # `scaled` data always come too, since the others may overflow.
-    others = (name for name in DENSE_DATA_SETS if name not in ("scaled", *lacking_data(cell)))
+    # Where x has a range, `extreme` is left to the scenarios: a new value would rename every case.
+    apart = "scaled", *lacking_data(cell), *(["extreme"] if cell.sequences[0].span else [])
+    others = (name for name in DENSE_DATA_SETS if name not in apart)
     yield from (Value(name, {"data_set": (name, "scaled")}) for name in others)
     if has_feedback(cell):
         yield Value("long-memory", {"data_variant": ("long-memory",)}, rare=True, late=True)

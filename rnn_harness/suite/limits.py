@@ -62,8 +62,8 @@ EXTRA = [
     "float all steps-65 stacked bidirectional",
     "bfloat16 all steps-65 rows-1|rows-33|inputs-257|units-129|lengths|packed|reverse"
     "|bidirectional|stacked|last-only|final-gradients|projected-input|attention",
-    f"bfloat16 all aligned {_ACTIVATED}",
-    f"bfloat16 all steps-65|rows-33|units-129|stacked {_REAL_ACTIVATIONS}",
+    f"bfloat16 all rows-33 {_ACTIVATED}",
+    f"bfloat16 all steps-65|aligned|units-129|stacked {_REAL_ACTIVATIONS}",
     f"{_NARROW} all long-memory",
     f"{_NARROW} fwd long-memory no-h0",
     f"half all no-b|stacked {_REAL_ACTIVATIONS}",
