@@ -170,6 +170,8 @@ def _cell_for(path: str, saved: str, typed: str) -> str:
     """A file may name any code, so only what the command line names is ever imported."""
     if saved == typed or (saved in CELLS and typed == DEFAULT_CELL):  # or no command word at all
         return saved
+    if not (saved in CELLS or is_users(saved)):
+        raise BadInput(f"the layer's description has cell = {saved!r}; expected {', '.join(CELLS)}")
     if not is_users(saved):
         raise BadInput(f"it was saved for {saved}, not {typed}; use that command")
     if is_users(typed) and label_of(saved) == label_of(typed):  # its file may have moved

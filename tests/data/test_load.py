@@ -131,6 +131,7 @@ def test_a_state_dict_and_its_modules_output_pass(cli, tmp_path, cell):
         ({"x": np.zeros((5, 3, 4), complex)}, "", "expected numbers"),
         ({"format": np.array(2)}, "", "upgrade rnn-harness"),
         ({"layer": np.array('{"reverse": "yes"}')}, "", "reverse = 'yes'"),
+        ({"layer": np.array('{"cell": "GRU"}')}, "", "cell = 'GRU'; expected rnn"),
         ({}, "--batch-size 4", "the arrays give 3"),
         ({}, "--data-set scaled", "exclude each other"),
     ],
