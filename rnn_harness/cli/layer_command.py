@@ -30,6 +30,7 @@ from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings
 from ..spec.options import Option, among
 from ..spec.values import SWITCH, text
+from ..verdict.beyond_loaded import check_loaded_and_drawn
 from ..verdict.check import Outcome, check_device, check_kernel
 from ..verdict.judge import Progress
 from .cases import AFTER, build_case
@@ -149,7 +150,9 @@ def _check(
         from ..kernels.opening import open_kernel
 
         with closing(open_kernel(case.user)) as kernel:
-            return check_kernel(case, kernel, advance, inputs), None
+            if inputs:
+                return check_loaded_and_drawn(case, kernel, advance, inputs), None
+            return check_kernel(case, kernel, advance), None
     device = SimulatedDevice(case, emit_gates="dump" in given and bool(case.layer.cell_order))
     return check_device(case, device, advance, inputs), device
 

@@ -109,7 +109,7 @@ def _make_earlier_calls(case: Case, kernel: Kernel, keep: bool) -> list[tuple[La
     for earlier in case.after:
         layer = earlier.layer
         for data, inputs in data_of(earlier):
-            with suppress(NotImplementedError, NoVerdict):
+            with suppress(NotImplementedError):
                 returned = kernel(layer, inputs)
                 if keep and _widths(layer) == _widths(case.layer):
                     with suppress(KernelFailure):  # these calls are not judged
