@@ -31,7 +31,7 @@ class Support(NamedTuple):
                 values = " or ".join(spell(value) for value in allowed if value is not None)
                 flag = f"--{option.name}"
                 if not (option.type.metavar and values) or (option.opt_in and len(allowed) == 1):
-                    raise NotImplementedError(f"{self.runtime} has no {flag}; drop it")
+                    raise NotImplementedError(f"{self.runtime} has no {flag}")
                 needs.append(f"{flag} {values}")
         if needs:
             raise NotImplementedError(f"{self.runtime} needs {' and '.join(needs)}")

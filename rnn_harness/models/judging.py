@@ -241,7 +241,7 @@ def _tried(
     elif found.ended_by("undecided") and not _lacks_outputs(found):
         _advise(found, data, inputs)
     if found.reason and found.unsupported:  # a suite would skip it
-        found.reason = Finding("refused", _without_advice(found.reason.subject))
+        found.reason = Finding("refused", found.reason.subject.rstrip(". \n"))
     if trial.note and found.verdict != "pass":
         found.warn([trial.note])
     elif trial.note and trial.note.kind == "as-states":
@@ -257,11 +257,6 @@ def _worst_tensors(tensors: Sequence[Judged]) -> list[Judged]:
     return [
         max(each, key=lambda t: (t.verdict == "pass", t.worst or 0)) for each in groups.values()
     ]
-
-
-def _without_advice(refusal: str) -> str:
-    """An adapter tells a layer's command to drop a flag, which a node cannot."""
-    return refusal.removesuffix("; drop it").rstrip(". \n")
 
 
 def _doubt(layer: Layer, inputs: Arrays, outputs: Arrays) -> Finding | None:

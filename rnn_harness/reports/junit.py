@@ -39,7 +39,7 @@ def junit_chunks(
     yield f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {attributes}>\n'
     yield f'<testsuite name="rnn-harness" {attributes} skipped="{elements["skipped"]}">\n'
     seen: Counter[tuple[str, str]] = Counter()
-    for case in cases:
+    for position, case in enumerate(cases):
         group, name = f"rnn-harness.{case.findings.case.layer.cell}", printable(case.name)
         seen[group, name] += 1
         if (count := seen[group, name]) > 1:  # GitLab keeps only one case of each name
@@ -55,6 +55,8 @@ def junit_chunks(
                 element, kind, type=case.status, message=printable(lines[0])
             )
             detail.text = printable("\n".join(lines))
+        if isinstance(cases, ModelResults) and (data := cases.nodes[position].rests_on):
+            ElementTree.SubElement(element, "system-out").text = f"judged on: {', '.join(data)}"
         element.extend(_warnings(case.findings.warnings))
         yield _text(element)
     if whole_run:

@@ -68,13 +68,9 @@ def test_value_heads_reach_both_domains():
         assert verify(kernel, small(value_heads=4)).verdict == "pass"
 
 
-def test_a_state_that_onnx_must_round_is_judged_only_where_that_is_declared():
-    def judged_names(**settings):
-        report = verify(reference, small(data_type="half", omit=("s0",), **settings))
-        return [tensor.name for tensor in report.tensors if tensor.verdict == "pass"]
-
-    assert judged_names() == ["y"]
-    assert judged_names(state_type="half") == ["y", "s_last"]
+def test_a_state_that_onnx_must_round_is_judged():
+    report = verify(reference, small(data_type="half", omit=("s0",)))
+    assert {t.name: t.verdict for t in report.tensors} == {"y": "pass", "s_last": "pass"}
 
 
 @pytest.mark.parametrize(
@@ -106,7 +102,7 @@ def test_the_expected_outputs_of_onnxs_node_tests_pass():
         try:
             layer, inputs = read_node(node, values)
         except NotImplementedError as problem:
-            assert str(problem).endswith(("output states", "scale, 0.25"))
+            assert str(problem).endswith("not 0")  # steps
             continue
         outputs = read_outputs(layer, node, values)
         verdicts[test.name] = judged(lambda *_, o=outputs: o, layer, inputs).verdict
@@ -147,7 +143,7 @@ def test_in_microsofts_domain_the_keys_may_have_fewer_heads_than_kv_num_heads():
     assert read_node(node, feeds)[0] == layer
 
 
-def test_a_scale_moves_into_q_only_if_no_bit_is_lost():
+def test_a_scale_moves_into_q_unless_it_overflows():
     node, feeds, inputs = written(small(batch_first=True, data_type="half"), scale=2.0)
     np.testing.assert_equal(read_node(node, feeds)[1]["q"], 4 * inputs["q"])
     feeds["query"][0, 0, 0] = 60000
@@ -158,7 +154,7 @@ def test_a_scale_moves_into_q_only_if_no_bit_is_lost():
 @pytest.mark.parametrize(
     ("attributes", "named"),
     [
-        ({"scale": 0.3}, "scale, 0.3"),
+        ({"scale": np.inf}, "scale, inf"),
         ({"state_window": 2}, "attribute state_window"),
         ({"update_rule": "delta"}, "do not suit update_rule delta"),
         ({"chunk_size": 4096}, "chunk-size"),

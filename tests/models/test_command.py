@@ -150,8 +150,10 @@ def test_a_diagnosis_has_to_hold_on_drawn_inputs_too(model, path):
 
 
 def test_a_pass_names_its_data(model, path):
+    junit = path.with_name("r.xml")
     np.savez(given := path.with_name("in.npz"), x=SEQUENCE)
-    result = model(save(path, [cell()]), "--inputs", given, "--seed", 1)
+    result = model(save(path, [cell()]), "--inputs", given, "--seed", 1, "--junit", junit)
+    assert "judged on: real, drawn" in junit.read_text()
     (case,) = result.json["cases"]
     assert case["node"]["rests_on"] == ["real", "drawn"] and "real, drawn" in result.err
     assert {t["data"] for t in case["tensors"] if t["verdict"] == "pass"} == {"real", "drawn"}

@@ -22,7 +22,7 @@ OPERANDS = tuple(_FACTORS)
 
 def require_possible(layer: Layer) -> None:
     if layer.batch_first:
-        raise NotImplementedError(f"{OPERATOR} has no --batch-first; drop it")
+        raise NotImplementedError(f"{OPERATOR} has no --batch-first")
 
 
 def operands_of(layer: Layer, inputs: Arrays, level: int) -> Arrays:
