@@ -65,6 +65,8 @@ def _formula(node: Node, words: list[str], part_name: str | None) -> str:
             return "{} * {} + {} * {}".format(*factors)
         case "function":
             return f"{node.detail.name}({words[0]})"
+        case "zero":
+            return "0"
         case "reduce":
             return f"sum({words[0]})"
         case "slice" if part_name:

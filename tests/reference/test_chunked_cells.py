@@ -54,6 +54,14 @@ def test_a_decay_may_be_a_difference_of_long_sums():
     assert_correct(over_logarithms, Layer(GATED, 1000, 2, 8, data_type="float"))
 
 
+def test_a_scan_in_float_has_room_for_the_logarithms_of_small_values():
+    ranges = {"a": (0.5, 1), "x": (1e-15, 1e-14), "h": (1e-15, 1e-14)}
+    small = Cell(
+        lambda x, h, a: {"h": a * h + x}, states={"h": "I"}, inputs={"a": "I"}, ranges=ranges
+    )
+    assert_correct(over_logarithms, Layer(small, 4, 2, 64, data_type="float"))
+
+
 @pytest.mark.parametrize("types", TYPES)
 @pytest.mark.parametrize(
     ("fault", "wrong"), [("a decay counts its own step", "y"), ("dg stops at a chunk's end", "dg")]
