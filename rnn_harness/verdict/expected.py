@@ -124,11 +124,12 @@ def _spread_over_chunks(
     for name, axis in axes.items():
         if (wild := ~np.isfinite(outputs[name])).any():
             number, shape = expected[name], (-1, *[1] * (-1 - axis))
-            overflown = rows_with(lambda each: np.isinf(each.budget)).reshape(shape)
-            reached = rows_with(lambda each: np.isnan(each.value)).reshape(shape) & wild
+            nan = rows_with(lambda each: np.isnan(each.value)).reshape(shape)
+            excused = nan | rows_with(lambda each: np.isinf(each.budget)).reshape(shape)
+            reached = wild & nan & ~nan.all()  # this counts as checked, if other rows can be too
             value = np.where(reached, np.nan, number.value)
             number = Number(value, number.budget, number.precision, bound=number.bound)
-            yield name, number.unjudged(wild & overflown & ~reached)
+            yield name, number.unjudged(wild & excused & ~np.isnan(value))
 
 
 def _unbounded(

@@ -90,6 +90,13 @@ def test_a_nan_may_spread_over_its_chunk_but_not_to_another_row():
         assert having("fail", tensors(kernel, layer, "nan")) == {"y"}
 
 
+def test_a_nan_in_every_row_does_not_pass_a_kernel_that_returns_only_nan():
+    def kernel(layer, inputs):
+        return {"h": np.full(inputs["x"].shape, np.nan)}
+
+    assert tensors(kernel, Layer(GATED, 8), "nan")["h"].verdict == "inconclusive"
+
+
 def test_an_overflow_may_spread_over_its_row():
     def kernel(layer, inputs):
         results = exact_results(layer, inputs)
