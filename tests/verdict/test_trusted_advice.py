@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels import Narrow
-from examples.numpy_kernel import run
+from examples.numpy_kernel import NumpyKernel, run
 from rnn_harness import Layer
 from rnn_harness.data.datasets import generate
 from rnn_harness.kernels.simulated import SimulatedDevice
@@ -24,8 +24,9 @@ ONE_ELEMENT = Layer("gru", 1, 1, 1, 1, data_type="float")
 NO_BIAS = k.reading(np.zeros_like, "b")
 
 
-def said(kernel, layer, loaded=None):
-    found = check_kernel(Case(layer, data_set=("scaled",)), kernel, loaded=loaded).findings
+def said(kernel, layer, loaded=None, seed=None):
+    case = Case(layer, data_set=("scaled",), seed=seed)
+    found = check_kernel(case, kernel, loaded=loaded).findings
     assert found.verdict == "fail"
     return diagnosis_of(found)
 
@@ -44,11 +45,18 @@ def no_step_sees_the_last(layer, inputs):
     return {"h": np.concatenate([run(one, inputs | {"x": x[None]})["h"] for x in inputs["x"]])}
 
 
-def test_an_error_that_is_small_only_in_one_element_is_no_matter_of_precision():
-    def kernel(layer, inputs):
-        return {"h": np.tanh(run(layer, inputs)["h"])}
+class SquashesTwice(NumpyKernel):
+    def lstm(self, *operands):
+        (h, c), back = super().lstm(*operands)
+        return [np.tanh(h), c], back
 
-    assert said(kernel, Layer("lstm", 1, 1, 1, 1, data_type="float")) == []
+
+@pytest.mark.parametrize(
+    ("sizes", "data_type", "seed"),
+    [((1, 1, 1, 1), "float", None), ((1, 1, 1, 1), "half", 2), ((4, 2, 8, 8), "bfloat16", 2)],
+)
+def test_a_mistake_that_hardly_shows_is_no_matter_of_precision_or_scale(sizes, data_type, seed):
+    assert said(SquashesTwice(), Layer("lstm", *sizes, data_type), seed=seed) == []
 
 
 def test_a_tiny_case_gets_the_name_that_an_ordinary_one_does():

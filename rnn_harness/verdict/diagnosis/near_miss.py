@@ -8,7 +8,8 @@ import numpy as np
 
 from ...spec.findings import Finding
 from ...spec.layer import Layer, layer_options
-from ...spec.tensors import Array, Role
+from ...spec.tensors import Role
+from ..lean import leans
 from .evidence import Evidence
 from .story import of_settings
 
@@ -83,25 +84,24 @@ def _least(evidence: Evidence, field: str, values: list[Any]) -> Declarations | 
 
 
 def _together(evidence: Evidence, options: dict[str, list[Any]]) -> Declarations | None:
-    """Starts from all of them, and drops or tightens each one as far as it can."""
+    """Starts from all of them, and drops or tightens each one as far as it can.
+
+    Two may be left. More than that excuse almost any small mistake.
+    """
     needed = {field: values[-1] for field, values in options.items()}
     for field in sorted(options, key=lambda field: field != "operand_type"):  # the widest first
         others = {name: value for name, value in needed.items() if name != field}
         tries = [others, *(others | {field: value} for value in options[field])]
         at = bisect_left(tries, True, hi=len(tries) - 1, key=lambda t: not _fails(evidence, t))
         needed = tries[at]
-    return needed if len(needed) > 1 and evidence.verdict_with(**needed) == "pass" else None
+    return needed if len(needed) == 2 and evidence.verdict_with(**needed) == "pass" else None
 
 
 def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     """Whether the errors look like what is declared: neither far smaller, nor in a few places."""
     if _ERROR in declarations and evidence.kind.role is Role.PARAMETER:
         return False  # every activation has passed by then
-    expected, as_declared = evidence.judged(story := evidence.clue.story)
-    if as_declared.lean and as_declared.lean.too_far:
-        return False  # each element is within its budget, so a wider one would only hide the lean
-    of_activations = _ERROR in declarations and not evidence.kind.backward
-    if not of_activations and _like_a_factor(story.layer, expected, story.outputs[evidence.tensor]):
+    if _follow_the_values(evidence, of_activations=list(declarations) == [_ERROR]):
         return False
     judged = (evidence.judged(story.with_layer(**declarations)) for story in evidence.stories)
     shares = (comparison.share[expected != 0] for expected, comparison in judged)
@@ -109,11 +109,17 @@ def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     return used is not None and bool(np.quantile(used, 0.75) >= _SPREAD * used.max())
 
 
-def _like_a_factor(layer: Layer, expected: Array, actual: Array) -> bool:
-    """Whether the errors follow the values, in the whole tensor or in one gate's block."""
-    gates = len(layer.cell_order) if actual.shape[-1] == layer.gate_width else 0
-    values, errors = (np.split(a, max(gates, 1), axis=-1) for a in (expected, actual - expected))
-    return any(
+def _follow_the_values(evidence: Evidence, of_activations: bool) -> bool:
+    """Whether the errors do so, in the tensor or in a gate's block. A wider budget would hide that.
+
+    An inexact activation's may, in the forward pass, but by no more than a few roundings.
+    """
+    layer, (expected, actual) = evidence.case.layer, evidence.expected(evidence.clue.story)
+    blocks = max(len(layer.cell_order), 1) if actual.shape[-1] == layer.gate_width else 1
+    if any(lean.too_far for lean in leans(layer, evidence.kind, expected, actual)):
+        return True
+    values, errors = (np.split(a, blocks, -1) for a in (expected.value, actual - expected.value))
+    return (evidence.kind.backward or not of_activations) and any(
         np.nansum(v * e) ** 2 > _MOST_ALIGNED**2 * np.nansum(v * v) * np.nansum(e * e)
         for v, e in zip(values, errors, strict=True)
     )

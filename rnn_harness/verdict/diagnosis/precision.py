@@ -15,11 +15,12 @@ from ...spec.tensors import Array, Role, having, inputs_of
 from ..judge import LOADED
 from .evidence import Evidence
 from .seams import NARROWER, narrow_state_guesses
-from .story import Guess, alone_and_together, of_inputs, of_output, of_settings
+from .story import Guess, Story, alone_and_together, of_inputs, of_output, of_settings
 
 # A factor any closer to 1 only shuffles the last digits, or is an inexact activation's.
 _LEAST_FACTOR_ROUNDINGS, _LEAST_FACTOR_CHANGE = 8, 0.001
 _FACTOR_ROUNDING = 0.1  # of its distance from 1; a wide budget would let 1.1 pass for 1.06
+_LEFT_BY_A_FACTOR = 1 / 3  # of the RMS error; one that only evens out a curve leaves more
 # For each --operand-type: its name, and the bits of a float that it drops.
 _OPERANDS = {"tf32": ("TF32 or half", 13), "bfloat16": ("bfloat16", 16)}
 _ERROR_LEFT = 0.9  # of the RMS error, once the true narrowing of the inputs is taken into account
@@ -45,9 +46,18 @@ def constant_factor(evidence: Evidence) -> list[Guess]:
             if abs(rounded - factor) > _FACTOR_ROUNDING * abs(factor - 1):
                 continue
             mistake = Finding("factor", tensor, factor=rounded)
-            if evidence.fits(guess := of_output(mistake, tensor, partial(_divided, rounded))):
-                return [guess]
+            guess = of_output(mistake, tensor, partial(_divided, rounded))
+            if evidence.fits(guess):
+                left = _error_left(evidence, guess.retell(evidence.clue.story))
+                return [guess] if left < _LEFT_BY_A_FACTOR else []
     return []
+
+
+def _error_left(evidence: Evidence, retold: Story) -> float:
+    """The RMS error of the clue's run when it is so retold, as a share of that as declared."""
+    pairs = map(evidence.expected, (retold, evidence.clue.story))
+    left, whole = (np.nanmean(np.square(actual - expected.value)) for expected, actual in pairs)
+    return float(np.sqrt(left / whole))
 
 
 def _divided(factor: float, actual: Array) -> Array:
@@ -119,14 +129,10 @@ def _follows_the_operands(evidence: Evidence, bits: int) -> bool:
     operands = [t.stem for t in inputs_of(story.layer).values() if t.fan_in]
     operands += [first.stem] * (not story.layer.no_input_weights)
 
-    def error(carry: int, dropped: int) -> float:
-        def narrowed(array: Array) -> Array:
-            raw = array.astype(np.float32).view(np.uint32)
-            return np.asarray((raw + carry) >> dropped << dropped).view(np.float32)
+    def narrowed(carry: int, array: Array) -> Array:
+        raw = array.astype(np.float32).view(np.uint32)
+        return np.asarray((raw + carry) >> bits << bits).view(np.float32)
 
-        expected, actual = evidence.expected(story.with_inputs(operands, narrowed))
-        with np.errstate(all="ignore"):
-            return float(np.sqrt(np.nanmean(np.square(actual - expected.value))))
-
-    rounded_or_cut = (error(carry, bits) for carry in (1 << bits - 1, 0))
-    return any(left < _ERROR_LEFT * error(0, 0) for left in rounded_or_cut)
+    rounded_or_cut = (partial(narrowed, carry) for carry in (1 << bits - 1, 0))
+    retold = (story.with_inputs(operands, change) for change in rounded_or_cut)
+    return any(_error_left(evidence, each) < _ERROR_LEFT for each in retold)
