@@ -19,7 +19,8 @@ _ERROR, _FLUSH = "activation_error", "flush_subnormals"
 _ROUND_ERRORS = (*(float(f"{m}e{e}") for e in range(-7, -2) for m in (1, 2, 3, 5)), 0.01)
 _LEAST_USED = 0.1  # of the wider budget, by the first wrong tensor
 _SPREAD = 0.02  # of the worst error's share: what a quarter of the elements have to reach
-_MOST_ALIGNED = 0.8  # the correlation of rounding errors with the values
+_SLIGHT_ERROR = 0.004  # of the largest value
+_MOST_ALIGNED = 0.6  # the correlation of rounding errors with the values
 
 
 def only_subnormals(evidence: Evidence) -> Finding | None:
@@ -101,7 +102,10 @@ def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     """Whether the errors look like what is declared: neither far smaller, nor in a few places."""
     if _ERROR in declarations and evidence.kind.role is Role.PARAMETER:
         return False  # every activation has passed by then
-    if _follow_the_values(evidence, of_activations=list(declarations) == [_ERROR]):
+    # A slight error of an activation may be a factor, and a narrow state may stop a weak decay.
+    slight = not evidence.kind.backward and evidence.clue.error < _SLIGHT_ERROR
+    may_lean = "state_type" in declarations or (slight and list(declarations) == [_ERROR])
+    if not may_lean and _follow_the_values(evidence):
         return False
     judged = (evidence.judged(story.with_layer(**declarations)) for story in evidence.stories)
     shares = (comparison.share[expected != 0] for expected, comparison in judged)
@@ -109,17 +113,14 @@ def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     return used is not None and bool(np.quantile(used, 0.75) >= _SPREAD * used.max())
 
 
-def _follow_the_values(evidence: Evidence, of_activations: bool) -> bool:
-    """Whether the errors do so, in the tensor or in a gate's block. A wider budget would hide that.
-
-    An inexact activation's may, in the forward pass, but by no more than a few roundings.
-    """
+def _follow_the_values(evidence: Evidence) -> bool:
+    """Whether the errors do, in the tensor or in a gate's block. A wider budget would hide that."""
     layer, (expected, actual) = evidence.case.layer, evidence.expected(evidence.clue.story)
     blocks = max(len(layer.cell_order), 1) if actual.shape[-1] == layer.gate_width else 1
     if any(lean.too_far for lean in leans(layer, evidence.kind, expected, actual)):
         return True
     values, errors = (np.split(a, blocks, -1) for a in (expected.value, actual - expected.value))
-    return (evidence.kind.backward or not of_activations) and any(
+    return any(
         np.nansum(v * e) ** 2 > _MOST_ALIGNED**2 * np.nansum(v * v) * np.nansum(e * e)
         for v, e in zip(values, errors, strict=True)
     )
