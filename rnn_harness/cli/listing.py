@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 from ..spec.case import VARIANTS, DeviceOptions, lacking_data
 from ..spec.cells import is_users
 from ..spec.cells.declaration import Nature
-from ..spec.layer import Layer, cell_of
+from ..spec.layer import cell_of
 from ..spec.options import Option, options_of
+from ..spec.widths import sample_layer
 
 Refused = Collection[str | tuple[str, str]]  # fields, and fields with one value, or TWICE
 TWICE = "a second time"
@@ -29,7 +30,9 @@ _OF_THE_DEVICE = (
 def listed_flags(cell: str, flags: Iterable[Option], refused: Refused = ()) -> Iterator[Option]:
     """Those that can matter, each with only the values that can."""
     gradients = "final_state_gradients" not in refused
-    layer = Layer(cell, phase="all", final_state_gradients=gradients, variable_time_steps=(1,))
+    layer = sample_layer(
+        cell, phase="all", final_state_gradients=gradients, variable_time_steps=(1,)
+    )
     hidden = {
         *refused,
         *_NOT_IN_ATTENTION * cell_of(layer).has(Nature.KEY, layer),

@@ -20,6 +20,7 @@ from ..spec.errors import BadInput
 from ..spec.layer import Layer, layer_options
 from ..spec.options import Effect, Option, among, flag_of, options_of
 from ..spec.values import SWITCH, ValueType, integer, text
+from ..spec.widths import sample_layer
 from ..suite.builtin import builtin_cases, spaces_for
 from ..suite.generated import MARK
 from ..suite.ledger import Ledger
@@ -113,7 +114,7 @@ def _run(given: Given, outputs: Outputs) -> int:
         user = KernelOptions(**among(KERNEL_FLAGS, given))
         if asks_kernel := makes_cases and bool(user.kernel):
             cells = chosen_cells(given.get("cell", ()))
-            samples = [Case(Layer(cell.name), user=user) for cell in cells]
+            samples = [Case(sample_layer(cell.name), user=user) for cell in cells]
             outputs.begin([*lines, *samples])  # before the kernel can read any file
             options |= _declared(pool, samples[0], given, terminal)
         elif not (user.name or "list" in given):  # a list may be meant for any kernel

@@ -12,11 +12,12 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from ..spec.cells import is_users
 from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.tensors import Array
 from .checkpoints import open_checkpoint, open_safetensors
-from .dump import DUMP_FORMAT
+from .dump import DUMP_FORMAT, TYPED_STATES_FORMAT
 from .stored import INTEGERS, Entries, Stored, add_entry
 
 _EXPECTED = "give a .npz or .safetensors file, a PyTorch checkpoint, or a folder of .npy files"
@@ -139,13 +140,15 @@ def _described(found: Iterator[Stored], description: bytes | None = None) -> Arc
     for entry in found:
         add_entry(entries, entry)
     saved = _json_object(entries, "layer", "the layer's description", description)
+    if saved.get("format") == DUMP_FORMAT and is_users(saved.get("cell")):
+        saved.pop("state_type", None)
     versions = [saved.pop("format", DUMP_FORMAT)]
     if stated := entries.pop("format", None):
         if stated.type not in (*INTEGERS, "float32", "float64") or math.prod(stated.shape) != 1:
             raise BadInput(f"its entry `format` should be the number {DUMP_FORMAT}; remove it")
         versions.append(stated.read().item())
     for version in versions:
-        if version != DUMP_FORMAT:
+        if version not in (DUMP_FORMAT, TYPED_STATES_FORMAT):
             raise BadInput(f"it has format {version}, not {DUMP_FORMAT}; upgrade rnn-harness")
     checksums = _json_object(entries, "checksums", "its entry `checksums`")
     dumped = "data_set" in entries and entries["data_set"].type.startswith("str")

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ..spec.layer import Layer
+from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays
 from .files import whole_file
 from .packing import Run
 
 DUMP_FORMAT = 1
+TYPED_STATES_FORMAT = 2  # in format 1, a user's cell has its states in the data type
 
 
 def layer_document(layer: Layer) -> dict[str, Any]:
-    return {"format": DUMP_FORMAT, **asdict(layer)}
+    typed = cell_of(layer).outline and layer.state_type != layer.data_type
+    return {"format": TYPED_STATES_FORMAT if typed else DUMP_FORMAT, **asdict(layer)}
 
 
 def checksum(array: Array) -> int:

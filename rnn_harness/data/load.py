@@ -20,6 +20,7 @@ from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import flag_of
 from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of, outputs_of, tensors_of, type_of
+from ..spec.widths import sample_layer
 from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
 from .dump import checksum
@@ -124,7 +125,7 @@ def _plan(archive: Archive, request: Request, two_biases: bool = True) -> _Plan:
         saved = {"data_type": "float", **saved}
     always_two = chosen.get("reset_after") or chosen.get("recurrent_bias")
     if from_torch:
-        order = Layer(cell, cell_order=chosen.get("cell_order", ())).cell_order
+        order = sample_layer(cell, cell_order=chosen.get("cell_order", ())).cell_order
         entries = from_torch_names(entries, cell, order, bool(two_biases or always_two))
         if two_biases and not always_two:
             entries = with_both_gradients(entries)

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..reference.int8 import QUANTISERS, SCALE, WEIGHTS
 from ..spec.cells import cell_named
-from ..spec.cells.declaration import INPUTS, UNITS, UNPROJECTED, Axis, Cell
+from ..spec.cells.declaration import INPUTS, UNITS, UNPROJECTED, Cell
+from ..spec.cells.outline import size_of
 from ..spec.errors import BadInput
 from ..spec.layer import MAX_SIZE, Layer, layer_options, omittable
 from ..spec.options import flag_of
@@ -110,24 +111,20 @@ def _from_shapes(cell: Cell, arrays: Entries) -> dict[str, Any]:
         if name in arrays
         for pair in zip(slot.axes[::-1], arrays[name].shape[::-1], strict=False)
     ]
-    facts: dict[str, Any] = {}
-    unknown = {INPUTS.symbol: "input_size", UNITS.symbol: "output_size"}
+    sizes: dict[str, int] = {}
+    named = {INPUTS.symbol: "input_size", UNITS.symbol: "output_size"}
     for axis, size in seen * 2:
-        if len(symbols := [symbol for symbol in unknown if symbol in axis.symbol]) == 1:
-            field = unknown.pop(symbols[0])
-            facts[field] = _solved(axis, size, field, Layer(cell.name, **facts))
+        if len(symbols := [each for each in named.keys() - sizes if each in axis.symbol]) == 1:
+            sizes[symbols[0]] = _solved(axis.symbol, size, symbols[0], sizes)
+    facts = {named[symbol]: size for symbol, size in sizes.items()}
     stems = [slot.stem for slot in cell.parameters if slot.stem in arrays]
     return facts | (_stack(stems[0], arrays) if stems else {})
 
 
-def _solved(axis: Axis, size: int, field: str, layer: Layer) -> int:
-    """The least value of the field at which the axis is that long."""
-
-    def reached(value: int) -> int:
-        changes: dict[str, Any] = {field: value}
-        return axis.size(replace(layer, **changes), 0)
-
-    return bisect_left(range(min(size, MAX_SIZE)), size, lo=1, key=reached)
+def _solved(axis: str, size: int, symbol: str, known: Mapping[str, int]) -> int:
+    """The least value of the symbol at which the axis is that long."""
+    values = range(min(size, MAX_SIZE))
+    return bisect_left(values, size, lo=1, key=lambda n: size_of(axis, {**known, symbol: n}))
 
 
 def _from_weights(

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ..spec.case import DENSE_DATA_SETS, LAYOUTS, has_feedback, lacking_data
 from ..spec.cells.declaration import Cell
-from ..spec.layer import DATA_TYPES, PHASES, Layer, layer_options, omittable
+from ..spec.layer import DATA_TYPES, PHASES, layer_options, omittable
 from ..spec.options import Effect, Option
+from ..spec.widths import sample_layer
 from .scenarios import Flags, kinds_of, sized
 from .traits import attends
 
@@ -58,7 +59,7 @@ def factors_of(cell: Cell, opted: Collection[str] = ()) -> list[Factor]:
     for option in (each for each in options.values() if each.field in opted):
         factor = option.instead_of or next(iter(option.tried_with), option.field)
         tried.setdefault(factor, []).extend(_opt_in_values(option))
-    forms = (Layer(cell.name, **settings) for _, settings in kinds_of([cell]).values())
+    forms = (sample_layer(cell.name, **settings) for _, settings in kinds_of([cell]).values())
     present = {name for layer in forms for name in omittable(layer)}
     return [
         Factor("kind", Group.CONTEXT, tuple(kinds)),

@@ -17,6 +17,7 @@ from ..spec.command import APPLY, case_from
 from ..spec.errors import BadInput
 from ..spec.layer import DATA_TYPES, Layer, cell_of, layer_options
 from ..spec.options import Effect, among, options_of
+from ..spec.widths import where_it_runs
 
 Flags = dict[str, Any]  # values of flags, by field name
 
@@ -228,7 +229,7 @@ def build(name: str, kind: Kind, flags: Flags, common: Mapping[str, Any]) -> Cas
     """Without the options and the data sets that the cell lacks."""
     cell, form = kind
     plain = {field: o.plain for field, o in layer_options(cell.name).items() if o.plain}
-    given = {**common, **plain, **form, **flags}
+    given = where_it_runs(cell, {**common, **plain, **form, **flags})
     if lacking := lacking_data(cell):
         given["data_set"] = tuple(name for name in given["data_set"] if name not in lacking)
     if cell.weights_on_request and not given.get("no_input_weights"):
@@ -258,7 +259,7 @@ def applies(cell: Cell, flags: Flags) -> bool:
         o for o in options_of(Layer) if not (o.effect is Effect.SIZE and o.field in cell.lacks)
     )
     try:
-        Layer(cell.name, **among(wanted, flags))
+        Layer(cell.name, **among(wanted, where_it_runs(cell, flags)))
     except BadInput:
         return False
     return True

@@ -93,6 +93,7 @@ def _compare_span(
         # A wide budget cannot convict, but close agreement acquits: a tight one would have passed.
         typical = _rms(np.where(np.isfinite(threshold + error), error, 0), threshold, per_step)
         tight = np.maximum(np.abs(error), _AGREEMENT * typical) + 0 * threshold
+        counted &= checked | ~(size + tight < vanished)
         checked |= counted & (2 * tight < scale)
     tally.counted += int(np.count_nonzero(counted))
     tally.checked += int(np.count_nonzero(checked))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
@@ -90,10 +91,13 @@ def compare_output(layer: Layer, name: str, expected: Number, actual: Array) -> 
     hidden_state = kind.role is Role.FINAL and not kind.required
     drifts = kind.backward or hidden_state or not cell_of(layer).restarts
     # With no s0, the first dg is exactly zero, though a kernel gets it as a difference.
-    count_zeros = kind.slot.nature is not Nature.DECAY
+    scanned = expected.precision.scans and kind.backward
+    count_zeros = kind.slot.nature is not Nature.DECAY and not scanned
     comparison = compare(
         expected, actual, kind.per_step, vanished, drifts and not kind.trace, count_zeros
     )
+    if scanned and not expected.value.any() and comparison.checked is None:
+        comparison = comparison._replace(checked=1.0)  # it is zero by construction
     if not comparison.share.max() <= 1:
         return comparison
     may_be_coarse = name == cell_of(layer).output.stem and layer.data_type == "half"
@@ -124,6 +128,14 @@ def _note_lean(name: str, kind: Tensor, data: str, lean: Lean | None) -> list[Fi
     return []
 
 
+def _leaves_a_domain(layer: Layer, inputs: Arrays) -> bool:
+    """Whether a user's step makes a NaN of finite inputs, with no infinity on the way."""
+    if not (cell_of(layer).outline and all(np.isfinite(a).all() for a in inputs.values())):
+        return False
+    results = padded_results(layer, inputs).values()
+    return any(np.isnan(a).any() for a in results) and not any(np.isinf(a).any() for a in results)
+
+
 def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> Judgement:
     layer, kinds = case.layer, outputs_of(case.layer)
     padded = padded_run(layer, run)
@@ -134,6 +146,7 @@ def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> J
     def as_returned(name: str, index: Index) -> Index:
         return index_as_given(layer, index, run.inputs) if kinds[name].per_step else index
 
+    leaves_a_domain = cache(partial(_leaves_a_domain, layer, padded.inputs))
     compared = (
         _by_tolerance(case, padded) if case.by_tolerance else _by_budget(case, padded, on_progress)
     )
@@ -142,6 +155,8 @@ def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> J
         if doubts(found.tensor, *OVERFLOWS) and (hidden := hidden_from_replay(layer, run.outputs)):
             note = Finding("unreplayed", tensors=hidden)
             found = found._replace(tensor=found.tensor._replace(note=note))
+        elif doubts(found.tensor, *OVERFLOWS) and leaves_a_domain():
+            found = found._replace(tensor=found.tensor._replace(note=Finding("undefined")))
         judgement.shares[name] = comparison.share
         judgement.tensors.append(
             found.tensor._replace(index=as_returned(name, found.tensor.index or ()))

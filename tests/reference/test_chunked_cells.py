@@ -1,12 +1,13 @@
 """A user's cell under chunked kernels, parallel scans and wide states."""
 
+import json
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 
-from rnn_harness import Cell, Layer, assert_correct
+from rnn_harness import Cell, Layer, assert_correct, suite_cases, verify
 from rnn_harness.data.datasets import generate, to_data_type
 from rnn_harness.spec.case import Case
 from rnn_harness.spec.cells import cell_named
@@ -188,6 +189,59 @@ def test_a_wide_state_may_outgrow_the_data_type():
     assert tensors(exact_results, Layer(cell))["s_last"].note.kind == "overflow"
 
 
+@pytest.mark.parametrize("steps", [1, 4])
+def test_a_first_dg_with_no_state_before_it_is_only_held_to_zero(steps):
+    found = tensors(chunked, layer_of(USUAL, "half", steps=steps, omit=("s0",)))
+    assert having("pass", found) == found.keys()
+
+
+def test_a_faded_gradient_that_agrees_does_not_count():
+    def kernel(layer, inputs):
+        return {n: np.float16(a) for n, a in exact_results(layer, inputs).items()}
+
+    assert tensors(kernel, layer_of(USUAL, "half", "half"), "last-dy")["dg"].verdict == "pass"
+
+
+def test_a_narrowed_state_is_named():
+    report = verify(partial(chunked, state_type="half"), layer_of(USUAL, "half", steps=4))
+    assert report.diagnosis == ["matches if the state is kept in half (--state-type half)"]
+
+
+def test_only_a_dump_of_format_2_states_the_type_of_the_states(cli, tmp_path):
+    place, dump = "tests.support.chunked_kernels", tmp_path / "run.npz"
+    line = f"{place}:USUAL --sequence-size 4 --kernel {place}:chunked --dump {dump}"
+    assert cli(f"{line} --state-type float").code == 0
+    arrays = dict(np.load(dump))
+    np.savez(dump, **arrays | {"s_last": np.float16(arrays["s_last"])})
+    assert cli(f"{place}:USUAL --load {dump}").code == 1
+    assert cli(line).code == 0
+    arrays = dict(np.load(dump))
+    as_in_0_2 = json.loads(str(arrays["layer"])) | {"state_type": "float"}
+    np.savez(dump, **arrays | {"layer": json.dumps(as_in_0_2)})
+    assert cli(f"{place}:USUAL --load {dump}").code == 0
+
+
+def test_a_suite_has_widths_at_which_the_step_runs():
+    def step(x, h):
+        return {"h": h + x.reshape(len(x), 3, -1)[:, ::-1].reshape(x.shape)}
+
+    cases = suite_cases(cell=Cell(step, states={"h": "I"}), data_type="float", phase="fwd")
+    assert {"plain", "lengths", "new-weights"} <= {case.name.rpartition("/")[2] for case in cases}
+    assert {case.layer.input_size % 3 for case in cases} == {0}
+
+
+def test_a_step_that_needs_its_widths_can_be_loaded_and_listed(cli, tmp_path):
+    (path := tmp_path / "heads.py").write_text(
+        "from rnn_harness import Cell\n"
+        "def step(x, h): return {'h': h + x.reshape(len(x), 3, -1).reshape(x.shape)}\n"
+        "cell = Cell(step, states={'h': 'I'})\n"
+    )
+    x, dump = np.ones((2, 1, 9), np.float16), tmp_path / "run.npz"
+    np.savez(dump, x=x, h=np.cumsum(x, axis=0))
+    assert cli(f"{path}:cell --load {dump}").code == 0
+    assert cli(f"{path}:cell --help").code == 0
+
+
 def stabilised(x, c, m, f):
     largest = np.maximum(m + f, x)
     return {"c": np.exp(m + f - largest) * c + np.exp(x - largest), "m": largest}
@@ -213,6 +267,7 @@ def test_only_a_state_that_is_linear_in_itself_admits_chunks(step, scans):
         (lambda x, h: {"h": h + np.sqrt(1 - np.exp(-x / 1e4))}, "bfloat16", "wide-budget"),
         (lambda x, h: {"h": h + np.log(1 - np.exp(-x / 1e8))}, "float", "wide-budget"),
         (lambda x, h: {"h": h + np.exp(12 * x)}, "half", "overflow-from"),
+        (lambda x, h: {"h": h + np.log(x - 3)}, "float", "undefined"),
     ],
 )
 def test_a_wide_budget_is_not_called_an_overflow(step, data_type, reason):

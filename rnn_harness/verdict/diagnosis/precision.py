@@ -84,6 +84,9 @@ def _narrow_formats(evidence: Evidence) -> Iterator[Guess]:
             mistake = Finding(kind, value, caveat=caveat, declarations={field: value}, **details)
             yield guess._replace(mistake=mistake)
 
+    typed_state = cell_of(layer).outline and evidence.kind.role is Role.FINAL
+    if typed_state and (narrow := _narrowest(evidence, evidence.tensor, layer.state_type)):
+        yield from declared("state-type", "state_type", narrow)
     if narrow := _narrowest(evidence, evidence.tensor, layer.data_type):
         if evidence.kind.role is Role.PARAMETER:  # everything before it passed
             yield from declared("narrow-sums", "accumulators_type", narrow)
