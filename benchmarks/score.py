@@ -28,7 +28,7 @@ from rnn_harness.kernels.interface import guarded_call
 from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.reports.report import report_of
-from rnn_harness.spec.case import DATA_SETS, Case, DeviceOptions, can_cancel
+from rnn_harness.spec.case import DENSE_DATA_SETS, Case, DeviceOptions, can_cancel
 from rnn_harness.spec.command import command_line
 from rnn_harness.spec.tensors import outputs_of
 from rnn_harness.verdict.check import check_kernel
@@ -119,6 +119,8 @@ DIAGNOSES = {
     "bfloat16-weights": ("are rounded to bfloat16",),
     "bfloat16-state": ("h is kept in bfloat16",),
 }
+# The tile may hold the whole of one gate's product, which that gate then really lacks.
+ALSO_TRUE = {"drop-exchange": ("gate is computed without w_h", "lacks its term xw[")}
 
 
 def layers(shapes, cells=CELLS):
@@ -127,7 +129,7 @@ def layers(shapes, cells=CELLS):
 
 
 def with_all_data(layer, **settings):
-    names = tuple(name for name in DATA_SETS if name != "cancelling" or can_cancel(layer))
+    names = tuple(name for name in DENSE_DATA_SETS if name != "cancelling" or can_cancel(layer))
     return Case(layer, data_set=names, **settings)
 
 
@@ -234,14 +236,16 @@ def score_faulty(layer):
             device = SimulatedDevice(case)
         except BadInput:
             continue
-        rejecting = set()
+        calls = []
 
-        def kernel(layer, inputs, device=device, rejecting=rejecting):
-            outputs = exposed(layer, device(layer, inputs))
-            rejecting |= rivals_rejecting(layer, inputs, outputs, yardsticks)
-            return outputs
+        def kernel(layer, inputs, device=device, calls=calls):
+            calls.append((inputs, exposed(layer, device(layer, inputs))))
+            return calls[-1][1]
 
         report = report_of(check_kernel(case, kernel).findings)
+        judged = calls[: len(case.data_sets)]  # the rest are for the diagnosis
+        rejecting = {r for call in judged for r in rivals_rejecting(layer, *call, yardsticks)}
+        true = (*DIAGNOSES.get(fault, ()), *ALSO_TRUE.get(fault, ()))
         named = [line for line in report.diagnosis if line.startswith("matches if")]
         right = [line for line in named if any(words in line for words in DIAGNOSES.get(fault, ()))]
         records.append({
@@ -249,7 +253,7 @@ def score_faulty(layer):
             "type": layer.data_type,
             "rejecting": rejecting | ({OURS} if report.verdict == "fail" else set()),
             "right": bool(right),
-            "wrong": [line for line in named if line not in right],
+            "wrong": [line for line in named if not any(words in line for words in true)],
             "where": command_line(case),
         })  # fmt: skip
     return records

@@ -16,6 +16,7 @@ from .replay import Replay
 from .sweep import Sweep, Timing
 from .tape.nodes import Shape
 from .tape.overrides import Override, Reversal, Value
+from .tape.reuse import reuse
 from .tape.tape import Cell, Misfit, Signature, Tape, tape_of
 
 
@@ -110,6 +111,12 @@ def _tape(
     )
     tape = tape_of(equations.cell, signature)
     return tape.overridden(overrides) if overrides else tape
+
+
+def _reused(number: Number, times: int) -> Number:
+    if times == 1 or number.variance is None:
+        return number
+    return Number(number.value, times * number.variance, number.precision, bound=number.bound)
 
 
 class _Network:
@@ -219,6 +226,9 @@ class _Network:
             Timing(times, lengths, direction, self.on_steps),
             self.precision,
         )
+        if level:
+            first = equations.sequences[0]
+            ordered[first] = _reused(ordered[first], reuse(tape, first))
         result = sweep.forward(ordered, initial, feeds_a_layer)
         return result and result.map(self._ordering(direction, back=True))
 
@@ -250,6 +260,9 @@ class _Network:
         own_dy = dy and dy.split(len(self.directions))[direction].map(order)
         final = self._states("d{}_last", level, direction)
         found = self.sweeps[level, direction].backward(own_dy, final, self.equations.phase != "bwd")
+        if level:  # the gradient has a term for each factor, and they err alike
+            first = self.equations.sequences[0]
+            found[first] = _reused(found[first], reuse(self.sweeps[level, direction].tape, first))
         back = self._ordering(direction, back=True)
         return {name: gradient.map(back) for name, gradient in found.items()}
 

@@ -17,7 +17,7 @@ from ..data.files import (
     standard_stream,
     write_chunks,
 )
-from ..kernels.sources import Watch, _paths_in, files_named, in_use
+from ..kernels.sources import Watch, files_named, in_use, paths_in
 from ..reports.unfinished import is_report, unfinished_report
 from ..spec.case import Case
 from ..spec.errors import BadInput
@@ -71,7 +71,7 @@ def void_older_reports(words: Sequence[str]) -> None:
             reports.append((flag[2:], path if equals else remaining.pop(0)))
         else:
             others.append(word)
-    read = {identity(path) for word in others for path in _paths_in(word) if path != STDOUT}
+    read = {identity(path) for word in others for path in paths_in(word) if path != STDOUT}
     for flag, path in reports:
         with suppress(OSError):
             ours = is_replaced(path) and os.access(path, os.W_OK) and is_report(path)

@@ -149,7 +149,7 @@ def _described(found: Iterator[Stored], description: bytes | None = None) -> Arc
         versions.append(stated.read().item())
     for version in versions:
         if version not in (DUMP_FORMAT, TYPED_STATES_FORMAT):
-            raise BadInput(f"it has format {version}, not {DUMP_FORMAT}; upgrade rnn-harness")
+            raise BadInput(f"it has format {version!r}, not {DUMP_FORMAT}; upgrade rnn-harness")
     checksums = _json_object(entries, "checksums", "its entry `checksums`")
     dumped = "data_set" in entries and entries["data_set"].type.startswith("str")
     data_set = str(entries.pop("data_set").read()) if dumped else ""

@@ -28,10 +28,10 @@ def files_named(options: KernelOptions) -> Iterator[str]:
         words = split_words(options.kernel_command or "")
         yield shutil.which(words[0]) or words[0]
         for word in words[1:]:
-            yield from _paths_in(word)
+            yield from paths_in(word)
 
 
-def _paths_in(word: str) -> list[str]:
+def paths_in(word: str) -> list[str]:
     """As in FILE, --weights=FILE, -wFILE, @FILE or a script for `sh -c`."""
     parts = [word, word.partition("=")[2], *re.split(r"""[\s=,:;@<>|&()'"]+""", word)]
     return parts + [part[2:] for part in parts if part.startswith("-")]
@@ -81,5 +81,5 @@ def _paths_of(event: str, arguments: tuple[Any, ...]) -> list[str]:
     items = subject if isinstance(subject, list | tuple) else [subject]
     words = [os.fsdecode(item) for item in items if isinstance(item, str | bytes | os.PathLike)]
     if event in ("subprocess.Popen", "os.system"):
-        return [path for word in words for path in _paths_in(word)]
+        return [path for word in words for path in paths_in(word)]
     return words

@@ -47,6 +47,8 @@ def _undecided(found: Findings, still_open: list[str], runs: Sequence[Run]) -> F
         remedies.append(Finding("finite-inputs", tensors=wild))
     if hidden and not vanished:
         remedies.append(Finding("return", tensors=hidden))
+    if roles == {Role.PARAMETER} and "sparse" not in found.case.data_sets and not loaded:
+        remedies.append(Finding("add", "--data-set sparse"))
     if Role.INITIAL in roles:
         remedies.append(Finding("drop", "--ignore-input-gradient"))
     remedies.append(Finding("more-elements") if vanished else Finding("lower", "--sequence-size"))

@@ -168,7 +168,7 @@ def test_what_no_layer_expresses_is_named(attributes, named):
 
 @pytest.mark.parametrize("name", ["fla", "transformers"])
 def test_a_real_kernel_passes_where_it_is_installed(name):
-    if not find_spec(name):
+    if not find_spec(name) or (name == "fla" and not find_spec("triton")):
         pytest.skip(f"{name} is not installed")
     flags = "--sequence-size 5 --phase all --key-size 16 --value-size 16 --timeout 600 --kernel"
     command = [sys.executable, "-m", "rnn_harness", "linear-attention", *flags.split()]

@@ -1,6 +1,7 @@
 """Correct kernels on data whose rounding errors line up, or whose values overflow."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,6 +48,13 @@ def test_sequential_sums_of_constant_data():
     sizes = "--sequence-size 30 --batch-size 3 --input-size 64 --output-size 48"
     case = case_of(f"gru {sizes} {SCALED} --data-type float --data-variant constant")
     assert not failing(case, Sequential())
+
+
+def test_a_stack_that_only_multiplies_uses_one_error_several_times():
+    sizes = "--sequence-size 3 --batch-size 64 --input-size 8 --output-size 1 --num-layers 3"
+    linear = "--activation identity --recurrent-activation identity --omit b"
+    case = case_of(f"lstm {sizes} {linear} --phase all --data-type float --seed 999")
+    assert not failing(replace(case, data_set=("cancelling",)), Sequential())
 
 
 class InLanes(Sequential):
