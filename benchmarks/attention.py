@@ -147,8 +147,9 @@ def score_faulty(task):
 
     case = replace(fault.case(data_type), seed=seed)
     report = report_of(check_kernel(case, watched).findings)
+    theirs = any(rejected[: len(case.data_sets)])  # the other calls are for the diagnosis
     named = bool(fault.diagnosis) and any(fault.diagnosis in line for line in report.diagnosis)
-    return {"caught": report.verdict == "fail", "theirs": any(rejected), "named": named}
+    return {"caught": report.verdict == "fail", "theirs": theirs, "named": named}
 
 
 def measure(pool, seed=7):

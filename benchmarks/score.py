@@ -1,6 +1,7 @@
 """Scores the verdict, and four other rules, on correct and on faulty kernels: `make score`.
 
-It exits with 1 if a target is missed. docs/score.md explains the method.
+It exits with 1 if a target is missed. `python -m benchmarks.score N` adds N to every seed.
+docs/score.md explains the method.
 """
 
 import os
@@ -10,7 +11,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 import sys
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from multiprocessing import get_context
 
@@ -223,13 +224,13 @@ def score_correct(case):
     return records
 
 
-def score_faulty(layer):
+def score_faulty(seed, layer):
     """One record for each fault that applies to the layer."""
     records, yardsticks = [], {}
     for fault in FAULTS:
         case = with_all_data(
             layer,
-            seed=3,
+            seed=seed,
             device=DeviceOptions(tiles_per_ipu=16, bytes_per_tile=2**30, inject_fault=fault),
         )
         try:
@@ -320,25 +321,28 @@ def report(correct, faulty):
 
 
 def main():
+    shift = next((int(word) for word in sys.argv[1:] if word.isdigit()), 0)
+    cases = (replace(case, seed=case.seed + shift) for case in correct_cases())
+    faults = partial(score_faulty, 3 + shift)
     with get_context("spawn").Pool() as pool:
-        correct = [r for records in pool.imap(score_correct, correct_cases()) for r in records]
-        faulty = [r for records in pool.imap(score_faulty, layers(SHAPES)) for r in records]
+        correct = [r for records in pool.imap(score_correct, cases) for r in records]
+        faulty = [r for records in pool.imap(faults, layers(SHAPES)) for r in records]
         met = report(correct, faulty)
         print()
-        met &= hard_data.measure(pool)
+        met &= hard_data.measure(pool, 4 + shift)
         print()
-        met &= slips.measure(pool)
+        met &= slips.measure(pool, 4 + shift)
         print()
-        met &= options.measure(pool)
+        met &= options.measure(pool, 6 + shift)
         print()
-        met &= users_cells.measure(pool)
+        met &= users_cells.measure(pool, 4 + shift)
         print()
-        met &= int8.measure(pool)
+        met &= int8.measure(pool, 7 + shift)
         if runtime("torch"):
             from benchmarks import attention
 
             print()
-            met &= attention.measure(pool)
+            met &= attention.measure(pool, 7 + shift)
         else:
             print("Linear attention is left out, since its kernels need PyTorch.")
     print("Every target is met." if met else "A target is missed.")
