@@ -66,7 +66,7 @@ def test_batch_first_ignored_by_a_kernel_that_sees_only_memory():
     [
         ("h", {"batch_first": True}, "without --batch-first; is that option ignored?"),
         ("h_last", {"batch_first": True, "num_layers": 3}, "does not apply to the states"),
-        ("h", {}, "expected (3, 2, 12)"),
+        ("h", {}, "expected (4, 2, 12)"),
     ],
 )
 def test_a_wrong_shape_hints_at_batch_first(name, settings, ending):
