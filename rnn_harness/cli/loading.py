@@ -58,6 +58,12 @@ def check_file(given: Mapping[str, Any], loaded: Loaded, advance: Progress) -> O
 
     outcome = judged(loaded, loaded.unknown, on_progress=advance)
     found = outcome.findings
+    # The file's other entries are listed already.
+    found.warnings = [
+        each
+        for each in found.warnings
+        if each.subject not in loaded.unknown or each.kind == "may-be-output"
+    ]
     if found.verdict == "pass" and loaded.leftovers:
         again = judged(loaded, loaded.leftovers, diagnose=False).findings
         if again.verdict == "fail":  # the new kernel may have left the same wrong bits

@@ -33,6 +33,17 @@ _LEAST_LIKENESS = 0.75
 _MOST_LISTED = 24
 
 
+class UnnamedResult(BadInput):
+    def __init__(self, label: str, inputs: list[str], outputs: list[str], meant: str = "") -> None:
+        hint = f" (did you mean {meant}?)" if meant else ""
+        super().__init__(
+            f"it has an array named {label!r}{hint}, which looks like one of the layer's; remove "
+            f"it, or name it as one of the inputs {', '.join(inputs)} "
+            f"or the outputs {', '.join(outputs)}"
+        )
+        self.label = label
+
+
 def widest(layer: Layer) -> Layer:
     """The same layer with every input and output that it can have."""
     return replace(
@@ -166,12 +177,7 @@ def check_names(layer: Layer, entries: Entries, others: Entries) -> None:
     wrong = [name for name in entries if name not in known]
     for name in wrong or [n for n in others if _may_be_misnamed(layer, entries, absent, others[n])]:
         close = get_close_matches(name, absent, 1)
-        raise BadInput(
-            f"it has an array named {(others | entries)[name].label!r}"
-            f"{f' (did you mean {close[0]}?)' if close else ''}, which looks like one of the "
-            f"layer's; remove it, or name it as one of the inputs {', '.join(inputs)} "
-            f"or the outputs {', '.join(known[len(inputs) :])}"
-        )
+        raise UnnamedResult((others | entries)[name].label, inputs, known[len(inputs) :], *close)
     if missing := [name for name in having(layer, Role.PARAMETER) if name not in entries]:
         raise BadInput(
             f"it has no {missing[0]}; expected {', '.join(having(layer, Role.PARAMETER))}"

@@ -3,7 +3,6 @@
 Names, shapes and sizes come first. Values are read last, and only those that the run needs.
 """
 
-import math
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,9 +23,17 @@ from ..spec.widths import sample_layer
 from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
 from .dump import checksum
-from .entry_names import adopt, check_names, listing, of_one_module, widest, without_references
+from .entry_names import (
+    UnnamedResult,
+    adopt,
+    check_names,
+    listing,
+    of_one_module,
+    widest,
+    without_references,
+)
 from .host import check_host_memory
-from .nesting import UnnamedResult, candidates, in_tuples, is_numbered, require_named_results
+from .nesting import candidates, in_tuples, is_numbered, like_gradients, require_named_results
 from .non_finite import non_finite_doubt
 from .outputs import accept_outputs
 from .packing import form_of
@@ -67,7 +74,7 @@ class Loaded(NamedTuple):
     doubt: Finding | None = None  # why the run cannot earn a pass
     generated: bool = False  # the inputs are a dump of one of our data sets
     described: bool = False  # the file states its layer, so no layout had to be assumed
-    unknown: Arrays = {}  # noqa: RUF012 (entries that are the size of an output)
+    unknown: Arrays = {}  # noqa: RUF012 (entries that may be outputs)
     leftovers: Arrays = {}  # noqa: RUF012 (a dump's own optional results, beside another kernel's)
     rivals: tuple[Rival, ...] = ()
 
@@ -260,7 +267,7 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
         _left_unjudged(plan, request.flags) if judged else None,
         archive.data_set in DATA_SETS,
         bool(archive.settings),
-        _unknown(layer, bounds, others) if judged else {},
+        _unknown(layer, others) if judged else {},
         rivals=tuple(rivals),
     )
     sums = archive.checksums
@@ -268,12 +275,10 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
     return _without_leftovers(loaded, untouched)
 
 
-def _unknown(layer: Layer, bounds: Arrays, others: Entries) -> Arrays:
-    """They are offered beside the outputs, as a kernel's would be."""
-    kinds = outputs_of(layer)
-    sizes = {math.prod(form_of(layer, tensor, bounds)) for tensor in kinds.values()}
+def _unknown(layer: Layer, others: Entries) -> Arrays:
+    """They are offered beside the outputs, as a kernel's would be. Only their shapes matter."""
     possible = candidates(others).items()
-    return {n: e.read() for n, e in possible if n not in kinds and math.prod(e.shape) in sizes}
+    return {label: entry.stand_in() for label, entry in possible if label not in outputs_of(layer)}
 
 
 def _left_unjudged(plan: _Plan, flags: Mapping[str, Any]) -> Finding | None:
@@ -290,12 +295,12 @@ def _left_unjudged(plan: _Plan, flags: Mapping[str, Any]) -> Finding | None:
     )
     lacking = {n: t for n, t in outputs_of(wide).items() if n not in waived}
     labels = [plan.entries[name].label for name in lacking if name in plan.entries]
-    if layer.phase == "fwd":
-        sent_back = any(t.backward and n in plan.entries for n, t in inputs_of(wide).items())
-        shapes = {tuple(sorted(t.shape)) for t in lacking.values() if t.required}
-        for label, entry in candidates(plan.others).items():
-            if tuple(sorted(entry.shape)) in shapes and (sent_back or "grad" in label.lower()):
-                labels.append(label)
+    sent_back = any(t.backward and n in plan.entries for n, t in inputs_of(wide).items())
+    shapes = {tuple(sorted(t.shape)) for t in lacking.values() if t.required}
+    gradients = {label: plan.others[label] for label in like_gradients(layer, plan.others)}
+    for label, entry in (candidates(plan.others) | gradients).items():
+        if tuple(sorted(entry.shape)) in shapes and (sent_back or "grad" in label.lower()):
+            labels.append(label)
     return Finding("left-unjudged", names=listing(labels)) if labels else None
 
 

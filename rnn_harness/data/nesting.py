@@ -1,28 +1,20 @@
 """Finds a layer's tensors in tuples, as a module returns them, and results that have no name."""
 
+import math
 import re
 from itertools import groupby
 
-from ..spec.errors import BadInput
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Role, Shape, Tensor, inputs_of, outputs_of, tensors_of
-from .entry_names import REFERENCE, is_parameter, widest
+from .entry_names import REFERENCE, UnnamedResult, is_parameter, widest
 from .stored import FLOATS, Entries, Stored
 
 _INDICES = re.compile(r"(^|\.)\d+(\.\d+)*$")
 _SAYS_FIRST = re.compile(r"(^|[._])(hx|init|initial|in|inputs?|args|start|prev)($|[._])|[a-z]_?0$")
 _SAYS_LAST = re.compile(r"final|last|out|new|next|result|_n$")
 _SAYS_RESULT = re.compile(r"(^|[._])(out|outputs?|results?)($|[._])")
+_SAYS_OUTPUT = re.compile(r"(.*[._])?(out|outputs?|results?)")
 _SAYS_HOLDER = re.compile(r"(\w+_)?(out|outputs?|results?|states?|hidden|grads?)")
-
-
-class UnnamedResult(BadInput):
-    def __init__(self, label: str, names: str) -> None:
-        super().__init__(
-            f"it has an array named {label!r}, which looks like one of the layer's; remove it, or "
-            f"name it as one of {names}"
-        )
-        self.label = label
 
 
 def is_numbered(label: str) -> bool:
@@ -42,6 +34,15 @@ def candidates(others: Entries) -> Entries:
         if entry.type in FLOATS and entry.shape
         if not (is_parameter(label) or REFERENCE.match(label))
     }
+
+
+def like_gradients(layer: Layer, others: Entries) -> list[str]:
+    """The labels that say "grad", and have the shape of one of the layer's weights."""
+    shapes = {tuple(sorted(t.shape)) for t in inputs_of(layer).values() if t.matrix}
+    gradients = (
+        label for label in others if "grad" in label.lower() and not REFERENCE.match(label)
+    )
+    return [label for label in gradients if tuple(sorted(others[label].shape)) in shapes]
 
 
 def _shapes(layer: Layer, tensor: Tensor, first: Stored) -> set[Shape]:
@@ -101,15 +102,16 @@ def require_named_results(
     suspects = _like_results(layer, first, candidates(others), by_name=not judged)
     if judged:  # accept_outputs sees to the rest
         suspects = [n for n in suspects if is_numbered(n) or others[n].shape in stacked]
+    elif first:  # lists of numbers are no arrays, and gradients may go by their parameters' names
+        suspects += like_gradients(layer, others)
+        suspects += [n for n in others if is_numbered(n) and _SAYS_OUTPUT.fullmatch(_container(n))]
     pickled = [n for n, e in others.items() if e.type == "object" and _SAYS_HOLDER.fullmatch(n)]
     for label in (*suspects, *pickled) if absent or not judged else ():
         if label in pickled:
             others[label].require_numbers()
         inputs = [n for n, t in inputs_of(layer).items() if t.role is Role.SEQUENCE]
         inputs += map(Role.INITIAL.stem, states)
-        raise UnnamedResult(
-            label, f"the inputs {', '.join(inputs)} or the outputs {', '.join(absent)}"
-        )
+        raise UnnamedResult(label, inputs, absent)
 
 
 def _like_results(
@@ -135,6 +137,11 @@ def _like_results(
         rows = {layer.batch_size, *whole[:-inner]}  # the file may be batch-first
         states = {(n, *t.shape[t.row_axis + 1 :]) for t in finals for n in rows}
         same_axes = sorted(n for n in shape if n > 1) == sorted(n for n in whole if n > 1)
-        return (same_axes and len(shape) > 1) or any(shape[-len(s) :] == s for s in states)
+        flattened = by_name and math.prod(shape) == math.prod(whole)
+        return (
+            flattened
+            or (same_axes and len(shape) > 1)
+            or any(shape[-len(s) :] == s for s in states)
+        )
 
     return [label for label, entry in possible.items() if is_result(label, entry.shape)]

@@ -1,19 +1,22 @@
 """Takes in what a kernel returned, or what a file says that one did."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from ..spec.cells import CELLS
 from ..spec.findings import Finding, KernelFailure
-from ..spec.layer import Layer, layer_options
+from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import Effect
-from ..spec.tensors import Array, Arrays, Role, Shape, could_be_output, outputs_of
+from ..spec.tensors import Array, Arrays, Role, Shape, could_be_output, having, outputs_of
 from .packing import form_of
 
 UNREAD = np.empty(0)  # stands for whatever came back under a name that is not judged
 _LEAST_LIKENESS = 0.7
+_SAYS_STATE = re.compile(r"state|final|last|hidden|cell|carry|^d?[hcs]_?[ntxy0]?$")
 
 
 def accept_outputs(
@@ -35,8 +38,9 @@ def accept_outputs(
         with np.errstate(over="ignore"):
             outputs[name] = array.astype(f"=f{min(8, array.itemsize)}", copy=False)
     absent = {name: form_of(layer, kinds[name], inputs) for name in kinds if name not in returned}
-    strangers = (name for name in returned if not (name in kinds or could_be_output(layer, name)))
-    return outputs, [_stranger(layer, name, returned[name].shape, absent) for name in strangers]
+    unknown = (name for name in returned if not could_be_output(cell_of(layer), name))
+    strangers = (_stranger(layer, name, returned[name].shape, absent) for name in unknown)
+    return outputs, [finding for finding in strangers if finding]
 
 
 def _shape_hint(layer: Layer, name: str, found: Shape, inputs: Arrays) -> Finding | str:
@@ -56,23 +60,30 @@ def _shape_hint(layer: Layer, name: str, found: Shape, inputs: Arrays) -> Findin
     return ""
 
 
-def _stranger(layer: Layer, name: str, shape: Shape, absent: Mapping[str, Shape]) -> Finding:
+def _stranger(layer: Layer, name: str, shape: Shape, absent: Mapping[str, Shape]) -> Finding | None:
     """With the outputs that it may have been meant for. No one relies on a trace."""
     from difflib import get_close_matches
 
+    kinds = outputs_of(layer)
     meant = get_close_matches(name.lower(), absent, 1, _LEAST_LIKENESS)
-    unjudged = [each for each in absent if each in meant or not outputs_of(layer)[each].trace]
-    results = (each for each in unjudged if not outputs_of(layer)[each].trace)
-    if alike := [each for each in results if _may_hold(shape, absent[each], each in meant)]:
+    # A statistic may have one axis of any length, so there the name has to tell.
+    may_be_result = len(shape) > 1 or (shape and (meant or _SAYS_STATE.search(name.lower())))
+    results = [each for each in absent if may_be_result and not kinds[each].trace]
+    if alike := [n for n in results if math.prod(shape) in _sizes_of(layer, n, absent[n])]:
         return Finding("may-be-output", name, tensors=[n for n in meant if n in alike] or alike)
+    if any(could_be_output(cell, name) for cell in CELLS.values() if not cell.opt_in):
+        return None  # one kernel may serve several cells
+    unjudged = [each for each in absent if each in meant or not kinds[each].trace]
     if meant:
         return Finding("misspelt", name, tensors=unjudged, meant=meant[0])
     return Finding("misnamed", name, tensors=unjudged) if unjudged else Finding("stranger", name)
 
 
-def _may_hold(shape: Shape, wanted: Shape, similar_name: bool) -> bool:
-    """Its axes may be in another order, or have more of size 1. A statistic has fewer axes."""
-    if similar_name:
-        return math.prod(shape) == math.prod(wanted)
-    own, other = (sorted(size for size in each if size != 1) for each in (shape, wanted))
-    return len(shape) >= len(wanted) and own == other
+def _sizes_of(layer: Layer, name: str, shape: Shape) -> set[int]:
+    """In any layout. A state may come with the others, or a level or a direction at a time."""
+    kind = outputs_of(layer)[name]
+    if kind.role not in (Role.FINAL, Role.INITIAL):
+        return {math.prod(shape)}
+    together = sum(math.prod(t.shape) for t in having(layer, kind.role, kind.backward).values())
+    parts = (1, layer.directions, layer.num_layers, layer.directions * layer.num_layers)
+    return {together, *(math.prod(shape) // count for count in parts)}

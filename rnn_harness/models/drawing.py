@@ -81,6 +81,16 @@ def _sizes(
     ]
 
 
+def _as_large_as(seen: Arrays, forms: Mapping[str, Form]) -> dict[str, int]:
+    """The usual sizes, or a real call's: its values may hide a fault that only its sizes reach."""
+    sizes = dict(_USUAL)
+    for name in forms.keys() & seen.keys():
+        for axis, size in zip(forms[name], seen[name].shape, strict=False):
+            if isinstance(axis, str):
+                sizes[axis] = max(sizes[axis], size)
+    return sizes
+
+
 def _for_cell(
     site: Site, constants: Arrays, wishes: Wishes, seen: Arrays
 ) -> tuple[list[Arrays], list[Finding]]:
@@ -103,7 +113,7 @@ def _for_cell(
         if role in names
     }
     longest = int(known["sequence_lens"].max()) if "sequence_lens" in known else 0
-    sizes, idle = _sizes(site, constants, forms, wishes, _USUAL, longest)
+    sizes, idle = _sizes(site, constants, forms, wishes, _as_large_as(seen, forms), longest)
     steps, rows, further = sizes["steps"], sizes["rows"], []
 
     dtype = np.dtype(np.float32) if quantised else known["W"].dtype
@@ -193,7 +203,7 @@ def _for_attention(
             if name not in constants
         }
 
-    sizes, warnings = _sizes(site, constants, forms, wishes, _USUAL)
+    sizes, warnings = _sizes(site, constants, forms, wishes, _as_large_as(seen, forms))
     # A state that is carried in 16 bits shows only if it lasts, and changes by too little to keep.
     lost = max(_LOST_IN.get(dtype.name, 0) for dtype in dtypes.values())
     if not lost:

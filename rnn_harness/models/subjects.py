@@ -44,7 +44,7 @@ def with_drawn_calls(subject: Subject, wishes: Wishes) -> Subject:
     """A new subject, so that the arrays last only while their node is judged."""
     if subject.obstacle:
         return subject
-    seen = subject.real[0] if subject.real else {}
+    seen = max(subject.real, key=lambda call: sum(a.size for a in call.values()), default={})
     try:
         with reading_a_node():
             drawn, warnings = draw(subject.site, subject.constants, wishes, seen)

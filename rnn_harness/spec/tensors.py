@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from .cells import CELLS
-from .cells.declaration import Slot
+from .cells.declaration import Cell, Slot
 from .layer import Layer, cell_of
 
 Array = NDArray[Any]
@@ -198,17 +197,14 @@ def having(layer: Layer, role: Role, backward: bool = False) -> dict[str, Tensor
     return {n: t for n, t in tensors_of(layer).items() if (t.role, t.backward) == (role, backward)}
 
 
-def could_be_output(layer: Layer, name: str) -> bool:
-    """Whether some layer has it. A kernel may return such a tensor whatever it was asked for."""
+def could_be_output(cell: Cell, name: str) -> bool:
+    """Whether some layer of the cell has it. A kernel may return it whatever it was asked for."""
     stem, level, reverse = Name.parse(name)
-    for cell in (cell_of(layer), *(each for each in CELLS.values() if not each.opt_in)):
-        traces = (*cell.traces_ahead, *cell.traces, cell.output, *cell.backward_traces)
-        stems = [Role.PARAMETER.stem(slot, True) for slot in cell.parameters]
-        stems += [slot.stem for slot in traces if not reverse]
-        if level is None and not reverse:
-            stems += [Role.SEQUENCE.stem(slot, True) for slot in cell.sequences]
-            stems += [Role.FINAL.stem(slot) for slot in cell.states]
-            stems += [Role.INITIAL.stem(slot, True) for slot in cell.states]
-        if stem in stems:
-            return True
-    return False
+    traces = (*cell.traces_ahead, *cell.traces, cell.output, *cell.backward_traces)
+    stems = [Role.PARAMETER.stem(slot, True) for slot in cell.parameters]
+    stems += [slot.stem for slot in traces if not reverse]
+    if level is None and not reverse:
+        stems += [Role.SEQUENCE.stem(slot, True) for slot in cell.sequences]
+        stems += [Role.FINAL.stem(slot) for slot in cell.states]
+        stems += [Role.INITIAL.stem(slot, True) for slot in cell.states]
+    return stem in stems

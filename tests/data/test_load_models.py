@@ -96,6 +96,32 @@ def test_the_type_comes_from_the_arrays(load, kind, dtype, name):
     assert result.code == 0 and f", {name}, phase" in result.err
 
 
+@pytest.mark.parametrize(
+    "results",
+    [
+        lambda h, grads: {"prediction": h.ravel()},
+        lambda h, grads: {"output": h.tolist()},
+        lambda h, grads: {"grads": {"weight_hh_l0": grads["weight_hh_l0.grad"]}},
+    ],
+)
+def test_the_device_never_answers_for_results_in_another_form(load, results):
+    weights, forward, gradients = lstm_run()
+    tensors = weights | {"x": forward["x"]} | results(forward["h"], gradients)
+    assert_refused(load(tensors, "lstm --module .", "pt"), "looks like one of the layer's")
+
+
+def test_weight_gradients_in_a_list_withhold_a_backward_pass(load):
+    gradients = lstm_run()[2]
+    backward = forward_run() | {name: gradients[name] for name in ("h.grad", "x.grad")}
+    assert load(backward, kind="pt").code == 0
+    assert load(backward | {"grads": [gradients["weight_hh_l0.grad"]]}, kind="pt").code == 3
+
+
+def test_an_unknown_state_is_no_evidence_of_another_layout(load):
+    result = load(forward_run() | {"cell_state": torch.ones(1, 3, 6)})
+    assert_refused(result, "'cell_state'")
+
+
 def test_a_float_result_is_not_held_to_halfs_budget(load):
     run = forward_run()
     assert load(run | {"h": run["h"] + 2e-4}).code == 1

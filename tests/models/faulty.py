@@ -15,6 +15,11 @@ def ignores_r(layer, inputs):
     return numpy_kernel.run(layer, inputs | {"w_h": 0 * inputs["w_h"]})
 
 
+def ignores_late_x(layer, inputs):
+    inputs["x"] = np.where(np.arange(layer.sequence_size)[:, None, None] < 40, inputs["x"], 0)
+    return numpy_kernel.run(layer, inputs)
+
+
 def only_h(layer, inputs):
     return {"h": numpy_kernel.run(layer, inputs)["h"]}
 

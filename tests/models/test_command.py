@@ -130,6 +130,14 @@ def test_inputs_hide_no_fault(weight, x, model, path):
     assert case["first_failure"]["data"] == "drawn"
 
 
+def test_drawn_inputs_are_as_large_as_the_real_ones(model, path):
+    np.savez(given := path.with_name("in.npz"), x=np.zeros((50, ROWS, WIDTH), np.float32))
+    file = save(path, [cell()])
+    assert (
+        model(file, "--inputs", given, "--kernel", "tests.models.faulty:ignores_late_x").code == 1
+    )
+
+
 def test_drawn_inputs_do_not_make_up_for_a_crash(model, path):
     np.savez(given := path.with_name("in.npz"), x=SEQUENCE)
     kernel = "tests.models.faulty:crashes_on_five_steps"

@@ -30,10 +30,9 @@ def test_every_name_parses_back_to_its_tensor(cell):
 
 def test_only_the_outputs_of_some_layer_are_no_strangers():
     for cell in CELLS.values():
-        layer = Layer(cell.name) if cell.opt_in else Layer()
-        assert all(could_be_output(layer, name) for name in outputs_of(widest(cell)))
+        assert all(could_be_output(cell, name) for name in outputs_of(widest(cell)))
     strangers = ("c_lsat", "h_last_l1", "h_reverse", "dx_l0", "w_h", "dy", "dq")
-    assert not any(could_be_output(Layer(), name) for name in strangers)
+    assert not any(could_be_output(CELLS["lstm"], name) for name in strangers)
 
 
 def test_every_variant_has_its_twist():

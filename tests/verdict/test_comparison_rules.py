@@ -201,6 +201,9 @@ def with_entry(name, make, withheld="c_last"):
         ("c_n", lambda c: c[None]),
         ("cell", np.transpose),
         ("clast", np.ravel),
+        ("c_n", np.squeeze),
+        ("both", lambda c: np.stack([c, c])),
+        ("blocks", lambda c: c.reshape(4, 4)),
         ("state", lambda c: (0.5, c)),
     ],
 )
@@ -213,6 +216,14 @@ def test_an_unknown_entry_that_may_be_a_missing_output_withholds_the_pass(name, 
 @pytest.mark.parametrize("make", [np.mean, np.ravel, lambda c: {"calls": 3}, lambda c: "fast"])
 def test_statistics_do_no_harm(make):
     assert with_entry("statistics", make).verdict == "pass"
+
+
+def test_another_cells_name_may_hide_a_missing_output():
+    def kernel(layer, inputs):
+        outputs = wide(layer, inputs)
+        return {"h": outputs["h"], "c_last": -outputs["h_last"]}
+
+    assert verify(kernel, small_layer("gru")).verdict == "inconclusive"
 
 
 def test_a_spare_copy_does_no_harm_if_no_output_is_missing():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...spec.findings import Finding
-from ...spec.layer import Layer, layer_options
+from ...spec.layer import Layer, cell_of, layer_options
 from ...spec.tensors import Role
 from ..lean import leans
 from .evidence import Evidence
@@ -57,8 +57,10 @@ def looser(layer: Layer) -> dict[str, list[Any]]:
     as_narrow = ("float", "half", "bfloat16").index(layer.data_type)  # TF32 has half's digits
     summed = layer.phase in ("wu", "all")
     accumulators, operands = ["float", "half", "bfloat16"], [None, "tf32", "bfloat16"]
+    wide_state = cell_of(layer).outline and layer.state_type == "float" != layer.data_type
     options: dict[str, list[Any]] = {
         _ERROR: [error for error in _ROUND_ERRORS if error > layer.activation_error],
+        "state_type": [layer.data_type] * bool(wide_state),
         "operand_type": operands[max(operands.index(layer.operand_type), as_narrow) + 1 :],
         "partials_type": ["half"] * (half and layer.partials_type != "half"),
         "accumulators_type": accumulators[accumulators.index(layer.accumulators_type) + 1 :]
