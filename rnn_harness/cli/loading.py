@@ -68,6 +68,10 @@ def check_file(given: Mapping[str, Any], loaded: Loaded, advance: Progress) -> O
         again = judged(loaded, loaded.leftovers, diagnose=False).findings
         if again.verdict == "fail":  # the new kernel may have left the same wrong bits
             found.doubt(Finding("partly-replaced", tensors=list(loaded.leftovers)))
+    if found.verdict == "pass" and loaded.with_gradients:
+        whole = judged(load(loaded.with_gradients), {})
+        if whole.findings.verdict == "fail":
+            return whole
     for rival in loaded.rivals if found.first_failure else ():
         with suppress(BadInput, KernelFailure):  # the shapes may rule it out
             other = judged(load(rival.request), {}, diagnose=False)

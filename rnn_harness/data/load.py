@@ -18,7 +18,17 @@ from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import flag_of
-from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of, outputs_of, tensors_of, type_of
+from ..spec.tensors import (
+    Array,
+    Arrays,
+    Role,
+    Tensor,
+    having,
+    inputs_of,
+    outputs_of,
+    tensors_of,
+    type_of,
+)
 from ..spec.widths import sample_layer
 from .archive import Archive, open_archive
 from .datasets import generate, to_data_type
@@ -77,6 +87,8 @@ class Loaded(NamedTuple):
     unknown: Arrays = {}  # noqa: RUF012 (entries that may be outputs)
     leftovers: Arrays = {}  # noqa: RUF012 (a dump's own optional results, beside another kernel's)
     rivals: tuple[Rival, ...] = ()
+    # To read the weight gradients of a file that says phase bwd. A kernel may return them unasked.
+    with_gradients: Request | None = None
 
 
 class _Plan(NamedTuple):
@@ -259,16 +271,21 @@ def _read(archive: Archive, request: Request, plan: _Plan) -> Loaded:
             missing = [name for name in drawn if name not in inputs]
         inputs |= {name: drawn[name] for name in missing}
         warnings.append(Finding("drawn", names=missing))
+    whole = None
+    if judged and saved.get("phase") == layer.phase == "bwd" and "phase" not in request.flags:
+        gradients = having(replace(layer, phase="all"), Role.PARAMETER, backward=True)
+        whole = request.with_flags(phase="all") if entries.keys() >= gradients.keys() else None
     loaded = Loaded(
         layer,
         inputs,
         outputs,
         warnings,
-        _left_unjudged(plan, request.flags) if judged else None,
+        _left_unjudged(plan, (whole or request).flags) if judged else None,
         archive.data_set in DATA_SETS,
         bool(archive.settings),
         _unknown(layer, others) if judged else {},
         rivals=tuple(rivals),
+        with_gradients=whole,
     )
     sums = archive.checksums
     untouched = [name for name in outputs if name in sums and checksum(outputs[name]) == sums[name]]

@@ -129,7 +129,7 @@ def test_a_state_dict_and_its_modules_output_pass(cli, tmp_path, cell):
         ({"lengths": np.array([1.5, 2, 3])}, "", "whole numbers"),
         ({"x": np.full((5, 3, 4), 1e6)}, "", "too large for half"),
         ({"x": np.zeros((5, 3, 4), complex)}, "", "expected numbers"),
-        ({"format": np.array(2)}, "", "upgrade rnn-harness"),
+        ({"format": np.array(3)}, "", "upgrade rnn-harness"),
         ({"layer": np.array('{"reverse": "yes"}')}, "", "reverse = 'yes'"),
         ({"layer": np.array('{"cell": "GRU"}')}, "", "cell = 'GRU'; expected rnn"),
         ({}, "--batch-size 4", "the arrays give 3"),

@@ -13,6 +13,7 @@ from tests.support.correct_kernels import with_traces
 from tests.support.judging import (
     FIRST_ROW,
     FIRST_UNIT,
+    assert_admitted,
     assert_passes,
     bare_layer,
     changed,
@@ -89,7 +90,7 @@ def test_a_relu_that_is_off_may_still_take_its_slope_from_z():
     class Both(kernels.OffBy, kernels.Selecting):
         pass
 
-    assert judged(Both(1), layer, inputs_for(layer)).verdict != "fail"
+    assert_admitted(judged(Both(1), layer, inputs_for(layer)), "h", "dx")
     assert judged(Both(3), layer, inputs_for(layer))["h"] == "fail"
 
 
@@ -205,7 +206,7 @@ def test_the_other_side_of_a_corner_may_reach_the_steps_before():
         recurrent_activation="hard_sigmoid",
     )  # fmt: skip
     case = Case(layer, data_set=("extreme",), data_variant=("damped",))
-    assert verify(Narrow(), case).verdict != "fail"
+    assert_admitted(verify(Narrow(), case), "h", "dx")
 
 
 def test_a_crossed_corner_spreads_at_its_full_size():
@@ -239,7 +240,7 @@ def test_a_slope_that_selects_need_not_pass_a_nan_on(x, dy):
     inputs = inputs_for(layer, w_h=0)
     inputs["x"][0, 0, 0], inputs["dy"][0, 0, 0] = x, dy
     for kernel in (kernels.Selecting(), kernels.SlopeFromSign()):
-        assert_passes(kernel, layer, inputs)
+        assert_passes(kernel, layer, inputs, "h", "dx")
 
 
 def test_after_chaos_several_bounded_activations_may_be_at_their_limits_together():

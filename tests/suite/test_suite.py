@@ -220,8 +220,8 @@ def test_a_failure_that_does_not_come_back_says_what_was_seen(suite, tmp_path, m
 
 
 def test_the_warnings_of_passing_cases_are_shown_once(suite):
-    result = suite([PASSES, "--sequence-size 3"], "--kernel", misbehaving("misnames_an_output"))
-    assert (result.code, result.err.count("no output is named 'h_n'")) == (0, 1)
+    result = suite([PASSES, "--sequence-size 3"], "--kernel", misbehaving("counts_its_steps"))
+    assert (result.code, result.err.count("no output is named 'steps'")) == (0, 1)
 
 
 def test_a_lines_missing_kernel_is_reported_before_anything_runs(suite):

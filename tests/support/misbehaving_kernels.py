@@ -92,6 +92,10 @@ def misnames_an_output(layer, inputs):
     return {"h": outputs["h"], "h_n": outputs["h_last"]}
 
 
+def counts_its_steps(layer, inputs):
+    return run(layer, inputs) | {"steps": layer.sequence_size}
+
+
 def fails_only_once(layer, inputs):
     marker, h = Path(os.environ["MARKER_FILE"]), run(layer, inputs)["h"]
     if marker.exists():

@@ -186,6 +186,12 @@ def test_an_optional_output_has_to_be_judged_too():
     assert (report["dx"], report["dh0"], report.verdict) == ("pass", *["inconclusive"] * 2)
 
 
+def test_a_files_weight_gradients_are_not_passed_over_in_phase_bwd():
+    layer = small_layer(phase="bwd")
+    assert judged(wide, layer, inputs_for(layer)).verdict == "pass"
+    assert judged(changed(wide, dw_h=np.negative), layer, inputs_for(layer))["dw_h"] == "fail"
+
+
 def with_entry(name, make, withheld="c_last"):
     def kernel(layer, inputs):
         outputs = wide(layer, inputs)
