@@ -21,6 +21,7 @@ import numpy as np
 from benchmarks.attention_faults import FAULTS
 from benchmarks.attention_kernels import CORRECT
 from rnn_harness import BadInput, Layer
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import generate
 from rnn_harness.data.packing import Run, padded_run
 from rnn_harness.kernels.lookup import find_kernel
@@ -30,7 +31,6 @@ from rnn_harness.spec.case import VARIANTS, Case, DeviceOptions
 from rnn_harness.spec.command import command_line
 from rnn_harness.spec.layer import DATA_TYPES
 from rnn_harness.spec.tensors import outputs_of
-from rnn_harness.verdict.check import check_kernel
 from rnn_harness.verdict.compare import CHECKED_SHARE
 from rnn_harness.verdict.expected import exact_results, expected_results
 from rnn_harness.verdict.judge import compare_output

@@ -17,6 +17,7 @@ from multiprocessing import get_context
 
 from benchmarks.int8_kernels import FAULTS, Kernel
 from rnn_harness import BadInput, Layer
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import data_of
 from rnn_harness.data.outputs import accept_outputs
 from rnn_harness.data.packing import Run
@@ -24,7 +25,6 @@ from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.reports.report import report_of
 from rnn_harness.spec.case import DENSE_DATA_SETS, Case
 from rnn_harness.spec.command import command_line
-from rnn_harness.verdict.check import check_kernel
 from rnn_harness.verdict.judge import judge, overall
 
 KINDS = (("lstm", "onnxruntime"), ("lstm", "torch"), ("gru", "torch"))

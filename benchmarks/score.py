@@ -21,6 +21,7 @@ from benchmarks import hard_data, int8, options, slips, users_cells
 from benchmarks.kernels import NUMPY_KERNELS, Narrow
 from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import data_of
 from rnn_harness.data.outputs import accept_outputs
 from rnn_harness.data.packing import Run
@@ -32,7 +33,6 @@ from rnn_harness.reports.report import report_of
 from rnn_harness.spec.case import DENSE_DATA_SETS, Case, DeviceOptions, can_cancel
 from rnn_harness.spec.command import command_line
 from rnn_harness.spec.tensors import outputs_of
-from rnn_harness.verdict.check import check_kernel
 from rnn_harness.verdict.expected import exact_results
 from rnn_harness.verdict.judge import judge
 

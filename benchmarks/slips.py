@@ -11,9 +11,9 @@ import sys
 from multiprocessing import get_context
 
 from benchmarks.planted import GROUPS
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.reports.sentences import word
 from rnn_harness.spec.case import Case
-from rnn_harness.verdict.check import check_kernel
 
 TYPES = ("half", "float")  # in turn; the next seed gives each mistake the other
 OUTCOMES = ("right", "unnamed", "wrong")

@@ -11,10 +11,10 @@ import numpy as np
 
 from benchmarks.yardstick import YARDSTICKS
 from rnn_harness import Layer
+from rnn_harness.checking.check import check_device
 from rnn_harness.data.datasets import generate
 from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.spec.case import Case
-from rnn_harness.verdict.check import check_device
 
 
 def main(cell: str, *sizes: int) -> None:

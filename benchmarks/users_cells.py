@@ -19,10 +19,10 @@ from typing import NamedTuple
 
 from benchmarks import modern_cells
 from rnn_harness import Layer
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.spec.case import Case
 from rnn_harness.spec.cells import cell_named
 from rnn_harness.spec.layer import DATA_TYPES, layer_options
-from rnn_harness.verdict.check import check_kernel
 
 FOLDER = Path(__file__).resolve().parents[1] / "examples" / "cells"
 SIZES = ("sequence_size", "batch_size", "input_size", "output_size")

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import assert_correct, onnx_kernel, suite_cases, verify
     from .reports.report import Report
-    from .spec.cells.public import Cell
     from .spec.errors import BadInput
     from .spec.layer import Layer
+    from .spec.own_cells.public import Cell
 
 __version__ = "0.2.0"
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
 
 _HOMES = {
     "BadInput": "spec.errors",
-    "Cell": "spec.cells.public",
+    "Cell": "spec.own_cells.public",
     "Layer": "spec.layer",
     "Report": "reports.report",
 }

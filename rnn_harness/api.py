@@ -6,8 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from .data.host import check_host_memory
+from .checking.check import check_kernel
 from .data.layouts import strides_of
+from .host.resources import check_host_memory
 from .kernels.interface import Kernel, guarded_call
 from .kernels.lookup import require_extra
 from .kernels.opening import open_kernel
@@ -15,16 +16,15 @@ from .reports.report import Report, report_of
 from .reports.wording import details_of
 from .spec.case import Case, KernelOptions
 from .spec.cells import name_of
-from .spec.cells.public import Cell
 from .spec.errors import BadInput
 from .spec.findings import Findings
 from .spec.layer import Layer
-from .suite.builtin import builtin_cases, spaces_for
-from .suite.opting import options_named
-from .suite.random_cases import random_cases
-from .suite.selection import Filters
-from .suite.trial import is_undecided
-from .verdict.check import check_kernel
+from .spec.own_cells.public import Cell
+from .suite.cases.builtin import builtin_cases, spaces_for
+from .suite.cases.random_cases import random_cases
+from .suite.cases.requested_options import options_named
+from .suite.cases.selection import Filters
+from .suite.running.runner import is_undecided
 
 
 def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Findings:

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from rnn_harness import Layer
-from rnn_harness.data.dump import layer_document
+from rnn_harness.files.dump import layer_document
 from tests.support.paths import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

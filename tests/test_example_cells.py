@@ -11,9 +11,9 @@ import pytest
 
 from benchmarks.users_cells import FAULTS, FOLDER, LAYERS, cell_name, kernel_of, layer_of
 from rnn_harness import BadInput, assert_correct, suite_cases, verify
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.spec.case import Case
 from rnn_harness.spec.layer import DATA_TYPES
-from rnn_harness.verdict.check import check_kernel
 from rnn_harness.verdict.expected import exact_results
 
 MIN_GRU, MAMBA = cell_name("min_gru"), cell_name("mamba")

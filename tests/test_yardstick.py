@@ -6,7 +6,7 @@ import pytest
 from benchmarks.yardstick import YARDSTICKS
 from rnn_harness import Layer
 from rnn_harness.data.datasets import generate
-from rnn_harness.reference.network import free_running
+from rnn_harness.reference.stepwise.network import free_running
 from rnn_harness.verdict.expected import equations_of
 from tests.support.cases import widened
 

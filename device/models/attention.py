@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from ..ir.formats import FLOAT, Format
 from ..ir.graph import Shape, Value
 from .blueprint import Blueprint
-from .cell import Cell
+from .cell import DeviceCell
 
 
-class LinearAttention(Cell):
+class LinearAttention(DeviceCell):
     """It computes in float, on (rows, key heads, heads that share one, K, V).
 
     An axis that a tensor lacks has size 1, so broadcasting shares the heads and sums the gradients.

@@ -9,7 +9,7 @@ from ..ir.graph import Shape, Value
 from .blueprint import Blueprint
 
 
-class Cell(ABC):
+class DeviceCell(ABC):
     """One direction of one layer. `tag` marks what it emits for the host.
 
     A shape here is that of one row at one step. In the graph, each such row lies flat.

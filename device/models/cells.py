@@ -8,10 +8,10 @@ from ..ir.builder import Builder
 from ..ir.graph import Shape, Value
 from .attention import LinearAttention
 from .blueprint import Blueprint
-from .cell import Cell
+from .cell import DeviceCell
 
 
-class Classic(Cell):
+class Classic(DeviceCell):
     """A cell with weights, whose output is its first state."""
 
     output = "h"
@@ -219,7 +219,7 @@ class Gru(Classic):
         return [g.add(g.multiply(keep, h), g.multiply(take, candidate), name="h")]
 
 
-CELLS: dict[str, type[Cell]] = {
+CELLS: dict[str, type[DeviceCell]] = {
     "rnn": Rnn,
     "lstm": Lstm,
     "gru": Gru,

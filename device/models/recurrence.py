@@ -7,7 +7,7 @@ from functools import partial
 from ..compiler.costs import ceil_div
 from ..ir.graph import Value
 from .blueprint import Blueprint
-from .cell import Cell
+from .cell import DeviceCell
 from .timeline import Stretch
 
 _ROWS_PER_WEIGHT_UPDATE = 512  # enough that storing and adding up the results costs little
@@ -29,7 +29,7 @@ def _steps_per_update(spec: Blueprint, weights: Mapping[str, Value]) -> int:
 class Recurrence:
     """`sequences` holds the cell's own and, if rows have lengths, the mask `alive`."""
 
-    def __init__(self, cell: Cell, sequences: Mapping[str, Value], reverse: bool) -> None:
+    def __init__(self, cell: DeviceCell, sequences: Mapping[str, Value], reverse: bool) -> None:
         self.g, self.cell, self.reverse = cell.g, cell, reverse
         self.sequences = cell.prepare(sequences)
         spec = cell.spec

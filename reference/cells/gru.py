@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from ..tape.tape import Cell
+from ..tape.tape import Step
 from .parts import Value, activations, by_gate, clip_at, projected
 
 
@@ -15,7 +15,7 @@ def gru(
     origin_mode: bool,
     clip: float,
     hard_sigmoid_slope: float,
-) -> Cell:
+) -> Step:
     f, g = activations((activation, recurrent_activation), hard_sigmoid_slope)
     clipped = clip_at(clip)
 
@@ -47,4 +47,4 @@ def gru(
         return {"xw": xw, **{f"z_{gate}": z[gate] for gate in z}, **gates, "h": h}
 
     dz = tuple(f"dz_{gate}" for gate in cell_order)
-    return Cell(step, traces={"xw": ("xw",), "gates": cell_order, "dz": dz})
+    return Step(step, traces={"xw": ("xw",), "gates": cell_order, "dz": dz})

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from ..tape.tape import Cell
+from ..tape.tape import Step
 from .parts import Value, activations, by_gate, clip_at, projected
 
 PEEPHOLES = ("input", "forget", "output")  # the rows of w_c
@@ -18,7 +18,7 @@ def lstm(
     coupled_gate: str | None,
     forget_bias: float,
     hard_sigmoid_slope: float,
-) -> Cell:
+) -> Step:
     f, g = activations((activation, recurrent_activation), hard_sigmoid_slope)
     clipped, cell_clipped = clip_at(clip), clip_at(cell_clip)
 
@@ -55,4 +55,4 @@ def lstm(
         inner = {"xw": xw, "z": blocks, **{f"z_{gate}": z[gate] for gate in z}}
         return {**inner, **gates, "c": c, "squashed": squashed, "h": h}
 
-    return Cell(step, ("h", "c"), traces={"xw": ("xw",), "gates": cell_order, "dz": ("dz",)})
+    return Step(step, ("h", "c"), traces={"xw": ("xw",), "gates": cell_order, "dz": ("dz",)})

@@ -3,12 +3,12 @@
 from functools import cache
 
 from ..tape import tracing
-from ..tape.tape import Cell
+from ..tape.tape import Step
 from .parts import Value, clip_at, projected
 
 
 @cache
-def rnn(activation: str, clip: float) -> Cell:
+def rnn(activation: str, clip: float) -> Step:
     f, clipped = tracing.activation(activation), clip_at(clip)
 
     def step(
@@ -18,4 +18,4 @@ def rnn(activation: str, clip: float) -> Cell:
         z = xw + h @ w_h + b + b_h
         return {"xw": xw, "z": z, "h": f(clipped(z))}
 
-    return Cell(step, traces={"xw": ("xw",), "dz": ("dz",)})
+    return Step(step, traces={"xw": ("xw",), "dz": ("dz",)})

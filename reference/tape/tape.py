@@ -44,7 +44,7 @@ class Misfit(ValueError):
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class Step:
     """One forward step, in array notation.
 
     `step` takes its inputs, states and parameters as keywords. It returns a dict of the new
@@ -83,7 +83,7 @@ class Backward(NamedTuple):
 
 
 class Tape:
-    def __init__(self, cell: Cell, signature: Signature) -> None:
+    def __init__(self, cell: Step, signature: Signature) -> None:
         self.cell = cell
         self.sequences = {name: nodes.given(name, shape) for name, shape in signature.sequences}
         self.parameters = {n: nodes.given(n, shape, True) for n, shape in signature.parameters}
@@ -326,5 +326,5 @@ def _in_place_of(old: Node, new: Node) -> Node:
 
 
 @lru_cache(maxsize=128)
-def tape_of(cell: Cell, signature: Signature) -> Tape:
+def tape_of(cell: Step, signature: Signature) -> Tape:
     return Tape(cell, signature)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..data.host import check_host_memory
+from ..host.resources import check_host_memory
 from ..poplibs.tools import upstream_flags
 from ..spec.case import Case
 from ..spec.cells import names_a_cell

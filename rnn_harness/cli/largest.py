@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ..kernels.largest import Sizes, find_largest
-from ..kernels.savings import Compile
+from ..fit.largest import Sizes, find_largest
+from ..fit.savings import Compile
 from ..spec.case import Case
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings, Largest

@@ -7,8 +7,10 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..data.files import json_text, write_json
-from ..kernels.savings import compile_layer, note_savings
+from ..checking.check import Outcome, check_device, check_kernel
+from ..checking.loaded_inputs import check_loaded_and_drawn
+from ..files.writing import json_text, write_json
+from ..fit.savings import compile_layer, note_savings
 from ..kernels.simulated import SimulatedDevice
 from ..reports.report import report_of
 from ..reports.terminal import Terminal
@@ -30,8 +32,6 @@ from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings
 from ..spec.options import Option, among
 from ..spec.values import SWITCH, text
-from ..verdict.beyond_loaded import check_loaded_and_drawn
-from ..verdict.check import Outcome, check_device, check_kernel
 from ..verdict.judge import Progress
 from .cases import AFTER, build_case
 from .largest import LARGEST, note_largest, seek_largest
@@ -47,7 +47,7 @@ from .progress import progress_bar
 from .syntax import FlagCommand
 
 if TYPE_CHECKING:
-    from ..data.load import Loaded
+    from ..files.load import Loaded
 
 LOAD = Option(
     "load",
@@ -186,7 +186,7 @@ def _write_outputs(
 ) -> None:
     found = outcome.findings
     if "dump" in given and outcome.run:
-        from ..data.dump import write_dump
+        from ..files.dump import write_dump
         from ..verdict.expected import exact_results
 
         exact = exact_results(case.layer, outcome.run.inputs)
@@ -203,7 +203,7 @@ def _write_outputs(
         result = Result(title, found.verdict, found)
         outputs.report("junit", junit_chunks({found.verdict: 1}, [result]))
     if "html" in given:
-        from ..reports.page import run_page
-        from ..verdict.figures import figures_of
+        from ..checking.chart_data import figures_of
+        from ..reports.html.page import run_page
 
         outputs.report("html", run_page(title, found, figures_of(outcome)))

@@ -7,7 +7,7 @@ from ..spec.cells import is_users
 from ..spec.cells.declaration import Nature
 from ..spec.layer import cell_of
 from ..spec.options import Option, options_of
-from ..spec.widths import sample_layer
+from ..spec.own_cells.widths import sample_layer
 
 Refused = Collection[str | tuple[str, str]]  # fields, and fields with one value, or TWICE
 TWICE = "a second time"

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..data.load import Loaded, Request, doubt_of, load
+from ..checking.check import Outcome, check_kernel
+from ..files.load import Loaded, Request, doubt_of, load
 from ..reports.sentences import word
 from ..spec.command import APPLY, layer_flags
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
 from ..spec.options import among, flag_of
 from ..spec.tensors import Arrays
-from ..verdict.check import Outcome, check_kernel
 from ..verdict.judge import Progress
 from .cases import build_case
 

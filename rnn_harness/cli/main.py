@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from .. import __version__
-from ..kernels.signals import unwind_on_signals
+from ..host.signals import unwind_on_signals
 from ..spec.errors import BadInput
 
 _HELP = ("help", "-h", "--h", "--he", "--hel", "--help")

@@ -6,9 +6,10 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ..checking.check import Outcome
 from ..kernels.lookup import require_extra
 from ..kernels.opening import open_kernel
-from ..kernels.worker import Worker
+from ..kernels.process.worker import Worker
 from ..reports.junit import junit_chunks
 from ..reports.model_view import model_json, model_page, show_model
 from ..reports.terminal import Terminal
@@ -19,7 +20,6 @@ from ..spec.findings import Finding
 from ..spec.layer import Layer
 from ..spec.options import Effect, Option, among, flag_of, options_of
 from ..spec.values import text
-from ..verdict.check import Outcome
 from ..verdict.judge import Progress
 from .outputs import (
     EXIT_CODES,
@@ -34,9 +34,9 @@ from .progress import progress_bar
 from .syntax import FlagCommand
 
 if TYPE_CHECKING:
-    from ..models.reading import ModelFile
+    from ..models.onnx.reading import ModelFile
+    from ..models.onnx.sites import Site
     from ..models.results import ModelResults
-    from ..models.sites import Site
 
 DEFAULT_KERNEL = "onnxruntime"
 _SHARE_OF_READING = 0.15  # of the progress bar; and as much again for running the model
@@ -102,9 +102,9 @@ def command(name: str) -> FlagCommand:
 def _run(given: Given, outputs: Outputs) -> int:
     terminal, case = Terminal(stdout_taken(given)), _common_case(given)
     require_extra("onnxruntime", "onnx", needed_by="reading a model")
-    from ..models.reading import read_model
+    from ..models.onnx.reading import read_model
+    from ..models.onnx.sites import find_sites
     from ..models.results import ModelResults
-    from ..models.sites import find_sites
 
     with ExitStack() as stack:
         with progress_bar("judging the nodes") as advance:
@@ -173,11 +173,11 @@ def _judge(
     outputs: Outputs,
     advance: Progress,
 ) -> None:
-    from ..models.drawing import Wishes
-    from ..models.feeds import read_feeds
     from ..models.judging import Setup, judge_node
-    from ..models.sites import stateful_operators
-    from ..models.subjects import with_constants, with_drawn_calls, with_real_calls
+    from ..models.onnx.drawing import Wishes
+    from ..models.onnx.feeds import read_feeds
+    from ..models.onnx.sites import stateful_operators
+    from ..models.onnx.subjects import with_constants, with_drawn_calls, with_real_calls
 
     if "node" not in given and (others := stateful_operators(file.model)):
         counted = [f"{count} {operator}" for operator, count in others.items()]
@@ -208,7 +208,7 @@ def _judge(
 
 
 def _dump(path: str, outcome: Outcome, outputs: Outputs) -> None:
-    from ..data.dump import write_dump
+    from ..files.dump import write_dump
     from ..verdict.expected import exact_results
 
     if not outcome.run:

@@ -8,7 +8,7 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any
 
-from ..data.files import (
+from ..files.writing import (
     STDOUT,
     check_writable,
     identity,

@@ -6,10 +6,10 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from ..data.host import usable_cores
+from ..host.resources import usable_cores
 from ..kernels.simulated import fault_of, shows_its_fault
+from ..reports.html.page import suite_page
 from ..reports.junit import junit_chunks
-from ..reports.page import suite_page
 from ..reports.suite_json import suite_json
 from ..reports.suite_view import show_results
 from ..reports.terminal import Terminal
@@ -19,17 +19,23 @@ from ..spec.command import KERNEL_FLAGS, arguments, case_flags
 from ..spec.errors import BadInput
 from ..spec.layer import Layer, layer_options
 from ..spec.options import Effect, Option, among, flag_of, options_of
+from ..spec.own_cells.widths import sample_layer
 from ..spec.values import SWITCH, ValueType, integer, text
-from ..spec.widths import sample_layer
-from ..suite.builtin import builtin_cases, spaces_for
-from ..suite.generated import MARK
-from ..suite.ledger import Ledger
-from ..suite.opting import ALL, OF_THE_DEVICE, OPT_IN, declared_by_kernel, options_named
-from ..suite.pool import Pool
-from ..suite.random_cases import random_cases
+from ..suite.cases.builtin import builtin_cases, spaces_for
+from ..suite.cases.generated import MARK
+from ..suite.cases.random_cases import random_cases
+from ..suite.cases.requested_options import (
+    ALL,
+    OF_THE_DEVICE,
+    OPT_IN,
+    declared_by_kernel,
+    options_named,
+)
+from ..suite.cases.selection import Filters, chosen_cells, lists, matches, picks
 from ..suite.results import Results
 from ..suite.run import Suite, run_suite
-from ..suite.selection import Filters, chosen_cells, lists, matches, picks
+from ..suite.running.pool import Pool
+from ..suite.running.uncovered import Ledger
 from .line_files import read_patterns, read_suite
 from .outputs import (
     EXIT_CODES,

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from ..data.files import json_text
-from ..data.host import check_host_memory
+from ..files.writing import json_text
+from ..host.resources import check_host_memory
 from ..kernels.simulated import require_cell
 from ..poplibs.tools import upstream_flags
 from ..reports.train_view import TrainingTerminal, training_json

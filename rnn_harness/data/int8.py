@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..reference.int8 import SCALE, WEIGHTS, ZERO_POINT, Weights
+from ..reference.stepwise.int8 import SCALE, WEIGHTS, ZERO_POINT, Weights
 from ..spec.errors import BadInput
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, inputs_of, suffixes

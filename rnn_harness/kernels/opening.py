@@ -1,9 +1,9 @@
 """Chooses how to run the kernel that a case names."""
 
 from ..spec.case import KernelOptions
-from .log import Log
-from .program import Program
-from .worker import Worker
+from .process.log import Log
+from .process.program import Program
+from .process.worker import Worker
 
 
 def open_kernel(

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..data.files import identity
+from ..files.writing import identity
 from ..spec.case import KernelOptions
 from ..spec.errors import BadInput
 from ..spec.words import split_words

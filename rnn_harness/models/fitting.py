@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from ..kernels.savings import note_savings
+from ..checking.check import Outcome, check_device
+from ..fit.savings import note_savings
 from ..kernels.simulated import SimulatedDevice
 from ..spec.case import Case
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings
-from ..verdict.check import Outcome, check_device
 from .obstacles import Obstacle
 
 

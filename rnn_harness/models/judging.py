@@ -5,31 +5,31 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..data.host import check_host_memory
+from ..checking.check import Outcome, check_kernel
 from ..data.non_finite import non_finite_doubt, non_finite_in
 from ..data.packing import form_of
+from ..host.resources import check_host_memory
 from ..kernels.adapters.onnx_attention import with_state_type
 from ..kernels.adapters.onnx_nodes import read_node
 from ..kernels.interface import Kernel, OwnNode
-from ..kernels.program import Program
-from ..kernels.worker import Worker
+from ..kernels.process.program import Program
+from ..kernels.process.worker import Worker
 from ..spec.case import Case
 from ..spec.command import overridden_flags
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings, Judged
 from ..spec.layer import Layer, layer_options
 from ..spec.tensors import Arrays, Role, having, inputs_of
-from ..verdict.check import Outcome, check_kernel
 from ..verdict.judge import Progress
-from .alone import model_around, with_every_step
 from .fitting import worst_fit
-from .graphs import Model, Node
 from .obstacles import Obstacle, reading_a_node
+from .onnx.graphs import Model, Node
+from .onnx.single_node import model_around, with_every_step
+from .onnx.sites import OPERATORS
+from .onnx.subjects import Subject
+from .onnx.trials import Runner, Trial, trials_of
+from .onnx.validity import require_defined
 from .results import DRAWN, REAL, NodeFacts, worst_of
-from .sites import OPERATORS
-from .subjects import Subject
-from .trials import Runner, Trial, trials_of
-from .validity import require_defined
 
 _UNSEEN = ("unseen", "unseen-scale")
 

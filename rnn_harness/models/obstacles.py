@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from ..spec.errors import BadInput
 from ..spec.findings import Finding
-from .running import brief
+from .onnx.running import brief
 
 
 class Obstacle(Exception):

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from ..checking.chart_data import figures_of
+from ..checking.check import Outcome
 from ..spec.findings import Finding, Findings
-from ..suite.causes import Cause
+from ..suite.failures.causes import Cause
 from ..suite.results import Results
-from ..verdict.check import Outcome
-from ..verdict.figures import figures_of
 
 REAL, DRAWN = "real", "drawn"
 

@@ -9,8 +9,8 @@ from rich.text import Text
 from ..models.results import REAL, ModelResults, NodeFacts, worst_of
 from ..spec.command import PROGRAM
 from ..spec.findings import Findings
-from .markup import badge, tag
-from .page import suite_page, table
+from .html.markup import badge, tag
+from .html.page import suite_page, table
 from .sentences import word
 from .suite_json import suite_json
 from .terminal import STYLES, Terminal, plain_table

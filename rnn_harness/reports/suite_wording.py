@@ -1,6 +1,6 @@
 """Lines about a suite, shared by the terminal and the page."""
 
-from ..suite.causes import Cause
+from ..suite.failures.causes import Cause
 from ..suite.results import Results
 from .coverage_wording import share_of
 from .sentences import word

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ..data.files import json_text
+from ..files.writing import json_text
 from ..spec.findings import Finding
 from .report import Report
 from .sentences import word
@@ -28,6 +28,6 @@ def unfinished_report(form: str) -> Iterable[str]:
         from .junit import junit_chunks
 
         return junit_chunks({}, [], interrupted=True)
-    from .page import page
+    from .html.page import page
 
     return page(message, "inconclusive", [])

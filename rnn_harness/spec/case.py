@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ..device.compiler.targets import TARGETS, Target
-from .cells.declaration import INPUTS, UNITS, Cell, Nature
+from .cells.declaration import INPUTS, UNITS, CellSpec, Nature
 from .errors import BadInput
 from .layer import MAX_SIZE, Layer, cell_of, layer_options
 from .options import FORWARD_ONLY, NO_DATA, NO_WEIGHT_UPDATE, option, options_of, when
@@ -79,11 +79,11 @@ VARIANTS: dict[str, Callable[[Layer], str]] = {
 }
 
 
-def has_feedback(cell: Cell) -> bool:
+def has_feedback(cell: CellSpec) -> bool:
     return any(slot.fan_in is UNITS and not slot.span for slot in cell.parameters)
 
 
-def lacking_data(cell: Cell) -> dict[str, str]:
+def lacking_data(cell: CellSpec) -> dict[str, str]:
     """The data sets that a cell cannot have, each with what it would need."""
     lacks = {"poplibs": "one of poplibs' own cells"} if not cell.belongs_to("projecting") else {}
     if all(slot.span for slot in cell.sequences):

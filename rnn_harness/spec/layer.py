@@ -9,11 +9,11 @@ from numbers import Integral, Real
 from operator import index
 from typing import Any
 
-from ..reference.int8 import QUANTISERS
+from ..reference.stepwise.int8 import QUANTISERS
 from .cells import DEFAULT_CELL, cell_named, name_of
 from .cells.attention import LINEAR_ATTENTION, UPDATE_RULES
 from .cells.classic import RNN_ACTIVATIONS
-from .cells.declaration import INPUTS, TYPED_STATES, Cell, Slot
+from .cells.declaration import INPUTS, TYPED_STATES, CellSpec, Slot
 from .errors import BadInput
 from .lengths import RAGGED
 from .options import (
@@ -365,20 +365,20 @@ class Layer:
 INT8_FIELDS = ("int8", *(each.field for each in options_of(Layer) if each.idle is _NO_INT8))
 
 
-def cell_of(layer: Layer) -> Cell:
+def cell_of(layer: Layer) -> CellSpec:
     return cell_named(layer.cell)
 
 
 def vet_step(layer: Layer, rows: int = 0) -> None:
     """A user's, at the sizes of each level. With `rows`, it is also run on so many."""
     if cell_of(layer).outline:
-        from .cells.registry import vet  # our own cells need not pay for the import
+        from .own_cells.registry import vet  # our own cells need not pay for the import
 
         for level in range(min(layer.num_layers, 2)):
             vet(layer.cell, INPUTS.size(layer, level), layer.output_size, rows)
 
 
-def _optional_inputs(cell: Cell) -> dict[str, Slot]:
+def _optional_inputs(cell: CellSpec) -> dict[str, Slot]:
     parameters = {slot.stem: slot for slot in cell.parameters if slot.optional}
     return parameters | {f"{slot.stem}0": slot for slot in cell.states if slot.optional}
 

@@ -1,9 +1,9 @@
 """The lengths that generated cases give their rows."""
 
-from .cells.declaration import Cell
+from .cells.declaration import CellSpec
 
 
-def _ragged(cell: Cell, steps: int, rows: int) -> tuple[int, ...]:
+def _ragged(cell: CellSpec, steps: int, rows: int) -> tuple[int, ...]:
     """Unsorted. One row lacks only the last step, one is full, and the last ends inside a chunk."""
     others = (1 + 37 * row % steps for row in range(rows))
     return (*(max(1, steps - 1), steps, *others)[: rows - 1], max(1, 4 * steps // 7))

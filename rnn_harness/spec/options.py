@@ -34,7 +34,7 @@ class Option(NamedTuple):
     type: ValueType
     help: str
     effect: Effect | None = None
-    of: str = "every"  # the family of cells that have it; see Cell.families
+    of: str = "every"  # the cells that have it; see CellSpec.option_groups
     default: Any = None
     repeatable: bool = False  # the value is a tuple, with one item for each use of the flag
     idle: Idle = lambda case: ""

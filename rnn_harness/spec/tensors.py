@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from .cells.declaration import Cell, Slot
+from .cells.declaration import CellSpec, Slot
 from .layer import Layer, cell_of
 
 Array = NDArray[Any]
@@ -197,7 +197,7 @@ def having(layer: Layer, role: Role, backward: bool = False) -> dict[str, Tensor
     return {n: t for n, t in tensors_of(layer).items() if (t.role, t.backward) == (role, backward)}
 
 
-def could_be_output(cell: Cell, name: str) -> bool:
+def could_be_output(cell: CellSpec, name: str) -> bool:
     """Whether some layer of the cell has it. A kernel may return it whatever it was asked for."""
     stem, level, reverse = Name.parse(name)
     traces = (*cell.traces_ahead, *cell.traces, cell.output, *cell.backward_traces)

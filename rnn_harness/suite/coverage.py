@@ -9,9 +9,9 @@ from ..spec.case import Case
 from ..spec.cells import cell_named
 from ..spec.layer import DATA_TYPES, PHASES, Layer, cell_of, layer_options
 from ..spec.options import Effect, Option
-from .builtin import space_of
-from .opting import OPT_IN, opted, opted_in
-from .traits import Trait, traits_of
+from .cases.builtin import space_of
+from .cases.requested_options import OPT_IN, opted, opted_in
+from .cases.traits import Trait, traits_of
 
 RAN = ("pass", "fail", "expected failure", "unexpected pass", "compiled")  # these statuses
 _WHOLE = 0.9  # some cases pass by chance, such as the reverse of one step

@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..checking.chart_data import Figures
 from ..spec.findings import Finding, Findings
-from ..verdict.figures import Figures
-from .causes import Cause
+from .cases.selection import lists, matches
+from .cases.traits import traits_of
 from .coverage import RAN, Coverage
-from .selection import lists, matches
-from .shrink import sizes_of
+from .failures.causes import Cause
+from .failures.shrink import sizes_of
+from .running.runner import is_undecided
 from .spool import Spool
-from .traits import traits_of
-from .trial import is_undecided
 
 
 class Result(NamedTuple):

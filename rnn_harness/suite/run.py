@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+from ..checking.chart_data import Figures, figures_of
 from ..kernels.simulated import shows_its_fault
 from ..spec.case import Case
-from ..verdict.figures import Figures, figures_of
-from .causes import find_causes
-from .expected import find_excuses
-from .inquiry import Failed
-from .ledger import Ledger
-from .pool import Pool
-from .refusals import find_refusals
+from .cases.selection import lists
+from .failures.causes import find_causes
+from .failures.expected import find_excuses
+from .failures.investigate import Failed
 from .results import Results, status_of
-from .selection import lists
-from .trial import Bench, run_batch
+from .running.pool import Pool
+from .running.refusals import find_refusals
+from .running.runner import KernelRunner, run_batch
+from .running.uncovered import Ledger
 
 # Cases share a kernel's process in fixed batches, so results never depend on the number of jobs.
 _FEWEST_BATCHES, _LARGEST_BATCH = 32, 48
@@ -116,5 +116,5 @@ def _further(
             return cases
 
 
-def _illustrate(bench: Bench, case: Case) -> Iterator[Figures]:
-    yield figures_of(bench.run(case, fresh=bench.refreshes_cheaply(case)))
+def _illustrate(runner: KernelRunner, case: Case) -> Iterator[Figures]:
+    yield figures_of(runner.run(case, fresh=runner.refreshes_cheaply(case)))

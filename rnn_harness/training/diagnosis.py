@@ -11,7 +11,7 @@ def diagnose(found: TrainingFindings, step: StepJudgement) -> None:
     failure = step.first_failure
     assert failure and step.run
     if failure.tensor in outputs_of(found.case.layer):
-        from ..verdict.diagnosis.diagnose import evidence_of, explain  # only a failure needs them
+        from ..diagnosis.search import evidence_of, explain  # only a failure needs them
 
         diagnosis = explain(evidence_of(found.case, [], [step.run], failure))
         found.mistakes, found.near_miss, found.pattern = diagnosis

@@ -4,13 +4,13 @@ import time
 from collections.abc import Collection
 from functools import partial
 
-from ..kernels.savings import note_savings
+from ..fit.savings import note_savings
 from ..kernels.simulated import note_fit
 from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Finding, Judged, doubts
 from ..spec.tensors import Arrays
 from ..verdict.judge import Progress
-from ..verdict.unseen import note_unseen_options
+from ..verdict.untested_options import note_unseen_options
 from .batch import Batch, draw_batch
 from .diagnosis import diagnose
 from .findings import StepVerdict, TrainingFindings

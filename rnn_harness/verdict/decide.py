@@ -9,7 +9,7 @@ from ..spec.findings import Finding, Findings, doubts
 from ..spec.layer import cell_of
 from ..spec.tensors import Role, outputs_of
 from .judge import LOADED, hidden_from_replay, overall
-from .unseen import note_unseen_options, note_unseen_scales
+from .untested_options import note_unseen_options, note_unseen_scales
 
 
 def decide(found: Findings, runs: Sequence[Run], offered: Collection[str]) -> None:

@@ -12,9 +12,9 @@ from ..data.packing import as_given, padded_inputs
 from ..reference.attention.layer import Attention
 from ..reference.budget.number import Number, Numbers
 from ..reference.budget.precision import OPERAND_ROUNDOFF, SCAN_ROUNDOFF, Limits, Precision, limits
-from ..reference.int8 import QUANTISERS
-from ..reference.network import Equations, expectations, free_running
-from ..reference.tape.tape import Cell
+from ..reference.stepwise.int8 import QUANTISERS
+from ..reference.stepwise.network import Equations, expectations, free_running
+from ..reference.tape.tape import Step
 from ..spec.case import Case
 from ..spec.layer import Layer, cell_of, layer_options, vet_step
 from ..spec.options import Effect
@@ -45,7 +45,7 @@ def reference_of(layer: Layer) -> Equations | Attention:
 
 
 @cache
-def _fed_back(step: Cell) -> Cell:
+def _fed_back(step: Step) -> Step:
     return replace(step, fed_back=True)
 
 

@@ -5,14 +5,14 @@ import re
 import numpy as np
 import pytest
 
-from rnn_harness.data import host
+from rnn_harness.checking.check import check_device
 from rnn_harness.data.datasets import generate
 from rnn_harness.device.faults import FAULTS
 from rnn_harness.device.models import recurrence
+from rnn_harness.host import resources
 from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.spec.errors import BadInput
 from rnn_harness.spec.tensors import outputs_of
-from rnn_harness.verdict.check import check_device
 from tests.support.cases import case_of, device_outputs, tensors_that_differ
 
 # 19 steps are two groups with a checkpoint each, and a remainder.
@@ -91,7 +91,7 @@ def test_the_state_and_its_decay_stay_in_float(data_type):
 
 @pytest.mark.parametrize("kernel", ["", "--kernel mine.py:run"])
 def test_a_realistic_layer_needs_little_host_memory(kernel):
-    assert host.memory_needed(case_of(f"{REALISTIC} {kernel}")) < 0.8 * 4e9
+    assert resources.memory_needed(case_of(f"{REALISTIC} {kernel}")) < 0.8 * 4e9
 
 
 def test_advice_on_fit_names_the_cells_own_sizes(cli):

@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rnn_harness.checking.check import check_device
 from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.spec.case import DENSE_DATA_SETS, can_cancel
 from rnn_harness.spec.cells.classic import RNN_ACTIVATIONS
 from rnn_harness.spec.values import spell
-from rnn_harness.verdict.check import check_device
 from tests.support.cases import case_of, device_outputs, tensors_that_differ
 
 COMMON = (

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
+from rnn_harness.checking.check import check_device
 from rnn_harness.device.faults import corrupt_tile, drop_exchange
 from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.reports.wording import describe_failure
-from rnn_harness.verdict.check import check_device
 from tests.support.cases import case_of, device_outputs, tensors_that_differ
 
 # Enough rows that no tile holds all of h, so that every tile needs an exchange.

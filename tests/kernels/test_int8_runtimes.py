@@ -5,9 +5,9 @@ import pytest
 
 from benchmarks.int8_kernels import Kernel
 from rnn_harness import Layer, onnx_kernel, verify
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.spec.case import Case
-from rnn_harness.verdict.check import check_kernel
 from tests.support.judging import inputs_for
 
 RAGGED = {"bidirectional": True, "variable_time_steps": (4, 2, 0, 3, 1)}

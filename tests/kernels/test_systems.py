@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from rnn_harness.kernels.log import Log
-from rnn_harness.kernels.program import Program
+from rnn_harness.kernels.process.log import Log
+from rnn_harness.kernels.process.program import Program
 from rnn_harness.spec import words
 from tests.support.paths import ROOT
 

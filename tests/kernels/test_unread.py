@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from rnn_harness import Layer
-from rnn_harness.kernels.program import Program
+from rnn_harness.kernels.process.program import Program
+from rnn_harness.kernels.process.worker import Worker
 from rnn_harness.kernels.unread import stand_ins
-from rnn_harness.kernels.worker import Worker
 
 STATE = np.zeros((2, 3))
 LOOP = [STATE]

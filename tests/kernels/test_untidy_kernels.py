@@ -11,7 +11,7 @@ import pytest
 
 from examples.numpy_kernel import run
 from rnn_harness import Layer, verify
-from rnn_harness.kernels.log import Log
+from rnn_harness.kernels.process.log import Log
 from tests.support.paths import EXAMPLES, misbehaving
 from tests.support.processes import harness, has_ended, pid_in, soon
 

@@ -1,8 +1,8 @@
 import pytest
 
 from rnn_harness.kernels.lookup import find_kernel
-from rnn_harness.kernels.serve import _answer
-from rnn_harness.kernels.worker import Worker
+from rnn_harness.kernels.process.serve import _answer
+from rnn_harness.kernels.process.worker import Worker
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
-from rnn_harness.models.feeds import read_feeds
-from rnn_harness.models.reading import read_model
-from rnn_harness.models.sites import find_sites
-from rnn_harness.models.subjects import with_real_calls
+from rnn_harness.models.onnx.feeds import read_feeds
+from rnn_harness.models.onnx.reading import read_model
+from rnn_harness.models.onnx.sites import find_sites
+from rnn_harness.models.onnx.subjects import with_real_calls
 from rnn_harness.reports.wording import TIES
 from tests.support.onnx_files import (
     FLAG,

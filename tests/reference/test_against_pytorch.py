@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rnn_harness.data.datasets import generate
-from rnn_harness.reference.network import free_running
+from rnn_harness.reference.stepwise.network import free_running
 from rnn_harness.verdict.expected import equations_of
 from tests.support.cases import case_of, widened
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from rnn_harness import Cell, Layer, assert_correct, suite_cases, verify
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import generate, to_data_type
 from rnn_harness.spec.case import Case
 from rnn_harness.spec.cells import cell_named
 from rnn_harness.spec.command import command_line
 from rnn_harness.spec.layer import DATA_TYPES
-from rnn_harness.verdict.check import check_kernel
 from rnn_harness.verdict.expected import exact_results
 from tests.support.chunked_kernels import GATED, STRONG, USUAL, WEAK, chunked, over_logarithms
 

@@ -5,7 +5,7 @@ import pytest
 
 from rnn_harness.data.datasets import to_data_type
 from rnn_harness.reference.budget.precision import Precision, limits
-from rnn_harness.reference.network import expectations, free_running
+from rnn_harness.reference.stepwise.network import expectations, free_running
 from rnn_harness.verdict.compare import CHECKED_SHARE, compare
 from tests.support.foreign_cells import CELLS, problem
 

@@ -5,7 +5,7 @@ import pytest
 
 from rnn_harness.data.datasets import generate, to_data_type
 from rnn_harness.poplibs.stream import Stream
-from rnn_harness.reference.network import free_running
+from rnn_harness.reference.stepwise.network import free_running
 from rnn_harness.verdict.expected import equations_of
 from tests.support.cases import case_of
 

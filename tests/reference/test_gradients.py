@@ -5,7 +5,7 @@ import pytest
 
 from rnn_harness.data.datasets import generate
 from rnn_harness.data.packing import padded_inputs
-from rnn_harness.reference.network import free_running
+from rnn_harness.reference.stepwise.network import free_running
 from rnn_harness.spec.cells.classic import RNN_ACTIVATIONS
 from rnn_harness.spec.layer import ACTIVATIONS
 from rnn_harness.verdict.expected import equations_of

@@ -6,7 +6,7 @@ import pytest
 from examples.numpy_kernel import NumpyKernel
 from rnn_harness import Layer
 from rnn_harness.data.datasets import generate, to_data_type
-from rnn_harness.reference.network import expectations, first_tape, free_running
+from rnn_harness.reference.stepwise.network import expectations, first_tape, free_running
 from rnn_harness.reference.tape.overrides import (
     Gradient,
     Rule,

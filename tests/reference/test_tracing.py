@@ -7,8 +7,8 @@ import pytest
 
 from rnn_harness.data.datasets import to_data_type
 from rnn_harness.reference.budget.precision import Precision, limits
-from rnn_harness.reference.network import Equations, expectations, free_running
-from rnn_harness.reference.tape.tape import Cell
+from rnn_harness.reference.stepwise.network import Equations, expectations, free_running
+from rnn_harness.reference.tape.tape import Step
 from rnn_harness.reference.tape.tracing import UnsupportedOperation, activation
 from tests.support.gradients import assert_matches_finite_differences
 
@@ -51,7 +51,7 @@ STEPS = {
 
 
 def problem(new_h, **others):
-    cell = Cell(lambda x, h, w, v, one: {"h": new_h(x, h, w, v, one), **others})
+    cell = Step(lambda x, h, w, v, one: {"h": new_h(x, h, w, v, one), **others})
     shapes = dict.fromkeys(("x", "dy"), (2, ROWS, UNITS)) | {"h0": (ROWS, UNITS)} | PARAMETERS
     random = np.random.RandomState(0)
     drawn = {name: random.uniform(0.5, 1.5, shape) for name, shape in shapes.items()}

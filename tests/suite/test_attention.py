@@ -8,11 +8,11 @@ import pytest
 
 from examples.linear_attention import run
 from rnn_harness import Layer, suite_cases, verify
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import data_of
 from rnn_harness.spec.case import LAYOUTS, Case
 from rnn_harness.spec.command import idle_flags
-from rnn_harness.suite.shrink import shrink
-from rnn_harness.verdict.check import check_kernel
+from rnn_harness.suite.failures.shrink import shrink
 from tests.support.packed_kernels import LaterTilesMisread, PackedChunks, PassesOnFromChunkStart
 
 CELL = "linear-attention"

@@ -5,22 +5,22 @@ from types import SimpleNamespace
 import pytest
 
 from rnn_harness import Layer
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.reports.wording import diagnosis_of
 from rnn_harness.spec.case import Case
-from rnn_harness.suite.causes import find_causes
-from rnn_harness.suite.inquiry import Failed
-from rnn_harness.verdict.check import check_kernel
+from rnn_harness.suite.failures.causes import find_causes
+from rnn_harness.suite.failures.investigate import Failed
+from tests.diagnosis.test_trusted_advice import no_step_sees_the_last
 from tests.support import mistaken_kernels as k
-from tests.verdict.test_trusted_advice import no_step_sees_the_last
 
 
 def causes_of(kernel, layers, shrink):
     def run(case, fresh=False, diagnose=False):
         return check_kernel(case, kernel, diagnose=diagnose)
 
-    bench = SimpleNamespace(run=run, refreshes_cheaply=lambda case: True)
+    runner = SimpleNamespace(run=run, refreshes_cheaply=lambda case: True)
     found = (run(Case(layer, data_set=("scaled",))).findings for layer in layers)
-    return list(find_causes(bench, ([Failed.of(*each) for each in enumerate(found)], shrink)))
+    return list(find_causes(runner, ([Failed.of(*each) for each in enumerate(found)], shrink)))
 
 
 def test_a_shrunk_case_says_what_its_cause_does():

@@ -8,7 +8,7 @@ from rnn_harness import Layer
 from rnn_harness.spec.case import Case, KernelOptions
 from rnn_harness.spec.findings import Finding, Findings
 from rnn_harness.suite.results import Results, status_of
-from rnn_harness.suite.trial import Bench
+from rnn_harness.suite.running.runner import KernelRunner
 
 LSTM = "lstm --sequence-size 3 --data-set scaled"
 CRASHES = """
@@ -53,9 +53,9 @@ def test_a_runtimes_crash_needs_an_allowance(cli, tmp_path, crashes, flag, code,
 
 def test_further_cases_avoid_only_the_errors_that_are_reported(crashes):
     case = Case(Layer("lstm", variable_time_steps=(2,)), user=KernelOptions(crashes))
-    with Bench() as bench:
-        assert not bench.refuses(case, errors=())
-        assert bench.refuses(case, errors=[bench.run(case).findings.reason.subject])
+    with KernelRunner() as runner:
+        assert not runner.refuses(case, errors=())
+        assert runner.refuses(case, errors=[runner.run(case).findings.reason.subject])
 
 
 def verdict_of(*outcomes):

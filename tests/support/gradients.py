@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rnn_harness.reference.network import free_running
+from rnn_harness.reference.stepwise.network import free_running
 
 
 def assert_matches_finite_differences(equations, inputs, overrides=()):

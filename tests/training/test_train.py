@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from rnn_harness.data import host
 from rnn_harness.device.ir.ops import OPS
+from rnn_harness.host import resources
 from rnn_harness.training.batch import draw_batch
 from rnn_harness.training.recipe import training_from
 
@@ -334,7 +334,7 @@ def test_help_lists_the_cells_own_flags(cli):
 def test_limits_of_the_device_and_of_the_host(cli, monkeypatch):
     result = cli(f"{SMALL} --bytes-per-tile 100 --json -")
     assert (result.code, result.json["steps"]) == (4, []) and "tile 0 needs" in result.err
-    monkeypatch.setattr(host, "memory_limit", lambda: 1000)
+    monkeypatch.setattr(resources, "memory_limit", lambda: 1000)
     result = cli(SMALL)
     assert result.code == 2 and "host memory" in result.err
     assert cli(f"{SMALL} --compile-only --json -").json["verdict"] == "compiled"

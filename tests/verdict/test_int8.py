@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.int8_kernels import FAULTS, Kernel
 from rnn_harness import Layer, verify
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.spec.case import Case
-from rnn_harness.verdict.check import check_kernel
 from rnn_harness.verdict.expected import exact_results
 from tests.support.judging import changed, inputs_for, judged, setting
 from tests.support.paths import EXAMPLES

@@ -6,8 +6,8 @@ import pytest
 from benchmarks.kernels import Narrow, Truncating
 from examples.numpy_kernel import NumpyKernel
 from rnn_harness import Layer
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.spec.case import Case
-from rnn_harness.verdict.check import check_kernel
 from tests.support.judging import bare_layer, changed, inputs_for, judged
 
 

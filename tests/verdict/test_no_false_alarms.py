@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels import Sequential
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.spec.tensors import outputs_of
-from rnn_harness.verdict.check import check_kernel
 from tests.support.cases import case_of
 from tests.support.judging import assert_passes, inputs_for, small_layer
 

@@ -6,7 +6,7 @@ import pytest
 from rnn_harness.data.datasets import generate, to_data_type
 from rnn_harness.data.packing import Run
 from rnn_harness.kernels.simulated import SimulatedDevice
-from rnn_harness.reference.network import free_running
+from rnn_harness.reference.stepwise.network import free_running
 from rnn_harness.spec.findings import TensorVerdict
 from rnn_harness.verdict.expected import equations_of
 from rnn_harness.verdict.judge import judge, overall

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...data.conventions import ONNX_GATES, reorder
-from ...reference.int8 import SCALE, ZERO_POINT
+from ...reference.stepwise.int8 import SCALE, ZERO_POINT
 from ...spec.layer import Layer
 from ...spec.tensors import Arrays, suffixes
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ...data.conventions import TORCH_GATES, TORCH_PARAMETERS, reorder
-from ...reference.int8 import SCALE, WEIGHTS, ZERO_POINT
+from ...reference.stepwise.int8 import SCALE, WEIGHTS, ZERO_POINT
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Name
 

@@ -4,9 +4,9 @@ from ..options import Option
 from ..values import ValueType, spellings_of
 from .attention import LINEAR_ATTENTION
 from .classic import GRU, LSTM, RNN
-from .declaration import Cell
+from .declaration import CellSpec
 
-CELLS: dict[str, Cell] = {cell.name: cell for cell in (RNN, LSTM, GRU, LINEAR_ATTENTION)}
+CELLS: dict[str, CellSpec] = {cell.name: cell for cell in (RNN, LSTM, GRU, LINEAR_ATTENTION)}
 DEFAULT_CELL = RNN.name  # of a command line that names none
 
 
@@ -35,11 +35,11 @@ CELL = Option(
 )
 
 
-def cell_named(name: str) -> Cell:
+def cell_named(name: str) -> CellSpec:
     if name in CELLS:
         return CELLS[name]
     CELL.check(name)
-    from .registry import users_cell  # our own cells need not pay for the import
+    from ..own_cells.registry import users_cell  # our own cells need not pay for the import
 
     return users_cell(name)
 
@@ -48,6 +48,6 @@ def name_of(cell: object) -> str:
     """From whatever the Python API takes for a cell."""
     if isinstance(cell, str) and not is_users(cell):
         return cell
-    from .registry import users_name
+    from ..own_cells.registry import users_name
 
     return users_name(cell)

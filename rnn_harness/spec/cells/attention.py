@@ -5,7 +5,7 @@ from typing import Any
 
 from ...reference.attention.layer import Attention
 from ..errors import BadInput
-from .declaration import TYPED_STATES, Axis, Cell, Nature, Slot
+from .declaration import TYPED_STATES, Axis, CellSpec, Family, Nature, Slot
 
 UPDATE_RULES = ("linear", "gated", "delta", "gated_delta")
 
@@ -59,15 +59,16 @@ def _settings_from(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     return settings
 
 
-LINEAR_ATTENTION = Cell(
+LINEAR_ATTENTION = CellSpec(
     "linear-attention",
     "linear attention",
-    families=(TYPED_STATES,),
+    option_groups=(TYPED_STATES,),
     sequences=_SEQUENCES,
     parameters=(),
     states=(Slot("s", (VALUE_HEADS, KEYS, VALUES), optional=True, type_field="state_type"),),
     output=Slot("y", (_OUTPUT_HEADS, VALUES)),
     equations=Attention,
+    family=Family.ATTENTION,
     own={
         "sequence_size": {"tried": {f"steps-{n}": n for n in (1, 63, 64, 65, 129, 1025)}},
         "batch_size": {"tried": {f"rows-{n}": n for n in (1, 33)}},

@@ -3,9 +3,9 @@
 from ...reference.cells.gru import gru
 from ...reference.cells.lstm import lstm
 from ...reference.cells.rnn import rnn
-from ...reference.int8 import SCALE, WEIGHTS, ZERO_POINT
+from ...reference.stepwise.int8 import SCALE, WEIGHTS, ZERO_POINT
 from ..values import choice
-from .declaration import BLOCKS, INPUTS, UNITS, UNPROJECTED, Axis, Cell, Memory, Slot
+from .declaration import BLOCKS, INPUTS, UNITS, UNPROJECTED, Axis, CellSpec, Memory, Slot
 
 _MATRIX = "_matrix_type"
 _X = Slot("x", (INPUTS,))
@@ -35,10 +35,10 @@ _QUANTISED = tuple(
     for part, kind in ((SCALE, "data_type"), (ZERO_POINT, _MATRIX))
 )
 
-_CLASSIC = Cell(
+_CLASSIC = CellSpec(
     "",
     "",
-    families=("stacking", "projecting", "gated"),
+    option_groups=("stacking", "projecting", "gated"),
     sequences=(_X,),
     parameters=(*_WEIGHTS, _B_H),
     states=(_H,),
@@ -52,7 +52,7 @@ RNN_ACTIVATIONS = ("relu", "sigmoid", "tanh", "gelu_erf")
 RNN = _CLASSIC._replace(
     name="rnn",
     title="a vanilla RNN",
-    families=("stacking", "projecting"),
+    option_groups=("stacking", "projecting"),
     own={
         "activation": {
             "name": "nonlinearity-type",

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from ...reference.attention.layer import Attention
     from ...reference.tape import tape
     from ..layer import Layer
-    from .outline import Outline
+    from ..own_cells.outline import Outline
 
 
 class Axis(NamedTuple):
@@ -22,7 +22,17 @@ INPUTS = Axis(
     "I", lambda layer, level: layer.directions * layer._output_width if level else layer.input_size
 )
 BLOCKS = Axis("G*O", lambda layer, level: layer.gate_width)  # the gates' blocks, side by side
-TYPED_STATES = "typed states"  # the family of cells that take --state-type
+TYPED_STATES = "typed states"  # the option group of the cells that take --state-type
+
+
+class Family(enum.Enum):
+    """Cells that share a kind of reference, and so their suite's cases and their usual mistakes.
+
+    A package that treats the families differently has one table, with an entry for each.
+    """
+
+    STEPWISE = enum.auto()  # any cell that is declared by its step
+    ATTENTION = enum.auto()
 
 
 class Nature(enum.Enum):
@@ -62,15 +72,16 @@ class Memory(NamedTuple):
     sign: Callable[["Layer"], int] = lambda layer: 1
 
 
-class Cell(NamedTuple):
+class CellSpec(NamedTuple):
     name: str
     title: str
-    families: tuple[str, ...]  # it has the options of these, and those of its own name
+    option_groups: tuple[str, ...]  # it has the options of these, and those of its own name
     sequences: tuple[Slot, ...]  # inputs at each step. In a stack, the output feeds the first
     parameters: tuple[Slot, ...]
     states: tuple[Slot, ...]
     output: Slot  # at each step; it may be one of the states
-    equations: Callable[..., "tape.Cell | Attention"]  # from the options that decide the maths
+    equations: Callable[..., "tape.Step | Attention"]  # from the options that decide the maths
+    family: Family = Family.STEPWISE
     gates: tuple[str, ...] = ()
     # Optional looks inside, in the order of computation.
     traces_ahead: tuple[Slot, ...] = ()  # which need no state, so come before the first step
@@ -83,7 +94,7 @@ class Cell(NamedTuple):
     weights_on_request: bool = False  # its command has input weights in phase fwd only if asked
     restarts: bool = True  # the reference can go on from what the kernel shows of each step
     opt_in: bool = False  # kernels may predate it, so a suite has it only if --cell names it
-    lacks: tuple[str, ...] = ()  # fields of Layer that its families have, and it has not
+    lacks: tuple[str, ...] = ()  # fields of Layer that its option groups have, and it has not
     # About how many values one step of one row computes, to estimate the host's memory.
     width: Callable[["Layer"], int] = lambda layer: layer.gate_width + layer.output_size
     # The settings that arrays of these shapes imply, if the axes I and O do not say it all.
@@ -91,8 +102,8 @@ class Cell(NamedTuple):
     outline: "Outline | None" = None  # if it is a user's
     file: str = ""  # that was imported for it
 
-    def belongs_to(self, family: str) -> bool:
-        return family in ("every", self.name, *self.families)
+    def belongs_to(self, group: str) -> bool:
+        return group in ("every", self.name, *self.option_groups)
 
     def has(self, nature: Nature, layer: "Layer") -> bool:
         return any(slot.nature is nature and slot.when(layer) for slot in self.sequences)

@@ -1,0 +1,1 @@
+"""Checks one case: calls its kernel, reaches the verdict, and diagnoses a failure."""

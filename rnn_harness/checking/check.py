@@ -1,0 +1,149 @@
+"""Runs a kernel on a case's data sets, and reaches the verdict."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from ..data.datasets import data_of
+from ..data.outputs import accept_outputs
+from ..data.packing import Run
+from ..kernels.interface import Kernel
+from ..kernels.simulated import Compiled, DoesNotFit, SimulatedDevice, note_fit
+from ..spec.case import Case
+from ..spec.command import command_line, idle_flags
+from ..spec.findings import Finding, Findings, KernelFailure, NoVerdict
+from ..spec.layer import Layer
+from ..spec.tensors import Arrays
+from ..verdict.decide import decide
+from ..verdict.from_float import from_float
+from ..verdict.judge import LOADED, Judgement, Progress, judge
+
+
+@dataclass
+class Outcome:
+    """The findings, and the run that tells most: the first that failed, else the last."""
+
+    findings: Findings
+    run: Run | None = None
+    judgement: Judgement | None = None
+    compiled: Compiled | None = None  # if the kernel was the simulated device
+
+
+def check_kernel(
+    case: Case,
+    kernel: Kernel,
+    on_progress: Progress = lambda share: None,
+    loaded: Arrays | None = None,
+    diagnose: bool = True,
+    offered: Collection[str] = (),
+) -> Outcome:
+    """`loaded` holds inputs to use in place of the data sets. `offered` names the results that
+    someone will use, such as a node's: each has to be judged, whether or not the kernel returns it.
+    """
+    found = Findings(case, "inconclusive", command_line(case), idle_flags(case))
+    outcome, runs, started = Outcome(found), [], time.perf_counter()
+    portion = 1 if loaded else 1 / len(case.data_sets)
+    try:
+        earlier = _make_earlier_calls(case, kernel, keep=diagnose)
+        for data, inputs in [(LOADED, loaded)] if loaded else data_of(case):
+            if not found.first_failure:
+                outcome.run, outcome.judgement = Run(data, inputs, {}), None
+            run, judgement = _judge_calls(
+                found, kernel, data, inputs, lambda s: on_progress(s * portion)
+            )
+            runs.append(run)
+            found.tensors += judgement.tensors
+            if not found.first_failure:
+                found.first_failure = judgement.first_failure
+                found.mismatches = judgement.mismatches
+                outcome.run, outcome.judgement = runs[-1], judgement
+            del judgement  # its arrays would otherwise last through the next data set
+    except KernelFailure as problem:
+        found.verdict, found.reason = "fail", problem.finding
+    except NoVerdict as problem:
+        found.verdict = "fail" if found.first_failure else "inconclusive"
+        found.reason = problem.finding
+    except NotImplementedError as problem:
+        found.verdict = "fail" if found.first_failure else "inconclusive"
+        found.reason = Finding("unsupported", f": {problem}".removesuffix(": "))
+    else:
+        decide(found, runs, offered)
+        found.from_float = outcome.run and from_float(case.layer, outcome.run)
+    found.seconds = time.perf_counter() - started
+    if diagnose and found.first_failure and not case.by_tolerance:
+        from ..diagnosis.advice import add_advice  # a passing run need not pay for the import
+
+        add_advice(found, kernel, earlier, runs)
+    return outcome
+
+
+def _judge_calls(
+    found: Findings, kernel: Kernel, data: str, inputs: Arrays, on_progress: Progress
+) -> tuple[Run, Judgement]:
+    """The first of the repeated calls that fails, or else the first of all."""
+    case, calls = found.case, found.case.user.repeat
+    seen: set[tuple[bytes, ...]] = set()
+    for call in range(1, calls + 1):
+        outputs, strangers = accept_outputs(case.layer, inputs, kernel(case.layer, inputs))
+        bits = tuple(blake2b(a.tobytes()).digest() for a in outputs.values()) if calls > 1 else ()
+        if bits in seen:  # the same bits have the same verdict
+            on_progress(1 / calls)
+            continue
+        seen.add(bits)
+        run = Run(data, inputs, outputs)
+        judgement = judge(case, run, lambda share: on_progress(share / calls))
+        found.warn(judgement.warnings + strangers)
+        if call == 1 or judgement.first_failure:
+            telling = run, judgement
+        if judgement.first_failure:
+            found.warn([Finding("wrong-call", data, call=call, calls=calls)] * (call > 1))
+            break
+    return telling
+
+
+def _make_earlier_calls(case: Case, kernel: Kernel, keep: bool) -> list[tuple[Layer, Run]]:
+    """Returns the calls whose leftovers a diagnosis could recognise, if asked to keep them."""
+    kept = []
+    for earlier in case.after:
+        layer = earlier.layer
+        for data, inputs in data_of(earlier):
+            with suppress(NotImplementedError):
+                returned = kernel(layer, inputs)
+                if keep and _widths(layer) == _widths(case.layer):
+                    with suppress(KernelFailure):  # these calls are not judged
+                        outputs, _ = accept_outputs(layer, inputs, returned)
+                        kept.append((layer, Run(data, inputs, outputs)))
+    return kept
+
+
+def _widths(layer: Layer) -> tuple[int, int]:
+    return layer.output_size, layer.projection_size
+
+
+def check_device(
+    case: Case,
+    device: SimulatedDevice,
+    on_progress: Progress = lambda share: None,
+    loaded: Arrays | None = None,
+    diagnose: bool = True,
+) -> Outcome:
+    outcome = Outcome(Findings(case, "compiled", command_line(case), idle_flags(case)))
+    if not case.runs_nothing:
+        portion = 0.5 if loaded else 0.5 / len(case.data_sets)
+        device.on_progress = lambda share: on_progress(share * portion)
+        with suppress(DoesNotFit):
+            outcome = check_kernel(
+                case, device, lambda share: on_progress(share / 2), loaded, diagnose
+            )
+    found = outcome.findings
+    if failure := found.first_failure:
+        assert outcome.run
+        device.prepare(outcome.run.inputs)
+        tile, others = device.origin(failure.tensor, failure.index)
+        found.first_failure = failure._replace(tile=tile, other_tiles=others)
+    _, program, memory = outcome.compiled = device.compiled
+    found.warn(device.idle_flags())
+    note_fit(found, program, memory)
+    return outcome

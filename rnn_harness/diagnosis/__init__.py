@@ -1,0 +1,1 @@
+"""Finds the mistake behind a failure."""

@@ -1,0 +1,1 @@
+"""The mistakes of linear attention."""

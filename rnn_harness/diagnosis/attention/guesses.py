@@ -1,0 +1,321 @@
+"""The usual mistakes in linear attention."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...data.packing import valid_steps
+from ...spec.findings import Finding, Kind
+from ...spec.tensors import Array, Arrays, tensors_of
+from ..guesses.layout import stride_guesses
+from ..hypothesis import (
+    Change,
+    Clue,
+    Guess,
+    Hypothesis,
+    of_hypothesis,
+    of_inputs,
+    of_output,
+    of_settings,
+)
+from ..screening import cropped
+from . import sweeps
+from .edges import chunk_sizes, packed_starts
+from .sweeps import initial_state, log_decays, results_of
+
+_FORGETS = -1e4  # a g that leaves nothing of the state
+_MOST_ROWS_MATCHED = 64  # matching them costs a step of all rows for each
+
+
+def attention_guesses(clue: Clue) -> Iterator[Guess]:
+    hypothesis = clue.hypothesis
+    yield from stride_guesses(clue)
+    if clue.tensor.backward:
+        yield from _backward(clue)
+        return
+    for family in (_initial_state, _rows, _chunks, _heads, _scale, _formula):
+        yield from family(hypothesis)
+    if hypothesis.layer.batch_first and "offsets" not in hypothesis.given:
+        yield Guess(Finding("time-major", "every sequence"), _time_major)
+    if not clue.tensor.per_step:
+        yield _transposed_output("s_last")
+        for size in chunk_sizes(hypothesis.layer):
+            mistake = Finding("partial-chunk-lost", "s_last", sizes=[size])
+            yield of_hypothesis(mistake, sweep=partial(sweeps.whole_chunks_only, size))
+
+
+def _given(hypothesis: Hypothesis, **inputs: Array) -> Hypothesis:
+    return hypothesis._replace(inputs=hypothesis.inputs | inputs)
+
+
+def _without(names: set[str], hypothesis: Hypothesis) -> Hypothesis:
+    return hypothesis._replace(
+        inputs={n: a for n, a in hypothesis.inputs.items() if n not in names}
+    )
+
+
+def _wide(array: Array) -> Array:
+    return array.astype(np.float64)
+
+
+def _times(factor: float, array: Array) -> Array:
+    return _wide(array) * factor
+
+
+def _first(axis: int, array: Array) -> Array:
+    return np.broadcast_to(array.take([0], axis), array.shape)
+
+
+def _stored_transposed(state: Array) -> Array:
+    return state.reshape(state.mT.shape).mT
+
+
+def _transposed_input(hypothesis: Hypothesis, name: str) -> Guess:
+    square = hypothesis.layer.key_size == hypothesis.layer.value_size
+    mistake = Finding("transposed" if square else "stored-transposed", name, origin="")
+    return of_inputs(mistake, [name], _stored_transposed)
+
+
+def _transposed_output(name: str) -> Guess:
+    return of_output(Finding("transposed", name, origin=""), name, _stored_transposed)
+
+
+def _initial_state(hypothesis: Hypothesis) -> Iterator[Guess]:
+    rows = hypothesis.layer.batch_size
+    if hypothesis.previous:
+        yield Guess(Finding("state-kept", sources=["s_last"], tensors=["s0"]), _kept_from_before)
+    if rows > 1:
+        for added in (False, True)[: 1 + ("s0" in hypothesis.inputs)]:
+            yield Guess(Finding("state-leaks"), partial(_leaking, added))
+    if "s0" not in hypothesis.inputs:
+        return
+    yield Guess(Finding("ignored", "s0"), partial(_without, {"s0"}))
+    yield _transposed_input(hypothesis, "s0")
+    if rows > 1:
+        yield of_inputs(Finding("first-rows-state", tensors=["s0"]), ["s0"], partial(_first, 0))
+        if sources := _rows_read(hypothesis):
+            mistake = Finding("other-rows-state", "s0", rows=sources)
+            yield of_inputs(mistake, ["s0"], lambda s0: s0[sources])._replace(intricate=True)
+
+
+def _rows_read(hypothesis: Hypothesis) -> list[int]:
+    """For each row, the initial state that comes closest to its first output."""
+    rows, s0 = list(range(hypothesis.layer.batch_size)), hypothesis.inputs["s0"]
+    if len(rows) > _MOST_ROWS_MATCHED:
+        return []
+    first, errors = cropped(hypothesis, rows, slice(0, 1)), []
+    for source in rows:
+        y = results_of(_given(first, s0=s0[[source] * len(rows)]))["y"]
+        errors.append(np.square(y - first.outputs["y"]).sum(axis=(0, 2, 3)))
+    closest = np.where(hypothesis.lengths > 0, np.argmin(errors, axis=0), rows).tolist()
+    return list(closest) if closest != rows else []
+
+
+def _kept_from_before(hypothesis: Hypothesis) -> Hypothesis:
+    state = hypothesis.previous.outputs.get("s_last") if hypothesis.previous else None
+    if state is None or state.shape != initial_state(hypothesis).shape:
+        return hypothesis
+    return _given(hypothesis, s0=state)
+
+
+def _leaking(added: bool, hypothesis: Hypothesis) -> Hypothesis:
+    """Each row starts from the final state of the row before, or from that plus its own."""
+    s0, whole = _wide(initial_state(hypothesis)), slice(0, hypothesis.layer.sequence_size)
+    for row in range(len(s0) - 1):
+        if "s_last" in hypothesis.outputs:
+            before = hypothesis.outputs["s_last"][row]
+        else:
+            before = results_of(cropped(_given(hypothesis, s0=s0), [row], whole))["s_last"][0]
+        s0[row + 1] = before + added * s0[row + 1]
+    return _given(hypothesis, s0=s0)
+
+
+def _rows(hypothesis: Hypothesis) -> Iterator[Guess]:
+    layer = hypothesis.layer
+    if not hypothesis.lengths.all():
+        kept = layer.empty_rows == "keep"
+        mistake = Finding("empty-zeroed" if kept else "empty-kept")
+        yield of_settings(mistake, empty_rows="zero" if kept else "keep")
+    if "lengths" not in hypothesis.given:
+        return
+    yield Guess(Finding("lengths-ignored"), partial(_without, {"lengths"}))
+    first = of_inputs(Finding("first-length"), ["lengths"], partial(_first, 0))
+    yield first._replace(intricate=True)
+    yield Guess(Finding("through-padding"), partial(_running_on, layer.sequence_size))
+    for size in chunk_sizes(layer):
+        yield Guess(Finding("dead-steps", sizes=[size]), partial(_running_on, size), intricate=True)
+
+
+def _running_on(size: int, hypothesis: Hypothesis) -> Hypothesis:
+    """The output is still zero in the padding."""
+    steps = hypothesis.layer.sequence_size
+    q = np.where(valid_steps(hypothesis.lengths, steps)[..., None, None], hypothesis.inputs["q"], 0)
+    return _given(hypothesis, q=q, lengths=np.minimum(-(-hypothesis.lengths // size) * size, steps))
+
+
+def _chunks(hypothesis: Hypothesis) -> Iterator[Guess]:
+    packed, gated = "offsets" in hypothesis.given, "g" in hypothesis.inputs
+    for size in chunk_sizes(hypothesis.layer):
+        lost: dict[str, Any] = {"tensors": ["s"], "sizes": [size]}
+        yield Guess(Finding("state-lost", **lost), partial(_lost, size, False))
+        if packed:
+            mistake = Finding("state-lost-packed", **lost)
+            yield Guess(mistake, partial(_lost, size, True), intricate=True)
+        if gated:
+            sweep = partial(sweeps.in_chunks, size, sweeps.undecayed)
+            yield of_hypothesis(Finding("carry-undecayed", sizes=[size]), sweep=sweep)
+    for size in (
+        chunk_sizes(hypothesis.layer, int(hypothesis.lengths.sum())) if packed and gated else ()
+    ):
+        yield Guess(Finding("decay-from-chunk", sizes=[size]), partial(_decayed_early, size))
+        for writes in (False, True):
+            mistake = Finding("carry-from-chunk", sizes=[size])
+            yield Guess(mistake, partial(_passed_on_decayed, size, writes))
+
+
+def _lost(size: int, packed: bool, hypothesis: Hypothesis) -> Hypothesis:
+    g = log_decays(hypothesis)
+    time = np.arange(len(g))[:, None]
+    edges = ((time + packed * packed_starts(hypothesis)) % size == 0) & (time > 0)
+    rule = "gated_delta" if "beta" in hypothesis.inputs else "gated"
+    g = np.where(edges[..., None, None], _FORGETS, g)
+    return _given(hypothesis.with_layer(update_rule=rule), g=g)
+
+
+def _decay_before(size: int, hypothesis: Hypothesis) -> Array:
+    """From the start of the packed chunk in which each row begins, to that row's first step."""
+    g = _wide(hypothesis.given["g"])
+    g = g.reshape(*g.shape[:2], -1, 1)
+    return np.exp(
+        [g[start - start % size : start].sum(axis=0) for start in packed_starts(hypothesis)]
+    )
+
+
+def _decayed_early(size: int, hypothesis: Hypothesis) -> Hypothesis:
+    return _given(hypothesis, s0=initial_state(hypothesis) * _decay_before(size, hypothesis))
+
+
+def _passed_on_decayed(size: int, writes: bool, hypothesis: Hypothesis) -> Hypothesis:
+    """That decay befalls what is left of s0 at the chunk's end, and perhaps the `writes` too."""
+    edges, extra = size - packed_starts(hypothesis) % size, _decay_before(size, hypothesis)
+
+    def sweep(part: Hypothesis) -> Arrays:
+        # A few steps of one row no longer show where that row lies among the packed ones.
+        whole = part.layer == hypothesis.layer
+        return sweeps.decayed_at(edges, extra, writes, hypothesis) if whole else {}
+
+    return hypothesis._replace(sweep=sweep)
+
+
+def _heads(hypothesis: Hypothesis) -> Iterator[Guess]:
+    layer = hypothesis.layer
+    count = max(layer.query_heads, layer.value_heads)
+    if 1 < layer.heads < count:
+        tiled = [head % layer.heads for head in range(count)]
+        mistake = Finding("heads-tiled", found=tiled, right=sorted(tiled))
+        yield Guess(mistake, partial(_shared_as, tiled))
+    for name in ("g", "beta") if layer.value_heads > 1 else ():
+        if name in hypothesis.inputs:
+            yield of_inputs(Finding("first-heads", name), [name], partial(_first, 2))
+
+
+def _shared_as(order: list[int], hypothesis: Hypothesis) -> Hypothesis:
+    inputs, kinds = dict(hypothesis.inputs), tensors_of(hypothesis.layer)
+    for name in inputs.keys() & kinds.keys():
+        axis = 2 if kinds[name].per_step else 1
+        if inputs[name].shape[axis] < len(order):
+            inputs[name] = inputs[name].take(order, axis)
+    return hypothesis._replace(inputs=inputs)
+
+
+def _time_major(hypothesis: Hypothesis) -> Hypothesis:
+    def misread(sequence: Array) -> Array:
+        return sequence.swapaxes(0, 1).reshape(sequence.shape)
+
+    names = [name for name, kind in tensors_of(hypothesis.layer).items() if kind.per_step]
+    return hypothesis.with_inputs(names, misread).with_outputs(names, misread)
+
+
+def _scale(hypothesis: Hypothesis) -> Iterator[Guess]:
+    keys, values = hypothesis.layer.key_size, hypothesis.layer.value_size
+    scales = {
+        values**-0.5: Finding("other-scale", "1/sqrt(V)"),
+        1 / keys: Finding("other-scale", "1/K"),
+        1.0: Finding("scale-missing"),
+    }
+    for scale, mistake in scales.items():
+        yield of_inputs(mistake, ["q"], partial(_times, scale * math.sqrt(keys)))
+    for name in "qk":
+        yield of_inputs(Finding("normalised", name), [name], _normalised)
+
+
+def _normalised(array: Array) -> Array:
+    lengths = np.linalg.norm(_wide(array), axis=-1, keepdims=True)
+    return np.asarray(array / np.where(lengths, lengths, 1))
+
+
+def _shifted(by: int, g: Array) -> Array:
+    return np.pad(g, [(1, 1)] + [(0, 0)] * (g.ndim - 1))[1 - by :][: len(g)]
+
+
+def _formula(hypothesis: Hypothesis) -> Iterator[Guess]:
+    gated, delta = "g" in hypothesis.inputs, "beta" in hypothesis.inputs
+    steps: list[tuple[Kind, sweeps.Step, bool]] = [
+        ("read-early", sweeps.read_before_update, True),
+        ("read-early", sweeps.read_before_decay, gated),
+        ("decay-side", sweeps.decay_after_update, gated),
+        ("decay-side", sweeps.decay_after_output, gated),
+        ("decay-as-factor", sweeps.g_as_factor, gated),
+        ("corrects-undecayed", sweeps.correct_undecayed, gated and delta),
+    ]
+    for kind, step, possible in steps:
+        if possible:
+            yield of_hypothesis(Finding(kind), sweep=partial(sweeps.looped, step))
+    if gated:
+        changes: list[tuple[Finding, Change]] = [
+            (Finding("ignored", "g"), np.zeros_like),
+            (Finding("decay-base-2"), partial(_times, math.log(2))),
+            (Finding("decay-shifted", "after"), partial(_shifted, -1)),
+            (Finding("decay-shifted", "before"), partial(_shifted, 1)),
+        ]
+        yield from (of_inputs(mistake, ["g"], change) for mistake, change in changes)
+    if delta:
+        yield of_inputs(Finding("ignored", "beta"), ["beta"], np.ones_like)
+        yield of_inputs(Finding("beta-clamped"), ["beta"], lambda beta: np.minimum(beta, 1))
+        yield Guess(Finding("no-correction"), _uncorrected)
+        for rule, unused in [("linear", {"g", "beta"}), ("gated", {"beta"})][: 1 + gated]:
+            yield Guess(Finding("setting", rule, flag="update-rule"), partial(_without, unused))
+
+
+def _uncorrected(hypothesis: Hypothesis) -> Hypothesis:
+    v = _wide(hypothesis.inputs["v"]) * hypothesis.inputs["beta"][..., None]
+    return _without({"beta"}, _given(hypothesis, v=v))
+
+
+def _backward(clue: Clue) -> Iterator[Guess]:
+    hypothesis = clue.hypothesis
+    if "ds_last" in hypothesis.inputs:
+        yield Guess(Finding("ignored", "ds_last"), partial(_without, {"ds_last"}))
+        yield _transposed_input(hypothesis, "ds_last")
+    name, layer = clue.tensor.name, hypothesis.layer
+    group = max(layer.query_heads, layer.value_heads) // layer.heads
+    if name in ("dq", "dk", "dv") and group > 1 and clue.tensor.shape[2] == layer.heads:
+        for end, sharer in ("first", 0), ("last", group - 1):
+            sweep = partial(sweeps.from_one_sharer, name, np.arange(group) == sharer)
+            yield of_hypothesis(Finding("one-sharer", name, end=end), sweep=sweep)
+    if not clue.tensor.per_step:
+        yield _transposed_output("ds0")
+        return
+    if "s0" in hypothesis.inputs:
+        yield Guess(Finding("initial-unread", state="s"), partial(_without, {"s0"}))
+    # A cut spares each row's last chunk, and shows in the one before.
+    wrong = clue.share.reshape(*clue.share.shape[:2], -1).max(axis=-1) > 1
+    time = np.arange(len(wrong))[:, None]
+    for size in chunk_sizes(hypothesis.layer):
+        last = (hypothesis.lengths - 1) // size * size
+        if wrong[time >= last - size].any() and not wrong[time >= last].any():
+            mistake = Finding("gradient-cut", tensors=["ds"], sizes=[size])
+            yield of_hypothesis(mistake, sweep=partial(sweeps.gradient_cut, size))

@@ -1,0 +1,1 @@
+"""Mistakes within one step, which the cell's own tape proposes."""

@@ -1,0 +1,117 @@
+"""Names slips that no list foresaw: the cell's own tape proposes them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ...data.datasets import generate
+from ...reference.tape.tape import Misfit
+from ...spec.findings import Finding
+from ...spec.tensors import Arrays, Role, inputs_of, outputs_of
+from ..evidence import Evidence
+from ..hypothesis import Clue, Guess, Hypothesis, of_tape
+from .backward import backward_slips
+from .forward import forward_slips
+from .shortlist import results_of, shortlist
+from .step_graph import Proposal, StepGraph
+
+_LEAST_ERROR = 0.004  # of the largest value: a smaller one is a matter of precision
+_LEAST_WRONG = 6  # elements; among hundreds of proposals, one may fit fewer by chance
+_MOST_JUDGED, _MOST_ALTERNATIVES = 8, 3
+
+
+def proposed_mistakes(evidence: Evidence) -> list[Guess]:
+    """One slip, or a few that the outputs cannot tell apart."""
+    clue = evidence.clue
+    if clue.error < _LEAST_ERROR or np.count_nonzero(clue.wrong) < _LEAST_WRONG:
+        return []
+    if not clue.hypothesis.outputs[evidence.tensor].any():  # "all zero" says more
+        return []
+    likely = list(_distinct(clue.hypothesis, shortlist(clue, _proposals(clue))))
+    if len(likely) > _MOST_JUDGED:
+        return []
+    fitting = []
+    for each in likely:
+        with suppress(Misfit):
+            if evidence.holds(guess := of_tape(each.slip, *each.overrides)):
+                fitting.append((guess, evidence.others_wrong(guess.apply(clue.hypothesis))))
+    fewest = min((len(unexplained) for _, unexplained in fitting), default=0)
+    best = {_key(g.mistake): (g, left) for g, left in fitting[::-1] if len(left) == fewest}
+    if len(best) > _MOST_ALTERNATIVES:
+        return []
+    rivals = _rivalry(clue.hypothesis, [guess for guess, _ in best.values()])
+    return [
+        guess._replace(
+            mistake=Finding("slip", key, slip=guess.mistake, caveats=_unexplained(left) + rivals)
+        )
+        for key, (guess, left) in reversed(best.items())
+    ]
+
+
+def _proposals(clue: Clue) -> list[Proposal]:
+    hypothesis, tensor, step = clue.hypothesis, clue.tensor, StepGraph(clue.hypothesis)
+    if not tensor.backward:
+        return list(forward_slips(step))
+    of_parameter = tensor.role is Role.PARAMETER
+    kinds = [
+        kind for name, kind in outputs_of(hypothesis.layer).items() if name in hypothesis.outputs
+    ]
+    # Then every step's gradient has passed, and the slip lies in this parameter's own sum.
+    steps_right = of_parameter and any(kind.backward and kind.per_step for kind in kinds)
+    return [
+        each
+        for each in backward_slips(step)
+        if (of_parameter and tensor.slot.stem in each.only_for)
+        or not (each.only_for or steps_right)
+    ]
+
+
+def _distinct(hypothesis: Hypothesis, proposals: list[Proposal]) -> Iterator[Proposal]:
+    """Two that give the same results on fresh data, traces and all, are one slip in other words."""
+    hypothesis = _probe(hypothesis) if proposals else hypothesis
+    seen: list[Arrays] = []
+    for each in proposals:
+        results = results_of(hypothesis, each.overrides)
+        if all(_differing(results, other) & outputs_of(hypothesis.layer).keys() for other in seen):
+            seen.append(results)
+            yield each
+
+
+def _probe(hypothesis: Hypothesis) -> Hypothesis:
+    """A few steps, with every input that any data set may have."""
+    layer = replace(hypothesis.layer, sequence_size=4, batch_size=2, variable_time_steps=())
+    layer = replace(layer, batch_first=False)  # a hypothesis's tensors are time-major
+    random = np.random.default_rng(0)
+    absent = {name: random.uniform(-1, 1, each.shape) for name, each in inputs_of(layer).items()}
+    return hypothesis._replace(layer=layer, inputs=absent | generate(layer, "scaled", 0))
+
+
+def _differing(ours: Arrays, theirs: Arrays) -> set[str]:
+    return {n for n in ours if not np.allclose(ours[n], theirs[n], 1e-9, 1e-12, equal_nan=True)}
+
+
+def _key(slip: Finding) -> str:
+    return " ".join([slip.kind, *map(str, slip.details.values())])
+
+
+def _unexplained(tensors: list[str]) -> list[Finding]:
+    return [Finding("unexplained", tensors=tensors)] if tensors else []
+
+
+def _rivalry(hypothesis: Hypothesis, guesses: list[Guess]) -> list[Finding]:
+    """With the outputs that would tell them apart, if the kernel returned them."""
+    if len(guesses) < 2:
+        return []
+    first, *others = (
+        results_of(hypothesis, guess.apply(hypothesis).overrides) for guess in guesses
+    )
+    differing = set().union(*(_differing(first, other) for other in others))
+    hidden = [
+        name
+        for name in outputs_of(hypothesis.layer)
+        if name in differing - hypothesis.outputs.keys()
+    ]
+    remedy = Finding("settled-by", tensors=hidden) if hidden else ""
+    return [Finding("alternatives", count=len(guesses), remedy=remedy)]

@@ -1,0 +1,117 @@
+"""Ranks proposals by how much of the error they explain, in a few steps of a few rows.
+
+This needs no budget, and need not be exact: whatever it lets through is then judged in full.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...reference.stepwise.network import free_running
+from ...reference.tape.overrides import Override
+from ...reference.tape.tape import Misfit
+from ...spec.layer import cell_of
+from ...spec.tensors import Array, Arrays, Role, having
+from ...verdict.expected import equations_of
+from ..hypothesis import Clue, Hypothesis
+from ..screening import cropped
+from .step_graph import Proposal
+
+_ROWS, _WATCHED_STEPS = 4, 2
+_MARGIN = 6  # steps, in which the error of a guessed state fades
+_MOST_LEFT = 0.5  # of the RMS error
+# A proposal is as good as the best if it leaves at most twice as much, and this share besides.
+_TIE = 0.05
+# Work is counted in steps of a tiny layer.
+_MOST_WORK, _WORK_OF_A_TAPE, _PRODUCTS_IN_A_STEP = 40_000, 16, 200_000
+
+
+class _Sample(NamedTuple):
+    rows: list[int]
+    window: slice  # the steps to run
+    watched: slice  # and those to compare
+
+
+def shortlist(clue: Clue, proposals: Sequence[Proposal]) -> list[Proposal]:
+    """In their own order. It is empty if trying them all would take too long."""
+    sample, name = _sample(clue), clue.tensor.name
+    if not sample or len(proposals) * _work(clue.hypothesis, sample) > _MOST_WORK:
+        return []
+    rows = cropped(clue.hypothesis, sample.rows, slice(0, clue.hypothesis.layer.sequence_size))
+    if clue.tensor.backward and clue.tensor.role is not Role.PARAMETER:
+        rows = rows.with_layer(phase="bwd")
+    error = (rows.outputs[name] - results_of(rows)[name])[sample.watched]
+    finite, window = np.isfinite(error), _window_of(rows, sample.window)
+    declared, watched = results_of(window)[name], sample.watched
+    if clue.tensor.per_step:
+        watched = slice(watched.start - sample.window.start, watched.stop - sample.window.start)
+
+    def left_by(overrides: Sequence[Override]) -> float:
+        try:
+            effect = (results_of(window, overrides)[name] - declared)[watched]
+        except Misfit:
+            return np.inf
+        return float(np.linalg.norm((error - effect)[finite]) / np.linalg.norm(error[finite]))
+
+    with np.errstate(all="ignore"):
+        left = [left_by(each.overrides) for each in proposals]
+    most = min(_MOST_LEFT, 2 * np.fmin.reduce([1, *left]) + _TIE)
+    return [each for each, share in zip(proposals, left, strict=True) if share <= most]
+
+
+def results_of(hypothesis: Hypothesis, overrides: Sequence[Override] = ()) -> Arrays:
+    return free_running(equations_of(hypothesis.layer), hypothesis.inputs, overrides)
+
+
+def _sample(clue: Clue) -> _Sample | None:
+    """None if the error spares most rows, as no slip in the equations does."""
+    hypothesis, tensor, layer = clue.hypothesis, clue.tensor, clue.hypothesis.layer
+    whole = slice(0, layer.sequence_size)
+    if tensor.role is Role.PARAMETER:
+        return _Sample(list(range(layer.batch_size)), whole, slice(None))
+    by_row = np.moveaxis(clue.wrong, 1 if tensor.per_step else -1 - len(tensor.slot.axes), 0)
+    length = min(int(hypothesis.lengths.max()), layer.sequence_size)
+    longest = np.flatnonzero(hypothesis.lengths >= length).tolist()
+    rows = [row for row in longest if by_row[row].any()]
+    if 2 * len(rows) <= len(longest):
+        return None
+    if not tensor.per_step:
+        return _Sample(rows[:_ROWS], whole, slice(None))
+    steps = np.nonzero(by_row[rows][:, :length])[1]
+    if not steps.size:
+        return None
+    downwards = layer.reverse != tensor.backward
+    start = max(int(steps.max()) + 1 - _WATCHED_STEPS, 0) if downwards else int(steps.min())
+    watched = slice(start, min(start + _WATCHED_STEPS, length))
+    # One step more on each side, for slips that read another step's value.
+    ahead = _MARGIN if layer.bidirectional else 1
+    below, above = (ahead, _MARGIN) if downwards else (_MARGIN, ahead)
+    window = slice(max(watched.start - below, 0), min(watched.stop + above, length))
+    return _Sample(rows[:_ROWS], window, watched)
+
+
+def _work(hypothesis: Hypothesis, sample: _Sample) -> float:
+    layer, steps = hypothesis.layer, sample.window.stop - sample.window.start
+    weights = sum(np.prod(each.shape) for each in having(layer, Role.PARAMETER).values())
+    sweeps = layer.num_layers * layer.directions
+    products = weights * (steps * len(sample.rows) + _WORK_OF_A_TAPE)
+    return float(sweeps * (_WORK_OF_A_TAPE + steps) + products / _PRODUCTS_IN_A_STEP)
+
+
+def _window_of(hypothesis: Hypothesis, window: slice) -> Hypothesis:
+    """It starts from the states that the steps outside it lead to, as declared."""
+    layer, rows = hypothesis.layer, list(range(hypothesis.layer.batch_size))
+    part = cropped(hypothesis, rows, window)
+    turned = np.arange(layer.num_layers * layer.directions) % layer.directions + layer.reverse > 0
+    outside = slice(0, window.start), slice(window.stop, layer.sequence_size)
+    for steps, sweeps in zip(outside, (~turned, turned), strict=True):
+        if steps.start < steps.stop and sweeps.any():
+            # A row that is empty only in these steps has to hand its state on.
+            lead_in = cropped(hypothesis, rows, steps).with_layer(phase="fwd", empty_rows="keep")
+            found = results_of(lead_in)
+            for slot in cell_of(layer).states:
+                name, final = Role.INITIAL.stem(slot), found[Role.FINAL.stem(slot)]
+                mask: Array = sweeps.reshape(-1, *[1] * (final.ndim - 1))
+                part.inputs[name] = np.where(mask, final, part.inputs.get(name, 0))
+    return part

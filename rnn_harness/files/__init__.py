@@ -1,0 +1,1 @@
+"""Files of arrays: --load, --dump, checkpoints, and safe writing."""

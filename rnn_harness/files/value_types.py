@@ -1,0 +1,50 @@
+"""What a file's values say about the type that they were computed in."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ..data.datasets import to_data_type
+from ..spec.errors import BadInput
+from ..spec.tensors import Array
+from .stored import Stored
+
+_LEAST_RAW_BITS = 0x0400  # half's smallest normal number. Wider types' bits are larger still
+_LEAST_QUANTISED = 16  # a weight this large would saturate any gate
+_TELLING_VALUES = 12  # distinct ones that need bfloat16's last digit: too many for made-up data
+
+
+def read_values(entry: Stored, parameter: bool) -> Array:
+    """Small integers are values. Large ones are far more likely to be a float's bits."""
+    array = entry.read()
+    if array.dtype.kind in "iu" and array.any():
+        least = _LEAST_QUANTISED if parameter and array.itemsize == 1 else _LEAST_RAW_BITS
+        if np.median(np.abs(array[array != 0].astype(np.float64))) >= least:
+            raise BadInput(
+                f"{entry.label} holds large {8 * array.itemsize}-bit integers, which may be raw "
+                "bits or quantised values; save the numbers that they stand for, as float32"
+            )
+    return array
+
+
+def fit(arrays: Collection[Array], data_type: str) -> bool:
+    return all(np.array_equal(to_data_type(a, data_type), a, equal_nan=True) for a in arrays)
+
+
+def type_of_storage(entries: Collection[Stored]) -> str:
+    """The narrowest that holds them all."""
+    types = {entry.type for entry in entries if "float" in entry.type}
+    return "bfloat16" if types == {"bfloat16"} else "half" if types <= {"float16"} else "float"
+
+
+def is_widened_bfloat16(arrays: Collection[Array]) -> bool:
+    """NumPy's files cannot state that type, so there only the values can show it."""
+    if not (arrays and all(a.dtype.itemsize > 2 for a in arrays) and fit(arrays, "bfloat16")):
+        return False
+    values = np.unique(np.concatenate([np.ravel(array).astype(np.float32) for array in arrays]))
+    return bool(np.count_nonzero(values.view(np.uint32) & 0x10000) >= _TELLING_VALUES)
+
+
+def narrow_types(entries: Collection[Stored]) -> list[str]:
+    """Those of 16 bits that any of them is stored in."""
+    return sorted({type_of_storage([e]) for e in entries if e.type in ("float16", "bfloat16")})

@@ -1,0 +1,1 @@
+"""Searches for what fits the simulated device."""

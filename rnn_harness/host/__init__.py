@@ -1,0 +1,1 @@
+"""This computer: its memory, its cores and its signals."""

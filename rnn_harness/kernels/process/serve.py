@@ -1,0 +1,97 @@
+"""The worker's side: loads a Python kernel, and answers requests until its input closes.
+
+Each message is one pickle. A request is the outline of a user's cell, a model file's node and the
+arguments of a call, or None to ask for a fresh start. A reply is the outputs, or an exception of
+ours to raise.
+"""
+
+import faulthandler
+import os
+import pickle
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ...spec.errors import BadInput
+from ...spec.findings import KernelFailure, NoVerdict
+from ..interface import Kernel, guarded_call
+from ..lookup import find_kernel
+from ..sources import in_use, start_watching
+
+
+def serve(spec: str, forking: bool, timeout: float) -> None:
+    """The first reply says whether the kernel runs in forks, so that a fresh start is cheap,
+    and which options it declares."""
+    # The pipes move to private descriptors, out of reach of whatever the kernel reads or prints.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable(all_threads=False)  # a crash then shows the kernel's line
+    if hasattr(os, "register_at_fork"):  # a fork that outlived us would keep the harness waiting
+        os.register_at_fork(after_in_child=partial(_let_go, requests.fileno(), replies.fileno()))
+    outputs_used = start_watching()
+
+    def reply(content: Any) -> None:
+        pickle.dump(content, replies)
+        replies.flush()
+
+    if forking:
+        from .forks import Forks, open_files
+
+        before = open_files()
+    try:
+        kernel = find_kernel(spec)
+        answer: Callable[[Any], Any] = partial(_answer, kernel)
+        options = _declared_options(kernel)
+        for output in outputs_used:
+            raise in_use(output)
+    except BadInput as problem:
+        reply(problem)
+        return
+    if forking := forking and before is not None and open_files() == before:
+        answer = Forks(answer, timeout, requests.fileno())
+    reply((forking, options))
+    while requests.peek(1):
+        reply(answer(pickle.load(requests)))
+    if forking:
+        answer(None)
+
+
+def _declared_options(kernel: Kernel) -> tuple[str, ...]:
+    """An `options` that holds anything but names, such as its own settings, declares nothing."""
+    with suppress(Exception):
+        given = getattr(kernel, "options", ())
+        names = (given,) if isinstance(given, str) else tuple(given)
+        if not isinstance(given, Mapping) and all(isinstance(name, str) for name in names):
+            return tuple(map(str, names))
+    return ()
+
+
+def _let_go(*descriptors: int) -> None:
+    with open(os.devnull, "r+b") as nothing:
+        for descriptor in descriptors:
+            os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+def _answer(kernel: Kernel, request: Any) -> Any:
+    outline, own, *call = request
+    if own:
+        from ..adapters.onnx_kernel import OnnxKernel
+
+        kernel = partial(kernel.run_own, own) if isinstance(kernel, OnnxKernel) else kernel
+    if outline:
+        from ...spec.own_cells.registry import adopt
+
+        adopt(outline)
+    try:
+        return guarded_call(kernel, *call)
+    except NotImplementedError as problem:
+        return NotImplementedError(str(problem))  # a subclass of the kernel's might not unpickle
+    except (KernelFailure, NoVerdict) as problem:
+        return problem
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):  # the kernel may have closed or replaced it
+                stream.flush()

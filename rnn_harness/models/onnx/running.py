@@ -1,0 +1,79 @@
+"""Computes values of a model that are not under test: weights, and what reaches a node."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...host.resources import usable_cores
+from ...spec.tensors import Array, Arrays
+from .external import external_tensors, load
+from .graphs import Model
+
+OLDEST_IR = 4  # before that, an initializer had to be an input too
+_FATAL = 4
+
+
+class CannotRun(Exception):
+    """With the runtime's message."""
+
+
+class CannotOpen(CannotRun):
+    """No values were tried."""
+
+
+def brief(problem: BaseException) -> str:
+    """A library's message, on one line of bearable length."""
+    text = " ".join(str(problem).split()) or type(problem).__name__
+    return text if len(text) <= 400 else f"{text[:200]} ... {text[-200:]}"
+
+
+def evaluate(model: Model, folder: str, feeds: Arrays) -> dict[str, Array]:
+    """By ONNX Runtime; or, if that is absent or lacks an operator, by onnx's own evaluator."""
+    model.ir_version = max(model.ir_version, OLDEST_IR)
+    complaints = []
+    for start in (_with_runtime, _with_reference):
+        run = None
+        try:
+            run = start(model, folder)
+            with np.errstate(all="ignore"):
+                results = map(np.asarray, run(None, feeds))
+            return dict(zip((each.name for each in model.graph.output), results, strict=True))
+        except ImportError:
+            continue
+        except MemoryError:
+            raise
+        except Exception as problem:
+            complaints.append(brief(problem))
+            if run:  # it took the model, so the values are at fault
+                raise CannotRun(complaints[0]) from None
+    raise CannotOpen(complaints[0])
+
+
+def _with_runtime(model: Model, folder: str) -> Callable[..., Any]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL
+    options.intra_op_num_threads = usable_cores()
+    # One run does not repay what any of these cost in time and memory.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
+    )
+    if any("bfloat16" in each.type for each in (*session.get_inputs(), *session.get_outputs())):
+        raise TypeError("ONNX Runtime exchanges no bfloat16 with numpy")
+    run: Callable[..., Any] = session.run
+    return run
+
+
+def _with_reference(model: Model, folder: str) -> Callable[..., Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    for tensor in external_tensors(model):
+        load(tensor, folder)
+    run: Callable[..., Any] = ReferenceEvaluator(model).run
+    return run

@@ -1,0 +1,66 @@
+"""Puts a file's node, unchanged, in a model of its own."""
+
+from typing import Any
+
+from onnx import NodeProto, helper, numpy_helper
+
+from ...kernels.adapters import onnx_attention
+from ...kernels.adapters.onnx_models import result_shapes
+from ...spec.layer import Layer
+from ...spec.tensors import Array, Arrays, Shape
+from .graphs import Model, Node
+from .running import OLDEST_IR
+from .sites import ATTENTION
+
+
+def with_every_step(node: Node) -> Node:
+    """The node; or a twin that also returns Y, from which the reference restarts at each step."""
+    if node.op_type == ATTENTION or any(node.output[:1]):
+        return node
+    twin = NodeProto()
+    twin.CopyFrom(node)
+    twin.output[:1] = ["every step"]
+    for attribute in twin.attribute:
+        if attribute.name == "output_sequence":
+            attribute.i = 1
+    return twin
+
+
+def state_like(node: Node, operands: Arrays) -> Array:
+    """The operand whose type a LinearAttention node's states have."""
+    return operands[node.input[3] if any(node.input[3:4]) else node.input[0]]
+
+
+def model_around(
+    source: Model, node: Node, constants: Arrays, feeds: Arrays, layer: Layer
+) -> bytes:
+    """Constants are initializers, as in the file: a runtime packs those ahead of time."""
+    values = constants | feeds
+    first = values[node.input[0]]
+    if node.op_type == ATTENTION:
+        shapes, like = (
+            onnx_attention.node_result_shapes(layer),
+            [first, *[state_like(node, values)] * 2],
+        )
+    else:
+        shapes, like = result_shapes(layer), [first] * 3
+    graph = helper.make_graph(
+        [node],
+        "node",
+        [_value(name, array, array.shape) for name, array in feeds.items()],
+        [
+            _value(*each)
+            for each in zip(node.output, like, shapes.values(), strict=False)
+            if each[0]
+        ],
+        [numpy_helper.from_array(a, name) for name, a in constants.items() if name not in feeds],
+    )
+    opsets = [each for each in source.opset_import if each.domain in ("", "ai.onnx", node.domain)]
+    model = helper.make_model(
+        graph, opset_imports=opsets, ir_version=max(source.ir_version, OLDEST_IR)
+    )
+    return bytes(model.SerializeToString())
+
+
+def _value(name: str, like: Array, shape: Shape) -> Any:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(like.dtype), shape)

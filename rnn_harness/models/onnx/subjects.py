@@ -1,0 +1,82 @@
+"""Gathers, for each node, the operands of the calls on which it is to be judged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ...spec.errors import BadInput
+from ...spec.findings import Finding
+from ...spec.tensors import Arrays
+from ..obstacles import Obstacle, reading_a_node
+from .capture import capture, closed_owner
+from .drawing import Wishes, draw
+from .folding import constants_of
+from .reading import ModelFile
+from .running import CannotOpen, CannotRun
+from .sites import OPERATORS, Site
+
+
+@dataclass
+class Subject:
+    site: Site
+    constants: Arrays = field(default_factory=dict)
+    # Each call has the other operands.
+    real: list[Arrays] = field(default_factory=list)
+    drawn: list[Arrays] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    obstacle: Finding | None = None  # why it cannot be judged
+
+
+def with_constants(file: ModelFile, site: Site, feeds: Arrays) -> Subject:
+    subject = Subject(site)
+    try:
+        with reading_a_node():
+            if site.node.op_type not in OPERATORS:
+                raise NotImplementedError(f"no layer expresses the {site.node.op_type} operator")
+            subject.constants = constants_of(file, site, feeds)
+    except CannotRun as problem:
+        subject.obstacle = Finding("not-folded", str(problem))
+    except Obstacle as problem:
+        subject.obstacle = problem.finding
+    return subject
+
+
+def with_drawn_calls(subject: Subject, wishes: Wishes) -> Subject:
+    """A new subject, so that the arrays last only while their node is judged."""
+    if subject.obstacle:
+        return subject
+    seen = max(subject.real, key=lambda call: sum(a.size for a in call.values()), default={})
+    try:
+        with reading_a_node():
+            drawn, warnings = draw(subject.site, subject.constants, wishes, seen)
+    except Obstacle as problem:
+        return replace(subject, obstacle=problem.finding)
+    return replace(subject, drawn=drawn, warnings=subject.warnings + warnings)
+
+
+def with_real_calls(file: ModelFile, sites: Sequence[Site], feeds: Arrays) -> list[Subject]:
+    subjects, ready = [with_constants(file, site, feeds) for site in sites], []
+    for subject in (each for each in subjects if not each.obstacle):
+        if owner := closed_owner(subject.site):
+            subject.warnings.append(Finding("shut-in", owner))
+        else:
+            ready.append(subject)
+    if not ready:
+        return subjects
+    constants = {subject.site.name: subject.constants for subject in ready}
+    try:
+        calls = capture(file, [subject.site for subject in ready], constants, feeds)
+    except CannotOpen as problem:
+        raise BadInput(
+            f"--inputs needs the model to run, and no runtime here opens it: {problem}; drop "
+            "--inputs to draw each node's own"
+        ) from None
+    except CannotRun as problem:
+        raise BadInput(
+            f"the model does not run on these --inputs: {problem}; mend them, or drop "
+            "--inputs to draw each node's own"
+        ) from None
+    for subject in ready:
+        subject.real = calls[subject.site.name]
+        if not subject.real:
+            subject.warnings.append(Finding("not-reached"))
+    return subjects

@@ -1,0 +1,1 @@
+"""Cells that users write: how they are declared, vetted and kept."""

@@ -1,0 +1,61 @@
+"""Which cases run, and which are expected to fail."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from ...spec.case import Case
+from ...spec.cells import CELL, CELLS, cell_named
+from ...spec.cells.declaration import CellSpec
+from ...spec.layer import Layer
+from ...spec.options import options_of
+
+
+def matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def lists(patterns: Sequence[str], case: Case) -> bool:
+    """A glob cannot foresee which mixtures of options fail, so there only the whole name counts."""
+    return case.name in patterns if case.generated else any(matches(case.name, p) for p in patterns)
+
+
+def picks(pattern: str, name: str) -> bool:
+    """For --name and --exclude, whose patterns may also be any part of a name."""
+    return pattern in name or matches(name, pattern)
+
+
+def chosen_cells(names: Sequence[str]) -> list[CellSpec]:
+    """Ours come first, in their own order. A user's has to be named, as has a newer one."""
+    ours = (name for name, cell in CELLS.items() if name in names or not (names or cell.opt_in))
+    return [cell_named(name) for name in dict.fromkeys((*ours, *names))]
+
+
+class Filters(NamedTuple):
+    """An empty field allows everything."""
+
+    cell: Sequence[str] = ()
+    data_type: Sequence[str] = ()
+    phase: Sequence[str] = ()
+    name: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+    def check(self) -> None:
+        for option in (CELL, *options_of(Layer)):
+            for word in getattr(self, option.field, ()):
+                option.check(word)
+
+    def excludes(self, name: str) -> bool:
+        return any(picks(pattern, name) for pattern in self.exclude)
+
+    def asks_for(self, name: str) -> bool:
+        return not self.name or any(picks(pattern, name) for pattern in self.name)
+
+    def select(self, cases: Iterable[Case]) -> Iterator[Case]:
+        for case in cases:
+            own = case.layer.cell, case.layer.data_type, case.layer.phase
+            allowed = all(
+                not words or word in words for word, words in zip(own, self, strict=False)
+            )
+            if allowed and self.asks_for(case.name) and not self.excludes(case.name):
+                yield case

@@ -1,0 +1,1 @@
+"""Shrinks a suite's failures, and sorts them by cause."""

@@ -1,0 +1,178 @@
+"""Runs cases on a kernel whose process can be swapped for a fresh one."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from ...checking.check import Outcome, check_device, check_kernel
+from ...data.datasets import data_of
+from ...kernels.opening import open_kernel
+from ...kernels.process.log import Log
+from ...kernels.simulated import SimulatedDevice
+from ...spec.case import Case, KernelOptions
+from ...spec.command import command_line
+from ...spec.errors import BadInput
+from ...spec.findings import Finding, Findings, KernelFailure, NoVerdict
+from ...spec.layer import layer_options
+
+_OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
+_FOR_WANT_OF_DATA = ("undecided", "untested", "unseen-scale")  # reasons for having no verdict
+# A crash lists the stack from the kernel outwards. From this frame on, it is all the harness.
+_OWN_FRAMES = re.compile(r'  File "[^\n]*", line \d+ in guarded_call\n.*', re.DOTALL)
+
+
+class KernelRunner:
+    """Keeps a kernel's process between cases, and remembers the calls that it has seen."""
+
+    def __enter__(self) -> Self:
+        self._log = Log()
+        self._kernel: Any = None
+        self._options: KernelOptions | None = None
+        self.history: list[Case] = []
+        self.loaded: set[KernelOptions] = set()
+        self.passed: Case | None = None  # the first; a generated one may be slow
+        self.vouched, self.errors = False, 0  # see `_confirmed`
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._kernel:
+            self._kernel.close()
+        self._log.close()
+
+    def refresh(self) -> None:
+        if self.history:
+            self._kernel.refresh()
+        self.history = []
+
+    def _open(self, case: Case) -> None:
+        if case.user != self._options:
+            if self._kernel:
+                self._kernel.close()
+            self._kernel = open_kernel(case.user, self._log, forking=True)
+            self._options, self.history = case.user, []
+
+    def refreshes_cheaply(self, case: Case) -> bool:
+        """Whether a fresh process costs no import of the case's kernel."""
+        if not case.user.kernel:
+            return True
+        self._open(case)
+        self._kernel.start()
+        return bool(self._kernel.forks)
+
+    def declaration(self, case: Case) -> tuple[str, ...]:
+        """The options that the case's Python kernel says it has."""
+        self._open(case)
+        self._kernel.start()
+        return tuple(self._kernel.options)
+
+    def refuses(self, case: Case, errors: Collection[str]) -> bool:
+        """Whether the kernel would skip it, or raise one of `errors`. Nothing is judged.
+
+        Any other error is no refusal, so that a case still meets it and reports it.
+        """
+        if not case.user.name:
+            return False
+        self._open(case)
+        self._remember(case)
+        try:
+            self._kernel(case.layer, next(data_of(case))[1])
+        except NoVerdict as problem:
+            return problem.finding.subject in errors
+        except (NotImplementedError, KernelFailure) as problem:
+            return isinstance(problem, NotImplementedError)
+        return False
+
+    def _remember(self, case: Case) -> None:
+        if case.user.kernel:  # a program starts afresh for every call
+            self.history += [*case.after, replace(case, after=(), user=KernelOptions())]
+
+    def run(self, case: Case, fresh: bool = False, diagnose: bool = False) -> Outcome:
+        outcome = self._check(case, fresh, diagnose)
+        # A convention holds for the whole suite, so it is no news that one case has no use for it.
+        idle = {("idle", o.name) for o in layer_options(case.layer.cell).values() if o.declares}
+        found = outcome.findings
+        found.warnings = [each for each in found.warnings if (each.kind, each.subject) not in idle]
+        return outcome
+
+    def _check(self, case: Case, fresh: bool, diagnose: bool) -> Outcome:
+        if not case.user.name:
+            return check_device(case, SimulatedDevice(case), diagnose=diagnose)
+        self._open(case)
+        if fresh:
+            self.refresh()
+        self._log.clear()
+        outcome = check_kernel(case, self._kernel, diagnose=diagnose)
+        self._remember(case)
+        if outcome.findings.verdict == "fail" and (printed := self._printed()):
+            outcome.findings.warnings.append(Finding("printed", text=printed))
+        return outcome
+
+    def _printed(self) -> str:
+        text = _OWN_FRAMES.sub("", self._log.tail())
+        return text[-_OUTPUT_KEPT:].strip()
+
+
+def is_undecided(found: Findings) -> bool:
+    """Whether only the data left it open. Other data must not make up for what the kernel did."""
+    return found.verdict == "inconclusive" and any(map(found.ended_by, _FOR_WANT_OF_DATA))
+
+
+def run_batch(
+    runner: KernelRunner, cases: Sequence[tuple[int, Case]]
+) -> Iterator[tuple[int, Findings]]:
+    """Each case's position, and its findings, which hold the case as it has to be repeated."""
+    for at, (position, case) in enumerate(cases):
+        try:
+            if not at and runner.refreshes_cheaply(case):
+                runner.refresh()
+            for attempt in case.attempts:
+                found = _confirmed(runner, attempt)
+                if not is_undecided(found):
+                    break
+            runner.loaded.add(case.user)
+        except BadInput as problem:
+            if case.user not in runner.loaded:
+                raise
+            found = Findings(case, "inconclusive", command_line(case))
+            found.reason = Finding("not-loaded", problem=str(problem))
+        yield position, found
+
+
+def _confirmed(runner: KernelRunner, case: Case) -> Findings:
+    """A failure in a used process counts only with the calls that bring it about.
+
+    Where a fresh process costs an import, one failure that needs no such calls vouches for the
+    rest, and the process stays for as long as it still passes a case that it passed before.
+    """
+    history = tuple(runner.history)
+    found = runner.run(case).findings
+    if found.verdict == "pass" and not case.generated:
+        runner.passed = runner.passed or case
+    if found.verdict != "fail":
+        if found.ended_by("no-result") and not _unharmed(runner, found):
+            runner.refresh()
+        return found
+    if history and not runner.vouched:
+        for attempt in (case, replace(case, after=history + case.after)):
+            again = runner.run(attempt, fresh=True).findings
+            if again.verdict == "fail":
+                found = again
+                break
+        else:
+            found.warnings.append(Finding("not-again"))
+            runner.refresh()
+            return found
+    # An error can leave a GPU unusable, and only a case that passed could show that.
+    runner.errors += not found.first_failure
+    checkable = runner.passed or found.first_failure or runner.errors > 1
+    runner.vouched = bool(checkable) and found.case == case and not runner.refreshes_cheaply(case)
+    if not (runner.vouched and _unharmed(runner, found)):
+        runner.refresh()
+    return found
+
+
+def _unharmed(runner: KernelRunner, found: Findings) -> bool:
+    if runner.passed and runner.passed.user == found.case.user:
+        return runner.run(runner.passed).findings.verdict == "pass"
+    return True

@@ -1,0 +1,133 @@
+"""Keeps account of the combinations that a suite owes, and finds further cases for them.
+
+A skipped case shows nothing, though the kernel may refuse only one of its values. Its other
+combinations then go into new cases, round after round. So do those of an expected failure.
+"""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from ...spec.case import Case
+from ..cases.covering import ANY, Row, count, cover, cross_off, mask_of, without
+from ..cases.factors import Group
+from ..cases.generated import Space
+from ..cases.requested_options import opted_in
+from ..cases.selection import Filters
+from ..failures.investigate import EARLIER_CALLS, INCIDENTAL, suspects
+from ..failures.shrink import sizes_of
+from .refusals import Answer, Question
+
+
+class Ledger:
+    """For one space. `names` are the generated cases that were chosen, or excluded, in this run."""
+
+    def __init__(
+        self, space: Space, filters: Filters, names: Collection[str], first_shard: bool
+    ) -> None:
+        self.space, self.filters = space, filters
+        self.rows = {name: row for row in space.rows if (name := space.name(row)) in names}
+        self.refused = [row for name, row in self.rows.items() if filters.excludes(name)]
+        self.accepted: set[Row] = set()
+        self.stand_ins: set[int] = set()
+        allowed = zip(space.numbered[1:], (filters.data_type, filters.phase), strict=False)
+        self.refusals = {
+            1 << n
+            for numbers, words in allowed
+            for n in numbers
+            if words and space.values[n].label not in words
+        }
+        # A combination is owed by the first case that has it, so shards leave none to each other.
+        left, own = space.wanted(), set(self.rows.values())
+        self.owed = np.zeros_like(left)
+        for row in space.rows:
+            block = np.ix_(*[[ANY, *row]] * 3)
+            before = left[block]
+            cross_off(left, space.rules, row)
+            if row in own:
+                self.owed[block] |= before & ~left[block]
+        # Within one type or phase, every pair still meets.
+        if self.refusals and first_shard and not filters.name:
+            self.owed |= without(space.pairs(), self.refusals)
+        self.total = count(self.owed)
+        self._rules, self._judged = space.rules, list[Row]()
+
+    def record(self, case: Case, status: str, smallest: Case | None = None) -> None:
+        """`smallest` shows what an expected failure needs."""
+        row = self.rows.get(case.name)
+        if not row and opted_in(case.layer):  # it is the business of another ledger, or of none
+            return
+        if status == "skipped":
+            self.refused += [row] if row else []
+            return
+        self.accepted.add(row or self.space.row_like(case))
+        if row and status == "expected failure":
+            self.refusals.add(mask_of(self._to_blame(row, smallest) if smallest else row))
+        elif row and status != "undecided":
+            self._judged.append(row)
+            cross_off(self.owed, self._rules, row)
+
+    def _to_blame(self, row: Row, smallest: Case) -> Iterator[int]:
+        """The row's context, and those of its values that the smallest case could not shed."""
+        space, context = self.space, row[: self.space.leading]
+        yield from context
+        plain = space.case(space.completed(context))
+        needed = suspects(smallest) - suspects(plain) - INCIDENTAL - {EARLIER_CALLS}
+        larger = {
+            f
+            for f in sizes_of(smallest.layer)
+            if getattr(smallest.layer, f) > getattr(plain.layer, f)
+        }
+        data = set(smallest.data_sets) - set(plain.data_sets)
+        for number in row[space.leading :]:
+            alone = space.case(space.completed((*context, number)))
+            sized = larger & space.values[number].flags.keys()
+            if sized or needed & suspects(alone) or data & set(alone.data_sets):
+                yield number
+
+    def question(self) -> Question | None:
+        """What to ask the kernel about the rows that were refused since the last one."""
+        refused, self.refused = self.refused, []
+        if not refused:
+            return None
+        plain = set(self.space.completed(()))
+        accepted = sorted(self.accepted, key=lambda row: (len(set(row) - plain), row))
+        about = *self.space.key, self.space.common, self.filters
+        return Question(*about, accepted, sorted(refused), self.refusals, self.stand_ins)
+
+    def learn(self, answer: Answer) -> None:
+        self.refusals, self.stand_ins = answer.refusals, answer.stand_ins
+        self.space.use_stand_ins(answer.stand_ins)
+
+    def further_cases(self) -> list[Case]:
+        if not self.owed.any():
+            return []
+        rules = self.space.rules
+        forced = {
+            (context, value)
+            for context in (ANY, *self.space.group(Group.CONTEXT))
+            for value in rules.hiding
+            if self._must_have(context, value)
+        }
+        self._rules = rules._replace(
+            forbidden=[*rules.forbidden, *sorted(self.refusals)],
+            hiding={value for value in rules.hiding if (ANY, value) not in forced},
+            forced=forced,
+        )
+        for row in self._judged if forced else ():
+            cross_off(self.owed, self._rules, row)
+        rows = {self.space.name(row): row for row in cover(self.owed, self._rules)}
+        new = {name: row for name, row in rows.items() if name not in self.rows}
+        self.rows |= new
+        cases = list(self.filters.select(map(self.space.case, new.values())))
+        self.refused += [new[name] for name in new.keys() - {case.name for case in cases}]
+        return cases
+
+    def _must_have(self, context: int, value: int) -> bool:
+        """Whether the kernel takes nothing else there, such as only one row in phase `bwd`."""
+        others = set(self.space.numbered[self.space.factor_of[value]]) - {value}
+        return all({1 << other, mask_of((context, other))} & self.refusals for other in others)
+
+    @property
+    def covered(self) -> int:
+        return self.total - count(self.owed)

@@ -1,1 +1,0 @@
-"""The diagnosis of a cell whose state maps keys to values. It has no tape to change."""
