@@ -80,12 +80,13 @@ class Classic(DeviceCell):
     def gate(self, name: str, pre_activation: Value) -> Value:
         activation = self.spec.activation if name == "cell" else self.spec.recurrent_activation
         z = self.clipped(pre_activation, self.spec.clip)
-        return self.activated(activation, z, name=f"{name}_gate")
+        return self.emitted(name, self.activated(activation, z, name=f"{name}_gate"))
 
-    def emit_gates(self, gates: Mapping[str, Value]) -> None:
+    def emitted(self, name: str, gate: Value) -> Value:
+        """Streams a gate out for a dump at once, so that it stays in memory no longer for that."""
         if self.spec.emit_gates:
-            joined = self.g.concat([gates[name] for name in self.spec.cell_order], axis=1)
-            self.g.emit(f"gates{self.tag}", joined)
+            self.g.emit(f"gates{self.tag}.{self.spec.cell_order.index(name)}", gate)
+        return gate
 
 
 class Rnn(Classic):
@@ -124,14 +125,13 @@ class Lstm(Classic):
         gates = {n: self.peeping_gate(n, z, c) for n, z in blocks.items() if n not in waiting}
         if spec.coupled_gate:
             other = "input" if spec.coupled_gate == "forget" else "forget"
-            gates[spec.coupled_gate] = g.one_minus(gates[other])
+            gates[spec.coupled_gate] = self.emitted(spec.coupled_gate, g.one_minus(gates[other]))
         again = {"recompute": True} if spec.recompute_cell else {}
         kept = g.multiply(gates["forget"], c, name="kept", **again)
         written = g.multiply(gates["input"], gates["cell"], name="written", **again)
         c = self.clipped(g.add(kept, written, name="c", **again), spec.cell_clip, **again)
         if self.peepholes:
             gates["output"] = self.peeping_gate("output", blocks["output"], c)
-        self.emit_gates(gates)
         g.emit(f"c{self.tag}", c)
         squashed = self.activated(spec.activation, c, name="squashed", **again)
         h = g.multiply(gates["output"], squashed, name="h")
@@ -210,7 +210,6 @@ class Gru(Classic):
             g.emit(f"xw{self.tag}", x)
         gates = self._reset_after if self.spec.reset_after else self._reset_before
         reset, update, candidate = gates(x, h)
-        self.emit_gates({"reset": reset, "update": update, "cell": candidate})
         if attention:
             update = g.multiply(g.one_minus(attention), update)
         keep, take = update, g.one_minus(update)

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from rnn_harness.data.datasets import generate
@@ -116,6 +117,30 @@ def test_shards_spread_the_histories_over_more_tiles(cli):
     plain, sharded = (cli(f"{line} {flags}").json["device"] for flags in ("", "--shards 4"))
     assert sharded["tiles_used"] > plain["tiles_used"]
     assert sharded["max_tile_bytes"] < plain["max_tile_bytes"]
+
+
+@pytest.mark.parametrize("phase", ["fwd", "all"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "rnn",
+        "lstm",
+        "lstm --peepholes --coupled-gate forget --recomputation-mode cellAndTanh",
+        "gru --reset-after true --with-attention true",
+        "gru --no-input-weights",
+        "linear-attention",
+    ],
+)
+def test_a_dump_changes_no_bit_cycle_or_byte(cli, tmp_path, cell, phase):
+    line = f"{cell} --sequence-size 3 --phase {phase} --rounding stochastic --data-set scaled"
+    profiles = []
+    for flags in ([], ["--dump", tmp_path / "run.npz"]):
+        assert cli(f"{line} --profile-dir", tmp_path, *flags).code == 0
+        profiles.append(json.loads((tmp_path / "profile.json").read_text()))
+        del profiles[-1]["graph"]["text"]  # it lists what is streamed to the host
+    assert profiles[0] == profiles[1]
+    with np.load(tmp_path / "run.npz") as dump:
+        assert not tensors_that_differ(dict(dump), device_outputs(line))
 
 
 def test_runs_repeats_the_program():
