@@ -19,11 +19,10 @@ from .ir.graph import Graph, Node, Value
 from .ir.permutation import Permutation
 from .ir.rewriting import Change, again, change_inputs, change_outputs, replace_nodes
 from .models.blueprint import Blueprint
+from .models.cells import CELLS
 from .models.layers import LayerGraph
 
 GraphRewrite = Callable[[LayerGraph], Graph]
-
-_ATTENTION = "linear-attention"
 
 
 def _lengths(spec: Blueprint) -> tuple[int, ...]:
@@ -61,7 +60,7 @@ _NEEDS: dict[str, Callable[[Blueprint], bool]] = {
     "a bias": lambda s: "b" not in s.omit,
     "h0": lambda s: "h0" not in s.omit,
     "c0": lambda s: "c0" not in s.omit,
-    "rnn, lstm or gru": lambda s: s.cell != _ATTENTION,
+    "rnn, lstm or gru": lambda s: bool(s.parameters),
     "s0": lambda s: "s0" not in s.omit and (s.empty_rows == "keep" or _longest(s) > 0),
     "--state-type half or float": lambda s: s.state_type != BFLOAT16,
     "a row with steps": lambda s: _longest(s) > 0,
@@ -82,10 +81,10 @@ class Fault(NamedTuple):
     blueprint: Callable[[Blueprint], Blueprint] = lambda spec: spec
     graph: GraphRewrite = lambda layer: layer.graph
     program: Callable[[Program], Program] = lambda program: program
-    attention_needs: tuple[str, ...] = ("rnn, lstm or gru",)  # in place of `needs`
+    attention_needs: tuple[str, ...] = ("rnn, lstm or gru",)  # for a cell with no parameters
 
     def lacking(self, spec: Blueprint, target: Target, compiled: Callable[[], Program]) -> str:
-        needs = self.attention_needs if spec.cell == _ATTENTION else self.needs
+        needs = self.needs if spec.parameters else self.attention_needs
         if self.kind == "tile" and target.tiles == 1:
             return "more than one tile"
         if _SHARED_PRODUCT in needs:  # a lone tile may hold its operands already
@@ -223,7 +222,7 @@ def _mean_over_batch(layer: LayerGraph) -> Graph:
 def _narrow_state(g: Builder, node: Node, spec: Blueprint) -> Value | None:
     last = "projection" if spec.projection_size else "[hs]"
     is_state = re.search(rf"^forward.*/{last}(\.\d+)?$", node.name)
-    if node.backward and spec.cell != _ATTENTION:  # whose backward pass computes s again
+    if node.backward and not CELLS[spec.cell].checkpointed:  # a replay computes the state too
         return None
     return _through(BFLOAT16)(g, again(g, node)) if is_state else None
 

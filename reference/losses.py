@@ -24,7 +24,7 @@ def softmax(z: Number, stable: bool) -> Number:
     shifted = z.value - z.value.max(axis=-1, keepdims=True)
     p = np.exp(shifted) / np.exp(shifted).sum(axis=-1, keepdims=True)
     if not z.precision:
-        return Number(p, None, None)
+        return Number(p)
     exact = np.exp(shifted if stable else z.value)
     from_shift = np.square(z.precision.data.roundoff * shifted * exact) if stable else None
     weights = z.stored(exact, from_shift)
@@ -86,7 +86,7 @@ def sum_of(terms: Number) -> Number:
     """Of all the elements, added in a tree. Their errors may be alike, so they add linearly."""
     value, size = terms.value.sum().reshape(1), np.abs(terms.value).sum().reshape(1)
     if not terms.precision:
-        return Number(value, None, None)
+        return Number(value)
     inherited = np.square(np.sqrt(terms.budget).sum().reshape(1))
     fresh = np.log2(2 * terms.value.size) * np.square(terms.precision.data.roundoff * size)
     return terms.stored(value, inherited, fresh).where((size != 0) | (inherited != 0))

@@ -27,7 +27,7 @@ Rule = Callable[[Builder, Node, Value, int], Value | Outer | None]
 
 def _slice(g: Builder, node: Node, dy: Value, which: int) -> Value:
     shape, axis = node.inputs[0].shape, node.attrs["axis"]
-    return g.pad(dy, [node.attrs["start"] * (a == axis) for a in range(len(shape))], shape)
+    return g.pad(dy, [node.attrs["start"] if a == axis else 0 for a in range(len(shape))], shape)
 
 
 def _concat(g: Builder, node: Node, dy: Value, which: int) -> Value:

@@ -25,20 +25,14 @@ class CompileOptions(NamedTuple):
 
 
 def compile_graph(graph: Graph, target: Target, options: CompileOptions | None = None) -> Program:
-    options = options or CompileOptions()
-    # Before the passes, so that one which turns a sum into a view changes no plan, and so no bit.
-    placeable = placeable_operands(graph)
-    return _Compiler(optimise(graph, options.passes), target, options, placeable).program
+    return _Compiler(graph, target, options or CompileOptions()).program
 
 
 class _Compiler:
-    def __init__(
-        self,
-        graph: Graph,
-        target: Target,
-        options: CompileOptions,
-        placeable: Mapping[Value, Parts],
-    ) -> None:
+    def __init__(self, graph: Graph, target: Target, options: CompileOptions) -> None:
+        # Before the passes, so that one which turns a sum into a view changes no plan, nor a bit.
+        placeable = placeable_operands(graph)
+        graph = optimise(graph, options.passes)
         self.program = Program(graph, target)
         self.target = target
         self.options = options

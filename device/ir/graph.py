@@ -10,6 +10,7 @@ values and one slice of each history. It may also read any value of the graphs a
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -22,15 +23,13 @@ class GraphError(Exception):
     """The graph is ill-formed, or cannot be compiled as asked."""
 
 
+@dataclass(slots=True, eq=False)
 class Value:
     """A tensor. Values and nodes compare by identity, and never change."""
 
-    __slots__ = ("name", "shape", "type")
-
-    def __init__(self, name: str, shape: Shape, type: Format) -> None:
-        self.name = name
-        self.shape = shape
-        self.type = type
+    name: str
+    shape: Shape
+    type: Format
 
     @property
     def size(self) -> int:

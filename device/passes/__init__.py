@@ -1,32 +1,29 @@
 """Rewrites of the graph. Each takes a graph and returns one, which is then verified."""
 
 from collections.abc import Callable, Collection
-from importlib import import_module
 
 from ..ir.graph import Graph, GraphError
 from ..ir.verify import verify
-from .tidy import drop_dead, hoist_views
+from . import fp32_loss_scale, fuse_softmax_nll, inplace, pad_sum, tidy
 
-# In the order in which they run. Each is a function in a module of the same name, which is
-# imported only if it is enabled.
-PASSES = ("fuse-softmax-nll", "fp32-loss-scale", "pad-sum", "inplace")
+# In the order in which they run. Those without a name always do.
+_PIPELINE: tuple[tuple[str, Callable[[Graph], Graph]], ...] = (
+    ("fuse-softmax-nll", fuse_softmax_nll.fuse_softmax_nll),
+    ("fp32-loss-scale", fp32_loss_scale.fp32_loss_scale),
+    ("pad-sum", pad_sum.pad_sum),
+    ("", tidy.drop_dead),
+    ("", tidy.hoist_views),
+    ("inplace", inplace.inplace),  # it needs the final readers: no dead nodes, no views to come
+)
+PASSES = tuple(name for name, _ in _PIPELINE if name)
 DEFAULT_PASSES = frozenset({"pad-sum"})
-_AFTER_TIDYING = ("inplace",)  # it needs the final readers: no dead nodes, and no views to come
-
-
-def _load(name: str) -> Callable[[Graph], Graph]:
-    stem = name.replace("-", "_")
-    rewrite: Callable[[Graph], Graph] = getattr(import_module(f".{stem}", __package__), stem)
-    return rewrite
 
 
 def optimise(graph: Graph, enabled: Collection[str] = DEFAULT_PASSES) -> Graph:
     if unknown := sorted(set(enabled) - set(PASSES)):
         raise GraphError(f"there is no pass {unknown[0]}; choose from {', '.join(PASSES)}")
-    chosen = [name for name in PASSES if name in enabled]
-    early = [_load(name) for name in chosen if name not in _AFTER_TIDYING]
-    late = [_load(name) for name in chosen if name in _AFTER_TIDYING]
-    for rewrite in (*early, drop_dead, hoist_views, *late):
-        graph = rewrite(graph)
-        verify(graph)
+    for name, rewrite in _PIPELINE:
+        if not name or name in enabled:
+            graph = rewrite(graph)
+            verify(graph)
     return graph

@@ -38,7 +38,8 @@ def forward(
     """Every step's output, the state at the start of each segment, and the final state."""
     outputs, starts = [], []
     for t in range(steps.q.shape[-2]):
-        starts += [s] * (t % _SEGMENT == 0)
+        if t % _SEGMENT == 0:
+            starts.append(s)
         now = steps.part(slice(t, t + 1))
         *_, s = step(now, s)
         outputs.append(now.q @ s)

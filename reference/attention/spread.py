@@ -78,7 +78,7 @@ def _sampled(problem: Problem, noise: Noise, shift: int) -> Iterator[tuple[slice
 
     s, entering = problem.s0.astype(noise.type), []
     for start in range(-shift, length, size):
-        entering += [(start, s)] * (problem.dy is not None)
+        entering += [] if problem.dy is None else [(start, s)]
         now, span, inside, count = chunk(start, s)
         s = noise.state(now.after, count, now.writes_alike())
         yield span, {"y": now.output()[..., inside, :]}

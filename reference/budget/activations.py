@@ -107,7 +107,7 @@ class Squashing(Activation):
     def __call__(self, z: Number) -> Number:
         y = self.f(z.value)
         if not z.precision:
-            return Number(y, None, None)
+            return Number(y)
         # The secant is steepest on the side towards zero, so one end of the interval is enough.
         reach, rough = z.threshold, z.rough(y)
         distance = np.abs(rough - self.b / 2) + self.b / 2 - self.f(z.size() - reach) + 0 * reach
@@ -118,7 +118,7 @@ class Squashing(Activation):
     def slope(self, z: Number, y: Number) -> Number:
         slope = self.a + (self.b - y.value) * y.value
         if not y.precision:
-            return Number(slope, None, None)
+            return Number(slope)
         # Even where y is the kernel's own, its slope may come from z by another route.
         rough = y.rough(y.value)
         own = (
@@ -142,7 +142,7 @@ class Unbounded(Activation):
     def _through(self, f: Function, z: Number, turns: tuple[float, ...]) -> Number:
         y = f(z.value)
         if not z.precision:
-            return Number(y, None, None)
+            return Number(y)
         gain = 1 + z.size() if self.dip else 1  # z multiplies a gate's absolute error
         own = _own_error(y, z.precision, gain=gain)
         return _as_declared(z.passed(y, furthest(f, z, y, turns), own), gain)
@@ -159,13 +159,13 @@ class PiecewiseLinear(Activation):
 
     def __init__(self, name: str, f: Function, gain: float, low: float, high: float) -> None:
         self.name, self.f, self.gain, self.low, self.high = name, f, gain, low, high
-        self.computes = False  # relu and a clip only choose
+        self.computes = name == "hard_sigmoid"  # relu and a clip only choose, so add no error
         self.as_declared = True  # the error that a kernel declares for its activations applies
 
     def __call__(self, z: Number) -> Number:
         y = self.f(z.value)
         if not z.precision:
-            return Number(y, None, None)
+            return Number(y)
         own = _own_error(y, z.precision) if self.computes else None
         distance = furthest(self.f, z, y)
         distance = distance if self.high == np.inf else _hemmed(distance, z.threshold)
@@ -176,7 +176,7 @@ class PiecewiseLinear(Activation):
         floor, ceiling = self.f(np.array([self.low, self.high]))
         slope = self.gain * ((floor < y.value) & (y.value < ceiling))
         if not y.precision:
-            return Number(slope, None, None)
+            return Number(slope)
         # Near a corner a correct kernel may take either side, unless its own y shows which.
         inside = (floor < y.value - y.threshold) & (y.value + y.threshold < ceiling)
         outside = (z.value + z.threshold < self.low) | (z.value - z.threshold > self.high)
@@ -207,11 +207,9 @@ def layer_clip(limit: float) -> PiecewiseLinear:
 
 
 def hard_sigmoid(slope: float) -> PiecewiseLinear:
-    function = PiecewiseLinear(
+    return PiecewiseLinear(
         "hard_sigmoid", lambda z: np.clip(slope * z + 0.5, 0, 1), slope, -0.5 / slope, 0.5 / slope
     )
-    function.computes = True
-    return function
 
 
 class Softmax(Activation):
@@ -223,7 +221,7 @@ class Softmax(Activation):
         shifted = z.value - z.value.max(axis=-1, keepdims=True)
         y = np.exp(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
         if not z.precision:
-            return Number(y, None, None)
+            return Number(y)
         # δlog yᵢ = δzᵢ - Σ yⱼ·δzⱼ. The budget of z also covers the subtraction of the maximum.
         sigma = z.threshold / SIGMAS
         of_log = (1 - y) * sigma + ((y * sigma).sum(axis=-1, keepdims=True) - y * sigma)

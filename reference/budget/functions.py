@@ -23,7 +23,7 @@ class Elementary(Activation):
     def _through(self, f: Function, z: Number, absolute: float = 0) -> Number:
         y = f(z.value)
         if not z.precision:
-            return Number(y, None, None)
+            return Number(y)
         own = (2 + self.growth * z.size()) * np.abs(z.rough(y)) + absolute
         own *= z.precision.data.roundoff
         # Only rounding can take z to a pole or out of the domain, which a run with none ignores.

@@ -9,7 +9,7 @@ from .precision import BOUND_AS_SIGMA, SIGMAS
 def maximum(a: Number, b: Number) -> Number:
     value = np.maximum(a.value, b.value)
     if not a.precision:
-        return Number(value, None, None)
+        return Number(value)
     a, b = a.flattened(), b.flattened()
     of_winner = np.where(a.value > b.value, a.budget, b.budget)
     return a.stored(
@@ -21,7 +21,7 @@ def slope_of_maximum(a: Number, b: Number) -> Number:
     """With respect to `a`. At a tie the two share the gradient, as in PyTorch."""
     slope = (np.sign(a.value - b.value) + 1) / 2
     if not a.precision:
-        return Number(slope, None, None)
+        return Number(slope)
     a, b = a.flattened(), b.flattened()
     # As at relu's corner, the other branch is likely within one σ, and its error comes whole.
     either = np.where(_apart(a, b, 1), ~_apart(a, b, SIGMAS), BOUND_AS_SIGMA**2)

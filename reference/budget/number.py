@@ -10,6 +10,7 @@ A NaN value only ever comes from a NaN in the input.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -21,22 +22,13 @@ from .precision import BOUND_AS_SIGMA, SIGMAS, Precision
 Array = NDArray[Any]
 
 
+@dataclass(slots=True, eq=False)
 class Number:
-    __slots__ = ("additions", "bound", "precision", "value", "variance")
-
-    def __init__(
-        self,
-        value: Array,
-        variance: Array | None,
-        precision: Precision | None,
-        additions: int = 0,
-        bound: Array | None = None,
-    ) -> None:
-        self.value = value
-        self.variance = variance  # None: known exactly
-        self.precision = precision
-        self.additions = additions  # for a matmul's result, the length of its sums
-        self.bound = bound
+    value: Array
+    variance: Array | None = None  # None: known exactly
+    precision: Precision | None = None  # None: no budget is kept
+    additions: int = 0  # for a matmul's result, the length of its sums
+    bound: Array | None = None  # on the error that the kernel declares; it adds to 4σ
 
     @classmethod
     def given(cls, data: Array, precision: Precision | None) -> "Number":
@@ -48,6 +40,11 @@ class Number:
             size = number.size()
             number.variance = np.where(size < precision.data.smallest_normal, size * size, 0)
         return number.unjudged(np.isinf(number.value))
+
+    @classmethod
+    def observed(cls, actual: Array, precision: Precision | None) -> "Number":
+        """A value that the kernel shows. It may hold a wider copy, so this has one rounding."""
+        return cls(actual, None, precision).stored(actual.astype(np.float64), None)
 
     def rough(self, values: Array) -> Array:
         """With only as many digits as a budget needs."""
@@ -102,7 +99,7 @@ class Number:
     def stored(self, value: Array, inherited: Array | None, fresh: Array | None = None) -> "Number":
         """A result in the data type: what it inherits, plus `fresh`, by default one rounding."""
         if not self.precision:
-            return Number(value, None, None)
+            return Number(value)
         roundoff, tiny, _, largest = self.precision.data
         if fresh is None:
             fresh = np.square(self.rough(value))
@@ -124,15 +121,12 @@ class Number:
 
     def restarted(self, actual: Array) -> "Number":
         """Go on from the kernel's own value. It may hold a wider copy, so allow one rounding."""
-        observed = self.observed(actual)
+        observed = Number.observed(actual, self.precision)
         if not observed.budget.max() < np.inf:  # a NaN of the kernel's own must excuse nothing
             observed = observed.where(np.isfinite(actual) | np.isnan(self.value), self)
         if self.variance is not None and not self.variance.max() < np.inf:
             return observed.unjudged(np.isposinf(self.variance))
         return observed
-
-    def observed(self, actual: Array) -> "Number":
-        return self.stored(actual.astype(np.float64), None)
 
     # Rearranging
 
@@ -169,7 +163,7 @@ class Number:
 
     def __mul__(self, other: "Number") -> "Number":
         if not self.precision:
-            return Number(self.value * other.value, None, None)
+            return Number(self.value * other.value)
         value, inherited = self.value * other.value, _product_variance(self, other)
         product = self.stored(value, inherited)
         if not value.all():  # an exact zero, as an absent h0 is, leaves nothing to round
@@ -205,7 +199,7 @@ def total(first: Number, *rest: Number | None) -> Number:
         return first
     value = reduce(np.add, (term.value for term in terms))
     if not first.precision:
-        return Number(value, None, None)
+        return Number(value)
     # No partial sum is larger than the terms of one sign. A fused kernel may keep the other terms
     # in its accumulator throughout a matmul's sums.
     roundoff, _, _, largest = first.precision.data
@@ -226,7 +220,7 @@ def blend(weight: Number, a: Number, b: Number) -> Number:
     rest = 1 - weight.value
     value = weight.value * a.value + rest * b.value
     if not weight.precision:
-        return Number(value, None, None)
+        return Number(value)
     reach, share, other = weight.threshold, weight.size(), np.abs(weight.rough(rest))
     gap = np.abs(weight.rough(a.value - b.value))
     inherited = weight.budget * np.square(gap)

@@ -56,7 +56,7 @@ def _place(detail: Any, *pieces: Number) -> Number:
 def _reduce(axes: tuple[int, ...], a: Number) -> Number:
     summed = tuple(_LEADING + axis for axis in axes)
     if not a.precision:
-        return Number(a.value.sum(summed, keepdims=True), None, None)
+        return Number(a.value.sum(summed, keepdims=True))
     kept = tuple(1 if axis in summed else size for axis, size in enumerate(a.value.shape))
     last = range(-len(summed), 0)
     rows = a.map(lambda array: np.moveaxis(array, summed, last).reshape(math.prod(kept), -1))

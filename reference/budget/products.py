@@ -63,7 +63,7 @@ def times(x: Number, weights: Matrix) -> Number:
     if not x.precision:
         matrix = weights.value if x.value.dtype == np.float64 else weights.rough
         plain = x.value.reshape(-1, len(matrix)) @ matrix
-        return Number(plain.reshape(*x.value.shape[:-1], -1), None, None)
+        return Number(plain.reshape(*x.value.shape[:-1], -1))
     rows = Matrix(x)
     band = max(_LEAST_ROWS, _ELEMENTS_AT_ONCE // max(weights.value.shape))
     if len(rows.value) <= band:
@@ -87,7 +87,7 @@ def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array]
     over_time = steps > 0
     precision = a.number.precision
     if not precision:
-        return Number(a.value @ b.value, None, None)
+        return Number(a.value @ b.value)
     inner, accumulations = len(b.value), precision.accumulations if over_time else 0
     value, swing, peak = _in_runs(a, b)
 

@@ -104,8 +104,7 @@ def product(
         if quantiser.saturates:
             excess = _lost_in_pairs(unsigned, weights.integers) * scale * weights.scale
     # A kernel may as well dequantise both, and multiply them in float.
-    blank = Number(np.empty(0), None, precision)
-    result = times(blank.observed(values), Matrix(blank.observed(real)))
+    result = times(Number.observed(values, precision), Matrix(Number.observed(real, precision)))
     if precision:  # the scale's own roundings are the same in every term
         result.variance = result.budget + _ROUNDINGS * precision.data.roundoff**2 * result.square()
         if doubt is not None and doubt.any():
@@ -113,7 +112,7 @@ def product(
     if excess is not None:
         result.value = result.value - excess
     if not precision:
-        return Number(np.where(lost, np.nan, result.value), None, None)
+        return Number(np.where(lost, np.nan, result.value))
     return result.unjudged(np.broadcast_to(lost, result.value.shape))
 
 

@@ -47,7 +47,7 @@ class Replay(NamedTuple):
             for name, array in others(self.parameters).items()
         }
         nodes = ancestry([carry.after for carry in tape.carries.values()], tape.sources)
-        statics |= {n: Number(n.detail[None, None], None, None) for n in nodes if not n.operands}
+        statics |= {n: Number(n.detail[None, None]) for n in nodes if not n.operands}
         nodes, weights = [node for node in nodes if node.operands], self._weights("w_h")
         states = {name: number.value for name, number in initial.items()}
         h = np.zeros((len(together), *states["h"].shape[1:]))
@@ -58,7 +58,7 @@ class Replay(NamedTuple):
             values = statics | {
                 tape.sequences["x"]: xw[step, rows][None],
                 tape.sequences["hw"]: product(self.quantiser, seen, span, weights, None),
-                **{c.before: Number(states[n], None, None) for n, c in tape.carries.items()},
+                **{c.before: Number(states[n]) for n, c in tape.carries.items()},
             }
             evaluate(nodes, values)
             for name, carry in tape.carries.items():

@@ -108,8 +108,7 @@ class Scan:
             yield slice(step, step + 1), self._one_step(slice(step, step + 1), part)
 
     def _at_once(self, span: slice, values: Values) -> Values | None:
-        blank = Number(np.empty(0), None, self.precision)
-        values |= {node: blank.observed(actual[span]) for node, actual in self.observed.items()}
+        values |= {n: Number.observed(a[span], self.precision) for n, a in self.observed.items()}
         for stage, settled in self.stages:
             evaluate(stage, values, self.rules)
             for carry in settled:
@@ -165,20 +164,18 @@ class Scan:
         """One step on plain arrays, from the hidden values before it."""
         fixed = {node: values[node] for node in self.fed if node.op == "matrix"}
         arrays = {node: rough(values[node].value) for node in self.fed - fixed.keys()}
-        fixed |= {
-            node: Number(arrays.pop(node), None, None) for node in list(arrays) if node.static
-        }
+        fixed |= {node: Number(arrays.pop(node)) for node in list(arrays) if node.static}
         starts = {carry: rough(self.initial[carry].value) for carry in self.hidden}
         unbroken = np.asarray(self.course.continues[span].all(axis=1))
 
         def advance(step: int, entering: Mapping[Node, Array]) -> Values:
             at = step - span.start
-            now = fixed | {node: Number(a[at : at + 1], None, None) for node, a in arrays.items()}
+            now = fixed | {node: Number(a[at : at + 1]) for node, a in arrays.items()}
             for carry, start in starts.items():
                 array = entering[carry.before]
                 if not unbroken[at]:
                     array = np.where(self._continues(slice(step, step + 1), carry), array, start)
-                now[carry.before] = Number(array, None, None)
+                now[carry.before] = Number(array)
             return evaluate(nodes, now)
 
         return advance
@@ -213,9 +210,9 @@ class Scan:
         if not (self.precision.narrow_digits and errs_with_its_input(self.hidden)):
             return {}
         local = {node: values[node] for node in self.fed}
-        local |= {n: Number(v.value, None, None) for n, v in local.items() if n.op != "matrix"}
+        local |= {n: Number(v.value) for n, v in local.items() if n.op != "matrix"}
         for carry in self.hidden:
-            local[carry.before] = Number(np.zeros_like(self.initial[carry].value), None, None)
+            local[carry.before] = Number(np.zeros_like(self.initial[carry].value))
         evaluate(self.loop, local)
         return {carry: np.where(local[carry.after].value < 0, -1, 1) for carry in self.hidden}
 
@@ -224,7 +221,7 @@ class Scan:
     ) -> tuple[dict[Carry, Number], _Progress]:
         """The hidden values with their budgets, and the samples after the span."""
         if not (self.precision and plain):
-            return {c: Number(array, None, None) for c, array in plain.items()}, self.progress
+            return {c: Number(array) for c, array in plain.items()}, self.progress
         added, order = self._added(span, values, plain), self.course.order(span)
         rough, found, parts, signs = added[0].rough, {}, [], self._signs(values)
         for stream, ((carry, array), local) in enumerate(zip(plain.items(), added, strict=True)):

@@ -81,9 +81,9 @@ class Sweep:
 
     def forward(self, sequences: Numbers, initial: Numbers, need_output: bool) -> Number | None:
         """Every step's output, if that is needed. `initial` holds the states, as (1, B, ...)."""
-        tape, cell, reads = self.tape, self.tape.cell, self.back.reads if self.back else []
-        own = {name: (name,) for name in (*cell.states, cell.output)}
-        traces, output = _Traces(tape.named, own | dict(cell.traces), self), tape.named[cell.output]
+        tape, step, reads = self.tape, self.tape.cell, self.back.reads if self.back else []
+        own = {name: (name,) for name in (*step.states, step.output)}
+        traces, output = _Traces(tape.named, own | dict(step.traces), self), tape.named[step.output]
         roots = [output, *traces.nodes, *reads]
         starts = {tape.carries[name]: start for name, start in initial.items()}
         for carry in tape.echoes(roots):
@@ -169,12 +169,12 @@ class Sweep:
         logarithms = {node: logarithm(each) for node, each in decays(carrying(carries)).items()}
         roots = [*logarithms.values(), *(carry.after for carry in carries)]
         self._prepare(roots)
-        fixed = {c.before: Number(np.zeros((1, 1, *c.after.shape)), None, None) for c in starts}
-        fixed |= {n: v if n.op == "matrix" else _plain(v) for n, v in self.statics.items()}
+        fixed = {c.before: Number(np.zeros((1, 1, *c.after.shape))) for c in starts}
+        fixed |= {n: v if n.op == "matrix" else Number(v.value) for n, v in self.statics.items()}
         nodes = ancestry(roots, fixed.keys() | self.sequences.keys())
         sums, fresh = {node: np.zeros(()) for node in logarithms}, 0.0
         for span in spans:
-            given = {node: _plain(sequence[span]) for node, sequence in self.sequences.items()}
+            given = {node: Number(each.value[span]) for node, each in self.sequences.items()}
             values = evaluate(nodes, fixed | given)
             for node, each in logarithms.items():
                 sizes = np.nan_to_num(np.abs(values[each].value), posinf=0)
@@ -257,10 +257,6 @@ class Sweep:
             return so_far
         last = states[np.where(here, at, 0), np.arange(self.rows)][None]
         return last.where(_rows(here[None], last), so_far)
-
-
-def _plain(number: Number) -> Number:
-    return Number(number.value, None, None)
 
 
 def _rows(mask: Array, like: Number) -> Array | None:

@@ -79,14 +79,20 @@ def _log_of_size(array: Array) -> Array:
     return np.asarray(np.log(np.abs(array)))
 
 
-def is_linear(carries: Collection[Carry]) -> bool:
-    """Whether these states' new values are linear in their old ones."""
-    degrees, after = {carry.before: 1 for carry in carries}, [carry.after for carry in carries]
-    for node in ancestry(after, degrees):
+def degree(roots: list[Node], variables: list[Node], power: Callable[[Node], int]) -> int:
+    """The roots' highest degree in the variables. A node raises its operands to its `power`."""
+    degrees = dict.fromkeys(variables, 1)
+    for node in ancestry(roots, degrees):
         own = [degrees[each] for each in node.operands]
         own = list(map(add, own[::2], own[1::2])) if node.op in PAIRED else own
-        degrees[node] = max(own, default=0) * (2 if node.op in ("function", "maximum") else 1)
-    return all(degrees[node] <= 1 for node in after)
+        degrees[node] = max(own, default=0) * power(node)
+    return max((degrees[node] for node in roots), default=0)
+
+
+def is_linear(carries: Collection[Carry]) -> bool:
+    """Whether these states' new values are linear in their old ones."""
+    after, before = [carry.after for carry in carries], [carry.before for carry in carries]
+    return degree(after, before, lambda node: 2 if node.op in ("function", "maximum") else 1) <= 1
 
 
 def can_scan(carries: Collection[Carry]) -> bool:

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..budget.activations import ACTIVATIONS
 from ..budget.number import Array, Number
 from . import nodes
-from .gradients import through
 from .nodes import Node
 from .paths import Path
 from .tracing import Traced
@@ -137,10 +135,6 @@ class Way(NamedTuple):
     result: Traced
     factor: Traced | None  # the other operand of a product or a matmul
     scope: Scope
-
-    def sloped(self, function: str, z: Traced, y: Traced) -> Traced:
-        """The gradient times an activation's slope. tanh's and sigmoid's come from y alone."""
-        return Traced(through(ACTIVATIONS[function], self.gradient.node, z.node, y.node))
 
 
 class Rule(NamedTuple):

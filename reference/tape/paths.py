@@ -40,7 +40,7 @@ def labels(
         found[node] = label = _formula(node, words, parts.get(node))
         if node.op in _COMPUTING:
             uses[label] += 1
-            found[node] += f" #{uses[label]}" * (uses[label] > 1)
+            found[node] += f" #{uses[label]}" if uses[label] > 1 else ""
     return found
 
 

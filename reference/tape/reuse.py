@@ -1,12 +1,10 @@
 """How often a step multiplies one input by itself."""
 
-from operator import add
-
 import numpy as np
 
 from ..budget.number import Number
-from .nodes import Node, ancestry
-from .paths import PAIRED
+from .cycles import degree
+from .nodes import Node
 from .tape import Tape
 
 
@@ -17,14 +15,8 @@ def reuse(tape: Tape, sequence: str) -> int:
     of the sequence counts k times over, so its variance is k times what that gives. A gate that is
     open at zero, as a sigmoid is, is no such factor.
     """
-    output, factors = tape.named[tape.cell.output], {tape.sequences[sequence]: 1}
-    for node in ancestry([output], factors):
-        counts = [factors[each] for each in node.operands]
-        if node.op in PAIRED:
-            counts = list(map(add, counts[::2], counts[1::2]))
-        factors[node] = max(counts, default=0) if _keeps_zero(node) else 0
-    return max(1, factors[output])
+    return max(1, degree([tape.named[tape.cell.output]], [tape.sequences[sequence]], _power))
 
 
-def _keeps_zero(node: Node) -> bool:
-    return node.op != "function" or not node.detail(Number(np.zeros(1), None, None)).value.any()
+def _power(node: Node) -> int:
+    return 0 if node.op == "function" and node.detail(Number(np.zeros(1))).value.any() else 1

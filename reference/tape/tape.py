@@ -1,4 +1,4 @@
-"""A cell, and its tape: the nodes of one step forward and one step back."""
+"""A cell's `Step`, and the `Tape` that records it: the nodes of one step forward and one back."""
 
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -83,8 +83,8 @@ class Backward(NamedTuple):
 
 
 class Tape:
-    def __init__(self, cell: Step, signature: Signature) -> None:
-        self.cell = cell
+    def __init__(self, step: Step, signature: Signature) -> None:
+        self.cell = step
         self.sequences = {name: nodes.given(name, shape) for name, shape in signature.sequences}
         self.parameters = {n: nodes.given(n, shape, True) for n, shape in signature.parameters}
         before = {name: nodes.given(f"{name}_before", shape) for name, shape in signature.states}
@@ -92,16 +92,14 @@ class Tape:
         self.initial = {n: nodes.given(f"{n}_initial", shape) for n, shape in signature.states}
         arguments = self.sequences | self.parameters | before
         self.sources = list(arguments.values())
-        results = cell.step(**{name: Traced(node) for name, node in arguments.items()})
+        results = step.step(**{name: Traced(node) for name, node in arguments.items()})
         recorded = {name: traced(value).node for name, value in results.items()}
         self._check(recorded, before)
-        aside = (self.position, *self.initial.values())
-        plain = {node.detail: node for node in (*self.sources, *aside)}
-        plain |= with_names(recorded)
-        self.names = [name for name, node in plain.items() if node not in aside]  # to override
+        givens = (*self.sources, self.position, *self.initial.values())
+        plain = {node.detail: node for node in givens} | with_names(recorded)
         # Few tapes need these, and its overridden copies share them.
         self._labels = cache(lambda: labels(ancestry(plain.values())))
-        self._routes = cache(lambda: {p: node for node, p in paths(self.labels, self.sources)})
+        self._paths = cache(lambda: {p: node for node, p in paths(self.labels, self.sources)})
         self._plain, self._before = plain, before
         self._apply(())
 
@@ -137,10 +135,6 @@ class Tape:
         """Of the step's nodes as it was written, operands first."""
         return self._labels()
 
-    @property
-    def _paths(self) -> dict[Path, Node]:
-        return self._routes()
-
     def _find(self, name: str) -> Node:
         return self.named.get(name) or self._changed(self._labelled(name))
 
@@ -152,14 +146,14 @@ class Tape:
 
     @property
     def paths(self) -> list[Path]:
-        return list(self._paths)
+        return list(self._paths())
 
     def has(self, override: Override) -> bool:
         """Whether it has what the override names. Levels may differ in that."""
         if isinstance(override, Rule):
-            return any(path[:2] == override.path[:2] for path in self._paths)
+            return any(path[:2] == override.path[:2] for path in self.paths)
         if isinstance(override, Computed):
-            return any(path.node == override.label for path in self._paths)
+            return any(path.node == override.label for path in self.paths)
         if isinstance(override, Arriving):
             return override.state in (None, *self.carries)
         if isinstance(override, Summed):
@@ -193,7 +187,7 @@ class Tape:
         results = {
             node: result
             for label, result in self._all(Computed)
-            for path, node in self._paths.items()
+            for path, node in self._paths().items()
             if path.node == label
         }
         if not (changes or results):
@@ -288,7 +282,7 @@ class Tape:
         rules = {(path.node, path.which): share for path, share in self._all(Rule)}
         shares = {
             (self._changed(node), path.which): rules[path.node, path.which]
-            for path, node in (self._paths.items() if rules else ())
+            for path, node in (self._paths().items() if rules else ())
             if (path.node, path.which) in rules
         }
 
@@ -326,5 +320,5 @@ def _in_place_of(old: Node, new: Node) -> Node:
 
 
 @lru_cache(maxsize=128)
-def tape_of(cell: Step, signature: Signature) -> Tape:
-    return Tape(cell, signature)
+def tape_of(step: Step, signature: Signature) -> Tape:
+    return Tape(step, signature)

@@ -92,7 +92,9 @@ class Traced(NDArrayOperatorsMixin):
             raise UnsupportedOperation("an array as an index")
         if any(isinstance(part, bool) for part in parts):
             raise UnsupportedOperation("True or False as an index")
-        shape = np.broadcast_to(0, self.shape)[(*parts, *[...] * (... not in parts))].shape
+        shape = np.broadcast_to(0, self.shape)[
+            tuple(parts) if ... in parts else (*parts, ...)
+        ].shape
         if ... in parts:
             at, taken = parts.index(...), len(parts) - 1 - parts.count(None)
             parts[at : at + 1] = [slice(None)] * (self.ndim - taken)

@@ -80,9 +80,9 @@ MISTAKES = {
     "negated": Rule(path("c_before"), lambda way: -way.usual),
     "no o": Rule(path("squashed", "h"), lambda way: way.gradient),
     "older f": Rule(path("c_before"), lambda way: way.gradient * previous(way.factor)),
-    "slope at z": Rule(path("z_cell"), lambda way: way.sloped("tanh", way.operand, way.operand)),
+    "slope at z": Rule(path("z_cell"), lambda way: way.gradient * (1 - way.operand * way.operand)),
     "sigmoid's slope": Rule(
-        path("z_cell"), lambda way: way.sloped("sigmoid", way.operand, way.result)
+        path("z_cell"), lambda way: way.gradient * way.result * (1 - way.result)
     ),
     "new c": Saved("c_before", lambda old, scope: scope["c"]),
     "new h": Saved("h_before", lambda old, scope: scope["h"], only_for="w_h"),
@@ -160,7 +160,7 @@ def test_a_state_may_be_narrowed_now_and_then():
 
 def test_a_tape_lists_its_names_and_paths():
     tape = first_tape(EQUATIONS, INPUTS)
-    assert {"x", "w_h", "c_before", "forget", "z_forget", "c", "h"} <= set(tape.names)
+    assert {"x", "w_h", "c_before", "forget", "z_forget", "c", "h"} <= set(tape.named)
     assert path("c_before") == ("forget * c_before", 1, "c_before", "product", "", "forget")
     assert path("z_forget") == ("forget", 0, "z_forget", "function", "sigmoid", "")
 
