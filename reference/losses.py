@@ -83,7 +83,7 @@ def widened(x: Number, wide: Precision, factor: float) -> Number:
 
 
 def sum_of(terms: Number) -> Number:
-    """Of all the elements, added in a tree. Their errors may be alike, so they add linearly."""
+    """The sum of all elements, added in a tree. Their errors may be alike, so add linearly."""
     value, size = terms.value.sum().reshape(1), np.abs(terms.value).sum().reshape(1)
     if not terms.precision:
         return Number(value)

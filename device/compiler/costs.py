@@ -1,6 +1,8 @@
-"""What each kind of step costs, in tile cycles. docs/device.md gives the sources and the fit.
+"""What each kind of step costs, in tile cycles: as long as its slowest tile takes.
 
-The formulas take integers or arrays of them, so the planner can price many plans at once.
+The formulas take integers or arrays of them, so the planner can price many plans at once. They are
+simplified from poplibs' lib/poplin/PerformanceEstimation.hpp, and its estimators in popops and
+popnn. They leave out host transfers, contention in the exchange, code, stacks and alignment.
 """
 
 from typing import Any
@@ -14,13 +16,14 @@ Count = Any  # an integer, or an array of them
 
 WORKERS = 6  # threads that share a tile, taking turns
 VECTOR_BYTES = 8
-EXCHANGE_BYTES_PER_CYCLE = 4
-SYNC_CYCLES = 90
-GLOBAL_SYNC_CYCLES = 600
-COPY_CALL_CYCLES = 288
+EXCHANGE_BYTES_PER_CYCLE = 4  # poplibs' lib/poplin/ExchangeEstimator.hpp
+SYNC_CYCLES = 90  # poplibs' lib/popnn/CTCLossPlan.cpp
+GLOBAL_SYNC_CYCLES = 600  # crates/ipu-codegen/src/cost.rs of github.com/osmarks/ipu-stack
+COPY_CALL_CYCLES = 288  # the same file
 LINK_BYTES_PER_SECOND = 4 * 0.85 * 128 * 2**30 / 8  # all of one chip's links together
 
-# The only two fitted constants. After changing the model, refit them: see docs/device.md.
+# The only two constants that are fitted, on every other matmul row of poplibs' benchmark results.
+# After changing the model, refit them with `python -m benchmarks.cost_model CSV --fit`.
 EXCHANGE_SETUP_CYCLES = 720  # whatever an exchange costs beyond its sync and its bytes
 RESERVED_BYTES = 300  # on every tile in use, for all that is not a tensor
 
@@ -60,6 +63,7 @@ def reduction_fan_in(depth: Count, stages: Count) -> Count:
 
 
 def reduction_stages(depth: Count) -> Count:
+    """How many stages add up this many tiles' sums, as in lib/poplin/ConvReducePlan.cpp."""
     return 1 * (depth > 1) + (depth >= 16) + (depth >= 125)
 
 

@@ -140,7 +140,7 @@ class Window(NamedTuple):
     shifts: tuple[int, ...]  # added to those, they give its rows and columns in the view
 
     def moved(self, axis: int, offset: int, length: int) -> "Window":
-        """Further along one axis, and cut off where a view of that length ends."""
+        """This window, moved along one axis and cut off where a view of that length ends."""
         spans, shifts = list(self.spans), list(self.shifts)
         shifts[axis] += offset
         span, shift = spans[axis], shifts[axis]

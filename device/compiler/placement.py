@@ -44,7 +44,7 @@ def _partly_shown(found: Mapping[Value, Parts]) -> set[Value]:
 
 
 def _parts(value: Value, views: Mapping[Value, Node], matrices: set[Value]) -> Parts:
-    """Nothing, unless the value is only slices and concatenations of `matrices`."""
+    """The parts of `matrices` that the value shows; none unless it only slices and joins them."""
     if value in matrices:
         return [(value, Window((range(value.shape[0]), range(value.shape[1])), (0, 0)))]
     if value not in views:

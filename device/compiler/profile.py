@@ -83,7 +83,7 @@ def _compute_cycles_by_tile(steps: list[tuple[Step, int]], tiles: int) -> list[f
 
 
 def _microseconds(nanoseconds: int) -> float:
-    """A hair over, as Perfetto multiplies by 1000 and truncates: 1.001 would become 1000 ns."""
+    """Rounds up a little, as Perfetto multiplies by 1000 and truncates 1.001 to 1000 ns."""
     time = nanoseconds / 1000
     return time + 2 * math.ulp(time) if nanoseconds else time
 

@@ -10,8 +10,8 @@ from .program import Program, Repeat, Step
 
 
 class Schedule:
-    """A small exchange costs little but its sync and its setup. So it joins the one before it, if
-    its data were ready by then, and they wait in the receiving tiles' memory.
+    """The steps of one graph. A small exchange costs little beyond its sync and setup, so it joins
+    the one before it if its data are ready by then. They wait in the receiving tiles' memory.
     """
 
     def __init__(self, program: Program) -> None:
@@ -33,7 +33,7 @@ class Schedule:
         self._written.update(*map(self._program.storage, node.outputs))
 
     def add_local(self, node: Node, steps: Sequence[Step]) -> None:
-        """For a node whose steps may start with the sync and the exchange of its operands."""
+        """Adds an elementwise or row-wise node, whose exchange may join the one before."""
         if steps and steps[0].kind == "sync" and self._joined(node, steps[0], steps[1]):
             steps = steps[2:]
         self.add(node, steps)

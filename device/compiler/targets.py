@@ -1,4 +1,8 @@
-"""The machines that a graph can be compiled for. docs/device.md cites the figures."""
+"""The machines that a graph can be compiled for.
+
+Tiles and bytes are those of tutorials/poplar/tut4_profiling in graphcore/tutorials. The clocks are
+inferred: at 64 multiply-adds a cycle on each tile, they give the advertised 250 and 280 TFLOP/s.
+"""
 
 from typing import NamedTuple
 

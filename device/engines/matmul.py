@@ -11,7 +11,7 @@ from ..compiler.planner import Plan
 from ..ir.formats import FLOAT, Array, Format, Rounder
 from ..ir.graph import Node
 
-HALF_PARTIALS_GROUP = 16  # inner elements between two roundings of a half partial sum
+HALF_PARTIALS_GROUP = 16  # inner elements between roundings, as in poplibs' ConvPartial1x1Out.cpp
 
 
 class MatmulArithmetic:

@@ -136,7 +136,7 @@ class Builder:
         return value if value.type == type else self.apply("cast", value, type=type)
 
     def narrowed(self, value: Value, type: Format) -> Value:
-        """Rounded to `type`, and back in its own. Its gradient is not rounded."""
+        """Rounds the value to `type`, and widens it again. Its gradient is not rounded."""
         if value.type == type:
             return value
         return self.apply("widen", self.apply("cast", value, type=type), value)

@@ -10,7 +10,7 @@ from .cell import DeviceCell
 
 
 class LinearAttention(DeviceCell):
-    """It computes in float, on (rows, key heads, heads that share one, K, V).
+    """Computes in float, on arrays of (rows, key heads, heads that share one, K, V).
 
     An axis that a tensor lacks has size 1, so broadcasting shares the heads and sums the gradients.
     """

@@ -1,4 +1,4 @@
-"""What a layer's graph needs to know of a cell."""
+"""The interface between a layer's graph and the cell that it runs at each step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from .blueprint import Blueprint
 
 
 class DeviceCell(ABC):
-    """One direction of one layer. `tag` marks what it emits for the host.
+    """Builds the step of one direction of one layer. `tag` marks what it emits for the host.
 
     A shape here is that of one row at one step. In the graph, each such row lies flat.
     """

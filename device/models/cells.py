@@ -1,4 +1,4 @@
-"""One time step of the classic cells, built from graph operations."""
+"""One time step of the RNN, LSTM and GRU, with the matmuls of poplibs' lib/popnn."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ class Classic(DeviceCell):
         """The next state, output first. `x` is one step of what `weighted` returned."""
 
     def weighted(self, x: Value) -> Value:
-        """One matmul for all steps."""
+        """x·w_x, in one matmul for all steps. A cell that weights x at each step returns x."""
         if "w_x" not in self.weights:
             return x
         spec = self.spec
@@ -174,7 +174,7 @@ class Gru(Classic):
         return x
 
     def _pre_activations(self, product: str, x: Value, h: Value) -> dict[str, Value]:
-        """Of the gates that share one product."""
+        """The pre-activations of the gates that share one product."""
         g, names = self.g, _GRU_PRODUCTS[product]
         if self.fused:
             z = self.feedback(g.concat([x, h], axis=1), self.matrices[product], product)

@@ -124,7 +124,7 @@ class Forward:
         return {name: np.concatenate(parts, axis=-1) for name, parts in tensors.items()}
 
     def unflattened(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
-        """With the axes that the host knows, in place of the graph's flat rows."""
+        """Gives the tensors the axes that the host knows, in place of the graph's flat rows."""
         spec, cell = self.spec, self.cell
         shapes = {f"d{name}": shape for name, shape in cell.sequence_shapes(spec).items()}
         shapes[cell.output] = cell.output_shape(spec)

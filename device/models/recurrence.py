@@ -14,12 +14,15 @@ _ROWS_PER_WEIGHT_UPDATE = 512  # enough that storing and adding up the results c
 
 
 def steps_per_checkpoint(steps: int) -> int:
-    """The root balances the checkpoints against the states rebuilt from one of them."""
+    """About √steps, which balances the checkpoints against the states rebuilt from one of them."""
     return max(8, math.isqrt(steps))
 
 
 def _steps_per_update(spec: Blueprint, weights: Mapping[str, Value]) -> int:
-    """As poplibs does, interleave only if the gates' gradients would outgrow the weights."""
+    """How many steps share a weight-gradient matmul inside the backward pass; 0 for one after it.
+
+    As in poplibs, it goes inside only if the gates' gradients would outgrow the weights.
+    """
     weight_rows = sum(weights[name].shape[0] for name in ("w_x", "w_h") if name in weights)
     if spec.sequence_size * spec.batch_size < weight_rows:
         return 0
@@ -27,7 +30,7 @@ def _steps_per_update(spec: Blueprint, weights: Mapping[str, Value]) -> int:
 
 
 class Recurrence:
-    """`sequences` holds the cell's own and, if rows have lengths, the mask `alive`."""
+    """Builds a cell's loops. If rows have lengths, `sequences` also holds the mask `alive`."""
 
     def __init__(self, cell: DeviceCell, sequences: Mapping[str, Value], reverse: bool) -> None:
         self.g, self.cell, self.reverse = cell.g, cell, reverse

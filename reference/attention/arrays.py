@@ -23,6 +23,6 @@ class Steps(NamedTuple):
 
 
 def gathered(gradient: Array, like: Array) -> Array:
-    """Summed over whatever shares an element of `like`. Leading axes of its own stay."""
+    """Sums a gradient over the axes that `like` is broadcast along. Its leading axes stay."""
     shared = tuple(a for a in range(-3, 0) if like.shape[a] == 1 and gradient.shape[a] > 1)
     return gradient.sum(shared, keepdims=True) if shared else gradient

@@ -18,7 +18,7 @@ Round = Callable[[Array], Array]
 
 
 class Decays:
-    """Every exponent is a difference that is at most 0, so that no factor can overflow."""
+    """The factors exp(G[i] - G[j]) of a chunk. No exponent is above 0, so none can overflow."""
 
     def __init__(self, g: Array, type: np.dtype[np.floating]) -> None:
         """The chunk's length is a power of two."""
@@ -83,7 +83,7 @@ def _corners(square: Array, half: int) -> Array:
 
 
 class Chunk:
-    """Its forward pass, and all that the backward pass reads."""
+    """One chunk's forward pass, which keeps all that its backward pass reads."""
 
     def __init__(self, steps: Steps, s: Array, r: Round) -> None:
         self.steps, self.s, self.r = steps, s, r
@@ -143,11 +143,11 @@ class Chunk:
 
 
 def _alike(a: Array, b: Array) -> Array:
-    """Of the terms of aᵀ·b: 1 if they share a sign, and near 0 if they are random."""
+    """How alike the terms of aᵀ·b are: 1 if they share a sign, near 0 if they are random."""
     a, b = (each[:1] if each.ndim > 5 else each for each in (a, b))  # the samples agree on this
     return np.asarray(np.square(np.fmin(np.abs(a.mT @ b) / (np.abs(a).mT @ np.abs(b)), 1)))
 
 
 def _inverse(below: Array) -> Array:
-    """Of the identity plus this. LAPACK swaps no rows of an upper triangle."""
+    """(I + below)⁻¹. It is transposed first, as LAPACK swaps no rows of an upper triangle."""
     return np.linalg.inv((below + np.eye(below.shape[-1], dtype=below.dtype)).mT).mT

@@ -21,7 +21,7 @@ _FLOAT = LIMITS["float"]
 
 
 class Noise:
-    """Its results have one more axis than the layer's arrays: the first, for the samples."""
+    """Adds rounding errors to arrays. Its results have a new first axis, for the samples."""
 
     def __init__(
         self, precision: Precision, samples: int, seed: int, state_shape: tuple[int, ...]
@@ -32,7 +32,8 @@ class Noise:
         self.stretches = self.stretches.astype(self.type)
         (keys, values), steps = state_shape[-2:], precision.chunk_size
         self.state_signs = self._signs(keys, values)
-        # Besides its own rounding, a value has met a sum's, and a step loop's of the state.
+        # One roundoff covers a value's own rounding, a sum's in the partials' type, and those of a
+        # step loop, which rounds the state at every step of the chunk.
         self.roundoff = math.hypot(
             precision.data.roundoff,
             precision.operand_roundoff,
@@ -46,7 +47,7 @@ class Noise:
         self._grids: Iterator[Array] = cycle(self.stretches)
 
     def __call__(self, value: Array) -> Array:
-        """As stored in the data type. NaN where it could overflow."""
+        """The value as stored in the data type, with NaN where it could overflow."""
         limits, size = self.precision.data, value * self.roundoff
         if limits.tiny > _FLOAT.tiny:
             size += np.clip(value, -limits.tiny, limits.tiny)
@@ -55,9 +56,10 @@ class Noise:
         return _within(moved, limits.largest)
 
     def state(self, state: Array, steps: Array, alike: Array) -> Array:
-        """As stored in the state's type after each of so many steps, which differ by row.
+        """The state with √n roundings in its own type for n `steps`, which differ by row.
 
-        `alike` says, from 0 to 1, how much the steps' additions to an element resemble each other.
+        Like additions stagnate, which adds up to n/2 more. `alike`, from 0 to 1, says how far the
+        steps' additions to an element share a sign.
         """
         limits = self.precision.state
         size = state * limits.roundoff + np.clip(state, -limits.tiny, limits.tiny)

@@ -1,4 +1,8 @@
-"""The budget: how far seeded samples of the chunked form stray from the plain recurrence."""
+"""The budget: σ is how far seeded samples of the chunked form stray from the plain recurrence.
+
+The form is chunked because a fast kernel rounds other things than a step loop does: matmul
+operands, an inverted triangle, and the state at each chunk's start.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -28,7 +32,7 @@ class Problem(NamedTuple):
 def variances(
     problem: Problem, exact: Arrays, precision: Precision, on_steps: Callable[[float], None]
 ) -> Arrays:
-    """For each of the exact results. NaN where a sample overflowed."""
+    """The variance of each exact result, with NaN where a sample overflowed."""
     length = problem.alive.shape[-2]
     size = 1 << (min(length, max(_LEAST_CHUNK, precision.chunk_size)) - 1).bit_length()
     precision = precision._replace(chunk_size=size)
@@ -115,13 +119,13 @@ def _recent_sums(sequence: Array, steps: int) -> Array:
 
 
 def _of_state(variance: Array) -> Array:
-    """So few samples may miss an element's spread, so it has at least that of its row."""
+    """Raises each variance to the mean of its row, since so few samples may underrate it."""
     axes = (-1,) if variance.shape[-1] >= _FEW else (-2, -1)
     return np.asarray(np.maximum(variance, variance.mean(axes, keepdims=True)))
 
 
 def _of_sequence(variance: Array, alive: Array, reach: int) -> Array:
-    """Likewise. And any step may be a chunk's edge, as one within `reach` is in some samples."""
+    """As `_of_state`, and to the largest within `reach`, since any step may be a chunk's edge."""
     own = np.where(alive, variance.mean(axis=-1, keepdims=True), 0)
     floor = own
     if variance.shape[-1] < _FEW:

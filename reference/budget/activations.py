@@ -1,4 +1,7 @@
-"""The activations and their true derivatives, over Numbers."""
+"""The activations and their true derivatives, over Numbers.
+
+A result inherits the function's secant over ±4σ of its argument, and adds its own error.
+"""
 
 import math
 from collections.abc import Callable
@@ -47,9 +50,9 @@ def furthest(f: Function, z: Number, at_z: Array, turns: tuple[float, ...] = ())
 
 
 def _hemmed(distance: Array, reach: Array) -> Array:
-    """Once z is uncertain by about 1, a bounded function's furthest value is common, not rare.
+    """Widens a bounded function's error, up to twice as the σ of z nears 1.
 
-    Several may then occur together, so each counts double.
+    The function's limits are then common values, not rare ones, so several may occur together.
     """
     return np.asarray(distance * (1 + np.square(np.minimum(reach / SIGMAS, 1))))
 
@@ -60,9 +63,9 @@ def _own_error(
     roundings: tuple[float, float] = (2, 0.5),
     gain: Array | float = 1.0,
 ) -> Array:
-    """Real sigmoids and tanhs are accurate absolutely, not relatively.
+    """The variance (r·u·y)² + (a·u·gain)² of a kernel's activation, where `roundings` is (r, a).
 
-    `roundings` counts the relative error and the absolute one, and `gain` scales the second.
+    The second term is there because real sigmoids and tanhs are accurate only absolutely.
     """
     roundoff = precision.data.roundoff
     relative, absolute = (max(count * roundoff, _FLOAT_ERROR) for count in roundings)
@@ -72,7 +75,7 @@ def _own_error(
 
 
 def _as_declared(y: Number, gain: Array | float = 1.0) -> Number:
-    """With the error that the kernel declares for its activations."""
+    """Adds the bound that the kernel declares with --activation-error."""
     assert y.precision
     error = y.precision.activation_error * (1 + SIGMAS * y.precision.data.roundoff)  # it rounds too
     return y.off_by(error * gain) if error else y
@@ -200,7 +203,7 @@ def clipping(low: float, high: float) -> PiecewiseLinear:
 
 
 def layer_clip(limit: float) -> PiecewiseLinear:
-    """It is no activation, whereas a clip in a user's step may be part of one."""
+    """A layer's clip has no declared error. One in a user's step may be part of an activation."""
     function = clipping(-limit, limit)
     function.as_declared = False
     return function

@@ -28,7 +28,7 @@ def _signs(dtype: np.dtype[Any]) -> Array:
 
 
 class Noise:
-    """For one hidden value."""
+    """The signs that push the samples of one hidden value. They are seeded, so budgets repeat."""
 
     def __init__(self, stream: int, first: Number) -> None:
         """`first` is the value after one step. Units that are alike there go on to err alike."""
@@ -45,7 +45,7 @@ class Noise:
 
 
 def sigmas(local: Number) -> Array:
-    """NaN where it is unjudged, which unlike infinity survives a bounded function."""
+    """Each σ, with NaN for an unjudged one: unlike infinity, NaN survives a bounded function."""
     return np.asarray(np.sqrt(local.budget) + 0 * local.budget)
 
 
@@ -55,7 +55,7 @@ def spread(samples: Array, value: Array) -> Array:
 
 
 def block_lengths(steps: int) -> list[int]:
-    """The stretches of time over which an error might last."""
+    """The numbers of steps for which an error might last: 16, 64, 256 and so on."""
     lengths = [_SHORTEST_BLOCK]
     while lengths[-1] < steps:
         lengths.append(lengths[-1] * _BLOCKS_IN_THE_NEXT)

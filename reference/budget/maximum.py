@@ -7,6 +7,7 @@ from .precision import BOUND_AS_SIGMA, SIGMAS
 
 
 def maximum(a: Number, b: Number) -> Number:
+    """Has the winner's variance, or the larger of the two within 4σ of a tie."""
     value = np.maximum(a.value, b.value)
     if not a.precision:
         return Number(value)

@@ -1,9 +1,8 @@
 """The number type of the equations: float64 values that may carry an error budget.
 
-The budget is a variance-like sum of all the rounding that a correct kernel could have met on the
-way to this value; docs/verdict.md explains each rule. Without a Precision no budget is kept, and
-the same equations give the plain, free-running reference. An error that the kernel declares is no
-random variable, so it is kept apart, as a bound.
+The budget is a variance σ²: the sum of all the rounding that a correct kernel could have met on the
+way to this value. Without a Precision, the same equations give the plain, free-running reference.
+An error that the kernel declares is no random variable, so it is kept apart, as a bound.
 
 An infinite variance means "unjudged": the value, or one that it depends on, could overflow.
 A NaN value only ever comes from a NaN in the input.
@@ -47,7 +46,7 @@ class Number:
         return cls(actual, None, precision).stored(actual.astype(np.float64), None)
 
     def rough(self, values: Array) -> Array:
-        """With only as many digits as a budget needs."""
+        """The values, with only as many digits as a budget needs."""
         return values.astype(self.precision.budget_type, copy=False) if self.precision else values
 
     def size(self) -> Array:
@@ -69,7 +68,7 @@ class Number:
         return threshold if self.bound is None else threshold + self.bound
 
     def off_by(self, bound: Array | float | None) -> "Number":
-        """With a further error of at most this size."""
+        """This number, with a further error of at most `bound`."""
         if bound is None:
             return self
         bound = bound + (np.zeros_like(self.budget) if self.bound is None else self.bound)
@@ -77,7 +76,7 @@ class Number:
         return Number(self.value, self.budget, self.precision, self.additions, bound)
 
     def scattered(self) -> "Number":
-        """With its bound in its variance: in a sum of many terms, the errors meet by chance."""
+        """Turns the bound into variance, for a long sum or a later step, where errors mix."""
         if self.bound is None:
             return self
         return Number(
@@ -85,7 +84,7 @@ class Number:
         )
 
     def flattened(self) -> "Number":
-        """With the same threshold, and no separate bound."""
+        """Folds the bound into the variance, so that the threshold stays the same."""
         if self.bound is None:
             return self
         return Number(self.value, np.square(self.threshold / SIGMAS), self.precision)
@@ -97,7 +96,10 @@ class Number:
         return Number(value, variance, self.precision, self.additions, self.bound)
 
     def stored(self, value: Array, inherited: Array | None, fresh: Array | None = None) -> "Number":
-        """A result in the data type: what it inherits, plus `fresh`, by default one rounding."""
+        """A result in the data type. Its variance is inherited + fresh + tiny².
+
+        `fresh` is one rounding by default: (u·value)². What could overflow is unjudged.
+        """
         if not self.precision:
             return Number(value)
         roundoff, tiny, _, largest = self.precision.data
@@ -120,7 +122,7 @@ class Number:
         return self.stored(value, np.square((furthest - bound) / SIGMAS), fresh).off_by(bound)
 
     def restarted(self, actual: Array) -> "Number":
-        """Go on from the kernel's own value. It may hold a wider copy, so allow one rounding."""
+        """The kernel's own value in place of this one. What was unjudged stays so."""
         observed = Number.observed(actual, self.precision)
         if not observed.budget.max() < np.inf:  # a NaN of the kernel's own must excuse nothing
             observed = observed.where(np.isfinite(actual) | np.isnan(self.value), self)
@@ -183,6 +185,7 @@ def _added(errors: Sequence[Array | None]) -> Array | None:
 
 
 def _product_variance(a: Number, b: Number) -> Array | None:
+    """v_a·b² + v_b·a² + 16·v_a·v_b. The last term covers both operands being 4σ off at once."""
     if b.variance is None:
         return None if a.variance is None else a.variance * b.square()
     from_b: Array = b.variance * a.square()
@@ -193,15 +196,15 @@ def _product_variance(a: Number, b: Number) -> Array | None:
 
 
 def total(first: Number, *rest: Number | None) -> Number:
-    """A sum in any order. Absent terms are left out."""
+    """A sum of k terms in any order, which rounds k - 2 partial sums. None is left out."""
     terms = [first, *(term for term in rest if term is not None)]
     if len(terms) == 1:
         return first
     value = reduce(np.add, (term.value for term in terms))
     if not first.precision:
         return Number(value)
-    # No partial sum is larger than the terms of one sign. A fused kernel may keep the other terms
-    # in its accumulator throughout a matmul's sums.
+    # No partial sum is larger than the sum of the terms of one sign. A fused kernel may keep the
+    # other terms in its accumulator throughout a matmul's sums.
     roundoff, _, _, largest = first.precision.data
     result_size = np.abs(first.rough(value))
     of_one_sign = reduce(np.add, (term.size() for term in terms), result_size) / 2
@@ -216,7 +219,7 @@ def total(first: Number, *rest: Number | None) -> Number:
 
 
 def blend(weight: Number, a: Number, b: Number) -> Number:
-    """weight·a + (1 - weight)·b, which a kernel may also compute as b + weight·(a - b)."""
+    """w·a + (1 - w)·b, or b + w·(a - b) in some kernels. The error of w counts once, by a - b."""
     rest = 1 - weight.value
     value = weight.value * a.value + rest * b.value
     if not weight.precision:

@@ -20,7 +20,7 @@ _LEADING = 2
 
 
 def constant(array: Array, precision: Precision | None) -> Number:
-    """A kernel may hold it in the data type. Every type keeps eight digits."""
+    """A constant has one rounding in the data type, unless it fits every type's eight bits."""
     number = Number(array[None, None], None, precision)
     digits, exponents = np.frexp(array)
     exact = (digits * 2**8 % 1 == 0).all() and np.abs(exponents).max() < 14

@@ -61,7 +61,10 @@ def _lasting(a: Matrix, b: Matrix, steps: int, drift: BlockSums | None) -> Array
 
 
 def _repeated(a: Matrix, b: Matrix) -> Array:
-    """A floor for the variance: equal values of dz, as a constant dy gives, have equal errors."""
+    """A floor for the variance: equal values of dz, as a constant dy gives, have equal errors.
+
+    Those add linearly, at a quarter of their size, so that 4σ is their whole sum.
+    """
     rows = np.arange(min(len(b.value), _ROWS_COMPARED)) * _LARGE_PRIME % len(b.value)
     some = np.sort(b.value[rows].astype(np.float32), axis=0)
     again = np.count_nonzero((some[1:] == some[:-1]) & (some[1:] != 0), axis=0)

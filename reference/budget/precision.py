@@ -24,7 +24,7 @@ LIMITS = {
     "float": Limits(2.0**-24, 2.0**-126, 2.0**-126, (2 - 2.0**-23) * 2.0**127),
 }
 
-# In a chunked kernel or a scan, float gets room for long sums and another order of work.
+# In a chunked kernel or a scan, float gets room for another order of work, and for logarithms.
 SCAN_ROUNDOFF = 2.0**-20
 
 # Matrix units may cut their operands short rather than round them, hence a whole last place.
@@ -40,10 +40,9 @@ class Precision(NamedTuple):
     activation_error: float = 0.0
     flush_subnormals: bool = False
     state: Limits = LIMITS["float"]  # of linear attention, and of a user's cell
-    chunk_size: int = 64  # linear attention's own
-    # A user's cell's own.
-    narrow_digits: int = 0  # those of the data, if its states are declared to have more
-    scans: bool = False  # a kernel may take many of its steps at once
+    chunk_size: int = 64  # the most steps that a kernel of linear attention takes at once
+    narrow_digits: int = 0  # the data's digits, if a user's cell declares wider states
+    scans: bool = False  # a kernel may take many steps of a user's cell at once
 
     @property
     def budget_type(self) -> type[np.floating[Any]]:
@@ -52,7 +51,7 @@ class Precision(NamedTuple):
 
     @property
     def sample_type(self) -> type[np.floating[Any]]:
-        """One that is wider than the data, so that it can hold a value and its rounding."""
+        """A type that is wider than the data, so that a sample holds a value and its rounding."""
         return np.float32 if self.data.roundoff > 2**-16 else np.float64
 
     @property

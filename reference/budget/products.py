@@ -1,4 +1,9 @@
-"""Matrix products of Numbers, and their budgets."""
+"""Matrix products of Numbers, and their budgets.
+
+A sum of n terms has each operand's variance through the other's square, and n roundings of its
+running total in the partials' type. A sum over time also rounds in the accumulators' type. Where
+the errors can line up, they do not add as variances do, so each such case sets a floor.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,9 +24,9 @@ class Matrix:
     """An operand, with the arrays that its budget needs; weights reuse them at every step."""
 
     def __init__(self, number: Number, runs: int = 1) -> None:
-        """A sum's running total can be far larger than its result, if runs of terms share a sign.
+        """Sums over its rows are taken in a few `runs`: one for each gate, or quarter of the time.
 
-        To see that, sums over the rows are taken in a few `runs`, such as one for each gate.
+        If a run's terms share a sign, the running total swings far beyond the final sum.
         """
         self.number = number.scattered().map(lambda array: array.reshape(-1, array.shape[-1]))
         self.value, self.variance, self.runs = self.number.value, self.number.variance, runs
@@ -83,7 +88,7 @@ def row_sum(x: Number) -> Number:
 
 
 def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array] = ()) -> Number:
-    """With `steps`, the sums run over that many steps and their rows. `floors` are variances."""
+    """a · b. With `steps`, the sums run over so many steps' rows. `floors` are least variances."""
     over_time = steps > 0
     precision = a.number.precision
     if not precision:
@@ -162,7 +167,10 @@ def _across_lanes(a: Matrix, b: Matrix) -> Array:
 
 
 def _correlated_errors(a: Matrix, b: Matrix, swing: Array, precision: Precision) -> Array:
-    """A floor for σ. Where terms share a sign (ρ near 1) their errors may too, and add linearly.
+    """A floor for σ where the terms share a sign, so that ρ = swing / Σ|terms| is near 1.
+
+    The operands' errors may then share one too, and add linearly, weighted by ρ². A long sum of
+    like terms also stagnates: each addition loses the same digits, n·u·ρ·swing / 8 in all.
 
     Sums of sizes, such as Σ|a·b|, are taken as Σ|a| · Σ|b| / n, which saves a matmul each. That
     is exact on constant data, where this matters most.

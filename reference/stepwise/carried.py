@@ -1,6 +1,6 @@
 """The budget's rules for a user's cell whose states are kept wide, or taken many steps at once.
 
-Each rule stands in for the operation of one node. docs/verdict.md explains them.
+Each rule stands in for the operation of one node of the tape.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -26,22 +26,23 @@ _COMPUTING = (*_WIDE, "blend", "contrast", "function", "slope", "wins", "reduce"
 
 
 class Sizes(NamedTuple):
-    """What a pass over all the steps shows."""
+    """The sizes, over the whole sequence, that the rules for scans depend on."""
 
     sums: Mapping[Node, Array]  # for each product with a decay: how large Σ log(decay) gets
     fresh: float  # the mean square of what a step adds to a state
 
 
 def rounded(number: Number) -> Number:
-    """Once more, in the data type. An exact zero stays one."""
+    """The number with one more rounding in the data type. An exact zero stays exact."""
     result = number.stored(number.value, number.variance).off_by(number.bound)
     result.additions = number.additions
     return result.where((number.value != 0) | (number.budget != 0))
 
 
 def for_wide_states(passes: Collection[Collection[Carry]], every: list[Node]) -> Rules:
-    """A state is carried in its own type, as is an exp that decays it. All else is narrow.
+    """The products and sums that carry a state round in its type, as does an exp that decays it.
 
+    As any other operand, the state rounds to the data type: fast kernels feed matmuls in 16 bits.
     `passes` holds the carries of the forward pass and of the backward one, and `every` their nodes.
     """
     carried = set[Node]().union(*map(carrying, passes))
@@ -138,13 +139,13 @@ def _of_summed_decays(sums: Array, result: Number, *operands: Number) -> Array:
 
 
 class _CancellingTerms:
-    """A decay's gradient may be a difference of terms of the usual size, whatever its own.
+    """The variance of a decay's gradient: two roundings of the largest usual term so far.
 
-    Their errors reach the steps before them too, where the gradient may have faded.
+    Kernels take it as q·dq - k·dk. Those terms' errors reach earlier steps, where it may be small.
     """
 
     def __init__(self, fresh: float, state: int) -> None:
-        """`state` is that operand's place."""
+        """`state` is the position of the state among the product's operands."""
         self.fresh, self.state, self.largest = fresh, state, 0.0
 
     def __call__(self, result: Number, *operands: Number) -> float:
@@ -155,11 +156,11 @@ class _CancellingTerms:
 
 
 def _of_running_total(result: Number, gradient: Number, slope: Number) -> Array:
-    """That of its logarithm is a running total of such differences, which no decay shrinks."""
+    """The gradient of log(decay) is a running total of q·dq - k·dk: no decay shrinks its error."""
     return _CANCELLING * gradient.budget
 
 
 def mean_squares(array: Array) -> Array:
-    """Of each step's finite values."""
+    """The mean square of each step's finite values."""
     squares = np.square(array.reshape(len(array), -1))
     return np.asarray(np.sum(squares, axis=1, where=squares < np.inf) / squares.shape[1])

@@ -20,7 +20,7 @@ _PAIRS_AT_ONCE = 2**20
 
 
 class Quantiser(NamedTuple):
-    """Affine, from the least value to the largest, and taking in zero."""
+    """An affine quantiser, whose range runs from the least value to the largest and includes 0."""
 
     steps: int  # in that range. With 0, nothing is quantised but the weights
     least_scale: float = 0.0
@@ -66,14 +66,14 @@ def others(parameters: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def range_of_x(quantiser: Quantiser, x: Array, lengths: Array) -> Range:
-    """One for the whole sequence. Unless it is packed, padding counts, up to the longest row."""
+    """One range for all of x. Unless it is packed, padding counts, up to the longest row."""
     counted = np.arange(len(x))[:, None] < (lengths if quantiser.packs else lengths.max())
     x, axes = np.where(counted[..., None], x, 0), (1, 2) if quantiser.x_by_step else None
     return Range(x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0))
 
 
 def range_of_h(quantiser: Quantiser, h: Array, alive: Array) -> Range:
-    """One for each step. `h` enters the steps, and is zero once a row's last h has entered one."""
+    """One range for each step. `h` is what enters the steps, and zero after a row's last h."""
     h = np.where(alive[..., None], h, 0) if quantiser.packs else h
     rows = np.arange(h.shape[1])
     size = quantiser.rows or len(rows)

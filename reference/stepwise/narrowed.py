@@ -1,4 +1,4 @@
-"""A state that is declared wider than the data, and comes back with only the data's digits."""
+"""Catches a state that is declared wider than the data, but comes back with the data's digits."""
 
 from collections.abc import Callable, Iterator, Mapping
 

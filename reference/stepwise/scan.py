@@ -2,7 +2,7 @@
 
 Where the kernel shows a value, the steps after it go on from the kernel's own. That keeps a
 chaotic recurrence from amplifying rounding, and makes the first failing step the faulty one. It
-also cuts the recurrence: only what stays hidden has to be followed from step to step.
+also cuts the recurrence: only what stays hidden has to be followed, and sampled for its drift.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -108,6 +108,7 @@ class Scan:
             yield slice(step, step + 1), self._one_step(slice(step, step + 1), part)
 
     def _at_once(self, span: slice, values: Values) -> Values | None:
+        """Evaluates all the span's steps together. None if a carried value may overflow."""
         values |= {n: Number.observed(a[span], self.precision) for n, a in self.observed.items()}
         for stage, settled in self.stages:
             evaluate(stage, values, self.rules)
@@ -205,7 +206,10 @@ class Scan:
         return [local[carry.after].scattered() for carry in plain]
 
     def _signs(self, values: Values) -> Mapping[Carry, Array]:
-        """Where only what is added to a wide state errs, a lasting error has that term's sign."""
+        """The sign of what each step adds to a wide state, if only that term is narrow.
+
+        A lasting error then has this sign, so a narrowed state shows after some hundreds of steps.
+        """
         assert self.precision
         if not (self.precision.narrow_digits and errs_with_its_input(self.hidden)):
             return {}

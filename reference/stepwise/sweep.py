@@ -164,7 +164,7 @@ class Sweep:
             self.rules = for_scans(self.rules, passes, every, self._sizes(starts, spans))
 
     def _sizes(self, starts: Iterable[Carry], spans: Sequence[slice]) -> Sizes:
-        """From every step on its own, with states of zero."""
+        """Measures the decays and the added terms, running each step from states of zero."""
         carries = self.tape.carries.values()
         logarithms = {node: logarithm(each) for node, each in decays(carrying(carries)).items()}
         roots = [*logarithms.values(), *(carry.after for carry in carries)]
@@ -232,7 +232,7 @@ class Sweep:
             self.expected[name] = self._masked(traces.expected.pop(name).whole)
 
     def _prepare(self, roots: Iterable[Node]) -> None:
-        """Computes whatever they need that is the same at every step."""
+        """Computes the nodes behind these roots that are the same at every step."""
         for node in ancestry(roots, self.statics):
             if node.op == "constant":
                 self.statics[node] = constant(node.detail, self.precision)
@@ -246,7 +246,7 @@ class Sweep:
         return Number(np.stack(axes, axis=-1), None, self.precision)
 
     def _masked(self, sequence: Number, span: slice = slice(None)) -> Number:
-        """With exact zeros past each row's length."""
+        """The sequence, with exact zeros past each row's length."""
         return sequence.where(_rows(self.alive[span], sequence))
 
     def _final(self, states: Number, span: slice, so_far: Number) -> Number:

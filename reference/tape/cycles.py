@@ -23,7 +23,7 @@ class Carry(NamedTuple):
 
 
 def source_of(node: Node) -> Node:
-    """The node that computed it, before it was named or moved."""
+    """The node that computed this value, before it was named or moved."""
     while node.op in MOVES and len(node.operands) == 1:
         (node,) = node.operands
     return node
@@ -69,7 +69,7 @@ def decays(carried: set[Node]) -> dict[Node, Node]:
 
 
 def logarithm(factor: Node) -> Node:
-    """Of the factor's size. That of an exp is its argument, even where the exp underflows."""
+    """log|factor|. For an exp that is its argument, even where the exp underflows."""
     if factor.op in MOVES and factor.op != "place":
         return factor.on([logarithm(factor.operands[0])])
     return factor.operands[0] if is_exp(factor) else unary("altered", factor, _log_of_size)

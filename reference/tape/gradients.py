@@ -60,14 +60,14 @@ def through(function: Activation, gradient: Node, z: Node, y: Node) -> Node:
 
 
 def _blocks(gradient: Node) -> int:
-    """How many gates lie side by side in it."""
+    """How many gates lie side by side in this gradient."""
     while gradient.op == "named":
         (gradient,) = gradient.operands
     return len(gradient.operands) if gradient.op == "place" else 1
 
 
 def gathered(share: Node, operand: Node) -> Node:
-    """Summed over whatever the operand was broadcast along."""
+    """Sums a share over the axes that its operand was broadcast along, and a parameter's time."""
     spread = [axis for axis, size in enumerate(operand.shape) if size == 1]
     share = nodes.broadcast(nodes.reduced(share, spread), operand.shape)
     if operand.static and not share.static:
@@ -92,7 +92,7 @@ def total_of(shares: Sequence[Node]) -> Node:
 
 
 def _side_by_side(a: Node, b: Node) -> Node | None:
-    """The gradients of slices that do not overlap need no adding."""
+    """Joins the gradients of two slices that do not overlap, which need no adding."""
     if not (a.op == b.op == "place" and a.detail[0] == b.detail[0]):
         return None
     axis, parts = a.detail[0], a.detail[1] + b.detail[1]
@@ -103,7 +103,7 @@ def _side_by_side(a: Node, b: Node) -> Node | None:
 
 
 def _contrast(a: Node, b: Node) -> Node | None:
-    """In g·x - g·y, as a blend gives, the error of g counts only once."""
+    """Recognises g·x - g·y, as a blend gives, in which the error of g counts only once."""
     if a.op == "product" and b.op == "negate" and (other := b.operands[0]).op == "product":
         (g, x), (same, y) = a.operands, other.operands
         if g is same:

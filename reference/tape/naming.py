@@ -1,4 +1,4 @@
-"""Tidies what a step recorded: it gets its names, and the forms that have a budget of their own."""
+"""Names the nodes that a step recorded, and finds the sums and blends with their own budget."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

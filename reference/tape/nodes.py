@@ -146,7 +146,7 @@ def joined(pieces: Sequence[Node], axis: int) -> Node:
 
 
 def reduced(node: Node, axes: Sequence[int]) -> Node:
-    """Summed over the axes, which stay with a size of 1."""
+    """The node's sum over the axes, which stay with a size of 1."""
     if math.prod(node.shape[axis] for axis in axes) == 1:
         return node
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(node.shape))

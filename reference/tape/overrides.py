@@ -21,7 +21,7 @@ POSITION = "position in the sweep"  # a given that no step can take as an argume
 
 
 class Position(NamedTuple):
-    """Arrays of integers."""
+    """Where each step and row lies in its sweep, as arrays of integers."""
 
     step: Array  # how many steps of its row were computed before it
     time: Array  # its index in the sequence, which differs in a reversed direction
@@ -48,12 +48,12 @@ class Scope:
 
 
 def previous(value: Traced) -> Traced:
-    """What it was one step earlier: zero at the first step. No gradient passes through."""
+    """The value one step earlier: zero at the first step. No gradient passes through."""
     return Traced(Node("previous", (), value.node.shape, value.node, static=False))
 
 
 def altered(value: Traced, change: Callable[[Array], Array]) -> Traced:
-    """Through any function that keeps its shape. A gradient passes as if nothing had changed.
+    """Applies any function that keeps the shape. A gradient passes as if nothing had changed.
 
     A parameter comes as it is. Other values come with the steps and the rows as leading axes.
     """
@@ -127,7 +127,7 @@ class Summed(NamedTuple):
 
 
 class Way(NamedTuple):
-    """What a rule for one path has to work with."""
+    """The values along one path of the backward pass, from which a `Rule` computes its share."""
 
     gradient: Traced  # of the node
     usual: Traced  # the operand's share of it

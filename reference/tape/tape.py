@@ -104,7 +104,7 @@ class Tape:
         self._apply(())
 
     def overridden(self, overrides: Sequence[Override]) -> "Tape":
-        """A diagnosis tries hundreds of these, so they share the recording."""
+        """A copy with these overrides. A diagnosis tries hundreds, so they share the recording."""
         tape = copy(self)
         vars(tape).pop("restarts", None)
         tape._apply(overrides)
@@ -132,7 +132,7 @@ class Tape:
 
     @property
     def labels(self) -> dict[Node, str]:
-        """Of the step's nodes as it was written, operands first."""
+        """A name or a formula for each node of the step as it was written, operands first."""
         return self._labels()
 
     def _find(self, name: str) -> Node:
@@ -149,7 +149,7 @@ class Tape:
         return list(self._paths())
 
     def has(self, override: Override) -> bool:
-        """Whether it has what the override names. Levels may differ in that."""
+        """Whether this tape has the node that the override names. Another level's may differ."""
         if isinstance(override, Rule):
             return any(path[:2] == override.path[:2] for path in self.paths)
         if isinstance(override, Computed):
@@ -207,7 +207,7 @@ class Tape:
         return changed
 
     def _reader(self, saved: Sequence[Saved]) -> Callable[[Node], Node]:
-        """Slices and other views of a changed value change with it. Results of it do not."""
+        """Maps a forward node to what the backward pass reads. Views follow a `Saved` change."""
         scope = Scope(self._find)
         changes = {self.named[each.name]: each.change for each in saved if each.name in self.named}
         views = (*REARRANGEMENTS, "matrix")
@@ -273,7 +273,7 @@ class Tape:
         return Node("zero", [self.position], like.shape, like.shape)
 
     def _sharer(self, scope: Scope) -> Callable[[Node, int, Node], Node | None]:
-        """`passed_back`, with the overrides."""
+        """Returns a function like `passed_back`, which applies the overrides."""
         saved = self._all(Saved)
         readers = {
             parameter: self._reader([each for each in saved if each.only_for in (None, parameter)])

@@ -123,7 +123,7 @@ def traced(value: Any) -> Traced:
 
 
 def _in_float64(constant: Any) -> Any:
-    """Before any arithmetic on it, which in its own type might wrap round or lose digits."""
+    """Widens a constant, since arithmetic in its own type might wrap round or lose digits."""
     if constant is None:  # numpy would make NaN of it
         raise UnsupportedOperation("None as a value; an absent bias can default to 0")
     return constant if isinstance(constant, int | float) else np.asarray(constant, np.float64)
@@ -231,7 +231,7 @@ def _matmul(x: Any, weights: Any) -> Traced:
 
 
 def _of_no_terms(total: Node) -> Node:
-    """Zeros in its place, so that no empty array is ever computed."""
+    """Zeros in place of a sum of no terms, so that no empty array is ever computed."""
     if total.static:
         return nodes.constant(np.zeros(total.shape))
     by_row = next(node for node in nodes.ancestry([total]) if not node.static)
