@@ -1,7 +1,6 @@
 """A compiled program's profile, as plain data, and its trace for Perfetto."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,7 +26,7 @@ def _flatten(steps: Sequence[Step | Repeat], times: int = 1) -> Iterator[tuple[S
 def profile(program: Program, memory: Memory) -> dict[str, Any]:
     target, nodes = program.target, list(program.graph.walk())
     steps = list(_flatten(program.steps))
-    cycles = Counter(dict.fromkeys(("compute", "exchange", "sync"), 0))
+    cycles = dict.fromkeys(("compute", "exchange", "sync"), 0)
     for step, times in steps:
         cycles[step.kind] += step.cycles * times
     fullest = [int(tile) for tile in np.argsort(-memory.peaks, stable=True)[:_FULLEST_TILES]]

@@ -64,13 +64,10 @@ class TiledEngine(Engine):
 
     def _fetch(self, node: Node, tile: int, operand: int, addresses: Array) -> Array:
         """What the tile sees of an operand: its own words, and others' only if delivered."""
-        words = self._memory[addresses]
-        if operand not in self.program.exchanged[node] or self._misses_exchange(node, tile):
+        words, program = self._memory[addresses], self.program
+        if operand not in program.exchanged[node] or (node, tile) in program.missed_exchanges:
             words[(addresses < self._bounds[tile]) | (addresses >= self._bounds[tile + 1])] = 0
         return words
-
-    def _misses_exchange(self, node: Node, tile: int) -> bool:
-        return (node, tile) in self.program.missed_exchanges
 
     def _as_computed_on(self, tile: int, results: Array) -> Array:
         if tile in self.program.corrupt_tiles:  # its lowest exponent bit is stuck the wrong way
@@ -125,7 +122,7 @@ class TiledEngine(Engine):
             for tile in team:
                 if (elements := self._shares[node.output].get(tile)) is not None:
                     received = in_flight[:, start : start + elements.size]
-                    if self._misses_exchange(node, tile):
+                    if (node, tile) in self.program.missed_exchanges:
                         received = np.where(np.array(team)[:, None] == tile, received, 0)
                     finished[tile] = arithmetic.reduce(received, elements)
                     start += elements.size

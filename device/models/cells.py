@@ -14,7 +14,7 @@ from .cell import DeviceCell
 class Classic(DeviceCell):
     """A cell with weights, whose output is its first state."""
 
-    output = "h"
+    output, weights_each_step = "h", False
 
     @staticmethod
     def sequence_shapes(spec: Blueprint) -> dict[str, Shape]:
@@ -29,7 +29,14 @@ class Classic(DeviceCell):
         return (len(spec.suffixes[0]) * (spec.projection_size or spec.output_size),)
 
     def prepare(self, sequences: Mapping[str, Value]) -> Mapping[str, Value]:
-        return {**sequences, "x": self.weighted(sequences["x"])}
+        """Weights x for all steps in one matmul, unless each step weights its own."""
+        if "w_x" not in self.weights or self.weights_each_step:
+            return sequences
+        g, spec, x = self.g, self.spec, sequences["x"]
+        rows = spec.sequence_size * spec.batch_size
+        xw = g.matmul(x, self.weights["w_x"], spec.partials_type, plan_rows=rows, name="xw")
+        g.emit(f"xw{self.tag}", xw)
+        return {**sequences, "x": xw}
 
     def step(self, now: Mapping[str, Value], state: Sequence[Value]) -> tuple[list[Value], Value]:
         updated = self.update(now["x"], state, now.get("attention"))
@@ -37,17 +44,7 @@ class Classic(DeviceCell):
 
     @abstractmethod
     def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
-        """The next state, output first. `x` is one step of what `weighted` returned."""
-
-    def weighted(self, x: Value) -> Value:
-        """x·w_x, in one matmul for all steps. A cell that weights x at each step returns x."""
-        if "w_x" not in self.weights:
-            return x
-        spec = self.spec
-        rows = spec.sequence_size * spec.batch_size
-        xw = self.g.matmul(x, self.weights["w_x"], spec.partials_type, plan_rows=rows, name="xw")
-        self.g.emit(f"xw{self.tag}", xw)
-        return xw
+        """The next state, output first. `x` is one step of what `prepare` returned."""
 
     def feedback(self, h: Value, weight: Value, name: str = "feedback") -> Value:
         # Planned for the full batch, so that packed and padded input give the same bits.
@@ -104,15 +101,12 @@ class Lstm(Classic):
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         super().__init__(g, spec, weights, tag)
         # Unless asked to weight the input first, each step does x and h in one product.
-        fuse = "w_x" in weights and not spec.pre_weight_input
+        self.weights_each_step = fuse = "w_x" in weights and not spec.pre_weight_input
         self.fused = g.concat([weights["w_x"], weights["w_h"]], axis=0) if fuse else None
         self.peepholes: dict[str, Value] = {}
         if "w_c" in weights:
             rows = (g.reshape(row, row.shape[1:]) for row in g.split(weights["w_c"], 3, axis=0))
             self.peepholes = dict(zip(("input", "forget", "output"), rows, strict=True))
-
-    def weighted(self, x: Value) -> Value:
-        return x if self.fused else super().weighted(x)
 
     def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
         g, (h, c) = self.g, state
@@ -152,7 +146,7 @@ _GRU_PRODUCTS = {"feedback": ("reset", "update"), "candidate": ("cell",)}
 
 
 class Gru(Classic):
-    """As in poplibs, each step weights its own input."""
+    weights_each_step = True  # as in poplibs
 
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         super().__init__(g, spec, weights, tag)
@@ -169,9 +163,6 @@ class Gru(Classic):
             product: self.g.concat([blocks[name] for name in names], axis=-1)
             for product, names in _GRU_PRODUCTS.items()
         }
-
-    def weighted(self, x: Value) -> Value:
-        return x
 
     def _pre_activations(self, product: str, x: Value, h: Value) -> dict[str, Value]:
         """The pre-activations of the gates that share one product."""
@@ -190,18 +181,18 @@ class Gru(Classic):
             for name, block in zip(names, g.split(z, len(names)), strict=True)
         }
 
-    def _reset_before(self, x: Value, h: Value) -> tuple[Value, Value, Value]:
+    def _reset_before(self, x: Value, h: Value) -> tuple[Value, Value]:
         reset, update = (self.gate(*z) for z in self._pre_activations("feedback", x, h).items())
         z = self._pre_activations("candidate", x, self.g.multiply(reset, h))
-        return reset, update, self.gate("cell", z["cell"])
+        return update, self.gate("cell", z["cell"])
 
-    def _reset_after(self, x: Value, h: Value) -> tuple[Value, Value, Value]:
+    def _reset_after(self, x: Value, h: Value) -> tuple[Value, Value]:
         g = self.g
         from_x = self.gates(self.biased(self.watched(x)))
         from_h = self.gates(self.biased(self.feedback(h, self.weights["w_h"]), "b_h"))
         reset, update = (self.gate(n, g.add(from_x[n], from_h[n])) for n in ("reset", "update"))
         remembered = g.multiply(reset, from_h["cell"])
-        return reset, update, self.gate("cell", g.add(from_x["cell"], remembered))
+        return update, self.gate("cell", g.add(from_x["cell"], remembered))
 
     def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
         g, (h,) = self.g, state
@@ -209,7 +200,7 @@ class Gru(Classic):
             x = self.feedback(x, self.weights["w_x"], "xw")
             g.emit(f"xw{self.tag}", x)
         gates = self._reset_after if self.spec.reset_after else self._reset_before
-        reset, update, candidate = gates(x, h)
+        update, candidate = gates(x, h)
         if attention:
             update = g.multiply(g.one_minus(attention), update)
         keep, take = update, g.one_minus(update)

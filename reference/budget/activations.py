@@ -49,7 +49,7 @@ def furthest(f: Function, z: Number, at_z: Array, turns: tuple[float, ...] = ())
     return np.asarray(z.rough(distance) + 0 * reach)
 
 
-def _hemmed(distance: Array, reach: Array) -> Array:
+def _widened(distance: Array, reach: Array) -> Array:
     """Widens a bounded function's error, up to twice as the σ of z nears 1.
 
     The function's limits are then common values, not rare ones, so several may occur together.
@@ -114,9 +114,8 @@ class Squashing(Activation):
         # The secant is steepest on the side towards zero, so one end of the interval is enough.
         reach, rough = z.threshold, z.rough(y)
         distance = np.abs(rough - self.b / 2) + self.b / 2 - self.f(z.size() - reach) + 0 * reach
-        return _as_declared(
-            z.passed(y, _hemmed(distance, reach), self._own_error(rough, z.precision))
-        )
+        own = self._own_error(rough, z.precision)
+        return _as_declared(z.passed(y, _widened(distance, reach), own))
 
     def slope(self, z: Number, y: Number) -> Number:
         slope = self.a + (self.b - y.value) * y.value
@@ -124,11 +123,8 @@ class Squashing(Activation):
             return Number(slope)
         # Even where y is the kernel's own, its slope may come from z by another route.
         rough = y.rough(y.value)
-        own = (
-            self._own_error(rough, y.precision)
-            + (BOUND_AS_SIGMA * y.precision.activation_error) ** 2
-        )
-        doubt = np.maximum(y.budget, own)
+        declared = (BOUND_AS_SIGMA * y.precision.activation_error) ** 2
+        doubt = np.maximum(y.budget, self._own_error(rough, y.precision) + declared)
         inherited = doubt * (np.square(self.b - 2 * rough) + SIGMAS**2 * doubt)
         rounding = np.square(y.precision.data.roundoff * (rough * rough + np.abs(y.rough(slope))))
         return y.stored(slope, inherited, rounding)
@@ -171,7 +167,7 @@ class PiecewiseLinear(Activation):
             return Number(y)
         own = _own_error(y, z.precision) if self.computes else None
         distance = furthest(self.f, z, y)
-        distance = distance if self.high == np.inf else _hemmed(distance, z.threshold)
+        distance = distance if self.high == np.inf else _widened(distance, z.threshold)
         result = z.passed(y, distance, own)
         return _as_declared(result) if self.as_declared else result
 

@@ -169,9 +169,8 @@ class Number:
         value, inherited = self.value * other.value, _product_variance(self, other)
         product = self.stored(value, inherited)
         if not value.all():  # an exact zero, as an absent h0 is, leaves nothing to round
-            product = product.where(
-                value != 0 if inherited is None else (value != 0) | (inherited != 0)
-            )
+            rounds = value != 0 if inherited is None else (value != 0) | (inherited != 0)
+            product = product.where(rounds)
         for a, b in ((self, other), (other, self)):
             if a.bound is not None:
                 product = product.off_by(a.bound * (b.size() + b.threshold))

@@ -107,9 +107,8 @@ def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array]
         from_a += a.variance
     variance = from_a @ b.square
     if b.variance is not None:
-        variance += (
-            a.square if a.variance is None else a.square + SIGMAS**2 * a.variance
-        ) @ b.variance
+        largest_square = a.square if a.variance is None else a.square + SIGMAS**2 * a.variance
+        variance += largest_square @ b.variance
     untouched = None if variance.min() > 0 else (variance == 0) & (swing == 0)
     variance += (additions / 2 + (precision.operand_roundoff / 2) ** 2) * np.square(swing)
     stored_tiny = max(precision.accumulators.tiny, precision.data.tiny)

@@ -79,11 +79,8 @@ def total_of(shares: Sequence[Node]) -> Node:
     terms: list[Node] = []
     for share in shares:
         for at, term in enumerate(terms):
-            if (
-                both := _side_by_side(term, share)
-                or _contrast(term, share)
-                or _contrast(share, term)
-            ):
+            both = _side_by_side(term, share) or _contrast(term, share) or _contrast(share, term)
+            if both:
                 terms[at] = both
                 break
         else:
