@@ -143,7 +143,7 @@ class DecaysFromChunkStart(Chunked):
 
 
 class CarriesFromChunkStart(Chunked):
-    """Only the state that such a sequence passes on to the next chunk meets that decay."""
+    """As DecaysFromChunkStart, but only the state that is passed to the next chunk is decayed."""
 
     def sweep(self, q, k, v, g, beta, s):
         packed = torch.cat([g[row, :, :length] for row, length in enumerate(self.lengths)], 1)

@@ -23,7 +23,7 @@ class Misreads(NumpyKernel):
 
 
 def assuming(name, **settings):
-    """Whatever the layer says. A cell that lacks one of the options is computed correctly."""
+    """Returns a kernel that always has these settings, if the cell has such options."""
 
     def own_settings(self, layer):
         try:
@@ -36,7 +36,7 @@ def assuming(name, **settings):
 
 
 def never_reading(name, stem):
-    """Its gradient stays zero."""
+    """Returns a kernel that ignores this input, and gives zeros for its gradient."""
 
     def read(self, inputs):
         self.unread = {n: a for n, a in inputs.items() if n.startswith(stem)}
@@ -239,7 +239,8 @@ class AddsTheForgetBiasAfterTheSigmoid(Watchful):
         return {"forget_bias": 0}
 
     def lstm_gate(self, gate, activation, z):
-        return super().lstm_gate(gate, activation, z) + self.asked.forget_bias * (gate == "forget")
+        bias = self.asked.forget_bias if gate == "forget" else 0
+        return super().lstm_gate(gate, activation, z) + bias
 
 
 class AddsTheForgetBiasToTheInputGate(Watchful):
@@ -247,7 +248,8 @@ class AddsTheForgetBiasToTheInputGate(Watchful):
         return {"forget_bias": 0}
 
     def lstm_gate(self, gate, activation, z):
-        return super().lstm_gate(gate, activation, z + self.asked.forget_bias * (gate == "input"))
+        bias = self.asked.forget_bias if gate == "input" else 0
+        return super().lstm_gate(gate, activation, z + bias)
 
 
 class GoesBackWithTheSlopeOfOnnx(NumpyKernel):

@@ -1,6 +1,6 @@
 """How often a mistake with a layer option is caught and named. Part of `make score`.
 
-`python -m benchmarks.options [SEED]` runs it alone. docs/score.md explains the method.
+`python -m benchmarks.options [SEED]` runs it alone. docs/measurements.md explains the method.
 """
 
 import os
@@ -25,7 +25,9 @@ def score(task):
     named = [line for line in report.diagnosis if line.startswith("matches if")]
     if report.verdict != "fail":
         return "missed"
-    return "named" if any(words in line for line in named) else OUTCOMES[1 + bool(named)]
+    if any(words in line for line in named):
+        return "named"
+    return "wrongly named" if named else "unnamed"
 
 
 def measure(pool, seed=6):

@@ -1,6 +1,6 @@
 """How often a slip in an independent kernel is named. Part of `make score`.
 
-`python -m benchmarks.slips [SEED]` runs it alone. docs/score.md explains the method.
+`python -m benchmarks.slips [SEED]` runs it alone. docs/measurements.md explains the method.
 """
 
 import os
@@ -34,14 +34,12 @@ def measure(pool, seed=4):
     outcomes, misses = [], []
     for group, mistakes in GROUPS.items():
         tasks = [(each, TYPES[(at + seed) % 2], seed) for at, each in enumerate(mistakes)]
-        for (each, data_type, _), (outcome, lines) in zip(
-            tasks, pool.map(score, tasks), strict=True
-        ):
+        scores = pool.map(score, tasks)
+        for (each, data_type, _), (outcome, lines) in zip(tasks, scores, strict=True):
             outcomes.append(outcome)
             if outcome != "right":
-                misses.append(
-                    f"{each.cell} in {data_type}, with {each.wrong!r}: {lines or outcome}"
-                )
+                said = lines or outcome
+                misses.append(f"{each.cell} in {data_type}, with {each.wrong!r}: {said}")
         counts = (str(outcomes[-len(tasks) :].count(outcome)) for outcome in OUTCOMES)
         print(f"| {group} | {' | '.join(counts)} |")
     print("\nNot rightly named:", *misses or ["none"], sep="\n  ")

@@ -1,7 +1,8 @@
 """Gathers the evidence on a failed run, and adds what explains it to the findings.
 
 Among hundreds of guesses, one may fit a single run by chance, and most fit a tiny one. So the
-kernel is called again: on fresh data, and at an ordinary size if the case is small.
+kernel is called again: on fresh data, and at an ordinary size if the case is small. These calls
+never change the verdict.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -23,8 +24,8 @@ from ..verdict.judge import LOADED, judge
 from .evidence import Evidence, output_elements
 from .search import evidence_of, explain
 
-# A size below the first number grows by the second. A width so keeps its remainder in a short
-# vector and stays within a block of 16, and equal widths stay equal.
+# A size below the first number grows by the second. That keeps a width's remainder in a short
+# vector, keeps the width within a block of 16, and keeps equal widths equal.
 _WIDTHS = ("input_size", "output_size", "projection_size", "key_size", "value_size")
 _GROWTH = {"sequence_size": (4, 4), **dict.fromkeys(_WIDTHS, (8, 8)), "batch_size": (2, 2)}
 _LARGE_OUTPUT = 4096  # elements; a layer with so many grows no further
@@ -35,7 +36,7 @@ def add_advice(
 ) -> None:
     case, failure, larger = found.case, found.first_failure, None
     assert failure
-    # With loaded inputs, any other kernel is a file's results or a model's node: it has no others.
+    # With loaded inputs, any other kernel is a file's results or a model's node: it takes no more.
     takes_any = failure.data != LOADED or isinstance(kernel, Worker | Program | SimulatedDevice)
     if takes_any and not found.reason:
         failed = {tensor.data for tensor in found.tensors if tensor.verdict == "fail"}
@@ -87,7 +88,7 @@ def _next_seed(case: Case) -> int:
 
 
 def _at_an_ordinary_size(case: Case, caller: _Caller) -> Evidence | None:
-    """The evidence from the first larger case that the kernel runs, and gets wrong too."""
+    """Returns the evidence from the first larger case that the kernel runs, and gets wrong too."""
     for larger in _larger_cases(case):
         earlier, runs = list(caller.calls), caller.runs(larger)
         if failure := next(filter(None, (judge(larger, run).first_failure for run in runs)), None):
@@ -96,7 +97,7 @@ def _at_an_ordinary_size(case: Case, caller: _Caller) -> Evidence | None:
 
 
 def _larger_cases(case: Case) -> Iterator[Case]:
-    """With every small size grown; then with all but one, since a fault may need that one."""
+    """Grows every small size, and then all but one, since a fault may need that one small."""
     sizes = [size for size in _GROWTH if size in layer_options(case.layer.cell)]
     choices = [sizes, *([size for size in sizes if size != kept] for kept in reversed(sizes))]
     for layer in dict.fromkeys(_grown(case.layer, choice) for choice in choices):

@@ -1,4 +1,4 @@
-"""The kernel's calls, and whether a guess fits them."""
+"""Holds the kernel's calls, and decides whether a guess fits them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ..data.packing import Run, padded_run
-from ..reference.attention.layer import Attention
 from ..reference.budget.number import Number, Numbers
 from ..reference.stepwise.network import expectations
 from ..reference.tape.tape import Misfit
@@ -18,11 +17,11 @@ from ..spec.findings import Failure
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, outputs_of, slot_shape, tensors_of
 from ..verdict.compare import CHECKED_SHARE, Comparison
-from ..verdict.expected import precision_of, reference_of
+from ..verdict.expected import precision_of
 from ..verdict.judge import LOADED, compare_output, judge, overall, without_trace_padding
-from .hypothesis import Clue, Guess, Hypothesis
-from .overrides import insides_of
-from .screening import fails_at_a_glance
+from .hypothesis import Guess, Hypothesis, Symptom, same_arrays
+from .overrides import overridden_equations
+from .screening import fails_in_a_window
 
 # A wider budget excuses any small error. It explains one only if the worst error takes the
 # share of it that a correct kernel's would.
@@ -33,6 +32,11 @@ Calls = Sequence[tuple[Layer, Run]]
 
 
 class Evidence:
+    """Judges each guess by a budget of its own, from the reference that runs step by step.
+
+    A family with another reference overrides `expectations`, `ruled_out`, `fits` and `best`.
+    """
+
     def __init__(self, case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> None:
         runs = [run for run in runs if failure.tensor in run.outputs]
         self.case, self.runs, self.tensor = case, runs, failure.tensor
@@ -44,64 +48,49 @@ class Evidence:
             layer = replace(layer, packed=False, phase=layer.phase if self.kind.backward else "fwd")
             known = {"lengths", *tensors_of(layer)}
             inputs, outputs = ({n: t[n] for n in t if n in known} for t in (inputs, outputs))
-            previous = calls[-1] if calls else None
-            calls.append(
-                Hypothesis(layer, run.data, inputs, outputs, run.inputs, len(calls), previous)
-            )
-        self.hypotheses = calls[len(earlier) :]
+            last = calls[-1] if calls else None
+            calls.append(Hypothesis(layer, run.data, inputs, outputs, run.inputs, len(calls), last))
+        self.calls = calls[len(earlier) :]  # as declared; the symptom's comes first
         self._declared: dict[int, tuple[Hypothesis, Number]] = {}
         self._verdicts: dict[Layer, str] = {}
-        alike = (
-            self._clue(hypothesis)
-            for hypothesis in self.hypotheses
-            if hypothesis.data == failure.data
-        )
-        self.failing = next(clue.hypothesis for clue in alike if clue.wrong.any())
+        alike = (call for call in self.calls if call.data == failure.data)
+        self.failing = next(call for call in alike if self.symptom_in(call).wrong.any())
         # `scaled` keeps every gate sensitive, so it shows best where a mistake begins.
-        self.hypotheses.sort(
-            key=lambda hypothesis: (hypothesis.data != "scaled", hypothesis is not self.failing)
-        )
-        self.clue = next(clue for clue in map(self._clue, self.hypotheses) if clue.wrong.any())
-        self.hypotheses.sort(key=lambda hypothesis: hypothesis is not self.clue.hypothesis)
+        self.calls.sort(key=lambda call: (call.data != "scaled", call is not self.failing))
+        self.symptom = next(each for each in map(self.symptom_in, self.calls) if each.wrong.any())
+        self.calls.sort(key=lambda call: call is not self.symptom.call)
 
     @property
-    def ample(self) -> bool:
-        """Whether the case is large enough, and its data varied enough, to bear advice out."""
-        values = np.unique(self.expected(self.clue.hypothesis)[0].value)
+    def sufficient(self) -> bool:
+        """Whether the case is large and varied enough that no guess fits it by chance."""
+        values = np.unique(self.symptom.expected)
         return output_elements(self.case.layer) >= _FEWEST_OUTPUTS and len(values) >= _FEWEST_VALUES
 
-    def _clue(self, hypothesis: Hypothesis) -> Clue:
-        expected, comparison = self.judged(hypothesis)
-        wrong, actual = comparison.share > 1, hypothesis.outputs[self.tensor]
-        with np.errstate(all="ignore"):
-            error = np.abs(actual - expected)[wrong].max(initial=0) / np.abs(expected).max()
-        return Clue(hypothesis, self.kind, comparison.share, float(error))
+    def symptom_in(self, call: Hypothesis) -> Symptom:
+        expected, comparison = self.judged(call)
+        errors = np.abs(call.outputs[self.tensor] - expected)[comparison.share > 1]
+        error = errors.max(initial=0) / np.abs(expected).max()
+        return Symptom(call, self.kind, expected, comparison.share, float(error))
 
-    def _all_expected(self, hypothesis: Hypothesis) -> tuple[Numbers, Arrays]:
-        """What the hypothesis expects of every tensor, and the outputs to hold against that."""
-        layer = replace(
-            hypothesis.layer, sequence_size=self.case.layer.sequence_size
-        )  # not a window's
-        precision = precision_of(replace(self.case, layer=layer, data_set=()))
-        outputs = without_trace_padding(hypothesis.layer, hypothesis.inputs, hypothesis.outputs)
-        if isinstance(reference := reference_of(hypothesis.layer), Attention):
-            return reference.expectations(hypothesis.inputs, precision), outputs
-        equations, overrides = insides_of(hypothesis)
-        expected = expectations(
-            equations, hypothesis.inputs, outputs, precision, overrides=overrides
-        )
-        return expected, outputs
+    def case_under(self, hypothesis: Hypothesis) -> Case:
+        """Returns the case whose precision applies. A window's is that of the whole sequence."""
+        layer = replace(hypothesis.layer, sequence_size=self.case.layer.sequence_size)
+        return replace(self.case, layer=layer, data_set=())
+
+    def expectations(self, hypothesis: Hypothesis) -> Numbers:
+        """Returns every output's value and budget under the hypothesis."""
+        precision, outputs = precision_of(self.case_under(hypothesis)), _judged_outputs(hypothesis)
+        equations, overrides = overridden_equations(hypothesis)
+        return expectations(equations, hypothesis.inputs, outputs, precision, overrides=overrides)
 
     def expected(self, hypothesis: Hypothesis) -> tuple[Number, Array]:
-        """Of the wrong tensor, with its actual values."""
+        """Returns the wrong tensor's expected values, and its actual ones."""
         declared, number = self._declared.get(hypothesis.call, (None, None))
         if not (declared and number and _expect_the_same(hypothesis, declared)):
-            number = self._all_expected(hypothesis)[0][self.tensor]
-            if any(hypothesis is each for each in self.hypotheses):
+            number = self.expectations(hypothesis)[self.tensor]
+            if any(hypothesis is call for call in self.calls):
                 self._declared[hypothesis.call] = hypothesis, number
-        actual = without_trace_padding(hypothesis.layer, hypothesis.inputs, hypothesis.outputs)[
-            self.tensor
-        ]
+        actual = _judged_outputs(hypothesis)[self.tensor]
         if hypothesis.unwritten is not None:
             actual = np.where(hypothesis.unwritten, number.value, actual)
         return number, actual
@@ -110,70 +99,73 @@ class Evidence:
         expected, actual = self.expected(hypothesis)
         return expected.value, compare_output(hypothesis.layer, self.tensor, expected, actual)
 
-    def ruled_out(self, guess: Guess) -> bool:
-        """A cheap look, which most wrong guesses do not survive."""
-        hypothesis = guess.apply(self.clue.hypothesis)
+    def fails(self, hypothesis: Hypothesis) -> bool:
+        return bool(self.judged(hypothesis)[1].share.max() > 1)
+
+    def ruled_out(self, hypothesis: Hypothesis) -> bool:
+        """A cheap test of a hypothesis about the symptom's call, which most wrong ones fail."""
         # A few steps alone would give a quantiser another range.
-        if hypothesis.layer.int8 or _expect_the_same(hypothesis, self.clue.hypothesis):
-            return bool(self.judged(hypothesis)[1].share.max() > 1)
-        return fails_at_a_glance(hypothesis, self.clue, self.expected)
+        if hypothesis.layer.int8 or _expect_the_same(hypothesis, self.symptom.call):
+            return self.fails(hypothesis)
+        return fails_in_a_window(hypothesis, self.symptom, self.expected)
 
     def fits(self, guess: Guess) -> bool:
-        # An int8 layer has no cheaper look than the whole run.
-        return (bool(self.case.layer.int8) or not self.ruled_out(guess)) and self.holds(guess)
+        # An int8 layer has no cheaper test than the whole run.
+        possible = self.case.layer.int8 or not self.ruled_out(guess.apply(self.symptom.call))
+        return bool(possible) and self.holds(guess)
 
     def allows(self, guess: Guess) -> bool:
-        """Whether the tensor then fails in no call. That confirms a guess, but cannot pick one."""
+        """Whether no call fails under the guess. That confirms a guess, but cannot pick one."""
         with suppress(Misfit):
-            return all(self.judged(guess.apply(s))[1].share.max() <= 1 for s in self.hypotheses)
+            return all(self.judged(guess.apply(call))[1].share.max() <= 1 for call in self.calls)
         return False
 
     def holds(self, guess: Guess) -> bool:
-        """Whether the tensor then fails on no data set, and passes on one."""
+        """Whether, under the guess, the wrong tensor fails in no call and passes in one."""
         passes = False
-        for hypothesis in self.hypotheses:
-            retold = guess.apply(hypothesis)
-            comparison = self.judged(retold)[1]
-            least, most = _TYPICAL_SHARE if hypothesis.data in guess.typical_on else (0, 1)
+        for call in self.calls:
+            guessed = guess.apply(call)
+            comparison = self.judged(guessed)[1]
+            least, most = _TYPICAL_SHARE if call.data in guess.typical_on else (0, 1)
             if not least <= comparison.share.max() <= most:
                 return False
             # A trace's padding is not judged, so a shorter row would excuse any error at its end.
-            shorter = self.kind.trace and retold.lengths.sum() < hypothesis.lengths.sum()
-            if shorter and self.others_wrong(retold):
+            shorter = self.kind.trace and guessed.lengths.sum() < call.lengths.sum()
+            if shorter and self.others_wrong(guessed):
                 return False
             passes |= (comparison.checked or 0) >= CHECKED_SHARE
         return passes
 
     def best(self, guesses: Iterable[Guess]) -> list[Guess]:
-        """Where several fit the first wrong tensor, the other tensors may tell them apart."""
+        """Of the guesses that fit, returns those that leave the fewest other tensors wrong."""
         guesses = [guess for guess in guesses if self.fits(guess)]
         if all(guess.mistake == guesses[0].mistake for guess in guesses):
             return guesses
-        left = [len(self.others_wrong(guess.apply(self.clue.hypothesis))) for guess in guesses]
-        return [m for m, count in zip(guesses, left, strict=True) if count == min(left)]
+        left = [len(self.others_wrong(guess.apply(self.symptom.call))) for guess in guesses]
+        return [guess for guess, count in zip(guesses, left, strict=True) if count == min(left)]
 
     def others_wrong(self, hypothesis: Hypothesis) -> list[str]:
-        expected, outputs = self._all_expected(hypothesis)
-        others = (outputs.keys() & expected.keys() & outputs_of(hypothesis.layer).keys()) - {
-            self.tensor
-        }
+        expected, outputs = self.expectations(hypothesis), _judged_outputs(hypothesis)
+        names = outputs.keys() & expected.keys() & outputs_of(hypothesis.layer).keys()
         return [
             name
-            for name in sorted(others)
+            for name in sorted(names - {self.tensor})
             if compare_output(hypothesis.layer, name, expected[name], outputs[name]).share.max() > 1
         ]
 
     def verdict_with(self, **declarations: Any) -> str:
-        """The user's run's verdict, had it declared that; but "fail" if any other call fails."""
+        """Returns the user's run's verdict under these declarations; "fail" if any call fails."""
         layer = replace(self.case.layer, **declarations)
         if layer not in self._verdicts:
-            self._verdicts[layer] = self._verdict(layer)
-        if self.smaller and self._verdicts[layer] != "fail":
-            return self.smaller.verdict_with(**declarations)
+            ruled_out = self.ruled_out(self.symptom.call.with_layer(**declarations))
+            verdict = "fail" if ruled_out else self._verdict(declarations)
+            if self.smaller and verdict != "fail":
+                verdict = self.smaller._verdict(declarations)
+            self._verdicts[layer] = verdict
         return self._verdicts[layer]
 
-    def _verdict(self, layer: Layer) -> str:
-        case, tensors = replace(self.case, layer=layer), []
+    def _verdict(self, declarations: dict[str, Any]) -> str:
+        case, tensors = replace(self.case, layer=replace(self.case.layer, **declarations)), []
         runs = {run.data: run for run in reversed(self.runs)}  # the first of each data set
         wanted = {LOADED} if LOADED in runs else set(case.data_sets)
         if not wanted <= runs.keys():  # a call broke off, which no declaration mends
@@ -184,7 +176,7 @@ class Evidence:
                 return "fail"
             if run.data in wanted and run is runs[run.data]:
                 tensors += judgement.tensors
-        return overall(layer, tensors)[0]
+        return overall(case.layer, tensors)[0]
 
 
 def output_elements(layer: Layer) -> int:
@@ -192,19 +184,17 @@ def output_elements(layer: Layer) -> int:
     return layer.sequence_size * layer.batch_size * width
 
 
-def _expect_the_same(hypothesis: Hypothesis, declared: Hypothesis) -> bool:
-    """Whether it differs only in outputs that the reference does not restart from."""
+def _judged_outputs(hypothesis: Hypothesis) -> Arrays:
+    return without_trace_padding(hypothesis.layer, hypothesis.inputs, hypothesis.outputs)
 
-    def same(ours: Arrays, theirs: Arrays, names: set[str]) -> bool:
-        return all(ours[n] is theirs[n] or np.array_equal(ours[n], theirs[n]) for n in names)
 
-    restarts = {name for name, kind in tensors_of(hypothesis.layer).items() if kind.per_step}
+def _expect_the_same(ours: Hypothesis, declared: Hypothesis) -> bool:
+    """Whether the two differ only in outputs that the reference does not restart from."""
+    restarts = {name for name, kind in tensors_of(ours.layer).items() if kind.per_step}
     return (
-        (hypothesis.layer, hypothesis.overrides) == (declared.layer, declared.overrides)
-        and not (
-            hypothesis.seams or hypothesis.chunks or hypothesis.in_place or hypothesis.quantiser
-        )
-        and hypothesis.inputs.keys() == declared.inputs.keys()
-        and same(hypothesis.inputs, declared.inputs, set(hypothesis.inputs))
-        and same(hypothesis.outputs, declared.outputs, restarts & hypothesis.outputs.keys())
+        (ours.layer, ours.overrides) == (declared.layer, declared.overrides)
+        and not (ours.edges or ours.chunks or ours.in_place or ours.quantiser)
+        and ours.inputs.keys() == declared.inputs.keys()
+        and same_arrays(ours.inputs, declared.inputs, ours.inputs)
+        and same_arrays(ours.outputs, declared.outputs, restarts & ours.outputs.keys())
     )

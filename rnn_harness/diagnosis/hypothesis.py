@@ -1,31 +1,31 @@
-"""What a kernel may really have computed."""
+"""Hypotheses about what a kernel really computed, and the guesses that lead to them."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..reference.stepwise.network import first_tape
+from ..reference.stepwise.network import first_tape, free_running
 from ..reference.tape.overrides import Override
 from ..reference.tape.tape import Tape
 from ..spec.cells.declaration import UNITS
 from ..spec.findings import Finding
 from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays, Name, Tensor
+from ..spec.tensors import Array, Arrays, Name, Role, Tensor, tensors_of
 from ..verdict.expected import equations_of
 
 Change = Callable[[Array], Array]
-Fate = Literal["zero", "initial", "half", "bfloat16", "no-gradient"]
+Damage = Literal["zero", "initial", "half", "bfloat16", "no-gradient"]
 
 
-class Seams(NamedTuple):
-    """What befalls some states between one step and the next."""
+class Edges(NamedTuple):
+    """The edges of chunks of time, and the damage that some states suffer there."""
 
-    after: Array  # (S, B, directions): marks the steps that a seam follows
+    after: Array  # (S, B, directions): marks the steps that an edge follows
     states: tuple[str, ...]
-    fate: Fate
-    shown: bool = False  # the step's own result has met that fate too
+    damage: Damage
+    shown: bool = False  # whether the step's own result is damaged too
 
 
 class Chunks(NamedTuple):
@@ -36,7 +36,7 @@ class Chunks(NamedTuple):
 
 
 class Hypothesis(NamedTuple):
-    """A padded run, and the equations to judge it by."""
+    """One call of the kernel, in padded form, and the equations to judge it by."""
 
     layer: Layer
     data: str
@@ -46,15 +46,13 @@ class Hypothesis(NamedTuple):
     call: int  # its place among the kernel's calls
     previous: "Hypothesis | None" = None  # the call before, in the same process
     unwritten: Array | None = None  # elements of the wrong tensor that are not held against it
-    # These change the equations from within; insides.py carries them out.
+    # These change the equations from within; overrides.py carries them out.
     overrides: tuple[Override, ...] = ()
-    seams: Seams | None = None
+    edges: Edges | None = None
     chunks: Chunks | None = None
     in_place: int = 0  # the number of units that are updated at once
     quantiser: Mapping[str, Any] = {}  # the fields in which it differs from the declared one
-    sweep: "Callable[[Hypothesis], Arrays] | None" = (
-        None  # gives the values, for a cell without a tape
-    )
+    sweep: "Callable[[Hypothesis], Arrays] | None" = None  # runs a cell that has no tape
 
     @property
     def lengths(self) -> Array:
@@ -62,15 +60,25 @@ class Hypothesis(NamedTuple):
         return self.inputs.get("lengths", full)
 
     @property
+    def reversed_sweeps(self) -> Array:
+        """For each entry of a stacked state, whether its sweep runs backwards in time."""
+        layer = self.layer
+        return np.arange(layer.num_layers * layer.directions) % layer.directions + layer.reverse > 0
+
+    @property
     def tape(self) -> Tape:
-        """With the names and paths that overrides can use."""
+        """The step's tape, with the names and paths that overrides can use."""
         return first_tape(equations_of(self.layer), self.inputs)
+
+    def free_running(self, overrides: Sequence[Override] = ()) -> Arrays:
+        """Returns the layer's results in float64, with no budget and only these overrides."""
+        return free_running(equations_of(self.layer), self.inputs, overrides)
 
     def with_overrides(self, *overrides: Override) -> "Hypothesis":
         return self._replace(overrides=self.overrides + overrides)
 
     def earlier(self) -> "Iterator[Hypothesis]":
-        """The calls before, the latest first."""
+        """Yields the kernel's earlier calls, the latest first."""
         hypothesis = self.previous
         while hypothesis:
             yield hypothesis
@@ -79,37 +87,78 @@ class Hypothesis(NamedTuple):
     def with_layer(self, **changes: Any) -> "Hypothesis":
         return self._replace(layer=replace(self.layer, **changes))
 
+    def with_values(self, inputs: Arrays) -> "Hypothesis":
+        """Adds or replaces these inputs."""
+        return self._replace(inputs=self.inputs | inputs)
+
     def with_inputs(self, stems: Collection[str], change: Change) -> "Hypothesis":
-        """Change the named inputs, in every layer and direction."""
+        """Changes the named inputs, in every layer and direction."""
         changed = {n: change(a) for n, a in self.inputs.items() if Name.parse(n).stem in stems}
-        return self._replace(inputs=self.inputs | changed)
+        return self.with_values(changed)
 
     def with_outputs(self, names: Collection[str], change: Change) -> "Hypothesis":
         changed = {n: change(a) for n, a in self.outputs.items() if n in names}
         return self._replace(outputs=self.outputs | changed)
 
+    def with_tensors(self, names: Collection[str], change: Change) -> "Hypothesis":
+        return self.with_inputs(names, change).with_outputs(names, change)
 
-Retell = Callable[[Hypothesis], Hypothesis]
+    def cropped(self, rows: list[int], window: slice) -> "Hypothesis":
+        """Returns the call with only these rows and steps. Its initial states stay as they were."""
+        steps, kinds = window.stop - window.start, tensors_of(replace(self.layer, omit=()))
+
+        def crop(name: str, array: Array) -> Array:
+            if name in kinds and kinds[name].per_step:
+                return array[window, rows]
+            if name in kinds and kinds[name].role in (Role.INITIAL, Role.FINAL):
+                return array.take(rows, kinds[name].row_axis)
+            return np.clip(array[rows] - window.start, 0, steps) if name == "lengths" else array
+
+        small = self.with_layer(batch_size=len(rows), sequence_size=steps, variable_time_steps=())
+        return small._replace(
+            inputs={name: crop(name, array) for name, array in self.inputs.items()},
+            outputs={name: crop(name, array) for name, array in self.outputs.items()},
+            edges=self.edges and self.edges._replace(after=self.edges.after[window, rows]),
+        )
 
 
-class Clue(NamedTuple):
-    """The first wrong tensor, in the run that shows most about it."""
+Revise = Callable[[Hypothesis], Hypothesis]
 
-    hypothesis: Hypothesis
+
+class Symptom(NamedTuple):
+    """How the first wrong tensor is wrong, in one call."""
+
+    call: Hypothesis  # as declared
     tensor: Tensor
+    expected: Array
     share: Array  # error / budget
     error: float  # the largest, as a share of the largest expected value
+
+    @property
+    def layer(self) -> Layer:
+        return self.call.layer
+
+    @property
+    def actual(self) -> Array:
+        return self.call.outputs[self.tensor.name]
 
     @property
     def wrong(self) -> Array:
         return self.share > 1
 
+    @property
+    def worst_row(self) -> int:
+        by_row = np.moveaxis(self.share, self.tensor.row_axis, 0)
+        return int(by_row.reshape(len(by_row), -1).max(axis=1).argmax())
+
 
 class Guess(NamedTuple):
+    """A mistake, and how to turn a call as declared into the hypothesis that it was made."""
+
     mistake: Finding
-    apply: Retell
+    apply: Revise
     typical_on: tuple[str, ...] = ()  # for a wider budget: the data sets that have to use it
-    intricate: bool = False  # it is named only if no plainer guess explains as much
+    fallback: bool = False  # it is named only if no plainer guess explains as much
 
 
 def of_settings(mistake: Finding, **changes: Any) -> Guess:
@@ -128,12 +177,21 @@ def of_output(mistake: Finding, name: str, undo: Change) -> Guess:
     return Guess(mistake, lambda hypothesis: hypothesis.with_outputs([name], undo))
 
 
-def of_hypothesis(mistake: Finding, **changes: Any) -> Guess:
+def of_tensors(mistake: Finding, names: Collection[str], change: Change) -> Guess:
+    return Guess(mistake, lambda hypothesis: hypothesis.with_tensors(names, change))
+
+
+def of_fields(mistake: Finding, **changes: Any) -> Guess:
     return Guess(mistake, lambda hypothesis: hypothesis._replace(**changes))
 
 
+def same_arrays(ours: Arrays, theirs: Arrays, names: Iterable[str]) -> bool:
+    return all(ours[n] is theirs[n] or np.array_equal(ours[n], theirs[n]) for n in names)
+
+
 def alone_and_together(names: Collection[str]) -> list[tuple[str, ...]]:
-    return [*((name,) for name in names), *[tuple(names)] * (len(names) > 1)]
+    alone: list[tuple[str, ...]] = [(name,) for name in names]
+    return [*alone, tuple(names)] if len(names) > 1 else alone
 
 
 def block_sizes(size: int, least: int = 16) -> list[int]:

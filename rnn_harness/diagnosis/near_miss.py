@@ -1,5 +1,8 @@
-"""Finds the declarations under which the whole run passes. That names no cause: a wider budget
-excuses any error that is small enough."""
+"""Finds the looser declarations under which the whole run passes.
+
+A near miss names no cause, since a wider budget excuses any error that is small enough. So it is
+given only if no mistake fits, and the errors look like those of what is declared.
+"""
 
 from bisect import bisect_left
 from typing import Any
@@ -11,7 +14,6 @@ from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.tensors import Role
 from ..verdict.lean import leans
 from .evidence import Evidence
-from .hypothesis import of_settings
 
 Declarations = dict[str, Any]
 _ERROR, _FLUSH = "activation_error", "flush_subnormals"
@@ -24,7 +26,10 @@ _MOST_ALIGNED = 0.6  # the correlation of rounding errors with the values
 
 
 def only_subnormals(evidence: Evidence) -> Finding | None:
-    """That declaration leaves the budgets of all larger values as they are."""
+    """Comes before any guess, since flushed values also look like a lost state or gradient.
+
+    It hides no other mistake: the declaration leaves the budgets of all larger values as they are.
+    """
     values = looser(evidence.case.layer).get(_FLUSH)
     way = values and _least(evidence, _FLUSH, values)
     return near_miss_of(evidence, [way] if way else [])
@@ -52,21 +57,20 @@ def near_miss_of(evidence: Evidence, ways: list[Declarations]) -> Finding | None
 
 
 def looser(layer: Layer) -> dict[str, list[Any]]:
-    """What the layer could still declare: each option's values, from the tightest on."""
+    """Returns each option's values that are looser than the declared one, the tightest first."""
     half = layer.data_type == "half"
     as_narrow = ("float", "half", "bfloat16").index(layer.data_type)  # TF32 has half's digits
-    summed = layer.phase in ("wu", "all")
     accumulators, operands = ["float", "half", "bfloat16"], [None, "tf32", "bfloat16"]
+    narrower_sums = accumulators[accumulators.index(layer.accumulators_type) + 1 :]
     wide_state = cell_of(layer).outline and layer.state_type == "float" != layer.data_type
     options: dict[str, list[Any]] = {
         _ERROR: [error for error in _ROUND_ERRORS if error > layer.activation_error],
-        "state_type": [layer.data_type] * bool(wide_state),
+        "state_type": [layer.data_type] if wide_state else [],
         "operand_type": operands[max(operands.index(layer.operand_type), as_narrow) + 1 :],
-        "partials_type": ["half"] * (half and layer.partials_type != "half"),
-        "accumulators_type": accumulators[accumulators.index(layer.accumulators_type) + 1 :]
-        * summed,
-        "rounding": ["stochastic"] * (layer.rounding != "stochastic"),
-        _FLUSH: [True] * (half and not layer.flush_subnormals),
+        "partials_type": ["half"] if half and layer.partials_type != "half" else [],
+        "accumulators_type": narrower_sums if layer.phase in ("wu", "all") else [],
+        "rounding": ["stochastic"] if layer.rounding != "stochastic" else [],
+        _FLUSH: [True] if half and not layer.flush_subnormals else [],
     }
     if layer.int8:  # whose sums are exact
         options = {_ERROR: options[_ERROR]}
@@ -74,12 +78,11 @@ def looser(layer: Layer) -> dict[str, list[Any]]:
 
 
 def _fails(evidence: Evidence, declarations: Declarations) -> bool:
-    guess = of_settings(Finding("near-miss", ways=[]), **declarations)
-    return evidence.ruled_out(guess) or evidence.verdict_with(**declarations) == "fail"
+    return evidence.verdict_with(**declarations) == "fail"
 
 
 def _least(evidence: Evidence, field: str, values: list[Any]) -> Declarations | None:
-    """With the option's tightest value under which nothing fails, if the run then passes."""
+    """Returns the option's tightest value under which nothing fails, if the run then passes."""
     at = bisect_left(values, True, key=lambda value: not _fails(evidence, {field: value}))
     if at == len(values) or evidence.verdict_with(**{field: values[at]}) != "pass":
         return None
@@ -87,9 +90,9 @@ def _least(evidence: Evidence, field: str, values: list[Any]) -> Declarations | 
 
 
 def _together(evidence: Evidence, options: dict[str, list[Any]]) -> Declarations | None:
-    """Starts from all of them, and drops or tightens each one as far as it can.
+    """Starts from every option at its loosest, and drops or tightens each as far as it can.
 
-    Two may be left. More than that excuse almost any small mistake.
+    Returns them if two are left. More than two excuse almost any small mistake.
     """
     needed = {field: values[-1] for field, values in options.items()}
     for field in sorted(options, key=lambda field: field != "operand_type"):  # the widest first
@@ -105,21 +108,19 @@ def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     if _ERROR in declarations and evidence.kind.role is Role.PARAMETER:
         return False  # every activation has passed by then
     # A slight error of an activation may be a factor, and a narrow state may stop a weak decay.
-    slight = not evidence.kind.backward and evidence.clue.error < _SLIGHT_ERROR
+    slight = not evidence.kind.backward and evidence.symptom.error < _SLIGHT_ERROR
     may_lean = "state_type" in declarations or (slight and list(declarations) == [_ERROR])
-    if not may_lean and _follow_the_values(evidence):
+    if not may_lean and _errors_follow_values(evidence):
         return False
-    judged = (
-        evidence.judged(hypothesis.with_layer(**declarations)) for hypothesis in evidence.hypotheses
-    )
+    judged = (evidence.judged(call.with_layer(**declarations)) for call in evidence.calls)
     shares = (comparison.share[expected != 0] for expected, comparison in judged)
     used = next((share for share in shares if share.max(initial=0) >= _LEAST_USED), None)
     return used is not None and bool(np.quantile(used, 0.75) >= _SPREAD * used.max())
 
 
-def _follow_the_values(evidence: Evidence) -> bool:
-    """Whether the errors do, in the tensor or in a gate's block. A wider budget would hide that."""
-    layer, (expected, actual) = evidence.case.layer, evidence.expected(evidence.clue.hypothesis)
+def _errors_follow_values(evidence: Evidence) -> bool:
+    """Whether the errors lean or follow the values, as a wrong factor's do, in any gate's block."""
+    layer, (expected, actual) = evidence.case.layer, evidence.expected(evidence.symptom.call)
     blocks = max(len(layer.cell_order), 1) if actual.shape[-1] == layer.gate_width else 1
     if any(lean.too_far for lean in leans(layer, evidence.kind, expected, actual)):
         return True

@@ -24,38 +24,35 @@ from ..reference.tape.tape import Step
 from ..reference.tape.tracing import Traced, traced
 from ..spec.tensors import Array
 from ..verdict.expected import equations_of
-from .hypothesis import Chunks, Fate, Hypothesis, Seams
+from .hypothesis import Chunks, Damage, Edges, Hypothesis
 
 
-def insides_of(hypothesis: Hypothesis) -> tuple[Equations, Sequence[Override]]:
+def overridden_equations(hypothesis: Hypothesis) -> tuple[Equations, Sequence[Override]]:
     equations, overrides = equations_of(hypothesis.layer), list(hypothesis.overrides)
-    if hypothesis.seams:
-        overrides += _at_seams(hypothesis, hypothesis.seams)
+    if hypothesis.edges:
+        overrides += _at_edges(hypothesis, hypothesis.edges)
     if hypothesis.chunks:
         overrides.append(_in_chunks(hypothesis, hypothesis.chunks))
     if hypothesis.in_place:
         equations = equations._replace(cell=_in_place(equations.cell, hypothesis.in_place))
-    if equations.quantiser:
-        equations = equations._replace(
-            quantiser=equations.quantiser._replace(**hypothesis.quantiser)
-        )
+    if quantiser := equations.quantiser:
+        equations = equations._replace(quantiser=quantiser._replace(**hypothesis.quantiser))
     return equations, overrides
 
 
-def _at_seams(hypothesis: Hypothesis, seams: Seams) -> Iterator[Override]:
-    ahead = np.stack(
-        [_ahead(hypothesis, seams, side) for side in range(hypothesis.layer.directions)], -1
-    )
-    for name in seams.states:
-        before = Gradient if seams.fate == "no-gradient" else Value
-        yield before(f"{name}_before", partial(_befallen, name, seams.fate, ahead))
-        if seams.shown:
-            yield Leaving(name, partial(_befallen, name, seams.fate, seams.after))
+def _at_edges(hypothesis: Hypothesis, edges: Edges) -> Iterator[Override]:
+    sides = range(hypothesis.layer.directions)
+    ahead = np.stack([_ahead(hypothesis, edges, side) for side in sides], -1)
+    for name in edges.states:
+        before = Gradient if edges.damage == "no-gradient" else Value
+        yield before(f"{name}_before", partial(_damaged, name, edges.damage, ahead))
+        if edges.shown:
+            yield Leaving(name, partial(_damaged, name, edges.damage, edges.after))
 
 
-def _ahead(hypothesis: Hypothesis, seams: Seams, direction: int) -> Array:
-    """Marks the steps that follow a seam."""
-    after = seams.after[..., direction]
+def _ahead(hypothesis: Hypothesis, edges: Edges, direction: int) -> Array:
+    """Marks the steps that follow an edge."""
+    after = edges.after[..., direction]
     if not (direction or hypothesis.layer.reverse):
         return np.concatenate([np.zeros_like(after[:1]), after[:-1]])
     # In reverse, a short row's first step comes after its padding.
@@ -64,17 +61,17 @@ def _ahead(hypothesis: Hypothesis, seams: Seams, direction: int) -> Array:
     return turn_round(np.concatenate([first[None], turned[:-1]]), hypothesis.lengths)
 
 
-def _befallen(name: str, fate: Fate, marks: Array, state: Traced, scope: Scope) -> Traced:
+def _damaged(name: str, damage: Damage, marks: Array, state: Traced, scope: Scope) -> Traced:
     spared = scope.where(lambda at: ~marks[at.time, at.row, at.direction], state)
-    if fate in ("zero", "no-gradient"):
+    if damage in ("zero", "no-gradient"):
         return selected(spared, state)
-    if fate == "initial":
+    if damage == "initial":
         return selected(spared, state, scope[f"{name}_initial"])
-    return selected(spared, state, rebudgeted(state, partial(_narrowed, data_type=fate)))
+    return selected(spared, state, rebudgeted(state, partial(_narrowed, data_type=damage)))
 
 
 def _narrowed(state: Number, data_type: str) -> Number:
-    """Rounded, not merely given a wider budget, which would excuse any small error.
+    """Rounds the state. Merely widening its budget would excuse any small error.
 
     Only where the budget spans a tie may the kernel have rounded either way.
     """
@@ -97,7 +94,7 @@ def _in_chunks(hypothesis: Hypothesis, chunks: Chunks) -> Reversal:
 
 @lru_cache(maxsize=4)
 def _in_place(cell: Step, block: int) -> Step:
-    """Each block of units is computed from the first state as the blocks before it left that."""
+    """Returns a step in which each block of units sees the new state of the blocks before it."""
 
     def step(**given: Traced) -> dict[str, Any]:
         state = cell.states[0]

@@ -3,51 +3,45 @@
 import numpy as np
 
 from ..data.packing import valid_steps
-from ..spec.cells.declaration import BLOCKS, Nature
+from ..spec.cells.declaration import BLOCKS
 from ..spec.findings import Finding
-from ..spec.layer import Layer, cell_of
+from ..spec.layer import Layer
 from ..spec.tensors import Array, Role, Tensor, having, slot_shape
-from .hypothesis import Hypothesis
+from .hypothesis import Symptom
+
+Axes = list[tuple[str, int]]  # a noun for what each axis counts, and its size
 
 
-def find_pattern(
-    hypothesis: Hypothesis, tensor: Tensor, expected: Array, wrong: Array
-) -> Finding | None:
-    if np.isnan(expected[wrong]).all():
-        return Finding("pattern", tensor.name, traits=[Finding("nan-swallowed")])
-    actual, lengths, traits = hypothesis.outputs[tensor.name], hypothesis.inputs.get("lengths"), []
-    if not np.isfinite(actual[wrong]).any():
+def traits_of(symptom: Symptom, axes: Axes) -> list[Finding]:
+    wrong, lengths, traits = symptom.wrong, symptom.call.inputs.get("lengths"), []
+    if np.isnan(symptom.expected[wrong]).all():
+        return [Finding("nan-swallowed")]
+    if not np.isfinite(symptom.actual[wrong]).any():
         traits.append(Finding("all-non-finite"))
-    elif not actual[wrong].any():
+    elif not symptom.actual[wrong].any():
         traits.append(Finding("all-zero"))
-    if (
-        tensor.per_step
-        and lengths is not None
-        and not wrong[valid_steps(lengths, len(wrong))].any()
-    ):
+    padded = symptom.tensor.per_step and lengths is not None
+    if padded and not wrong[valid_steps(symptom.call.lengths, len(wrong))].any():
         traits.append(Finding("in-padding"))
-    elif places := _places(wrong, hypothesis.layer, tensor):
+    elif places := _places(wrong, symptom.layer, axes):
         traits.append(Finding("placed", places=places))
-    return Finding("pattern", tensor.name, traits=traits) if traits else None
+    return traits
 
 
-def look_inside(hypothesis: Hypothesis, tensor: Tensor) -> Finding | None:
+def ask_for_traces(symptom: Symptom) -> Finding | None:
     """An input's gradient mixes all gates and all later steps. A trace keeps them apart."""
-    traces = having(hypothesis.layer, Role.TRACE, backward=True)
-    hidden = [name for name in traces if name not in hypothesis.outputs]
+    tensor, traces = symptom.tensor, having(symptom.layer, Role.TRACE, backward=True)
+    hidden = [name for name in traces if name not in symptom.call.outputs]
     if hidden and tensor.backward and tensor.role in (Role.SEQUENCE, Role.INITIAL):
         return Finding("look-inside", tensor.name, tensors=hidden)
     return None
 
 
-def _axes(layer: Layer, tensor: Tensor) -> list[tuple[str, int]]:
-    """What the tensor's axes count, with the directions and the gates on axes of their own."""
+def stepwise_axes(layer: Layer, tensor: Tensor) -> Axes:
+    """Returns the tensor's axes, with the directions and the gates on axes of their own."""
     shape = slot_shape(layer, tensor.slot, tensor.level)
     own = [(f"{a.symbol}-position", size) for a, size in zip(tensor.slot.axes, shape, strict=True)]
-    last = own[-1:] and [("unit" if tensor.per_step else "column", shape[-1])]
-    if cell_of(layer).has(Nature.KEY, layer):  # every tensor's first axis counts heads
-        own[0] = "head", shape[0]
-        last = own[-1:]
+    last = [("unit" if tensor.per_step else "column", shape[-1])] if own else []
     if tensor.slot.axes[-1:] == (BLOCKS,) and layer.cell_order:
         last = [("gate", len(layer.cell_order)), ("unit", layer.output_size)]
     rows, sides = ("row", layer.batch_size), ("direction", layer.directions)
@@ -55,13 +49,12 @@ def _axes(layer: Layer, tensor: Tensor) -> list[tuple[str, int]]:
         return ([("row", shape[0])] if len(shape) == 2 else own[:-1]) + last
     if not tensor.per_step:
         return [("layer", layer.num_layers), sides, rows, *own[:-1], *last]
-    side_by_side = [sides] * (tensor.role is not Role.SEQUENCE)
+    side_by_side = [] if tensor.role is Role.SEQUENCE else [sides]
     return [("step", layer.sequence_size), rows, *own[:-1], *side_by_side, *last]
 
 
-def _places(wrong: Array, layer: Layer, tensor: Tensor) -> list[Finding]:
-    axes, places = _axes(layer, tensor), []
-    wrong = wrong.reshape([size for _, size in axes])
+def _places(wrong: Array, layer: Layer, axes: Axes) -> list[Finding]:
+    wrong, places = wrong.reshape([size for _, size in axes]), []
     for axis, (noun, size) in enumerate(axes):
         hit = np.flatnonzero(np.moveaxis(wrong, axis, 0).reshape(size, -1).any(axis=1))
         first, last = int(hit[0]), int(hit[-1])
@@ -71,8 +64,8 @@ def _places(wrong: Array, layer: Layer, tensor: Tensor) -> list[Finding]:
         if noun == "gate":
             gates = [layer.cell_order[at] for at in hit]
             if {*gates, layer.coupled_gate} >= set(layer.cell_order):
-                continue  # the one that is spared goes unused
-            places.append(Finding("only-gates", "gate" + "s" * (len(hit) > 1), gates=gates))
+                continue  # only the coupled gate is spared, and that one is unused
+            places.append(Finding("only-gates", "gates" if len(hit) > 1 else "gate", gates=gates))
         elif noun == "direction":
             places.append(Finding("only-direction", "reverse" if first else "forward"))
         elif len(hit) != last - first + 1:

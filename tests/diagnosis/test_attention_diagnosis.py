@@ -1,4 +1,4 @@
-"""What is said about a linear-attention kernel that fails."""
+"""The diagnosis of a linear-attention kernel that fails."""
 
 import json
 from dataclasses import replace

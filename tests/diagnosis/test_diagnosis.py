@@ -104,7 +104,7 @@ RAGGED = {"variable_time_steps": (4, 1, 0, 3)}
     ],
 )
 def test_a_users_mistake_gets_one_explanation(kernel, settings, words):
-    report = verify(kernel, Layer("lstm", 5, 4, 7, 9, **settings))
+    report = verify(kernel, Layer("lstm", 5, 4, 8, 9, **settings))
     assert len(report.diagnosis) == 1
     assert words in report.diagnosis[0]
 

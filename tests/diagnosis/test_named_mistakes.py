@@ -19,8 +19,8 @@ RAGGED = "--variable-time-steps 6,3,7"
 STACK = "--num-layers 2 --bidirectional"
 
 
-def sized(line, steps=7, rows=3, inputs=5, units=4):
-    """The line's own flags replace these."""
+def sized(line, steps=7, rows=3, inputs=9, units=8):
+    """The line's own flags replace these sizes. A smaller case would be diagnosed twice."""
     defaults = {
         "--sequence-size": steps,
         "--batch-size": rows,

@@ -1,4 +1,4 @@
-"""The usual mistakes with the layer options are named, and the older ones with options on."""
+"""The usual mistakes with the layer options are named, and so are others with options on."""
 
 import numpy as np
 import pytest

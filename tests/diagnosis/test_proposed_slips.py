@@ -9,7 +9,6 @@ from rnn_harness import Layer
 from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import generate
 from rnn_harness.diagnosis.hypothesis import Hypothesis
-from rnn_harness.diagnosis.slips import shortlist
 from rnn_harness.diagnosis.slips.backward import backward_slips
 from rnn_harness.diagnosis.slips.forward import forward_slips
 from rnn_harness.diagnosis.slips.step_graph import StepGraph
@@ -116,7 +115,7 @@ def test_a_single_number_gets_its_slip_from_a_larger_case():
 
 
 def test_a_fault_in_one_row_costs_no_search(monkeypatch):
-    monkeypatch.setattr(shortlist, "results_of", None)
+    monkeypatch.setattr(Hypothesis, "free_running", None)
     kernel = Planted("lstm")
     lines = diagnosis(changed(kernel, dx=noisy(np.s_[:, 1])), kernel.layer("half"))
     assert lines == ["the wrong elements of dx lie only in row 1"]
@@ -152,14 +151,12 @@ def test_every_proposal_has_words_and_runs(settings):
     inputs = generate(layer, "scaled", 0)
     hypothesis = Hypothesis(layer, "scaled", inputs, {}, inputs, call=0)
     step, misfits = StepGraph(hypothesis), 0
-    forward = hypothesis.with_layer(phase="fwd")
-    tried = [(forward, p) for p in forward_slips(step)] + [
-        (hypothesis, p) for p in backward_slips(step)
-    ]
-    for told, proposal in tried:
+    tried = [(hypothesis.with_layer(phase="fwd"), each) for each in forward_slips(step)]
+    tried += [(hypothesis, each) for each in backward_slips(step)]
+    for call, proposal in tried:
         assert word(proposal.slip)
         try:
-            shortlist.results_of(told, proposal.overrides)
+            call.free_running(proposal.overrides)
         except Misfit:
             misfits += 1
     assert misfits < len(tried) / 4

@@ -13,48 +13,42 @@ from ...spec.tensors import Array, Arrays, tensors_of
 from ..guesses.layout import stride_guesses
 from ..hypothesis import (
     Change,
-    Clue,
     Guess,
     Hypothesis,
-    of_hypothesis,
+    Symptom,
+    of_fields,
     of_inputs,
     of_output,
     of_settings,
 )
-from ..screening import cropped
 from . import sweeps
-from .edges import chunk_sizes, packed_starts
+from .pattern import chunk_sizes, packed_starts
 from .sweeps import initial_state, log_decays, results_of
 
 _FORGETS = -1e4  # a g that leaves nothing of the state
 _MOST_ROWS_MATCHED = 64  # matching them costs a step of all rows for each
 
 
-def attention_guesses(clue: Clue) -> Iterator[Guess]:
-    hypothesis = clue.hypothesis
-    yield from stride_guesses(clue)
-    if clue.tensor.backward:
-        yield from _backward(clue)
+def attention_guesses(symptom: Symptom) -> Iterator[Guess]:
+    hypothesis = symptom.call
+    yield from stride_guesses(symptom)
+    if symptom.tensor.backward:
+        yield from _backward(symptom)
         return
-    for family in (_initial_state, _rows, _chunks, _heads, _scale, _formula):
-        yield from family(hypothesis)
+    for topic in (_initial_state, _rows, _chunks, _heads, _scale, _formula):
+        yield from topic(hypothesis)
     if hypothesis.layer.batch_first and "offsets" not in hypothesis.given:
         yield Guess(Finding("time-major", "every sequence"), _time_major)
-    if not clue.tensor.per_step:
+    if not symptom.tensor.per_step:
         yield _transposed_output("s_last")
         for size in chunk_sizes(hypothesis.layer):
             mistake = Finding("partial-chunk-lost", "s_last", sizes=[size])
-            yield of_hypothesis(mistake, sweep=partial(sweeps.whole_chunks_only, size))
-
-
-def _given(hypothesis: Hypothesis, **inputs: Array) -> Hypothesis:
-    return hypothesis._replace(inputs=hypothesis.inputs | inputs)
+            yield of_fields(mistake, sweep=partial(sweeps.whole_chunks_only, size))
 
 
 def _without(names: set[str], hypothesis: Hypothesis) -> Hypothesis:
-    return hypothesis._replace(
-        inputs={n: a for n, a in hypothesis.inputs.items() if n not in names}
-    )
+    kept = {name: array for name, array in hypothesis.inputs.items() if name not in names}
+    return hypothesis._replace(inputs=kept)
 
 
 def _wide(array: Array) -> Array:
@@ -88,7 +82,7 @@ def _initial_state(hypothesis: Hypothesis) -> Iterator[Guess]:
     if hypothesis.previous:
         yield Guess(Finding("state-kept", sources=["s_last"], tensors=["s0"]), _kept_from_before)
     if rows > 1:
-        for added in (False, True)[: 1 + ("s0" in hypothesis.inputs)]:
+        for added in (False, True) if "s0" in hypothesis.inputs else (False,):
             yield Guess(Finding("state-leaks"), partial(_leaking, added))
     if "s0" not in hypothesis.inputs:
         return
@@ -98,17 +92,17 @@ def _initial_state(hypothesis: Hypothesis) -> Iterator[Guess]:
         yield of_inputs(Finding("first-rows-state", tensors=["s0"]), ["s0"], partial(_first, 0))
         if sources := _rows_read(hypothesis):
             mistake = Finding("other-rows-state", "s0", rows=sources)
-            yield of_inputs(mistake, ["s0"], lambda s0: s0[sources])._replace(intricate=True)
+            yield of_inputs(mistake, ["s0"], lambda s0: s0[sources])._replace(fallback=True)
 
 
 def _rows_read(hypothesis: Hypothesis) -> list[int]:
-    """For each row, the initial state that comes closest to its first output."""
+    """Returns, for each row, the row whose initial state best explains its first output."""
     rows, s0 = list(range(hypothesis.layer.batch_size)), hypothesis.inputs["s0"]
     if len(rows) > _MOST_ROWS_MATCHED:
         return []
-    first, errors = cropped(hypothesis, rows, slice(0, 1)), []
+    first, errors = hypothesis.cropped(rows, slice(0, 1)), []
     for source in rows:
-        y = results_of(_given(first, s0=s0[[source] * len(rows)]))["y"]
+        y = results_of(first.with_values({"s0": s0[[source] * len(rows)]}))["y"]
         errors.append(np.square(y - first.outputs["y"]).sum(axis=(0, 2, 3)))
     closest = np.where(hypothesis.lengths > 0, np.argmin(errors, axis=0), rows).tolist()
     return list(closest) if closest != rows else []
@@ -118,7 +112,7 @@ def _kept_from_before(hypothesis: Hypothesis) -> Hypothesis:
     state = hypothesis.previous.outputs.get("s_last") if hypothesis.previous else None
     if state is None or state.shape != initial_state(hypothesis).shape:
         return hypothesis
-    return _given(hypothesis, s0=state)
+    return hypothesis.with_values({"s0": state})
 
 
 def _leaking(added: bool, hypothesis: Hypothesis) -> Hypothesis:
@@ -128,9 +122,10 @@ def _leaking(added: bool, hypothesis: Hypothesis) -> Hypothesis:
         if "s_last" in hypothesis.outputs:
             before = hypothesis.outputs["s_last"][row]
         else:
-            before = results_of(cropped(_given(hypothesis, s0=s0), [row], whole))["s_last"][0]
-        s0[row + 1] = before + added * s0[row + 1]
-    return _given(hypothesis, s0=s0)
+            alone = hypothesis.with_values({"s0": s0}).cropped([row], whole)
+            before = results_of(alone)["s_last"][0]
+        s0[row + 1] = before + s0[row + 1] if added else before
+    return hypothesis.with_values({"s0": s0})
 
 
 def _rows(hypothesis: Hypothesis) -> Iterator[Guess]:
@@ -143,17 +138,18 @@ def _rows(hypothesis: Hypothesis) -> Iterator[Guess]:
         return
     yield Guess(Finding("lengths-ignored"), partial(_without, {"lengths"}))
     first = of_inputs(Finding("first-length"), ["lengths"], partial(_first, 0))
-    yield first._replace(intricate=True)
+    yield first._replace(fallback=True)
     yield Guess(Finding("through-padding"), partial(_running_on, layer.sequence_size))
     for size in chunk_sizes(layer):
-        yield Guess(Finding("dead-steps", sizes=[size]), partial(_running_on, size), intricate=True)
+        yield Guess(Finding("dead-steps", sizes=[size]), partial(_running_on, size), fallback=True)
 
 
 def _running_on(size: int, hypothesis: Hypothesis) -> Hypothesis:
-    """The output is still zero in the padding."""
+    """Each row runs on to the end of its chunk, though its output is zero in the padding."""
     steps = hypothesis.layer.sequence_size
     q = np.where(valid_steps(hypothesis.lengths, steps)[..., None, None], hypothesis.inputs["q"], 0)
-    return _given(hypothesis, q=q, lengths=np.minimum(-(-hypothesis.lengths // size) * size, steps))
+    lengths = np.minimum(-(-hypothesis.lengths // size) * size, steps)
+    return hypothesis.with_values({"q": q, "lengths": lengths})
 
 
 def _chunks(hypothesis: Hypothesis) -> Iterator[Guess]:
@@ -163,13 +159,12 @@ def _chunks(hypothesis: Hypothesis) -> Iterator[Guess]:
         yield Guess(Finding("state-lost", **lost), partial(_lost, size, False))
         if packed:
             mistake = Finding("state-lost-packed", **lost)
-            yield Guess(mistake, partial(_lost, size, True), intricate=True)
+            yield Guess(mistake, partial(_lost, size, True), fallback=True)
         if gated:
             sweep = partial(sweeps.in_chunks, size, sweeps.undecayed)
-            yield of_hypothesis(Finding("carry-undecayed", sizes=[size]), sweep=sweep)
-    for size in (
-        chunk_sizes(hypothesis.layer, int(hypothesis.lengths.sum())) if packed and gated else ()
-    ):
+            yield of_fields(Finding("carry-undecayed", sizes=[size]), sweep=sweep)
+    packed_steps = int(hypothesis.lengths.sum())
+    for size in chunk_sizes(hypothesis.layer, packed_steps) if packed and gated else ():
         yield Guess(Finding("decay-from-chunk", sizes=[size]), partial(_decayed_early, size))
         for writes in (False, True):
             mistake = Finding("carry-from-chunk", sizes=[size])
@@ -179,27 +174,27 @@ def _chunks(hypothesis: Hypothesis) -> Iterator[Guess]:
 def _lost(size: int, packed: bool, hypothesis: Hypothesis) -> Hypothesis:
     g = log_decays(hypothesis)
     time = np.arange(len(g))[:, None]
-    edges = ((time + packed * packed_starts(hypothesis)) % size == 0) & (time > 0)
+    edges = ((time + packed_starts(hypothesis) if packed else time) % size == 0) & (time > 0)
     rule = "gated_delta" if "beta" in hypothesis.inputs else "gated"
     g = np.where(edges[..., None, None], _FORGETS, g)
-    return _given(hypothesis.with_layer(update_rule=rule), g=g)
+    return hypothesis.with_layer(update_rule=rule).with_values({"g": g})
 
 
 def _decay_before(size: int, hypothesis: Hypothesis) -> Array:
-    """From the start of the packed chunk in which each row begins, to that row's first step."""
+    """Returns the decay from the start of the packed chunk in which each row begins, to the row."""
     g = _wide(hypothesis.given["g"])
     g = g.reshape(*g.shape[:2], -1, 1)
-    return np.exp(
-        [g[start - start % size : start].sum(axis=0) for start in packed_starts(hypothesis)]
-    )
+    starts = packed_starts(hypothesis)
+    return np.exp([g[start - start % size : start].sum(axis=0) for start in starts])
 
 
 def _decayed_early(size: int, hypothesis: Hypothesis) -> Hypothesis:
-    return _given(hypothesis, s0=initial_state(hypothesis) * _decay_before(size, hypothesis))
+    s0 = initial_state(hypothesis) * _decay_before(size, hypothesis)
+    return hypothesis.with_values({"s0": s0})
 
 
 def _passed_on_decayed(size: int, writes: bool, hypothesis: Hypothesis) -> Hypothesis:
-    """That decay befalls what is left of s0 at the chunk's end, and perhaps the `writes` too."""
+    """The decay before a row acts only on the state that the row passes to the next chunk."""
     edges, extra = size - packed_starts(hypothesis) % size, _decay_before(size, hypothesis)
 
     def sweep(part: Hypothesis) -> Arrays:
@@ -236,7 +231,7 @@ def _time_major(hypothesis: Hypothesis) -> Hypothesis:
         return sequence.swapaxes(0, 1).reshape(sequence.shape)
 
     names = [name for name, kind in tensors_of(hypothesis.layer).items() if kind.per_step]
-    return hypothesis.with_inputs(names, misread).with_outputs(names, misread)
+    return hypothesis.with_tensors(names, misread)
 
 
 def _scale(hypothesis: Hypothesis) -> Iterator[Guess]:
@@ -273,7 +268,7 @@ def _formula(hypothesis: Hypothesis) -> Iterator[Guess]:
     ]
     for kind, step, possible in steps:
         if possible:
-            yield of_hypothesis(Finding(kind), sweep=partial(sweeps.looped, step))
+            yield of_fields(Finding(kind), sweep=partial(sweeps.looped, step))
     if gated:
         changes: list[tuple[Finding, Change]] = [
             (Finding("ignored", "g"), np.zeros_like),
@@ -286,36 +281,37 @@ def _formula(hypothesis: Hypothesis) -> Iterator[Guess]:
         yield of_inputs(Finding("ignored", "beta"), ["beta"], np.ones_like)
         yield of_inputs(Finding("beta-clamped"), ["beta"], lambda beta: np.minimum(beta, 1))
         yield Guess(Finding("no-correction"), _uncorrected)
-        for rule, unused in [("linear", {"g", "beta"}), ("gated", {"beta"})][: 1 + gated]:
+        for rule in ("linear", "gated") if gated else ("linear",):
+            unused = {"beta"} if rule == "gated" else {"g", "beta"}
             yield Guess(Finding("setting", rule, flag="update-rule"), partial(_without, unused))
 
 
 def _uncorrected(hypothesis: Hypothesis) -> Hypothesis:
     v = _wide(hypothesis.inputs["v"]) * hypothesis.inputs["beta"][..., None]
-    return _without({"beta"}, _given(hypothesis, v=v))
+    return _without({"beta"}, hypothesis.with_values({"v": v}))
 
 
-def _backward(clue: Clue) -> Iterator[Guess]:
-    hypothesis = clue.hypothesis
+def _backward(symptom: Symptom) -> Iterator[Guess]:
+    hypothesis = symptom.call
     if "ds_last" in hypothesis.inputs:
         yield Guess(Finding("ignored", "ds_last"), partial(_without, {"ds_last"}))
         yield _transposed_input(hypothesis, "ds_last")
-    name, layer = clue.tensor.name, hypothesis.layer
+    name, layer = symptom.tensor.name, hypothesis.layer
     group = max(layer.query_heads, layer.value_heads) // layer.heads
-    if name in ("dq", "dk", "dv") and group > 1 and clue.tensor.shape[2] == layer.heads:
+    if name in ("dq", "dk", "dv") and group > 1 and symptom.tensor.shape[2] == layer.heads:
         for end, sharer in ("first", 0), ("last", group - 1):
             sweep = partial(sweeps.from_one_sharer, name, np.arange(group) == sharer)
-            yield of_hypothesis(Finding("one-sharer", name, end=end), sweep=sweep)
-    if not clue.tensor.per_step:
+            yield of_fields(Finding("one-sharer", name, end=end), sweep=sweep)
+    if not symptom.tensor.per_step:
         yield _transposed_output("ds0")
         return
     if "s0" in hypothesis.inputs:
         yield Guess(Finding("initial-unread", state="s"), partial(_without, {"s0"}))
     # A cut spares each row's last chunk, and shows in the one before.
-    wrong = clue.share.reshape(*clue.share.shape[:2], -1).max(axis=-1) > 1
+    wrong = symptom.share.reshape(*symptom.share.shape[:2], -1).max(axis=-1) > 1
     time = np.arange(len(wrong))[:, None]
     for size in chunk_sizes(hypothesis.layer):
         last = (hypothesis.lengths - 1) // size * size
         if wrong[time >= last - size].any() and not wrong[time >= last].any():
             mistake = Finding("gradient-cut", tensors=["ds"], sizes=[size])
-            yield of_hypothesis(mistake, sweep=partial(sweeps.gradient_cut, size))
+            yield of_fields(mistake, sweep=partial(sweeps.gradient_cut, size))

@@ -1,4 +1,4 @@
-"""A narrow state, and the declarations under which the run passes."""
+"""Finds a state that is kept in a narrow type, and linear attention's near misses."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 
 from ...data.datasets import to_data_type
 from ...spec.findings import Finding
-from ..hypothesis import Guess, of_settings
+from ..evidence import Evidence
+from ..hypothesis import Guess, Symptom, of_settings
 from ..near_miss import looser, near_miss_of, plausible
-from ..screening import cropped
-from .edges import chunk_sizes
-from .evidence import BorrowedEvidence, rms
+from .evidence import rms
+from .pattern import chunk_sizes
 
 _TYPES = ("float", "half", "bfloat16")
 _FEW_VALUES = 8  # so few may lie on a narrow type's grid by chance
@@ -21,22 +21,21 @@ _MOST_ALIGNED, _MOST_ALIGNED_STATE = 0.3, 0.6
 _LEAST_SPREAD = 0.02  # of the worst error's share: what a quarter of the elements have to reach
 _USUAL_SHARE = 0.15  # of the budget; three quarters of a correct kernel's errors are below it
 _LARGEST_ERROR = 0.5  # of the largest value
-_GLANCE = 256  # steps
 
 
-def narrow_state(evidence: BorrowedEvidence) -> list[Guess]:
-    """The final state has only a narrow type's digits, and that type accounts for the errors."""
-    layer, hypothesis = evidence.case.layer, evidence.clue.hypothesis
-    narrow = next((t for t in reversed(_narrower_states(evidence)) if _holds_only(evidence, t)), "")
-    if not narrow or not _like_rounding(evidence):
+def narrow_state(evidence: Evidence) -> list[Guess]:
+    """Names a narrow type that holds every value of s_last, if it accounts for the errors."""
+    symptom, layer = evidence.symptom, evidence.case.layer
+    narrow = next((t for t in reversed(_narrower_states(evidence)) if _holds_only(symptom, t)), "")
+    if not narrow or not _like_rounding(symptom):
         return []
     if narrow == layer.data_type:  # any kernel may return that, but then its errors do not pile up
-        expected = evidence.declared(hypothesis)["y"]
-        shares = np.nan_to_num((hypothesis.outputs["y"] - expected.value) / expected.threshold)
+        expected = evidence.expectations(symptom.call)["y"]
+        shares = np.nan_to_num((symptom.call.outputs["y"] - expected.value) / expected.threshold)
         if not rms(shares) > _GROWTH * rms(shares[0]):
             return []
     declarations = {"state_type": narrow}
-    verdict = _verdict_with(evidence, declarations)
+    verdict = evidence.verdict_with(**declarations)
     if verdict == "fail":
         return []
     caveat = "" if verdict == "pass" else Finding("not-enough")
@@ -44,26 +43,26 @@ def narrow_state(evidence: BorrowedEvidence) -> list[Guess]:
     return [of_settings(mistake, **declarations)]
 
 
-def find_near_miss(evidence: BorrowedEvidence) -> Finding | None:
-    if not _like_rounding(evidence):
+def find_near_miss(evidence: Evidence) -> Finding | None:
+    if not _like_rounding(evidence.symptom):
         return None
     ways = []
     for field, values in _declarable(evidence):
         tries = ({field: value} for value in values)
-        way = next((way for way in tries if _verdict_with(evidence, way) == "pass"), None)
+        way = next((way for way in tries if evidence.verdict_with(**way) == "pass"), None)
         if way and plausible(evidence, way):
             ways.append(way)
     return near_miss_of(evidence, ways)
 
 
-def _narrower_states(evidence: BorrowedEvidence) -> tuple[str, ...]:
+def _narrower_states(evidence: Evidence) -> tuple[str, ...]:
     return _TYPES[_TYPES.index(evidence.case.layer.state_type) + 1 :]
 
 
-def _declarable(evidence: BorrowedEvidence) -> Iterator[tuple[str, list[Any]]]:
-    """The options whose roundings would leave such errors, each with its looser values."""
-    layer, alignment = evidence.case.layer, _alignment(evidence)
-    everywhere = _common_share(evidence) > _USUAL_SHARE
+def _declarable(evidence: Evidence) -> Iterator[tuple[str, list[Any]]]:
+    """Yields the options whose roundings would leave such errors, each with its looser values."""
+    layer, alignment = evidence.case.layer, _alignment(evidence.symptom)
+    everywhere = _common_share(evidence.symptom) > _USUAL_SHARE
     if everywhere and alignment < _MOST_ALIGNED:
         idle = ("activation_error", "accumulators_type")
         yield from (each for each in looser(layer).items() if each[0] not in idle)
@@ -76,40 +75,25 @@ def _declarable(evidence: BorrowedEvidence) -> Iterator[tuple[str, list[Any]]]:
         yield "chunk_size", [size for size in larger if size > layer.chunk_size]
 
 
-def _holds_only(evidence: BorrowedEvidence, data_type: str) -> bool:
-    hypothesis = evidence.clue.hypothesis
-    state = hypothesis.outputs.get("s_last", np.zeros(len(hypothesis.lengths)))[
-        hypothesis.lengths > 0
-    ]
+def _holds_only(symptom: Symptom, data_type: str) -> bool:
+    lengths = symptom.call.lengths
+    state = symptom.call.outputs.get("s_last", np.zeros(len(lengths)))[lengths > 0]
     on_grid = np.array_equal(state, to_data_type(state, data_type))
     return on_grid and len(np.unique(state)) > _FEW_VALUES
 
 
-def _like_rounding(evidence: BorrowedEvidence) -> bool:
-    """Small and widespread."""
-    clue = evidence.clue
-    widespread = _common_share(evidence) >= _LEAST_SPREAD * clue.share.max()
-    return bool(widespread and clue.error < _LARGEST_ERROR)
+def _like_rounding(symptom: Symptom) -> bool:
+    """Whether the errors are small and widespread."""
+    widespread = _common_share(symptom) >= _LEAST_SPREAD * symptom.share.max()
+    return bool(widespread and symptom.error < _LARGEST_ERROR)
 
 
-def _common_share(evidence: BorrowedEvidence) -> float:
-    """Of the budget: what a quarter of the errors reach, padding apart."""
-    shares = evidence.clue.share[evidence.expected(evidence.clue.hypothesis)[0].value != 0]
+def _common_share(symptom: Symptom) -> float:
+    """Returns the share of the budget that a quarter of the errors reach, padding apart."""
+    shares = symptom.share[symptom.expected != 0]
     return float(np.quantile(shares, 0.75)) if shares.size else 0
 
 
-def _alignment(evidence: BorrowedEvidence) -> float:
-    expected, actual = evidence.expected(evidence.clue.hypothesis)
-    errors = actual - expected.value
-    return float(abs(np.mean(errors * expected.value)) / (rms(errors) * rms(expected.value)))
-
-
-def _verdict_with(evidence: BorrowedEvidence, declarations: dict[str, Any]) -> str:
-    """A long run's first steps rule most declarations out."""
-    hypothesis = evidence.clue.hypothesis
-    if evidence.tensor == "y" and hypothesis.layer.sequence_size > 2 * _GLANCE:
-        row = int(evidence.clue.share[:_GLANCE].max(axis=(0, 2, 3)).argmax())
-        part = cropped(hypothesis.with_layer(**declarations), [row], slice(0, _GLANCE))
-        if evidence.judged(part)[1].share.max() > 1:
-            return "fail"
-    return evidence.verdict_with(**declarations)
+def _alignment(symptom: Symptom) -> float:
+    errors, expected = symptom.actual - symptom.expected, symptom.expected
+    return float(abs(np.mean(errors * expected)) / (rms(errors) * rms(expected)))

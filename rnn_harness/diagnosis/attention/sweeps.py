@@ -9,7 +9,6 @@ from ...data.packing import valid_steps
 from ...spec.tensors import Array, Arrays
 from ...verdict.expected import padded_results
 from ..hypothesis import Hypothesis
-from ..screening import cropped
 
 Write = Callable[[Array], Array]  # what a step adds to the state, given the state that it corrects
 Step = Callable[[Array, Array, Write], tuple[Array, Array]]  # the state that q reads, and the next
@@ -17,11 +16,9 @@ Carry = Callable[[Array, Array, Array], Array]  # from a chunk's first and last 
 
 
 def results_of(hypothesis: Hypothesis) -> Arrays:
-    return (
-        hypothesis.sweep(hypothesis)
-        if hypothesis.sweep
-        else padded_results(hypothesis.layer, hypothesis.inputs)
-    )
+    if hypothesis.sweep:
+        return hypothesis.sweep(hypothesis)
+    return padded_results(hypothesis.layer, hypothesis.inputs)
 
 
 def initial_state(hypothesis: Hypothesis) -> Array:
@@ -31,7 +28,7 @@ def initial_state(hypothesis: Hypothesis) -> Array:
 
 
 def log_decays(hypothesis: Hypothesis) -> Array:
-    """As (S, B, value heads, 1 or K), with zeros in the padding."""
+    """Returns g as (S, B, value heads, 1 or K), with zeros in the padding."""
     shape = hypothesis.inputs["v"].shape[:3]
     g = hypothesis.inputs.get("g", np.zeros(shape)).astype(np.float64).reshape(*shape, -1)
     return np.where(valid_steps(hypothesis.lengths, len(g))[..., None, None], g, 0)
@@ -67,11 +64,8 @@ def read_before_decay(s: Array, decay: Array, write: Write) -> tuple[Array, Arra
 
 
 def looped(step: Step, hypothesis: Hypothesis) -> Arrays:
-    layer, inputs, s = (
-        hypothesis.layer,
-        hypothesis.inputs,
-        initial_state(hypothesis).astype(np.float64),
-    )
+    layer, inputs = hypothesis.layer, hypothesis.inputs
+    s = initial_state(hypothesis).astype(np.float64)
     decays, outputs = np.exp(log_decays(hypothesis))[..., None], []
     keys = np.repeat(inputs["k"], layer.value_heads // layer.heads, axis=2)
     queries = np.repeat(inputs["q"], max(1, layer.value_heads // layer.query_heads), axis=2)
@@ -96,13 +90,9 @@ def undecayed(first: Array, last: Array, g: Array) -> Array:
 
 def _chunks(hypothesis: Hypothesis, size: int) -> list[Hypothesis]:
     steps, rows = hypothesis.layer.sequence_size, list(range(hypothesis.layer.batch_size))
-    whole = hypothesis._replace(
-        inputs=hypothesis.inputs | {"lengths": hypothesis.lengths}, sweep=None
-    )
+    whole = hypothesis.with_values({"lengths": hypothesis.lengths})._replace(sweep=None)
     whole = whole.with_layer(empty_rows="keep")  # a row that has ended hands its state on
-    return [
-        cropped(whole, rows, slice(*ends)) for ends in pairwise([*range(0, steps, size), steps])
-    ]
+    return [whole.cropped(rows, slice(*ends)) for ends in pairwise([*range(0, steps, size), steps])]
 
 
 def in_chunks(size: int, carry: Carry, hypothesis: Hypothesis) -> Arrays:
@@ -115,15 +105,13 @@ def in_chunks(size: int, carry: Carry, hypothesis: Hypothesis) -> Arrays:
 
 
 def decayed_at(edges: Array, extra: Array, writes: bool, hypothesis: Hypothesis) -> Arrays:
-    """A row that goes on past its edge meets an `extra` decay there. Without `writes`, that spares
-    what the steps so far have written."""
+    """Each row that is longer than its edge meets an `extra` decay there. That acts on what is
+    left of s0, and with `writes` also on what the steps so far have written."""
     steps, s0, g = hypothesis.layer.sequence_size, initial_state(hypothesis), log_decays(hypothesis)
     results = padded_results(hypothesis.layer, hypothesis.inputs)
     for row in np.flatnonzero(hypothesis.lengths > edges).tolist():
         edge = int(edges[row])
-        early, late = (
-            cropped(hypothesis, [row], slice(*ends)) for ends in ((0, edge), (edge, steps))
-        )
+        early, late = (hypothesis.cropped([row], each) for each in np.s_[0:edge, edge:steps])
         s = padded_results(early.layer, early.inputs)["s_last"]
         hit = s if writes else np.exp(g[:edge, row].sum(axis=0))[..., None] * s0[row]
         rest = padded_results(late.layer, late.inputs | {"s0": s + (extra[row] - 1) * hit})
@@ -152,7 +140,7 @@ def whole_chunks_only(size: int, hypothesis: Hypothesis) -> Arrays:
 
 
 def from_one_sharer(name: str, counted: Array, hypothesis: Hypothesis) -> Arrays:
-    """A gradient that takes only the `counted` ones of the heads that share its input."""
+    """Returns a gradient summed over only the `counted` heads, of those that share its input."""
     inputs, mask = dict(hypothesis.inputs), np.tile(counted, hypothesis.layer.heads)[:, None]
     if "dy" in inputs:
         inputs["dy"] = inputs["dy"] * mask

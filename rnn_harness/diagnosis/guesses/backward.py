@@ -81,7 +81,7 @@ def _read_as(name: str, change: Change) -> Saved:
 
 
 def _without_slopes(option: str, hypothesis: Hypothesis) -> Hypothesis:
-    """The functions that this option decides are those that change with it."""
+    """Leaves out the slopes of the option's functions, which are those that change with it."""
     other = "tanh" if getattr(hypothesis.layer, option) == "sigmoid" else "sigmoid"
     others = hypothesis.with_layer(**{option: other}).tape.paths
     paths = (path for path in hypothesis.tape.paths if path.function and path not in others)

@@ -8,22 +8,24 @@ import numpy as np
 from ...spec.cells.declaration import BLOCKS, INPUTS, UNITS, UNPROJECTED
 from ...spec.findings import Finding
 from ...spec.tensors import Array, Role, having
-from ..hypothesis import Clue, Guess, Hypothesis, Retell, block_sizes, of_inputs
+from ..hypothesis import Guess, Hypothesis, Revise, Symptom, block_sizes, of_inputs
 
 _NOUNS = {INPUTS: "inputs", UNITS: "units", UNPROJECTED: "units", BLOCKS: "units"}
 
 
-def block_guesses(clue: Clue) -> Iterator[Guess]:
-    yield from _unwritten(clue)
-    if "lengths" in clue.hypothesis.inputs and clue.tensor.role is not Role.PARAMETER:
-        yield from _lengths(clue)
+def block_guesses(symptom: Symptom) -> Iterator[Guess]:
+    yield from _unwritten(symptom)
+    if "lengths" in symptom.call.inputs and symptom.tensor.role is not Role.PARAMETER:
+        yield from _lengths(symptom)
 
 
-def _places(clue: Clue) -> Iterator[tuple[str, Array]]:
-    """What each axis of the tensor counts, and each element's place in that count."""
-    tensor, layer = clue.tensor, clue.hypothesis.layer
+def _places(symptom: Symptom) -> Iterator[tuple[str, Array]]:
+    """Yields what each axis of the tensor counts, and each element's place in that count."""
+    tensor, layer = symptom.tensor, symptom.layer
     own = [_NOUNS.get(axis, "columns") for axis in tensor.slot.axes]
-    leading = ["steps", "rows"] if tensor.per_step else ["rows"] * (tensor.role != Role.PARAMETER)
+    leading = ["steps", "rows"] if tensor.per_step else ["rows"]
+    if tensor.role is Role.PARAMETER:
+        leading = []
     nouns, axes = leading + own, [None] * len(leading) + list(tensor.slot.axes)
     places = np.indices(tensor.shape, sparse=True)[-len(nouns) :]
     for noun, axis, place in zip(nouns, axes, places, strict=True):
@@ -31,35 +33,34 @@ def _places(clue: Clue) -> Iterator[tuple[str, Array]]:
         yield noun, place % units if noun == "units" else place
 
 
-def _unwritten(clue: Clue) -> Iterator[Guess]:
+def _unwritten(symptom: Symptom) -> Iterator[Guess]:
     """Past the block, the tensor is blank: one value throughout, or nothing finite."""
-    actual = clue.hypothesis.outputs[clue.tensor.name]
-    for noun, place in _places(clue):
+    actual = symptom.actual
+    for noun, place in _places(symptom):
         for size in block_sizes(int(place.max()) + 1):
             beyond = np.broadcast_to(place >= size, actual.shape)
             rest = actual[beyond]
-            blank = not rest.any() or not np.isfinite(rest).any()
-            if (blank or (rest.size > 2 and (rest == rest[0]).all())) and clue.wrong[beyond].any():
+            constant = rest.size > 2 and (rest == rest[0]).all()
+            blank = constant or not rest.any() or not np.isfinite(rest).any()
+            if blank and symptom.wrong[beyond].any():
                 mistake = Finding("one-block", noun, size=size)
-                for apply in _ways_to_stop(clue, noun, size, beyond):
+                for apply in _ways_to_stop(symptom, noun, size, beyond):
                     yield Guess(mistake, partial(_excusing, beyond, apply))
                 break
 
 
-def _excusing(beyond: Array, apply: Retell, hypothesis: Hypothesis) -> Hypothesis:
+def _excusing(beyond: Array, apply: Revise, hypothesis: Hypothesis) -> Hypothesis:
     return apply(hypothesis)._replace(unwritten=beyond)
 
 
-def _ways_to_stop(clue: Clue, noun: str, size: int, beyond: Array) -> Iterator[Retell]:
-    """What the block's own elements were computed from."""
-    name, layer = clue.tensor.name, clue.hypothesis.layer
-    yield lambda hypothesis: hypothesis  # the blanks
-    if clue.tensor.per_step:  # or values never stored: the reference ignores a kernel's own NaN
-        yield lambda hypothesis: hypothesis.with_outputs(
-            [name], lambda a: np.where(beyond, np.nan, a)
-        )
+def _ways_to_stop(symptom: Symptom, noun: str, size: int, beyond: Array) -> Iterator[Revise]:
+    """Yields the ways in which the elements inside the block may have been computed."""
+    name, layer = symptom.tensor.name, symptom.layer
+    yield lambda call: call  # from the blanks
+    if symptom.tensor.per_step:  # from values never stored: the reference ignores a kernel's NaN
+        yield lambda call: call.with_outputs([name], lambda a: np.where(beyond, np.nan, a))
     if noun == "steps":
-        yield lambda s: s._replace(inputs=s.inputs | {"lengths": np.minimum(s.lengths, size)})
+        yield lambda call: call.with_values({"lengths": np.minimum(call.lengths, size)})
     if noun == "units":
         matrices = {n: t for n, t in having(layer, Role.PARAMETER).items() if t.matrix}
         names = [n for n, t in matrices.items() if t.slot.fan_in in (UNITS, UNPROJECTED) or t.level]
@@ -69,14 +70,14 @@ def _ways_to_stop(clue: Clue, noun: str, size: int, beyond: Array) -> Iterator[R
             inside = np.arange(len(hypothesis.inputs[name])) % axis.size(layer, 0) < size
             return np.where(inside[:, None], hypothesis.inputs[name], 0)
 
-        yield lambda s: s._replace(inputs=s.inputs | {n: within(s, n) for n in names})
+        yield lambda call: call.with_values({n: within(call, n) for n in names})
 
 
-def _lengths(clue: Clue) -> Iterator[Guess]:
-    lengths, steps = clue.hypothesis.lengths, clue.hypothesis.layer.sequence_size
+def _lengths(symptom: Symptom) -> Iterator[Guess]:
+    lengths, steps = symptom.call.lengths, symptom.layer.sequence_size
     rows = np.arange(len(lengths))
-    first = int(np.nonzero(clue.wrong)[clue.tensor.row_axis].min())
-    if clue.tensor.backward or not first:
+    first = int(np.nonzero(symptom.wrong)[symptom.tensor.row_axis].min())
+    if symptom.tensor.backward or not first:
         return
     if lengths[0] < steps:  # or else they are simply ignored
         yield of_inputs(Finding("first-length"), ["lengths"], lambda n: np.full_like(n, n[0]))

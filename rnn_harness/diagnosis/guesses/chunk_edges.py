@@ -1,4 +1,7 @@
-"""Mistakes at the seams between chunks of time: a state lost or narrowed, or its gradient cut."""
+"""Mistakes at the edges between chunks of time: a state lost or narrowed, or its gradient cut.
+
+The chunk's size comes from the first wrong step. If the outputs hide that, likely sizes are tried.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,10 +14,10 @@ from ...data.datasets import to_data_type
 from ...spec.findings import Finding, Kind
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Role
-from ..hypothesis import Clue, Fate, Guess, Hypothesis, Seams, alone_and_together, periods
+from ..hypothesis import Damage, Edges, Guess, Hypothesis, Symptom, alone_and_together, periods
 
 # bfloat16 first, since half can hold most of its values too.
-NARROWER: dict[str, tuple[Fate, ...]] = {
+NARROWER: dict[str, tuple[Damage, ...]] = {
     "float": ("bfloat16", "half"),
     "half": ("bfloat16",),
     "bfloat16": (),
@@ -22,12 +25,12 @@ NARROWER: dict[str, tuple[Fate, ...]] = {
 _CLEAR_SHARE = 2  # a smaller failure could hide in the doubt about which way a state is rounded
 _GROSS_ERROR = 0.05  # no rounding does that
 _LEAP = 1000  # between the errors of two steps in a row
-_MOST_BLIND_STEPS = 64  # beyond this, only the commonest forms are tried where no site shows
+_MOST_BLIND_STEPS = 64  # beyond this, only the commonest forms are tried without an onset
 
-Rhythm = Callable[[Hypothesis], Array]  # marks the steps that a seam follows: (S, B, directions)
+Marker = Callable[[Hypothesis], Array]  # marks the steps that an edge follows: (S, B, directions)
+Clocks = tuple[str, str]  # what the forward and the reverse direction count their steps from
 
-# What the forward and the reverse direction count their steps from, the commonest first.
-_CLOCKS = (
+_CLOCKS = (  # the commonest first
     ("start", "start"),
     ("start", "end"),
     ("start", "length"),
@@ -40,7 +43,7 @@ _CLOCKS = (
 _COMMON_CLOCKS = _CLOCKS[:3]
 
 
-class _Site(NamedTuple):
+class _Onset(NamedTuple):
     """The first wrong step of a row, in the order of computation."""
 
     row: int
@@ -48,128 +51,126 @@ class _Site(NamedTuple):
     steps: Array  # of the row up to that one, in the same order
 
 
-def seam_guesses(clue: Clue) -> Iterator[Guess]:
-    hypothesis, tensor = clue.hypothesis, clue.tensor
-    if not _steps_may_be_wrong(clue):
+def edge_guesses(symptom: Symptom) -> Iterator[Guess]:
+    hypothesis, tensor = symptom.call, symptom.tensor
+    if not _steps_may_be_wrong(symptom):
         return
     groups = alone_and_together(hypothesis.layer.states)
-    if not _site(clue) and hypothesis.layer.sequence_size > _MOST_BLIND_STEPS:
+    if not _onset(symptom) and hypothesis.layer.sequence_size > _MOST_BLIND_STEPS:
         groups = groups[-1:]
-    rhythms = {shown: list(_rhythms(clue, shown)) for shown in (False, True)}
+    markers = {shown: list(_markers(symptom, shown)) for shown in (False, True)}
     for states in groups:
-        fates: list[tuple[Kind, Fate, bool]] = [("gradient-cut", "no-gradient", False)]
+        damages: list[tuple[Kind, Damage, bool]] = [("gradient-cut", "no-gradient", False)]
         if not tensor.backward:
-            fates = [("state-lost", "zero", False)]
+            damages = [("state-lost", "zero", False)]
             if any(f"{state}0" in hypothesis.inputs for state in states):
-                fates.append(("state-restarts", "initial", False))
-            periodic = (each for each in _narrowings(clue, states) if not _always(clue, each[0]))
-            fates += [("state-narrowed", *each) for each in periodic]
-        for kind, fate, shown in fates:
-            for size, rhythm in rhythms[shown]:
-                mistake = Finding(kind, " ".join(states), tensors=states, type=fate, sizes=[size])
-                yield Guess(mistake, partial(_seamed, rhythm, states, fate, shown))
+                damages.append(("state-restarts", "initial", False))
+            for narrow, shown in _narrowings(symptom, states):
+                if not _all_narrow(symptom, narrow):
+                    damages.append(("state-narrowed", narrow, shown))
+        for kind, damage, shown in damages:
+            for size, marker in markers[shown]:
+                mistake = Finding(kind, " ".join(states), tensors=states, type=damage, sizes=[size])
+                yield Guess(mistake, partial(_with_edges, marker, states, damage, shown))
 
 
-def narrow_state_guesses(clue: Clue) -> Iterator[Guess]:
-    """A seam after every step."""
-    if clue.tensor.backward or not _steps_may_be_wrong(clue):
+def narrow_state_guesses(symptom: Symptom) -> Iterator[Guess]:
+    """A state that is narrowed at every step, which is an edge after each."""
+    if symptom.tensor.backward or not _steps_may_be_wrong(symptom):
         return
     always = partial(_marks, 1, _CLOCKS[0], 0)
-    for states in alone_and_together(clue.hypothesis.layer.states):
-        for fate, shown in _narrowings(clue, states):
-            mistake = Finding("state-narrow", " ".join(states), tensors=states, type=fate)
-            yield Guess(mistake, partial(_seamed, always, states, fate, shown))
+    for states in alone_and_together(symptom.layer.states):
+        for damage, shown in _narrowings(symptom, states):
+            mistake = Finding("state-narrow", " ".join(states), tensors=states, type=damage)
+            yield Guess(mistake, partial(_with_edges, always, states, damage, shown))
 
 
-def _steps_may_be_wrong(clue: Clue) -> bool:
-    """Not if a tensor that shows every step has passed."""
-    cell, tensor = cell_of(clue.hypothesis.layer), clue.tensor
+def _steps_may_be_wrong(symptom: Symptom) -> bool:
+    """Returns False if a tensor that shows every step has passed."""
+    cell, tensor = cell_of(symptom.layer), symptom.tensor
     witness = Role.SEQUENCE.stem(cell.sequences[0], True) if tensor.backward else cell.output.stem
-    return tensor.per_step or witness not in clue.hypothesis.outputs
+    return tensor.per_step or witness not in symptom.call.outputs
 
 
-def _narrowings(clue: Clue, states: tuple[str, ...]) -> Iterator[tuple[Fate, bool]]:
-    """Each narrower type, and whether the kernel returns the states after narrowing them."""
-    if clue.share.max() > _CLEAR_SHARE and clue.error < _GROSS_ERROR:
-        returned = (
-            any(name in clue.hypothesis.outputs for name in states) or not clue.tensor.per_step
-        )
-        yield from product(NARROWER[clue.hypothesis.layer.data_type], (False, True)[: 1 + returned])
+def _narrowings(symptom: Symptom, states: tuple[str, ...]) -> Iterator[tuple[Damage, bool]]:
+    """Yields each narrower type, and whether the kernel returns the states after narrowing them."""
+    if symptom.share.max() > _CLEAR_SHARE and symptom.error < _GROSS_ERROR:
+        returned = not symptom.tensor.per_step or not symptom.call.outputs.keys().isdisjoint(states)
+        shown = (False, True) if returned else (False,)
+        yield from product(NARROWER[symptom.layer.data_type], shown)
 
 
-def _always(clue: Clue, data_type: str) -> bool:
+def _all_narrow(symptom: Symptom, data_type: str) -> bool:
     """Whether the tensor shows that every step is narrow, though some may stay within budget."""
-    actual = clue.hypothesis.outputs[clue.tensor.name]
-    return clue.tensor.per_step and np.array_equal(actual, to_data_type(actual, data_type))
+    actual = symptom.actual
+    return symptom.tensor.per_step and np.array_equal(actual, to_data_type(actual, data_type))
 
 
-def _site(clue: Clue) -> _Site | None:
-    """There is none where the tensor mixes the directions, or hides the steps, or where the
-    first seam may lie in the padding."""
-    layer, tensor = clue.hypothesis.layer, clue.tensor
+def _onset(symptom: Symptom) -> _Onset | None:
+    """Returns the earliest onset. There is none if the tensor mixes the directions or hides the
+    steps, or if the first edge may lie in the padding."""
+    layer, tensor = symptom.layer, symptom.tensor
     if not tensor.per_step or (layer.bidirectional and (tensor.backward or tensor.level)):
         return None
-    sites = []
-    sides = clue.wrong.reshape(*clue.wrong.shape[:2], layer.directions, -1).max(axis=-1)
+    onsets = []
+    sides = symptom.wrong.reshape(*symptom.wrong.shape[:2], layer.directions, -1).max(axis=-1)
     for row, direction in np.argwhere(sides.any(axis=0)).tolist():
-        steps = np.arange(clue.hypothesis.lengths[row])
+        steps = np.arange(symptom.call.lengths[row])
         steps = steps[::-1] if (layer.reverse or direction > 0) != tensor.backward else steps
         for turn in np.flatnonzero(sides[steps, row, direction])[:1]:
-            sites.append(_Site(row, direction, steps[: turn + 1]))
-    at_once = [site for site in sites if len(site.steps) == 1 and not tensor.backward]
-    if at_once and all(_after_padding(clue.hypothesis, site) for site in at_once):
+            onsets.append(_Onset(row, direction, steps[: turn + 1]))
+    at_once = [onset for onset in onsets if len(onset.steps) == 1 and not tensor.backward]
+    if at_once and all(_after_padding(symptom.call, onset) for onset in at_once):
         return None
-    return min(sites, key=lambda site: len(site.steps), default=_Site(0, 0, np.arange(0)))
+    return min(onsets, key=lambda onset: len(onset.steps), default=_Onset(0, 0, np.arange(0)))
 
 
-def _after_padding(hypothesis: Hypothesis, site: _Site) -> bool:
-    turned = hypothesis.layer.reverse or site.direction > 0
-    return turned and bool(hypothesis.lengths[site.row] < hypothesis.layer.sequence_size)
+def _after_padding(hypothesis: Hypothesis, onset: _Onset) -> bool:
+    turned = hypothesis.layer.reverse or onset.direction > 0
+    return turned and bool(hypothesis.lengths[onset.row] < hypothesis.layer.sequence_size)
 
 
-def steps_before_failure(clue: Clue) -> int | None:
+def steps_before_failure(symptom: Symptom) -> int | None:
     """How many steps every row gets right, where that can be told."""
-    site = _site(clue)
-    return max(len(site.steps) - 1, 0) if site else None
+    onset = _onset(symptom)
+    return max(len(onset.steps) - 1, 0) if onset else None
 
 
-def _rhythms(clue: Clue, shown: bool) -> Iterator[tuple[int, Rhythm]]:
-    """Each period, and way of counting it, whose first seam lies where the failure begins."""
-    hypothesis, site, seen = clue.hypothesis, _site(clue), set()
-    steps = hypothesis.layer.sequence_size
-    sizes, all_clocks = periods(steps), _CLOCKS if site else _COMMON_CLOCKS
-    if site:
-        # The steps that a seam may follow: only the last of them has one.
-        leading = site.steps[1:] if clue.tensor.backward else site.steps[: None if shown else -1]
+def _markers(symptom: Symptom, shown: bool) -> Iterator[tuple[int, Marker]]:
+    """Yields each period and clock whose first edge lies where the failure begins."""
+    hypothesis, onset, seen = symptom.call, _onset(symptom), set()
+    steps, backward = hypothesis.layer.sequence_size, symptom.tensor.backward
+    sizes, all_clocks = periods(steps), _CLOCKS if onset else _COMMON_CLOCKS
+    if onset:
+        # The steps that an edge may follow: only the last of them has one.
+        leading = onset.steps[1:] if backward else onset.steps[: None if shown else -1]
         if not len(leading):
             return
     for clocks in all_clocks:
-        if site:
-            count = _counts(clocks, hypothesis)[leading, site.row, site.direction]
+        if onset:
+            count = _counts(clocks, hypothesis)[leading, onset.row, onset.direction]
             any_size = range(len(count), abs(count[-1]) + 1) if count[-1] else periods(steps)
             sizes = [n for n in any_size if n > 1 and not count[-1] % n and (count[:-1] % n).all()]
-            if clue.tensor.backward and steps > _MOST_BLIND_STEPS:
-                sizes = [size for size in sizes if _errors_keep_time(clue, site, clocks, size)]
-        for size, reach in product(sizes, (0,) if clue.tensor.backward else (0, 1, steps)):
-            rhythm = partial(_marks, size, clocks, reach)
-            if (marks := (size, rhythm(hypothesis).tobytes())) not in seen:
+            if backward and steps > _MOST_BLIND_STEPS:
+                sizes = [n for n in sizes if _errors_follow_edges(symptom, onset, clocks, n)]
+        for size, reach in product(sizes, (0,) if backward else (0, 1, steps)):
+            marker = partial(_marks, size, clocks, reach)
+            if (marks := (size, marker(hypothesis).tobytes())) not in seen:
                 seen.add(marks)
-                yield size, rhythm
+                yield size, marker
 
 
-def _errors_keep_time(clue: Clue, site: _Site, clocks: tuple[str, str], size: int) -> bool:
-    """Whether the row's gradient is wrong after most seams, and its error leaps nowhere else."""
-    order = np.arange(clue.hypothesis.lengths[site.row])[
-        :: 1 if clue.hypothesis.layer.reverse else -1
-    ]
-    shares = clue.share[order, site.row].reshape(len(order), -1).max(axis=1)
-    seams = _counts(clocks, clue.hypothesis)[order[1:], site.row, site.direction] % size == 0
+def _errors_follow_edges(symptom: Symptom, onset: _Onset, clocks: Clocks, size: int) -> bool:
+    """Whether the row's gradient is wrong after most edges, and its error leaps nowhere else."""
+    order = np.arange(symptom.call.lengths[onset.row])[:: 1 if symptom.layer.reverse else -1]
+    shares = symptom.share[order, onset.row].reshape(len(order), -1).max(axis=1)
+    edges = _counts(clocks, symptom.call)[order[1:], onset.row, onset.direction] % size == 0
     leaps = shares[1:] > _LEAP * np.maximum(shares[:-1], 1)
-    return bool(seams[leaps].all() and np.mean(shares[1:][seams] > 1) > 0.5)
+    return bool(edges[leaps].all() and np.mean(shares[1:][edges] > 1) > 0.5)
 
 
-def _marks(size: int, clocks: tuple[str, str], reach: int, hypothesis: Hypothesis) -> Array:
-    """A reversed row also meets the seams within `reach` steps of padding, before it starts."""
+def _marks(size: int, clocks: Clocks, reach: int, hypothesis: Hypothesis) -> Array:
+    """A reversed row also meets the edges within `reach` steps of padding, before it starts."""
     layer, marked = hypothesis.layer, _counts(clocks, hypothesis) % size == 0
     past = (np.arange(layer.sequence_size)[:, None] - hypothesis.lengths)[..., None]
     turned = np.arange(layer.directions) + layer.reverse > 0
@@ -177,8 +178,8 @@ def _marks(size: int, clocks: tuple[str, str], reach: int, hypothesis: Hypothesi
     return np.asarray(np.where(past < 0, marked, met & (past == 0)))
 
 
-def _counts(clocks: tuple[str, str], hypothesis: Hypothesis) -> Array:
-    """What each direction's clock reads as it leaves a step: (S, B, directions)."""
+def _counts(clocks: Clocks, hypothesis: Hypothesis) -> Array:
+    """Returns what each direction's clock reads as it leaves a step: (S, B, directions)."""
     layer = hypothesis.layer
     origins: dict[str, Array | int] = {
         "start": 0,
@@ -191,7 +192,7 @@ def _counts(clocks: tuple[str, str], hypothesis: Hypothesis) -> Array:
     return np.stack(both if layer.bidirectional else [both[layer.reverse]], axis=-1)
 
 
-def _seamed(
-    rhythm: Rhythm, states: tuple[str, ...], fate: Fate, shown: bool, hypothesis: Hypothesis
+def _with_edges(
+    marker: Marker, states: tuple[str, ...], damage: Damage, shown: bool, hypothesis: Hypothesis
 ) -> Hypothesis:
-    return hypothesis._replace(seams=Seams(rhythm(hypothesis), states, fate, shown))
+    return hypothesis._replace(edges=Edges(marker(hypothesis), states, damage, shown))

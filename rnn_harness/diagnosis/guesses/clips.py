@@ -15,7 +15,7 @@ from ...reference.tape.tracing import Traced
 from ...spec.findings import Finding
 from ...spec.layer import Layer, layer_options
 from ...spec.options import flag_of
-from ..hypothesis import Guess, Hypothesis, of_settings
+from ..hypothesis import Guess, Hypothesis, alone_and_together, of_settings, of_tape
 from .peepholes import peephole_term
 
 Terms = Callable[[Hypothesis, str, Scope], list[Traced]]  # some of those in a gate's pre-activation
@@ -24,14 +24,14 @@ Terms = Callable[[Hypothesis, str, Scope], list[Traced]]  # some of those in a g
 def clip_guesses(layer: Layer) -> Iterator[Guess]:
     """Where the data never reach the misplaced clip, "ignored" fits too, and says it better."""
     for guess in (*_before_terms(layer), *_of_the_cell(layer)):
-        yield guess._replace(intricate=True)
+        yield guess._replace(fallback=True)
 
 
 def backward_clip_guesses(layer: Layer) -> Iterator[Guess]:
     used = [field for field in ("clip", "cell_clip") if getattr(layer, field)]
-    for fields in [*zip(used), *[tuple(used)] * (len(used) > 1)]:
+    for fields in alone_and_together(used):
         mistake = Finding("clip-mask", " and ".join(map(flag_of, fields)))
-        yield Guess(mistake, partial(_without_masks, fields), intricate=len(fields) > 1)
+        yield Guess(mistake, partial(_without_masks, fields), fallback=len(fields) > 1)
 
 
 def _clips(hypothesis: Hypothesis, field: str) -> list[Path]:
@@ -59,10 +59,7 @@ def _of_the_cell(layer: Layer) -> Iterator[Guess]:
         mistake = Finding("swapped", flag_of("clip"), other=flag_of("cell_clip"))
         yield of_settings(mistake, clip=layer.cell_clip, cell_clip=layer.clip)
     if layer.clip:
-        also = _on_the_way_to_the_activation(layer.clip)
-        yield Guess(
-            Finding("clip-squashed-too"), lambda hypothesis: hypothesis.with_overrides(also)
-        )
+        yield of_tape(Finding("clip-squashed-too"), _on_the_way_to_the_activation(layer.clip))
     if layer.cell_clip:
         stored = Leaving("c", lambda c, _: clip_at(layer.cell_clip)(c))
         squashed = _on_the_way_to_the_activation(layer.cell_clip)
@@ -90,9 +87,8 @@ def _before_terms(layer: Layer) -> Iterator[Guess]:
 
 def _biases(hypothesis: Hypothesis, gate: str, scope: Scope) -> list[Traced]:
     order = hypothesis.layer.cell_order
-    stems = (
-        ("b",) if hypothesis.layer.reset_after else ("b", "b_h")
-    )  # then b_h is part of the product
+    # With the reset after the product, b_h is part of that product.
+    stems = ("b",) if hypothesis.layer.reset_after else ("b", "b_h")
     biases: list[Any] = [scope[stem] for stem in stems if stem in hypothesis.inputs]
     if order:
         biases = [np.split(bias, len(order))[order.index(gate)] for bias in biases]
@@ -109,7 +105,6 @@ def _added_late(terms: Terms, hypothesis: Hypothesis) -> Hypothesis:
         return clip_at(hypothesis.layer.clip)(Traced(right.node.operands[0]) - late) + late
 
     gates = {path.operand: path.node for path in hypothesis.tape.paths if path.function}
-    changed = (
-        Computed(p.node, partial(clipped, gates[p.node])) for p in _clips(hypothesis, "clip")
-    )
+    paths = _clips(hypothesis, "clip")
+    changed = (Computed(path.node, partial(clipped, gates[path.node])) for path in paths)
     return hypothesis.with_overrides(*changed)

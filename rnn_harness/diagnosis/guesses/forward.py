@@ -1,4 +1,4 @@
-"""Mistakes in the forward pass: of operands, and the list of them all."""
+"""Lists the mistakes of the forward pass, and holds those with its biases and weights."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -109,20 +109,18 @@ def _swapped(pair: list[str], hypothesis: Hypothesis) -> Hypothesis:
     for name in map(Name.parse, hypothesis.inputs):
         if name.stem in other:
             swaps[str(name)] = hypothesis.inputs[str(name._replace(stem=other[name.stem]))]
-    return hypothesis._replace(inputs=hypothesis.inputs | swaps)
+    return hypothesis.with_values(swaps)
 
 
 def _stale_weights(call: int, hypothesis: Hypothesis) -> Hypothesis:
-    """Those of the latest (0) or the first (-1) call whose weights had the same shapes."""
+    """Takes the weights of the latest (0) or the first (-1) earlier call with the same shapes."""
 
     def shapes(hypothesis: Hypothesis) -> dict[str, Shape]:
         return {name: t.shape for name, t in having(hypothesis.layer, Role.PARAMETER).items()}
 
-    alike = [other for other in hypothesis.earlier() if shapes(other) == shapes(hypothesis)] or [
-        hypothesis
-    ]
-    stale = {name: alike[call].inputs[name] for name in shapes(hypothesis)}
-    return hypothesis._replace(inputs=hypothesis.inputs | stale)
+    alike = [other for other in hypothesis.earlier() if shapes(other) == shapes(hypothesis)]
+    source = alike[call] if alike else hypothesis
+    return hypothesis.with_values({name: source.inputs[name] for name in shapes(hypothesis)})
 
 
 def _bias_moved(source: str, target: str, hypothesis: Hypothesis) -> Hypothesis:

@@ -11,7 +11,7 @@ from ...reference.stepwise.int8 import QUANTISERS, SCALE, WEIGHTS, ZERO_POINT
 from ...spec.findings import Finding
 from ...spec.layer import Layer
 from ...spec.tensors import Name, Tensor
-from ..hypothesis import Guess, Hypothesis, of_hypothesis, of_inputs, of_settings
+from ..hypothesis import Guess, Hypothesis, of_fields, of_inputs, of_settings
 from .forward import forward_guesses
 
 _SCALES, _ZERO_POINTS = ([part.format(stem) for stem in WEIGHTS] for part in (SCALE, ZERO_POINT))
@@ -21,23 +21,23 @@ _MOST_THREADS = 64
 def int8_rounds(layer: Layer, names: Collection[str], tensor: Tensor) -> Iterator[Iterable[Guess]]:
     """Each guess takes a whole run, so what real runtimes do comes first."""
     signed = layer.weight_type == "int8"  # x86 widens a pair of unsigned operands first
-    yield [_of_quantiser(Finding("int16-pairs"), saturates=True)] * signed
+    yield [_of_quantiser(Finding("int16-pairs"), saturates=True)] if signed else []
     groups = _other_groups(layer)
     yield (_of_quantiser(Finding("range-rows", str(rows)), rows=rows) for rows in groups)
-    yield (
-        _of_quantiser(Finding("range-rows-and-pairs", str(rows)), rows=rows, saturates=True)
-        for rows in groups * signed
-    )
-    yield (
-        of_settings(Finding("other-quantiser", n), int8=n) for n in QUANTISERS if n != layer.int8
-    )
+    if signed:
+        yield (
+            _of_quantiser(Finding("range-rows-and-pairs", str(rows)), rows=rows, saturates=True)
+            for rows in groups
+        )
+    others = (name for name in QUANTISERS if name != layer.int8)
+    yield (of_settings(Finding("other-quantiser", name), int8=name) for name in others)
     yield [*_quantisers(layer), *_weights(layer)]
     usual = forward_guesses(layer, set(names) - {*_SCALES, *_ZERO_POINTS}, tensor)
     yield (guess for guess in usual if guess.mistake.kind != "reset-side")  # which has no replay
 
 
 def _of_quantiser(mistake: Finding, **changes: Any) -> Guess:
-    return of_hypothesis(mistake, quantiser=changes)
+    return of_fields(mistake, quantiser=changes)
 
 
 def _other_groups(layer: Layer) -> list[int]:
@@ -79,4 +79,4 @@ def _weights(layer: Layer) -> Iterator[Guess]:
 def _first_scales(hypothesis: Hypothesis) -> Hypothesis:
     scales = (name for name in map(Name.parse, hypothesis.inputs) if name.stem in _SCALES)
     first = {str(name): hypothesis.inputs[str(name._replace(reverse=False))] for name in scales}
-    return hypothesis._replace(inputs=hypothesis.inputs | first)
+    return hypothesis.with_values(first)

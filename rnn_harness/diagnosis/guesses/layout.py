@@ -10,35 +10,32 @@ from ...spec.cells.declaration import INPUTS
 from ...spec.findings import Finding, Kind
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Role, having, inputs_of, tensors_of
-from ..hypothesis import Change, Clue, Guess, Hypothesis, Retell, of_output
+from ..hypothesis import Change, Guess, Hypothesis, Revise, Symptom, of_output, of_tensors
 
 
-def layout_guesses(clue: Clue) -> Iterator[Guess]:
-    layer = clue.hypothesis.layer
-    yield from stride_guesses(clue)
+def layout_guesses(symptom: Symptom) -> Iterator[Guess]:
+    layer = symptom.layer
+    yield from stride_guesses(symptom)
     if layer.batch_size > 1 and layer.sequence_size > 1:
-        yield from _batch_major(clue)
-    if not clue.tensor.backward:
-        yield from _batch_first(clue)
+        yield from _batch_major(symptom)
+    if not symptom.tensor.backward:
+        yield from _batch_first(symptom)
     if layer.bidirectional:
-        yield from _directions(clue)
+        yield from _directions(symptom)
     if layer.num_layers * layer.directions > 1:
-        yield from _stacked_states(clue)
-
-
-def _both(names: list[str], change: Change, hypothesis: Hypothesis) -> Hypothesis:
-    return hypothesis.with_inputs(names, change).with_outputs(names, change)
+        yield from _stacked_states(symptom)
 
 
 # Strides
 
 
-def stride_guesses(clue: Clue) -> Iterator[Guess]:
-    """For each input alone, each role's inputs, each parameter in all layers, and all of them."""
-    given, kinds = clue.hypothesis.given, inputs_of(clue.hypothesis.layer)
+def stride_guesses(symptom: Symptom) -> Iterator[Guess]:
+    """Strides ignored for one input, a role's inputs, a parameter in every layer, or all."""
+    given, kinds = symptom.call.given, inputs_of(symptom.layer)
     # After a right forward pass, only the gradients that come in are still to be read.
-    names = [n for n, t in kinds.items() if n in given and t.backward == clue.tensor.backward]
-    names += ["lengths"] * ("lengths" in given and not clue.tensor.backward)
+    names = [n for n, t in kinds.items() if n in given and t.backward == symptom.tensor.backward]
+    if "lengths" in given and not symptom.tensor.backward:
+        names.append("lengths")
     tried = set()
     readings: dict[Kind, Change] = {
         "strides-ignored": _as_if_contiguous,
@@ -63,7 +60,7 @@ def stride_guesses(clue: Clue) -> Iterator[Guess]:
 
 
 def _as_if_contiguous(array: Array) -> Array:
-    """The elements that follow its first one in memory. Past the buffer's end, zeros."""
+    """Returns the elements that follow the array's first in memory, and zeros past its buffer."""
     owner = array
     while isinstance(base := _base_of(owner), np.ndarray):
         owner = base
@@ -85,26 +82,25 @@ def _in_memory_order(array: Array) -> Array:
 
 def _misread(names: list[str], read: Change, hypothesis: Hypothesis) -> Hypothesis:
     names = [name for name in names if name in hypothesis.given]
-    padded = padded_inputs(
-        hypothesis.layer, hypothesis.given | {n: read(hypothesis.given[n]) for n in names}
-    )
+    misread = {name: read(hypothesis.given[name]) for name in names}
+    padded = padded_inputs(hypothesis.layer, hypothesis.given | misread)
     if "lengths" in names:  # what lies in the gaps may exceed the sequence
         padded["lengths"] = np.clip(padded["lengths"], 0, hypothesis.layer.sequence_size)
-    return hypothesis._replace(inputs=hypothesis.inputs | {name: padded[name] for name in names})
+    return hypothesis.with_values({name: padded[name] for name in names})
 
 
 # Batch and time
 
 
-def _ends(clue: Clue) -> tuple[str, str]:
+def _ends(symptom: Symptom) -> tuple[str, str]:
     """The sequence that this pass takes in, and the one that it gives out."""
-    cell, backward = cell_of(clue.hypothesis.layer), clue.tensor.backward
+    cell, backward = cell_of(symptom.layer), symptom.tensor.backward
     x, h = Role.SEQUENCE.stem(cell.sequences[0], backward), Role.OUTPUT.stem(cell.output, backward)
     return (h, x) if backward else (x, h)
 
 
-def _batch_major(clue: Clue) -> Iterator[Guess]:
-    steps, rows = clue.hypothesis.layer.sequence_size, clue.hypothesis.layer.batch_size
+def _batch_major(symptom: Symptom) -> Iterator[Guess]:
+    steps, rows = symptom.layer.sequence_size, symptom.layer.batch_size
 
     def swap(sequence: Array) -> Array:
         return sequence.reshape(rows, steps, -1).swapaxes(0, 1)
@@ -112,31 +108,27 @@ def _batch_major(clue: Clue) -> Iterator[Guess]:
     def swap_back(sequence: Array) -> Array:
         return sequence.swapaxes(0, 1).reshape(steps, rows, -1)
 
-    source, result = _ends(clue)
+    source, result = _ends(symptom)
     for names in ([source], [source, result], [result]):
-        for change in (swap, swap_back)[: 1 + (steps != rows)]:
+        for change in (swap,) if steps == rows else (swap, swap_back):
             # Swapping back reads a batch-first sequence's memory as if it were time-major.
-            ignored = clue.hypothesis.layer.batch_first and (change is swap_back or steps == rows)
+            ignored = symptom.layer.batch_first and (change is swap_back or steps == rows)
             mistake = Finding("time-major" if ignored else "batch-major", " and ".join(names))
-            yield Guess(mistake, partial(_both, names, change))
+            yield of_tensors(mistake, names, change)
 
 
-def _batch_first(clue: Clue) -> Iterator[Guess]:
-    """With S = B, that swaps batch and time in memory. Otherwise nothing may count the rows."""
-    layer, kinds = clue.hypothesis.layer, tensors_of(clue.hypothesis.layer)
-    by_row = {"lengths", *having(layer, Role.INITIAL)} & clue.hypothesis.inputs.keys()
-    if by_row or not clue.tensor.per_step or layer.sequence_size == layer.batch_size:
+def _batch_first(symptom: Symptom) -> Iterator[Guess]:
+    """Batch and time taken for each other, where no input fixes the rows. S = B is batch-major."""
+    layer, kinds = symptom.layer, tensors_of(symptom.layer)
+    by_row = {"lengths", *having(layer, Role.INITIAL)} & symptom.call.inputs.keys()
+    if by_row or not symptom.tensor.per_step or layer.sequence_size == layer.batch_size:
         return
     sequences = [name for name, kind in kinds.items() if kind.per_step]
 
-    def turned(hypothesis: Hypothesis) -> Hypothesis:
-        hypothesis = hypothesis._replace(
-            outputs={n: a for n, a in hypothesis.outputs.items() if n in sequences}
-        )
-        hypothesis = hypothesis.with_layer(
-            sequence_size=layer.batch_size, batch_size=layer.sequence_size
-        )
-        return _both(sequences, lambda sequence: sequence.swapaxes(0, 1), hypothesis)
+    def turned(call: Hypothesis) -> Hypothesis:
+        call = call._replace(outputs={n: a for n, a in call.outputs.items() if n in sequences})
+        call = call.with_layer(sequence_size=layer.batch_size, batch_size=layer.sequence_size)
+        return call.with_tensors(sequences, lambda sequence: sequence.swapaxes(0, 1))
 
     yield Guess(Finding("batch-first-ignored" if layer.batch_first else "batch-first"), turned)
 
@@ -144,41 +136,41 @@ def _batch_first(clue: Clue) -> Iterator[Guess]:
 # Directions and layers
 
 
-def _directions(clue: Clue) -> Iterator[Guess]:
-    layer = clue.hypothesis.layer
-    name = Role.OUTPUT.stem(cell_of(layer).output, clue.tensor.backward)
+def _directions(symptom: Symptom) -> Iterator[Guess]:
+    layer = symptom.layer
+    name = Role.OUTPUT.stem(cell_of(layer).output, symptom.tensor.backward)
     sizes = {"S": layer.sequence_size, "B": layer.batch_size, "D": 2, "O": layer._output_width}
 
-    def laid_out_as(axes: str) -> Retell:
+    def laid_out_as(axes: str) -> Revise:
         def undo(h: Array) -> Array:
             found = h.reshape([sizes[axis] for axis in axes])
             return found.transpose([axes.index(axis) for axis in sizes]).reshape(h.shape)
 
-        return partial(_both, [name], undo)
+        return lambda call: call.with_tensors([name], undo)
 
-    if not clue.tensor.backward:
+    if not symptom.tensor.backward:
         swap = partial(np.roll, shift=layer._output_width, axis=-1)
         yield of_output(Finding("directions-swapped"), name, swap)
     yield Guess(Finding("interleaved", name), laid_out_as("SBOD"))
     for axes in ("SDBO", "DSBO"):
         yield Guess(Finding("directions-apart", name, axes=list(axes)), laid_out_as(axes))
-    if layer.num_layers > 1 and not clue.tensor.backward:
+    if layer.num_layers > 1 and not symptom.tensor.backward:
         yield Guess(Finding("interleaved", "what each layer passes on"), _fed_interleaved)
         mistake = Finding("interleaved", f"every layer's {name}")
         yield Guess(mistake, lambda hypothesis: _fed_interleaved(laid_out_as("SBOD")(hypothesis)))
 
 
 def _fed_interleaved(hypothesis: Hypothesis) -> Hypothesis:
-    """Rows of the upper layers' weights then meet other units than they should."""
+    """Interleaved inputs to an upper layer are the same as reordered rows of its weights."""
     parameters = having(hypothesis.layer, Role.PARAMETER).items()
     fed = (n for n, t in parameters if t.level and t.matrix and t.slot.fan_in is INPUTS)
     upper = {name: hypothesis.inputs[name] for name in fed}
     met = {name: np.concatenate([w[0::2], w[1::2]]) for name, w in upper.items()}
-    return hypothesis._replace(inputs=hypothesis.inputs | met)
+    return hypothesis.with_values(met)
 
 
-def _stacked_states(clue: Clue) -> Iterator[Guess]:
-    hypothesis, tensor, layer = clue.hypothesis, clue.tensor, clue.hypothesis.layer
+def _stacked_states(symptom: Symptom) -> Iterator[Guess]:
+    hypothesis, tensor, layer = symptom.call, symptom.tensor, symptom.layer
     kinds = tensors_of(layer).items()
     ends = (Role.INITIAL, Role.FINAL)
     states = [n for n, t in kinds if t.role in ends and t.backward == tensor.backward]
@@ -195,6 +187,6 @@ def _stacked_states(clue: Clue) -> Iterator[Guess]:
     groups = [taken, returned, taken + returned] if tensor.role in ends else [taken]
     for names in filter(None, groups) if layer.batch_size > 1 else ():
         kind = "batch-first-states" if layer.batch_first else "states-batch-first"
-        yield Guess(Finding(kind, tensors=names), partial(_both, names, batch_first))
+        yield of_tensors(Finding(kind, tensors=names), names, batch_first)
     if tensor.role in ends and layer.bidirectional and layer.num_layers > 1:
         yield of_output(Finding("states-by-direction", tensor.name), tensor.name, by_direction)

@@ -21,13 +21,13 @@ SLOPE = "hard_sigmoid_slope"
 
 
 def spell_number(number: float) -> str:
-    """As a flag takes it, and without losing a digit: 1, 0.2 or 1/6."""
+    """Spells a number as a flag takes it, without losing a digit: 1, 0.2 or 1/6."""
     short = (f"{number:g}", str(Fraction(number).limit_denominator(100)))
     return next((text for text in short if float(Fraction(text)) == number), spell(number))
 
 
-# The options whose other values have a name of their own, from that value. Any option of the
-# equations is tried, whether or not it is here.
+# For the options whose mistakes have a name of their own: the finding for another value.
+# Every option of the equations is tried, whether or not it is here.
 _NAMED: dict[str, Callable[[Any], Finding | None]] = {
     "cell_order": lambda order: Finding("gate-order", ",".join(order)),
     "activation": partial(Finding, "activation"),
@@ -103,7 +103,7 @@ def _forget_bias(layer: Layer, option: Option) -> Iterator[Guess]:
 
 
 def _bringing_inputs(layer: Layer) -> Iterator[tuple[Option, list[str]]]:
-    """Each opt-in option without which the layer would lack some inputs, and their stems."""
+    """Yields each opt-in option without which the layer would lack some inputs, and their stems."""
     cell = cell_of(layer)
     for field, option in layer_options(layer.cell, Effect.TENSORS).items():
         if option.opt_in and getattr(layer, field) != option.default:
@@ -114,7 +114,7 @@ def _bringing_inputs(layer: Layer) -> Iterator[tuple[Option, list[str]]]:
 
 
 def flags_by_input(layer: Layer) -> dict[str, str]:
-    """For the stem of each input that such an option brings in, its flag."""
+    """Maps the stem of each input that an opt-in option brings in to that option's flag."""
     return {stem: option.name for option, stems in _bringing_inputs(layer) for stem in stems}
 
 
@@ -124,7 +124,7 @@ def origin_of(layer: Layer, stem: str) -> Finding | str:
 
 
 def _without_inputs(layer: Layer, option: Option, stems: list[str]) -> Iterator[Guess]:
-    """Only if the other inputs then keep their shapes, as they do with a square projection."""
+    """The option ignored, if the other inputs keep their shapes, as with a square projection."""
     changes = {option.field: option.default, "omit": ()}
     kinds, plain = inputs_of(layer), inputs_of(replace(layer, **changes))
 

@@ -17,7 +17,7 @@ _WEIGHTS = "w_c"
 
 
 def peephole_term(gate: str, scope: Scope, cell: Traced | None = None) -> Traced:
-    """What the gate's peephole adds, if it sees this cell or else the right one."""
+    """Returns what the gate's peephole adds. It sees `cell` if given, or else the right cell."""
     seen = scope["c" if gate == "output" else "c_before"] if cell is None else cell
     term: Traced = scope[_WEIGHTS][PEEPHOLES.index(gate)] * seen
     return term
@@ -30,7 +30,7 @@ def peephole_guesses(layer: Layer) -> Iterator[Guess]:
         yield of_inputs(Finding("peephole-order", order), [_WEIGHTS], rearranged)
     yield Guess(Finding("peephole-old-cell"), partial(_output_seeing, False))
     if layer.cell_clip:
-        yield Guess(Finding("peephole-unclipped"), partial(_output_seeing, True), intricate=True)
+        yield Guess(Finding("peephole-unclipped"), partial(_output_seeing, True), fallback=True)
 
 
 def backward_peephole_guesses(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
@@ -45,7 +45,7 @@ def backward_peephole_guesses(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
 
 
 def _other_orders() -> Iterator[tuple[str, Change]]:
-    """Each with a change that takes rows in that order to ours."""
+    """Yields each wrong order, with a change that takes rows in that order to ours."""
     for order in permutations(PEEPHOLES):
         if order != PEEPHOLES:
             rows = [order.index(gate) for gate in PEEPHOLES]
@@ -61,13 +61,11 @@ def _output_seeing(unclipped: bool, hypothesis: Hypothesis) -> Hypothesis:
     def term(_: Traced, scope: Scope) -> Traced:
         return peephole_term("output", scope, scope[seen])
 
-    seen = (
-        next(p.operand for p in hypothesis.tape.paths if p.node == "c") if unclipped else "c_before"
-    )
+    paths = hypothesis.tape.paths
+    seen = next(path.operand for path in paths if path.node == "c") if unclipped else "c_before"
     return hypothesis.with_overrides(Computed(_path_to_cell(hypothesis, "output").node, term))
 
 
 def _without_paths(gates: tuple[str, ...], hypothesis: Hypothesis) -> Hypothesis:
-    return hypothesis.with_overrides(
-        *(Rule(_path_to_cell(hypothesis, g), lambda way: None) for g in gates)
-    )
+    paths = (_path_to_cell(hypothesis, gate) for gate in gates)
+    return hypothesis.with_overrides(*(Rule(path, lambda way: None) for path in paths))

@@ -33,11 +33,9 @@ def constant_factor(evidence: Evidence) -> list[Guess]:
     cell = cell_of(hypothesis.layer)
     if kind.per_step and kind.slot not in (*cell.sequences, *cell.traces_ahead):
         first = -1 if hypothesis.layer.reverse != kind.backward else 0
-        expected, actual = (
-            a[first, ..., : a.shape[-1] // hypothesis.layer.directions] for a in (expected, actual)
-        )
-    with np.errstate(all="ignore"):
-        factor = float(np.nansum(actual * expected) / np.nansum(expected * expected))
+        width = actual.shape[-1] // hypothesis.layer.directions
+        expected, actual = expected[first, ..., :width], actual[first, ..., :width]
+    factor = float(np.nansum(actual * expected) / np.nansum(expected * expected))
     roundoff = LIMITS[hypothesis.layer.data_type].roundoff
     least_change = max(_LEAST_FACTOR_ROUNDINGS * roundoff, _LEAST_FACTOR_CHANGE)
     if least_change < abs(factor - 1) < np.inf and factor and expected.size > 1:
@@ -48,14 +46,14 @@ def constant_factor(evidence: Evidence) -> list[Guess]:
             mistake = Finding("factor", tensor, factor=rounded)
             guess = of_output(mistake, tensor, partial(_divided, rounded))
             if evidence.fits(guess):
-                left = _error_left(evidence, guess.apply(evidence.clue.hypothesis))
+                left = _error_left(evidence, guess.apply(evidence.symptom.call))
                 return [guess] if left < _LEFT_BY_A_FACTOR else []
     return []
 
 
-def _error_left(evidence: Evidence, retold: Hypothesis) -> float:
-    """The RMS error of the clue's run when it is so retold, as a share of that as declared."""
-    pairs = map(evidence.expected, (retold, evidence.clue.hypothesis))
+def _error_left(evidence: Evidence, guessed: Hypothesis) -> float:
+    """Returns the RMS error under a hypothesis, as a share of the symptom's own."""
+    pairs = map(evidence.expected, (guessed, evidence.symptom.call))
     left, whole = (np.nanmean(np.square(actual - expected.value)) for expected, actual in pairs)
     return float(np.sqrt(left / whole))
 
@@ -64,8 +62,8 @@ def _divided(factor: float, actual: Array) -> Array:
     return actual.astype(np.float64) / factor
 
 
-def narrower(evidence: Evidence) -> list[Guess]:
-    """The first narrow format that fits."""
+def narrow_format(evidence: Evidence) -> list[Guess]:
+    """Returns the first narrow format that fits."""
     return list(islice(_narrow_formats(evidence), 1))
 
 
@@ -101,7 +99,7 @@ def _narrow_formats(evidence: Evidence) -> Iterator[Guess]:
         yield from declared("half-partials", "partials_type", "half", "cancelling")
     # Weights first: they round exactly, and the doubt in a state's rounding could excuse them too.
     yield from filter(evidence.fits, _narrow_weights(layer))
-    yield from filter(evidence.fits, narrow_state_guesses(evidence.clue))
+    yield from filter(evidence.fits, narrow_state_guesses(evidence.symptom))
     for name, (words, bits) in _OPERANDS.items() if layer.data_type == "float" else ():
         for guess in declared("narrow-operands", "operand_type", name, format=words):
             if _follows_the_operands(evidence, bits):
@@ -116,10 +114,8 @@ def _narrow_weights(layer: Layer) -> Iterator[Guess]:
 
 
 def _narrowest(evidence: Evidence, name: str, declared: str) -> str | None:
-    """The type, if narrower than the declared one, that holds every value of that output."""
-    arrays = [
-        hypothesis.outputs[name] for hypothesis in evidence.hypotheses if name in hypothesis.outputs
-    ]
+    """Returns a type narrower than the declared one, if it holds every value of that output."""
+    arrays = [call.outputs[name] for call in evidence.calls if name in call.outputs]
     for narrow in NARROWER[declared] if arrays else ():
         if all(np.array_equal(a, to_data_type(a, narrow), equal_nan=True) for a in arrays):
             return narrow
@@ -127,17 +123,19 @@ def _narrowest(evidence: Evidence, name: str, declared: str) -> str | None:
 
 
 def _follows_the_operands(evidence: Evidence, bits: int) -> bool:
-    """The wider budget would excuse an inexact activation too. But only narrow operands leave
-    errors that shrink when the reference narrows the same inputs."""
-    hypothesis = evidence.clue.hypothesis
+    """Whether the errors shrink when the reference drops the same bits of its operands.
+
+    That tells narrow operands from an inexact activation, which the wider budget excuses too.
+    """
+    hypothesis = evidence.symptom.call
     first = cell_of(hypothesis.layer).sequences[0]
     operands = [t.stem for t in inputs_of(hypothesis.layer).values() if t.fan_in]
-    operands += [first.stem] * (not hypothesis.layer.no_input_weights)
+    operands += [] if hypothesis.layer.no_input_weights else [first.stem]
 
     def narrowed(carry: int, array: Array) -> Array:
         raw = array.astype(np.float32).view(np.uint32)
         return np.asarray((raw + carry) >> bits << bits).view(np.float32)
 
     rounded_or_cut = (partial(narrowed, carry) for carry in (1 << bits - 1, 0))
-    retold = (hypothesis.with_inputs(operands, change) for change in rounded_or_cut)
-    return any(_error_left(evidence, each) < _ERROR_LEFT for each in retold)
+    guessed = (hypothesis.with_inputs(operands, change) for change in rounded_or_cut)
+    return any(_error_left(evidence, each) < _ERROR_LEFT for each in guessed)

@@ -7,13 +7,12 @@ from itertools import product
 import numpy as np
 
 from ...data.packing import valid_steps
-from ...reference.stepwise.network import free_running, turn_round
+from ...reference.stepwise.network import turn_round
 from ...reference.tape.overrides import NoRestarts
 from ...spec.findings import Finding
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Tensor, tensors_of
-from ...verdict.expected import equations_of
-from ..hypothesis import Chunks, Guess, Hypothesis, of_hypothesis, of_inputs, periods
+from ..hypothesis import Chunks, Guess, Hypothesis, of_fields, of_inputs, periods
 
 
 def timing_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Iterator[Guess]:
@@ -34,11 +33,11 @@ def timing_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Iter
         yield Guess(Finding("stored-reversed"), partial(_turned_back, h))
 
 
-def chunk_guesses(layer: Layer) -> Iterator[Guess]:
+def chunk_reversal_guesses(layer: Layer) -> Iterator[Guess]:
     if layer.reverse or layer.bidirectional:
         for size, inside in product(periods(layer.sequence_size), (True, False)):
             kind = "reversed-in-chunks" if inside else "chunks-reversed"
-            yield of_hypothesis(Finding(kind, sizes=[size]), chunks=Chunks(size, inside))
+            yield of_fields(Finding(kind, sizes=[size]), chunks=Chunks(size, inside))
 
 
 def _valid(hypothesis: Hypothesis) -> Array:
@@ -55,8 +54,7 @@ def _padding_first(hypothesis: Hypothesis) -> Hypothesis:
     steps, rows = hypothesis.layer.sequence_size, hypothesis.layer.batch_size
     source = (np.arange(steps)[:, None] - hypothesis.inputs["lengths"]) % steps, np.arange(rows)
     sequences = [name for name, kind in tensors_of(hypothesis.layer).items() if kind.per_step]
-    moved = hypothesis.with_inputs(sequences, lambda sequence: sequence[source])
-    return moved.with_outputs(sequences, lambda sequence: sequence[source])
+    return hypothesis.with_tensors(sequences, lambda sequence: sequence[source])
 
 
 def _through_padding(output: str, hypothesis: Hypothesis) -> Hypothesis:
@@ -65,7 +63,7 @@ def _through_padding(output: str, hypothesis: Hypothesis) -> Hypothesis:
         return hypothesis
     steps = hypothesis.layer.sequence_size
     full = hypothesis.with_inputs(["lengths"], lambda lengths: np.full_like(lengths, steps))
-    unmasked = free_running(equations_of(full.layer), full.inputs)[output]
+    unmasked = full.free_running()[output]
     filled = full.with_outputs([output], lambda h: np.where(_valid(hypothesis), h, unmasked))
     return filled.with_overrides(NoRestarts())
 
@@ -73,8 +71,7 @@ def _through_padding(output: str, hypothesis: Hypothesis) -> Hypothesis:
 def _turned_back(output: str, hypothesis: Hypothesis) -> Hypothesis:
     def turn(h: Array) -> Array:
         *forward, backward = np.split(h, hypothesis.layer.directions, axis=-1)
-        return np.concatenate(
-            [*forward, turn_round(backward, hypothesis.inputs.get("lengths"))], axis=-1
-        )
+        turned = turn_round(backward, hypothesis.inputs.get("lengths"))
+        return np.concatenate([*forward, turned], axis=-1)
 
     return hypothesis.with_outputs([output], turn)

@@ -1,4 +1,4 @@
-"""Slips in the step back. Of two that come to the same, the first is named."""
+"""Proposes slips in the backward step. Of two with the same effect, the first is named."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -67,7 +67,7 @@ def _negated(value: Traced, scope: Scope) -> Any:
 
 
 def _carries(step: StepGraph) -> Iterator[Proposal]:
-    """What arrives from the step after, and from dy."""
+    """Slips in the gradients that arrive from the step after, and from dy."""
     states = list(step.tape.carries)
     for state in states:
         lost = _unless(lambda at: at.remaining > 0)
@@ -96,7 +96,7 @@ def _on(step: StepGraph, edges: Sequence[Edge], kind: Kind, share: Share, **word
 
 
 def _slopes(step: StepGraph) -> Iterator[Proposal]:
-    """Each function alone, and all that share a helper."""
+    """Slips in one function's slope, and in all of its kind, which may share a helper."""
     alike: dict[Activation, list[Edge]] = defaultdict(list)
     for edge in step.functions:
         f, y, z = edge.node.detail, step.words[edge.node], step.words[edge.operand]
@@ -125,7 +125,7 @@ def _slope_formulas(step: StepGraph, edges: list[Edge], call: str) -> Iterator[P
         yield on("slope-of-argument", lambda way: _sloped(f, way, way.operand, way.operand))
     for name in COMMON_ACTIVATIONS:
         if (other := ACTIVATIONS[name]) is not f:
-            for from_argument in (False, True)[: 1 + isinstance(other, Squashing)]:
+            for from_argument in (False, True) if isinstance(other, Squashing) else (False,):
                 yield on("slope-of-other", partial(_other_slope, other, from_argument), other=name)
     for formula, slope in _MISWRITTEN.get(f.name, {}).items():
         yield on("slope-miswritten", partial(_miswritten, slope), formula=formula)
@@ -169,7 +169,7 @@ def _of_path(step: StepGraph, edge: Edge) -> Iterator[Proposal]:
         right, others = step.words[edge.factor], list(step.factor_stand_ins(edge.factor))
         if node.op != "matmul":
             yield on("path-lacks-factor", lambda way: way.gradient, right=right)
-            others.append(step.plainly(node))
+            others.append(step.stand_in(node))
         elif edge.factor.static and len(set(edge.factor.shape)) == 1:
             yield on("path-not-transposed", _untransposed, right=right)
         for other in others:
@@ -182,7 +182,7 @@ def _of_path(step: StepGraph, edge: Edge) -> Iterator[Proposal]:
             yield on("path-wrong-gradient", partial(_with_gradient, name), wrong=name)
     for term, gate in step.gates_of_terms(node):  # in a + r·b, b's gradient may reach a too
         if term is not operand:
-            scaled = partial(_times, step.plainly(gate))
+            scaled = partial(_times, step.stand_in(gate))
             yield on("path-extra-factor", scaled, wrong=step.words[gate])
 
 
@@ -197,9 +197,9 @@ def _with_factor(other: StandIn, way: Way) -> Traced:
 
 def _with_gradient(name: str, way: Way) -> Traced:
     usual, other = way.usual.node, StandIn(name, name).read(way.gradient, way.scope)
-    return (
-        other if usual is way.gradient.node else Traced(usual.on([other.node, usual.operands[1]]))
-    )
+    if usual is way.gradient.node:
+        return other
+    return Traced(usual.on([other.node, usual.operands[1]]))
 
 
 def _times(gate: StandIn, way: Way) -> Any:
@@ -207,7 +207,7 @@ def _times(gate: StandIn, way: Way) -> Any:
 
 
 def _gradients_upstream(step: StepGraph, edge: Edge) -> list[str]:
-    """Those from which the node's own was just computed, and a carry's old self."""
+    """Names the gradients that the node's own comes from, and a state's gradient on arrival."""
     node = edge.node
     after = (n for n in step.names.values() if n is not step.named(node) and node in ancestry([n]))
     nearest = [f"d{n.detail}" for n in after if n.shape == node.shape][:_NEAREST_GRADIENTS]
@@ -231,7 +231,7 @@ def _terms(step: StepGraph) -> Iterator[Proposal]:
 
 
 def _saved(step: StepGraph) -> Iterator[Proposal]:
-    """One wrong load, which every use of the value shares."""
+    """Slips in loading a saved value, which every use of that value shares."""
     loads = [(name, each) for name, each in step.tape.named.items() if each in step.kept]
     for name, node in loads:
         for other in step.stand_ins(node, among=()):
@@ -245,19 +245,19 @@ def _saved(step: StepGraph) -> Iterator[Proposal]:
             yield found._replace(only_for=frozenset([parameter]))
     gates = [(name, node) for name, node in loads if node in step.activated]
     for (a, first), (b, second) in combinations(gates, 2):
-        swaps = Saved(a, step.plainly(second).read), Saved(b, step.plainly(first).read)
+        swaps = Saved(a, step.stand_in(second).read), Saved(b, step.stand_in(first).read)
         yield proposal("loads-swapped", *swaps, first=a, second=b)
     for result, edge in step.activated.items():
         yield from _recomputed(step, result, edge)
 
 
 def _recomputed(step: StepGraph, result: Node, function: Edge) -> Iterator[Proposal]:
-    """A function of a state is often computed again on the way back."""
+    """The backward pass often computes a function of a state again, and may take the old state."""
     uses = [e for e in step.edges if e.node.op in ("product", "blend") and e.factor is result]
     f = function.node.detail
     for before, after in step.tape.carries.values():
         if function.operand is after:
-            old = step.plainly(before)
+            old = step.stand_in(before)
             rules = [Rule(e.path, partial(_times_function, f, old)) for e in uses]
             rules.append(Rule(function.path, partial(_slope_from, f, old)))
             right, wrong = (f"{f.name}({step.words[each]})" for each in (after, before))
@@ -274,7 +274,7 @@ def _slope_from(f: Activation, z: StandIn, way: Way) -> Traced:
 
 
 def _gate_blocks(step: StepGraph) -> Iterator[Proposal]:
-    """A loop over the gates that is one short."""
+    """Slips in which a loop over the gates leaves one out."""
     for name, weights in step.tape.parameters.items():
         if len(weights.shape) == 2 and step.has_gates(weights):
             for gate in step.gates:
@@ -283,7 +283,7 @@ def _gate_blocks(step: StepGraph) -> Iterator[Proposal]:
 
 
 def _sums(step: StepGraph) -> Iterator[Proposal]:
-    """The listed guesses count steps by time, which differs in reverse and with lengths."""
+    """Slips in a parameter's sum. They count a row's own steps, and the listed guesses time."""
     for name in step.tape.parameters:
         found = []
         for end, holds in _ENDS.items():

@@ -1,4 +1,4 @@
-"""Slips in the forward step. Of two that come to the same, the first is named."""
+"""Proposes slips in the forward step. Of two with the same effect, the first is named."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -33,7 +33,7 @@ def forward_slips(step: StepGraph) -> Iterator[Proposal]:
     for node in dict.fromkeys(edge.node for edge in step.edges):
         yield from _of_two_terms(step, node)
         for term, gate in step.gates_of_terms(node):
-            scaled = partial(_all_scaled, node.operands.index(term), step.plainly(gate))
+            scaled = partial(_all_scaled, node.operands.index(term), step.stand_in(gate))
             words = {"node": step.words[node], "gate": step.words[gate]}
             yield proposal("all-scaled", Computed(step.labels[node], scaled), **words)
     for edge in step.functions:
@@ -59,10 +59,8 @@ def forward_slips(step: StepGraph) -> Iterator[Proposal]:
             yield proposal("gate-lacks", lacking, parameter=name, gate=block)
     for a, b in combinations(step.functions, 2):
         if a.node.shape == b.node.shape and a.node not in ancestry([b.node]):
-            swaps = (
-                Computed(e.path.node, partial(_edited, "function", 0, step.plainly(z.operand).read))
-                for e, z in ((a, b), (b, a))
-            )
+            reads = ((e.path.node, step.stand_in(z.operand).read) for e, z in ((a, b), (b, a)))
+            swaps = (Computed(at, partial(_edited, "function", 0, read)) for at, read in reads)
             first, second = step.words[a.node], step.words[b.node]
             yield proposal("arguments-swapped", *swaps, first=first, second=second)
 
@@ -76,12 +74,11 @@ def _of_operand(step: StepGraph, edge: Edge) -> Iterator[Proposal]:
 
     if node.op == "sum" or (node.op == "blend" and which % 2):
         term = words["right"]
-        term = f"{step.tight(edge.factor)} * {term}" if node.op == "blend" else term
+        term = f"{step.bracketed(edge.factor)} * {term}" if node.op == "blend" else term
         dropped = edited(lambda value, _: 0.0 * value if node.op == "blend" else None)
         yield proposal("term-dropped", dropped, node=words["node"], term=term)
-        yield proposal(
-            "term-negated", edited(lambda value, _: -value), node=words["node"], term=term
-        )
+        negated = edited(lambda value, _: -value)
+        yield proposal("term-negated", negated, node=words["node"], term=term)
     if node.op in ("product", "blend"):
         yield proposal("factor-missing", edited(lambda value, _: None), **words)
     if node.op != "sum":
@@ -97,7 +94,7 @@ def _of_operand(step: StepGraph, edge: Edge) -> Iterator[Proposal]:
 
 
 def _of_two_terms(step: StepGraph, node: Node) -> Iterator[Proposal]:
-    """A kernel may hold two as one, such as a product and its bias."""
+    """Drops or negates a pair of terms, since a kernel may hold a product and its bias as one."""
     count = len(node.operands) if node.op == "sum" else 0
     for pair in combinations(range(count), 2) if 2 < count <= _MOST_TERMS else ():
         term = " + ".join(step.words[node.operands[which]] for which in pair)

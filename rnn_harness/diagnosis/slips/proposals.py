@@ -1,4 +1,7 @@
-"""Names slips that no list foresaw: the cell's own tape proposes them."""
+"""Names a slip within the step, from among those that the cell's own tape proposes.
+
+A slip is worded in the step's own names, and may describe an equivalent of the line at fault.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,10 +14,10 @@ from ...reference.tape.tape import Misfit
 from ...spec.findings import Finding
 from ...spec.tensors import Arrays, Role, inputs_of, outputs_of
 from ..evidence import Evidence
-from ..hypothesis import Clue, Guess, Hypothesis, of_tape
+from ..hypothesis import Guess, Hypothesis, Symptom, of_tape
 from .backward import backward_slips
 from .forward import forward_slips
-from .shortlist import results_of, shortlist
+from .shortlist import shortlist
 from .step_graph import Proposal, StepGraph
 
 _LEAST_ERROR = 0.004  # of the largest value: a smaller one is a matter of precision
@@ -23,25 +26,25 @@ _MOST_JUDGED, _MOST_ALTERNATIVES = 8, 3
 
 
 def proposed_mistakes(evidence: Evidence) -> list[Guess]:
-    """One slip, or a few that the outputs cannot tell apart."""
-    clue = evidence.clue
-    if clue.error < _LEAST_ERROR or np.count_nonzero(clue.wrong) < _LEAST_WRONG:
+    """Returns one slip, or a few that the outputs cannot tell apart."""
+    symptom = evidence.symptom
+    if symptom.error < _LEAST_ERROR or np.count_nonzero(symptom.wrong) < _LEAST_WRONG:
         return []
-    if not clue.hypothesis.outputs[evidence.tensor].any():  # "all zero" says more
+    if not symptom.actual.any():  # "all zero" says more
         return []
-    likely = list(_distinct(clue.hypothesis, shortlist(clue, _proposals(clue))))
+    likely = list(_distinct(symptom.call, shortlist(symptom, _proposals(symptom))))
     if len(likely) > _MOST_JUDGED:
         return []
     fitting = []
     for each in likely:
         with suppress(Misfit):
             if evidence.holds(guess := of_tape(each.slip, *each.overrides)):
-                fitting.append((guess, evidence.others_wrong(guess.apply(clue.hypothesis))))
+                fitting.append((guess, evidence.others_wrong(guess.apply(symptom.call))))
     fewest = min((len(unexplained) for _, unexplained in fitting), default=0)
     best = {_key(g.mistake): (g, left) for g, left in fitting[::-1] if len(left) == fewest}
     if len(best) > _MOST_ALTERNATIVES:
         return []
-    rivals = _rivalry(clue.hypothesis, [guess for guess, _ in best.values()])
+    rivals = _alternatives(symptom.call, [guess for guess, _ in best.values()])
     return [
         guess._replace(
             mistake=Finding("slip", key, slip=guess.mistake, caveats=_unexplained(left) + rivals)
@@ -50,15 +53,13 @@ def proposed_mistakes(evidence: Evidence) -> list[Guess]:
     ]
 
 
-def _proposals(clue: Clue) -> list[Proposal]:
-    hypothesis, tensor, step = clue.hypothesis, clue.tensor, StepGraph(clue.hypothesis)
+def _proposals(symptom: Symptom) -> list[Proposal]:
+    hypothesis, tensor, step = symptom.call, symptom.tensor, StepGraph(symptom.call)
     if not tensor.backward:
         return list(forward_slips(step))
     of_parameter = tensor.role is Role.PARAMETER
-    kinds = [
-        kind for name, kind in outputs_of(hypothesis.layer).items() if name in hypothesis.outputs
-    ]
-    # Then every step's gradient has passed, and the slip lies in this parameter's own sum.
+    kinds = (kind for name, kind in outputs_of(symptom.layer).items() if name in hypothesis.outputs)
+    # If every step's gradient has passed, the slip lies in this parameter's own sum.
     steps_right = of_parameter and any(kind.backward and kind.per_step for kind in kinds)
     return [
         each
@@ -69,18 +70,18 @@ def _proposals(clue: Clue) -> list[Proposal]:
 
 
 def _distinct(hypothesis: Hypothesis, proposals: list[Proposal]) -> Iterator[Proposal]:
-    """Two that give the same results on fresh data, traces and all, are one slip in other words."""
+    """Skips each proposal whose results on fresh data, traces included, equal an earlier one's."""
     hypothesis = _probe(hypothesis) if proposals else hypothesis
     seen: list[Arrays] = []
     for each in proposals:
-        results = results_of(hypothesis, each.overrides)
+        results = hypothesis.free_running(each.overrides)
         if all(_differing(results, other) & outputs_of(hypothesis.layer).keys() for other in seen):
             seen.append(results)
             yield each
 
 
 def _probe(hypothesis: Hypothesis) -> Hypothesis:
-    """A few steps, with every input that any data set may have."""
+    """Returns a few steps of fresh data, with every input that any data set may have."""
     layer = replace(hypothesis.layer, sequence_size=4, batch_size=2, variable_time_steps=())
     layer = replace(layer, batch_first=False)  # a hypothesis's tensors are time-major
     random = np.random.default_rng(0)
@@ -100,18 +101,12 @@ def _unexplained(tensors: list[str]) -> list[Finding]:
     return [Finding("unexplained", tensors=tensors)] if tensors else []
 
 
-def _rivalry(hypothesis: Hypothesis, guesses: list[Guess]) -> list[Finding]:
-    """With the outputs that would tell them apart, if the kernel returned them."""
+def _alternatives(call: Hypothesis, guesses: list[Guess]) -> list[Finding]:
+    """Returns a caveat if several slips fit, with the outputs that would tell them apart."""
     if len(guesses) < 2:
         return []
-    first, *others = (
-        results_of(hypothesis, guess.apply(hypothesis).overrides) for guess in guesses
-    )
+    first, *others = (call.free_running(guess.apply(call).overrides) for guess in guesses)
     differing = set().union(*(_differing(first, other) for other in others))
-    hidden = [
-        name
-        for name in outputs_of(hypothesis.layer)
-        if name in differing - hypothesis.outputs.keys()
-    ]
+    hidden = [name for name in outputs_of(call.layer) if name in differing - call.outputs.keys()]
     remedy = Finding("settled-by", tensors=hidden) if hidden else ""
     return [Finding("alternatives", count=len(guesses), remedy=remedy)]

@@ -1,6 +1,7 @@
 """Ranks proposals by how much of the error they explain, in a few steps of a few rows.
 
 This needs no budget, and need not be exact: whatever it lets through is then judged in full.
+Screening would not do: it gives each of hundreds of proposals a budget, and ranks none of them.
 """
 
 from collections.abc import Sequence
@@ -8,14 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...reference.stepwise.network import free_running
 from ...reference.tape.overrides import Override
 from ...reference.tape.tape import Misfit
 from ...spec.layer import cell_of
-from ...spec.tensors import Array, Arrays, Role, having
-from ...verdict.expected import equations_of
-from ..hypothesis import Clue, Hypothesis
-from ..screening import cropped
+from ...spec.tensors import Array, Role, having
+from ..hypothesis import Hypothesis, Symptom
 from .step_graph import Proposal
 
 _ROWS, _WATCHED_STEPS = 4, 2
@@ -33,44 +31,39 @@ class _Sample(NamedTuple):
     watched: slice  # and those to compare
 
 
-def shortlist(clue: Clue, proposals: Sequence[Proposal]) -> list[Proposal]:
-    """In their own order. It is empty if trying them all would take too long."""
-    sample, name = _sample(clue), clue.tensor.name
-    if not sample or len(proposals) * _work(clue.hypothesis, sample) > _MOST_WORK:
+def shortlist(symptom: Symptom, proposals: Sequence[Proposal]) -> list[Proposal]:
+    """Returns the best proposals in their given order, or none if trying all takes too long."""
+    sample, name = _sample(symptom), symptom.tensor.name
+    if not sample or len(proposals) * _work(symptom.call, sample) > _MOST_WORK:
         return []
-    rows = cropped(clue.hypothesis, sample.rows, slice(0, clue.hypothesis.layer.sequence_size))
-    if clue.tensor.backward and clue.tensor.role is not Role.PARAMETER:
+    rows = symptom.call.cropped(sample.rows, slice(0, symptom.layer.sequence_size))
+    if symptom.tensor.backward and symptom.tensor.role is not Role.PARAMETER:
         rows = rows.with_layer(phase="bwd")
-    error = (rows.outputs[name] - results_of(rows)[name])[sample.watched]
+    error = (rows.outputs[name] - rows.free_running()[name])[sample.watched]
     finite, window = np.isfinite(error), _window_of(rows, sample.window)
-    declared, watched = results_of(window)[name], sample.watched
-    if clue.tensor.per_step:
+    declared, watched = window.free_running()[name], sample.watched
+    if symptom.tensor.per_step:
         watched = slice(watched.start - sample.window.start, watched.stop - sample.window.start)
 
     def left_by(overrides: Sequence[Override]) -> float:
         try:
-            effect = (results_of(window, overrides)[name] - declared)[watched]
+            effect = (window.free_running(overrides)[name] - declared)[watched]
         except Misfit:
             return np.inf
         return float(np.linalg.norm((error - effect)[finite]) / np.linalg.norm(error[finite]))
 
-    with np.errstate(all="ignore"):
-        left = [left_by(each.overrides) for each in proposals]
+    left = [left_by(each.overrides) for each in proposals]
     most = min(_MOST_LEFT, 2 * np.fmin.reduce([1, *left]) + _TIE)
     return [each for each, share in zip(proposals, left, strict=True) if share <= most]
 
 
-def results_of(hypothesis: Hypothesis, overrides: Sequence[Override] = ()) -> Arrays:
-    return free_running(equations_of(hypothesis.layer), hypothesis.inputs, overrides)
-
-
-def _sample(clue: Clue) -> _Sample | None:
-    """None if the error spares most rows, as no slip in the equations does."""
-    hypothesis, tensor, layer = clue.hypothesis, clue.tensor, clue.hypothesis.layer
+def _sample(symptom: Symptom) -> _Sample | None:
+    """Returns None if the error spares most rows, which no slip in the equations does."""
+    hypothesis, tensor, layer = symptom.call, symptom.tensor, symptom.layer
     whole = slice(0, layer.sequence_size)
     if tensor.role is Role.PARAMETER:
         return _Sample(list(range(layer.batch_size)), whole, slice(None))
-    by_row = np.moveaxis(clue.wrong, 1 if tensor.per_step else -1 - len(tensor.slot.axes), 0)
+    by_row = np.moveaxis(symptom.wrong, tensor.row_axis, 0)
     length = min(int(hypothesis.lengths.max()), layer.sequence_size)
     longest = np.flatnonzero(hypothesis.lengths >= length).tolist()
     rows = [row for row in longest if by_row[row].any()]
@@ -100,16 +93,15 @@ def _work(hypothesis: Hypothesis, sample: _Sample) -> float:
 
 
 def _window_of(hypothesis: Hypothesis, window: slice) -> Hypothesis:
-    """It starts from the states that the steps outside it lead to, as declared."""
+    """Crops to the window, and starts it from the states that the declared layer has there."""
     layer, rows = hypothesis.layer, list(range(hypothesis.layer.batch_size))
-    part = cropped(hypothesis, rows, window)
-    turned = np.arange(layer.num_layers * layer.directions) % layer.directions + layer.reverse > 0
+    part, turned = hypothesis.cropped(rows, window), hypothesis.reversed_sweeps
     outside = slice(0, window.start), slice(window.stop, layer.sequence_size)
     for steps, sweeps in zip(outside, (~turned, turned), strict=True):
         if steps.start < steps.stop and sweeps.any():
             # A row that is empty only in these steps has to hand its state on.
-            lead_in = cropped(hypothesis, rows, steps).with_layer(phase="fwd", empty_rows="keep")
-            found = results_of(lead_in)
+            lead_in = hypothesis.cropped(rows, steps).with_layer(phase="fwd", empty_rows="keep")
+            found = lead_in.free_running()
             for slot in cell_of(layer).states:
                 name, final = Role.INITIAL.stem(slot), found[Role.FINAL.stem(slot)]
                 mask: Array = sweeps.reshape(-1, *[1] * (final.ndim - 1))

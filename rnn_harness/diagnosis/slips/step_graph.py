@@ -58,7 +58,7 @@ class StandIn(NamedTuple):
 
 
 def earlier(value: Traced, scope: Scope) -> Traced:
-    """The previous step's. The first step has none, and takes its own."""
+    """Returns the previous step's value. The first step has none, and takes its own."""
     return selected(scope.where(lambda at: at.step == 0, value), value, previous(value))
 
 
@@ -83,7 +83,7 @@ class StepGraph:
         self.kept = [n for n in dict.fromkeys(kept) if not (n.static or complement_of(n))]
 
     def _equal_parts(self) -> Iterator[tuple[Node, str]]:
-        """Names for slices, which stay the same while a suite shrinks the layer."""
+        """Yields names for slices, which stay the same while a suite shrinks the layer."""
         for node in (node for node in self.labels if node.op == "slice"):
             axis, part = node.detail
             size, width = node.operands[0].shape[axis], node.shape[axis]
@@ -102,20 +102,20 @@ class StepGraph:
     def named(self, node: Node) -> Node:
         return self.names.get(node, node)
 
-    def plainly(self, node: Node) -> StandIn:
+    def stand_in(self, node: Node) -> StandIn:
         return StandIn(self.words[node], self.labels[node])
 
     def stand_ins(self, right: Node, among: Iterable[Node]) -> Iterator[StandIn]:
-        """Its neighbours in time, its own sum before the activation, and some other values."""
+        """Yields the value's neighbours in time, its pre-activation, and the others of its size."""
         if right.static:
             return
         right = _viewed(right)
-        twins = [c[c.before is right] for c in self.tape.carries.values() if right in c]
+        twins = [a if b is right else b for b, a in self.tape.carries.values() if right in (b, a)]
         argument = [self.activated[right].operand] if right in self.activated else []
         others = (node for node in among if _extents(node) == _extents(right) and node is not right)
-        yield from map(self.plainly, dict.fromkeys([*twins, *argument, *others]))
+        yield from map(self.stand_in, dict.fromkeys([*twins, *argument, *others]))
         for change in () if twins else (earlier, lambda value, _: previous(value)):
-            yield StandIn(f"the previous step's {self.tight(right)}", change=change)
+            yield StandIn(f"the previous step's {self.bracketed(right)}", change=change)
 
     def factor_stand_ins(self, right: Node) -> Iterator[StandIn]:
         if gate := complement_of(right):
@@ -126,23 +126,23 @@ class StepGraph:
         yield from self.stand_ins(right, among=self.kept)
 
     def gates_of_terms(self, node: Node) -> Iterator[tuple[Node, Node]]:
-        """Each term of a sum that a gate scales, with that gate."""
+        """Yields each term of a sum that a gate scales, with that gate."""
         for term in node.operands if node.op == "sum" else ():
             if term.op == "product":
                 yield from ((term, each) for each in term.operands if each in self.activated)
 
-    def tight(self, node: Node) -> str:
+    def bracketed(self, node: Node) -> str:
         words = self.words[node]
         return f"({words})" if " " in words and words[-1] != ")" else words
 
     def owners(self, edge: Edge) -> frozenset[str]:
-        """The parameters behind the operand, if nothing else is."""
+        """Returns the parameters that the operand is computed from, if it needs nothing else."""
         behind = ancestry([edge.operand]) if edge.operand.static else []
         return frozenset(node.detail for node in behind if node.op == "given")
 
 
 def complement_of(node: Node) -> Node | None:
-    """u, if the node is 1 - u."""
+    """Returns u, if the node is 1 - u."""
     if node.op == "sum" and len(node.operands) == 2:
         one, minus = map(_viewed, node.operands)
         if one.op == "constant" and minus.op == "negate" and (one.detail == 1).all():
@@ -151,7 +151,7 @@ def complement_of(node: Node) -> Node | None:
 
 
 def _viewed(node: Node) -> Node:
-    """Without the axes that were added for broadcasting."""
+    """Returns the node without the axes that were added for broadcasting."""
     while node.op == "reshape" and _extents(node) == _extents(node.operands[0]):
         (node,) = node.operands
     return node

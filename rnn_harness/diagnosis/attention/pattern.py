@@ -1,11 +1,12 @@
-"""Says how the wrong elements lie in relation to the chunks that a kernel may have."""
+"""Describes where the wrong elements lie among the heads, and among a kernel's likely chunks."""
 
 import numpy as np
 
 from ...spec.findings import Finding
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Tensor
-from ..hypothesis import Hypothesis, block_sizes
+from ...spec.tensors import Array, Tensor, slot_shape
+from ..hypothesis import Hypothesis, Symptom, block_sizes
+from ..pattern import Axes
 from .sweeps import log_decays
 
 _LARGEST_USUAL = 256
@@ -13,27 +14,32 @@ _JUMP = 2  # of the error's share of its budget, across an edge
 _EXP_LIMIT = 87  # beyond ±this, exp leaves the normal floats
 
 
+def axes_of(layer: Layer, tensor: Tensor) -> Axes:
+    heads, *sizes = slot_shape(layer, tensor.slot)
+    nouns = (f"{axis.symbol}-position" for axis in tensor.slot.axes[1:])
+    axes = [("row", layer.batch_size), ("head", heads), *zip(nouns, sizes, strict=True)]
+    return [("step", layer.sequence_size), *axes] if tensor.per_step else axes
+
+
 def chunk_sizes(layer: Layer, steps: int = 0) -> list[int]:
-    """The usual ones and the declared one, where the steps are more than that."""
+    """Returns the usual chunk sizes and the declared one, if they are less than the steps."""
     steps = steps or layer.sequence_size
     usual = block_sizes(min(steps, _LARGEST_USUAL + 1))
-    return sorted({*usual, *[layer.chunk_size] * (1 < layer.chunk_size < steps)})
+    return sorted({*usual, layer.chunk_size}) if 1 < layer.chunk_size < steps else usual
 
 
 def packed_starts(hypothesis: Hypothesis) -> Array:
     return np.asarray(np.cumsum(hypothesis.lengths) - hypothesis.lengths)
 
 
-def chunk_traits(hypothesis: Hypothesis, tensor: Tensor, share: Array) -> list[Finding]:
-    wrong = share > 1
-    if not np.isfinite(hypothesis.outputs[tensor.name][wrong]).any() and _steep(
-        hypothesis, tensor, wrong
-    ):
+def chunk_traits(symptom: Symptom) -> list[Finding]:
+    call, tensor, share, wrong = symptom.call, symptom.tensor, symptom.share, symptom.wrong
+    if not np.isfinite(symptom.actual[wrong]).any() and _steep(call, tensor, wrong):
         return [Finding("exp-overflows", limit=_EXP_LIMIT)]
     if not tensor.per_step:
         return []
     shares = share.reshape(*share.shape[:2], -1).max(axis=-1)
-    return _in_partial_chunks(hypothesis, shares > 1) + _at_an_edge(hypothesis, tensor, shares)
+    return _in_partial_chunks(call, shares > 1) + _at_an_edge(call, tensor, shares)
 
 
 def _steep(hypothesis: Hypothesis, tensor: Tensor, wrong: Array) -> bool:
@@ -49,7 +55,7 @@ def _steep(hypothesis: Hypothesis, tensor: Tensor, wrong: Array) -> bool:
 
 
 def _at_an_edge(hypothesis: Hypothesis, tensor: Tensor, shares: Array) -> list[Finding]:
-    """Where the pass first goes wrong: in a row's own time, or else in packed time."""
+    """Reports an error that begins at a chunk's edge, in a row's own time or in packed time."""
     steps, rows = np.nonzero(shares > 1)
     layer, lengths, edges = hypothesis.layer, hypothesis.lengths[rows], steps + tensor.backward
     clocks = [(edges, "")]
@@ -73,7 +79,7 @@ def _at_an_edge(hypothesis: Hypothesis, tensor: Tensor, shares: Array) -> list[F
 
 
 def _in_partial_chunks(hypothesis: Hypothesis, wrong: Array) -> list[Finding]:
-    """If they are wrong from their first step on, and some whole chunk is right."""
+    """Reports rows that go wrong just where their partial chunk begins, after a right chunk."""
     hit = wrong.any(axis=0)
     lengths, firsts = hypothesis.lengths[hit], wrong.argmax(axis=0)[hit]
     declared = hypothesis.layer.chunk_size
