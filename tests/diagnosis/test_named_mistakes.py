@@ -158,7 +158,7 @@ def batch_first(state):
         (k.writing(lambda h: h[[0, 2, 1, 3]], "h_last"), f"{RNN} {STACK}", "by direction first"),
         (
             k.writing(batch_first, "c_last"),
-            "lstm --num-layers 2 --sequence-size 2",
+            "lstm --num-layers 2 --sequence-size 4",
             "states are batch-first",
         ),
         (k.takes_batch_first, "gru --omit h0 --bidirectional", "taken as batch-first"),
@@ -177,7 +177,7 @@ def test_a_wrong_layout(kernel, line, words):
         (
             k.in_memory_order,
             ["w_h"],
-            "gru --num-layers 2 --sequence-size 2",
+            "gru --num-layers 2 --sequence-size 4",
             "of w_h, w_h_l1 are ignored",
         ),
         (k.in_memory_order, ["dy"], "lstm --phase all --data-type half", "strides of dy are"),
@@ -322,7 +322,8 @@ def test_a_declaration_that_leaves_the_run_undecided_says_so():
 
 
 def test_a_near_miss_may_need_two_declarations():
-    kernel, line = k.NarrowsTheSums(ripple=3e-6), f"{RNN} --phase all"
+    kernel = k.NarrowsTheSums(ripple=3e-6)
+    line = f"{RNN} --phase all --input-size 5 --output-size 4"
     (way,) = declarations(diagnosis(kernel, line)[0])
     assert way.split()[::2] == ["--activation-error", "--accumulators-type"]
     assert verdict(kernel, f"{line} {way}") == "pass"
