@@ -153,7 +153,7 @@ class Symptom(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """A mistake, and how to turn a call as declared into the hypothesis that it was made."""
+    """A mistake. `apply` turns a call as declared into the hypothesis that the kernel made it."""
 
     mistake: Finding
     apply: Revise

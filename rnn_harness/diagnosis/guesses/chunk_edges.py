@@ -170,7 +170,7 @@ def _errors_follow_edges(symptom: Symptom, onset: _Onset, clocks: Clocks, size: 
 
 
 def _marks(size: int, clocks: Clocks, reach: int, hypothesis: Hypothesis) -> Array:
-    """A reversed row also meets the edges within `reach` steps of padding, before it starts."""
+    """Marks the edges. A reversed row also meets those in the `reach` steps of padding after it."""
     layer, marked = hypothesis.layer, _counts(clocks, hypothesis) % size == 0
     past = (np.arange(layer.sequence_size)[:, None] - hypothesis.lengths)[..., None]
     turned = np.arange(layer.directions) + layer.reverse > 0

@@ -124,7 +124,7 @@ def _stale_weights(call: int, hypothesis: Hypothesis) -> Hypothesis:
 
 
 def _bias_moved(source: str, target: str, hypothesis: Hypothesis) -> Hypothesis:
-    """Only the candidate's block is affected: in the gates, the two biases simply add up."""
+    """Moves a bias across the reset. Only the candidate changes: a gate just adds both biases."""
     inputs = dict(hypothesis.inputs)
     for name in map(Name.parse, hypothesis.inputs):
         if name.stem == source:

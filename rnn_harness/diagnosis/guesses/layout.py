@@ -118,7 +118,7 @@ def _batch_major(symptom: Symptom) -> Iterator[Guess]:
 
 
 def _batch_first(symptom: Symptom) -> Iterator[Guess]:
-    """Batch and time taken for each other, where no input fixes the rows. S = B is batch-major."""
+    """Batch and time taken for each other, if no input fixes the rows. _batch_major has S = B."""
     layer, kinds = symptom.layer, tensors_of(symptom.layer)
     by_row = {"lengths", *having(layer, Role.INITIAL)} & symptom.call.inputs.keys()
     if by_row or not symptom.tensor.per_step or layer.sequence_size == layer.batch_size:

@@ -62,7 +62,7 @@ def _kept(
     starts_empty: bool,
     hypothesis: Hypothesis,
 ) -> Hypothesis:
-    """The very first call finds no such state, and takes either the given one or zeros."""
+    """Starts from the previous call's states. The first call takes the given ones, or zeros."""
     if states := left[id(hypothesis)]:
         kept = {name: states[source] for name, source in sources.items()}
         return hypothesis.with_values(kept)
@@ -91,7 +91,7 @@ def _other_entries(layer: Layer) -> list[tuple[int, ...]]:
 
 
 def _in_place(symptom: Symptom) -> Iterator[Guess]:
-    """A long case is judged on one row's first steps, which a bidirectional one does not allow."""
+    """Updates in place. A long case is judged on one row's first steps, unless bidirectional."""
     hypothesis, tensor, units = symptom.call, symptom.tensor, symptom.layer.output_size
     layer, state, blocks = hypothesis.layer, hypothesis.layer.states[0], {1}
     row, length = int(hypothesis.lengths.argmax()), int(hypothesis.lengths.max())

@@ -218,7 +218,7 @@ def _gradients_upstream(step: StepGraph, edge: Edge) -> list[str]:
 
 
 def _terms(step: StepGraph) -> Iterator[Proposal]:
-    """An = for a += loses several terms of a gradient at once."""
+    """Slips that lose several terms of a gradient at once, as `=` in place of `+=` does."""
     into: dict[Node, list[Edge]] = defaultdict(list)
     for edge in step.edges:
         into[edge.operand].append(edge)
@@ -283,7 +283,7 @@ def _gate_blocks(step: StepGraph) -> Iterator[Proposal]:
 
 
 def _sums(step: StepGraph) -> Iterator[Proposal]:
-    """Slips in a parameter's sum. They count a row's own steps, and the listed guesses time."""
+    """Slips in a parameter's sum. Unlike the listed guesses, they follow each row's own steps."""
     for name in step.tape.parameters:
         found = []
         for end, holds in _ENDS.items():
