@@ -1,4 +1,4 @@
-"""The functions of the public API. docs/kernels.md describes them."""
+"""The functions of the public API."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -60,7 +60,7 @@ def _judge(
 
 
 def _spec_of(kernel: Kernel) -> str:
-    """How the command line would name it, or a placeholder where it could not."""
+    """The kernel's name for --kernel, or a placeholder if it has none."""
     name = getattr(kernel, "__qualname__", "<")
     if inspect.isfunction(kernel) and "<" not in name:
         return f"{inspect.getsourcefile(kernel)}:{name}"

@@ -1,4 +1,4 @@
-"""Linear attention's entry point: a layer's inputs in, its expected results out."""
+"""Linear attention's reference: a layer's inputs in, its expected results out."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -19,8 +19,7 @@ class Attention(NamedTuple):
     phase: str = "fwd"
     empty_rows: str = "keep"
 
-    def free_running(self, inputs: Mapping[str, Array]) -> Arrays:
-        """Every result in float64."""
+    def exact(self, inputs: Mapping[str, Array]) -> Arrays:
         with np.errstate(all="ignore"):
             problem = self._problem(inputs)
             exact = _exact(problem, inputs, lambda steps: None)
@@ -30,13 +29,15 @@ class Attention(NamedTuple):
         self,
         inputs: Mapping[str, Array],
         precision: Precision,
-        on_steps: Callable[[float], None] = lambda steps: None,
+        outputs: Mapping[str, Array] = {},
+        on_progress: Callable[[float], None] = lambda share: None,
     ) -> Numbers:
-        """With budgets. A kernel shows no state but the last, so nothing restarts from its own."""
+        """A kernel shows no state but the last, so nothing restarts from its `outputs`."""
+        steps = len(inputs["k"]) * (2 if self.phase == "fwd" else 4)  # for values and variances
         with np.errstate(all="ignore"):
             problem = self._problem(inputs)
-            exact = _exact(problem, inputs, lambda steps: on_steps(steps / 2))
-            spread = variances(problem, exact, precision, lambda steps: on_steps(steps / 2))
+            exact = _exact(problem, inputs, lambda n: on_progress(n / steps))
+            spread = variances(problem, exact, precision, lambda n: on_progress(n / steps))
             sound, found = np.array(True), {}
             for name in list(exact):
                 value = _as_given(name, exact.pop(name), problem, inputs)
@@ -53,7 +54,7 @@ class Attention(NamedTuple):
         alive = (np.arange(steps) < lengths[:, None])[:, None, None, :, None]
 
         def sequence(name: str) -> Array:
-            """With zeros in the padding."""
+            """An input with this package's axes, and zeros in the padding."""
             array = np.asarray(inputs[name], np.float64)
             array = array.reshape(steps, rows, heads, array.shape[2] // heads, -1)
             return np.where(alive, np.ascontiguousarray(np.moveaxis(array, 0, -2)), 0)
@@ -93,7 +94,7 @@ def _exact(
 def _as_given(
     name: str, array: Array, problem: Problem, inputs: Mapping[str, Array], power: int = 1
 ) -> Array:
-    """With the layer's own axes, and zeros in the padding. A variance has the `power` 2."""
+    """A result with the layer's own axes, and zeros in the padding. A variance has `power` 2."""
     if name in STATES:
         return array.reshape(len(array), -1, *array.shape[-2:])
     if name == "dq":
@@ -106,7 +107,7 @@ def _as_given(
 def _number(
     name: str, value: Array, variance: Array, precision: Precision, lengths: Array | None
 ) -> Number:
-    """The result itself is stored too."""
+    """A result with its budget, which includes the rounding that stores it."""
     if name in STATES:  # ONNX gives it the data type where there was no initial state
         wide = max(precision.data, precision.state, key=lambda limits: limits.largest)
         precision = precision._replace(data=precision.data._replace(largest=wide.largest))

@@ -1,4 +1,4 @@
-"""Stacked and bidirectional layers: the reference's entry point."""
+"""The stepwise reference: runs a cell over each level and direction of a layer."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -26,13 +26,27 @@ class Equations(NamedTuple):
     cell: Step
     phase: str
     state_shapes: tuple[Shape, ...]  # for each of the cell's states, of one row
-    parameters: tuple[str, ...]  # every one that the cell can have
+    parameters: tuple[str, ...]  # the stems of all that the cell can have
     sequences: tuple[str, ...] = ("x",)  # likewise; above level 0, the first is the output below
     suffixes: tuple[tuple[str, ...], ...] = (("",),)  # of parameters, by level and direction
     trace_suffixes: tuple[str, ...] = ("",)  # for each level
     reverse: bool = False
     empty_rows: str = "keep"  # or "zero": where a row of no steps leaves its states
     quantiser: Quantiser | None = None  # of x and h, if the weights are integers
+
+    def exact(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        return free_running(self, inputs)
+
+    def expectations(
+        self,
+        inputs: Mapping[str, Array],
+        precision: Precision,
+        outputs: Mapping[str, Array] = {},
+        on_progress: Callable[[float], None] = lambda share: None,
+    ) -> Numbers:
+        sweeps = sum(map(len, self.suffixes)) * (1 if self.phase == "fwd" else 2)
+        steps = sweeps * len(inputs[self.sequences[0]])
+        return expectations(self, inputs, outputs, precision, lambda n: on_progress(n / steps))
 
 
 def free_running(
@@ -77,7 +91,7 @@ def _with_wide_states(
 
 
 def first_tape(equations: Equations, inputs: Mapping[str, Array]) -> Tape:
-    """That of the lowest level, whose names and paths overrides can use for every level."""
+    """The lowest level's tape. Overrides can use its names and paths for every level."""
     sequences = {name: inputs[name] for name in equations.sequences if name in inputs}
     return _tape(equations, sequences, _parameters(equations, inputs, 0, 0), ())
 
@@ -114,6 +128,7 @@ def _tape(
 
 
 def _reused(number: Number, times: int) -> Number:
+    """Multiplies the variance of a value whose one error a step uses several times."""
     if times == 1 or number.variance is None:
         return number
     return Number(number.value, times * number.variance, number.precision, bound=number.bound)
@@ -165,14 +180,14 @@ class _Network:
         return Number.given(self.inputs[name], self.precision)
 
     def _padded(self, sequence: Number) -> Number:
-        """With exact zeros past each row's length."""
+        """Returns the sequence with exact zeros past each row's length."""
         if self.lengths is None:
             return sequence
         valid = np.arange(self.steps)[:, None] < self.lengths
         return sequence.where(valid.reshape(valid.shape + (1,) * (sequence.value.ndim - 2)))
 
     def _ordering(self, direction: int, back: bool = False) -> Callable[[Array], Array]:
-        """From time order to the direction's order, or back."""
+        """A function that puts a sequence from time order into the direction's, or `back`."""
         if not (direction or self.equations.reverse):
             return lambda sequence: sequence
         for override in self.overrides:

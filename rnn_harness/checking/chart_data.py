@@ -1,4 +1,4 @@
-"""The numbers behind a page's pictures, reduced to the size at which they are drawn."""
+"""The numbers behind the HTML page's charts, reduced to the size at which they are drawn."""
 
 from typing import NamedTuple
 

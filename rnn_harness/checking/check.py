@@ -1,7 +1,7 @@
 """Runs a kernel on a case's data sets, and reaches the verdict."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -16,9 +16,12 @@ from ..spec.command import command_line, idle_flags
 from ..spec.findings import Finding, Findings, KernelFailure, NoVerdict
 from ..spec.layer import Layer
 from ..spec.tensors import Arrays
+from ..verdict.assess import Judgement
 from ..verdict.decide import decide
 from ..verdict.from_float import from_float
-from ..verdict.judge import LOADED, Judgement, Progress, judge
+from ..verdict.judge import LOADED, Progress, judge, overall
+from ..verdict.remedies import remedies_for
+from ..verdict.untested_options import untested
 
 
 @dataclass
@@ -29,6 +32,14 @@ class Outcome:
     run: Run | None = None
     judgement: Judgement | None = None
     compiled: Compiled | None = None  # if the kernel was the simulated device
+    sound: bool = False  # it passes, but for any doubts that the caller has
+
+    @property
+    def outputs(self) -> Arrays:
+        return self.run.outputs if self.run else {}
+
+
+Doubts = Callable[[Outcome], Iterable[Finding | None]]  # called once, just before the verdict
 
 
 def check_kernel(
@@ -38,13 +49,16 @@ def check_kernel(
     loaded: Arrays | None = None,
     diagnose: bool = True,
     offered: Collection[str] = (),
+    doubts: Doubts = lambda outcome: (),
 ) -> Outcome:
     """`loaded` holds inputs to use in place of the data sets. `offered` names the results that
     someone will use, such as a node's: each has to be judged, whether or not the kernel returns it.
+    `doubts` gives the caller's reasons why a faulty kernel could have passed.
     """
     found = Findings(case, "inconclusive", command_line(case), idle_flags(case))
     outcome, runs, started = Outcome(found), [], time.perf_counter()
     portion = 1 if loaded else 1 / len(case.data_sets)
+    own_doubts, broken = [], False
     try:
         earlier = _make_earlier_calls(case, kernel, keep=diagnose)
         for data, inputs in [(LOADED, loaded)] if loaded else data_of(case):
@@ -60,18 +74,23 @@ def check_kernel(
                 found.mismatches = judgement.mismatches
                 outcome.run, outcome.judgement = runs[-1], judgement
             del judgement  # its arrays would otherwise last through the next data set
-    except KernelFailure as problem:
-        found.verdict, found.reason = "fail", problem.finding
-    except NoVerdict as problem:
-        found.verdict = "fail" if found.first_failure else "inconclusive"
-        found.reason = problem.finding
+    except (KernelFailure, NoVerdict) as problem:
+        found.reason, broken = problem.finding, isinstance(problem, KernelFailure)
     except NotImplementedError as problem:
-        found.verdict = "fail" if found.first_failure else "inconclusive"
         found.reason = Finding("unsupported", f": {problem}".removesuffix(": "))
     else:
-        decide(found, runs, offered)
+        verdict, still_open = overall(case.layer, found.tensors, offered)
+        if still_open:
+            remedies = remedies_for(found, still_open, runs)
+            found.reason = Finding("undecided", tensors=still_open, remedies=remedies)
+        own_doubts = [each for each in found.warnings if each.kind == "may-be-output"]
+        found.warnings = [each for each in found.warnings if each.kind != "may-be-output"]
+        if verdict == "pass":
+            own_doubts = own_doubts or untested(found, runs)
+            outcome.sound = not own_doubts
         found.from_float = outcome.run and from_float(case.layer, outcome.run)
     found.seconds = time.perf_counter() - started
+    decide(found, [*own_doubts, *filter(None, doubts(outcome))], broken)
     if diagnose and found.first_failure and not case.by_tolerance:
         from ..diagnosis.advice import add_advice  # a passing run need not pay for the import
 
@@ -82,7 +101,7 @@ def check_kernel(
 def _judge_calls(
     found: Findings, kernel: Kernel, data: str, inputs: Arrays, on_progress: Progress
 ) -> tuple[Run, Judgement]:
-    """The first of the repeated calls that fails, or else the first of all."""
+    """Calls the kernel --repeat times. Returns the first call that fails, or else the first."""
     case, calls = found.case, found.case.user.repeat
     seen: set[tuple[bytes, ...]] = set()
     for call in range(1, calls + 1):
@@ -98,7 +117,8 @@ def _judge_calls(
         if call == 1 or judgement.first_failure:
             telling = run, judgement
         if judgement.first_failure:
-            found.warn([Finding("wrong-call", data, call=call, calls=calls)] * (call > 1))
+            if call > 1:
+                found.warn([Finding("wrong-call", data, call=call, calls=calls)])
             break
     return telling
 
@@ -128,14 +148,16 @@ def check_device(
     on_progress: Progress = lambda share: None,
     loaded: Arrays | None = None,
     diagnose: bool = True,
+    doubts: Doubts = lambda outcome: (),
 ) -> Outcome:
+    """Like `check_kernel`, and adds whether the layer fits, and the tile of a wrong element."""
     outcome = Outcome(Findings(case, "compiled", command_line(case), idle_flags(case)))
     if not case.runs_nothing:
         portion = 0.5 if loaded else 0.5 / len(case.data_sets)
         device.on_progress = lambda share: on_progress(share * portion)
         with suppress(DoesNotFit):
             outcome = check_kernel(
-                case, device, lambda share: on_progress(share / 2), loaded, diagnose
+                case, device, lambda share: on_progress(share / 2), loaded, diagnose, doubts=doubts
             )
     found = outcome.findings
     if failure := found.first_failure:
@@ -146,4 +168,6 @@ def check_device(
     _, program, memory = outcome.compiled = device.compiled
     found.warn(device.idle_flags())
     note_fit(found, program, memory)
+    if not outcome.run:  # so there is no pass to doubt
+        found.warnings += filter(None, doubts(outcome))
     return outcome

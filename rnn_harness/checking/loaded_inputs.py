@@ -1,24 +1,27 @@
 """Judges a kernel on drawn inputs too, since loaded ones can hide any fault, as zeros do."""
 
+from functools import partial
+
 from ..data.datasets import generate
 from ..kernels.interface import Kernel
 from ..spec.case import Case
 from ..spec.tensors import Arrays, Role, inputs_of
 from ..verdict.judge import Progress
-from .check import Outcome, check_kernel
+from .check import Doubts, Outcome, check_kernel
 
 DRAWN = "drawn"  # what reports call those inputs
 
 
 def check_loaded_and_drawn(
-    case: Case, kernel: Kernel, on_progress: Progress, loaded: Arrays
+    case: Case, kernel: Kernel, on_progress: Progress, loaded: Arrays, doubts: Doubts = lambda _: ()
 ) -> Outcome:
     """The loaded inputs have to pass, and drawn ones with the same parameters must not fail."""
-    outcome = check_kernel(case, kernel, lambda share: on_progress(share / 2), loaded)
+    check = partial(check_kernel, case, kernel, lambda share: on_progress(share / 2), doubts=doubts)
+    outcome = check(loaded)
     found, drawn = outcome.findings, _redrawn(case, loaded)
     if found.verdict == "fail" or not outcome.judgement or not drawn:
         return outcome
-    again = check_kernel(case, kernel, lambda share: on_progress(share / 2), loaded | drawn)
+    again = check(loaded | drawn)
     more = again.findings
     found.tensors += [tensor._replace(data=DRAWN) for tensor in more.tensors]
     if more.verdict == "fail" or not again.judgement:
@@ -29,7 +32,7 @@ def check_loaded_and_drawn(
 
 
 def _redrawn(case: Case, loaded: Arrays) -> Arrays:
-    """The sequences, states and gradients that the file has. The rows keep their lengths."""
+    """New values for the file's sequences, states and gradients. The rows keep their lengths."""
     drawn = generate(case.layer, "scaled", case.data_seed ^ 1)
     return {
         name: drawn[name]

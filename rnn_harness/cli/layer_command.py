@@ -1,20 +1,13 @@
-"""Each cell's command: one layer on one kernel."""
+"""Each cell's command: from its flags to the check of one layer on one kernel."""
 
-import os
 import shlex
-from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-from ..checking.check import Outcome, check_device, check_kernel
+from ..checking.check import Doubts, Outcome, check_device, check_kernel
 from ..checking.loaded_inputs import check_loaded_and_drawn
-from ..files.writing import json_text, write_json
 from ..fit.savings import compile_layer, note_savings
 from ..kernels.simulated import SimulatedDevice
-from ..reports.report import report_of
-from ..reports.terminal import Terminal
-from ..reports.wording import describe_case
 from ..spec.case import Case
 from ..spec.cells import cell_named
 from ..spec.command import (
@@ -29,25 +22,17 @@ from ..spec.command import (
     refuse_device_flags,
 )
 from ..spec.errors import BadInput
-from ..spec.findings import Finding, Findings
+from ..spec.findings import Finding
 from ..spec.options import Option, among
+from ..spec.tensors import Arrays
 from ..spec.values import SWITCH, text
 from ..verdict.judge import Progress
 from .cases import AFTER, build_case
 from .largest import LARGEST, note_largest, seek_largest
-from .outputs import (
-    EXIT_CODES,
-    PROFILE_FILES,
-    REPORT_FLAGS,
-    Outputs,
-    stdout_taken,
-    with_outputs,
-)
+from .layer_reports import report
+from .outputs import EXIT_CODES, REPORT_FLAGS, Given, Outputs, with_outputs
 from .progress import progress_bar
 from .syntax import FlagCommand
-
-if TYPE_CHECKING:
-    from ..files.load import Loaded
 
 LOAD = Option(
     "load",
@@ -83,15 +68,18 @@ def command(cell: str) -> FlagCommand:
     )
 
 
-def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
-    terminal = Terminal(stdout_taken(given))
+def _run(cell: str, given: Given, outputs: Outputs) -> int:
     if "module" in given and "load" not in given:
         raise BadInput("--module chooses a layer of a file; give --load too")
     typed_flags, largest = given, None
     if "largest" in given:
         case_of = partial(build_case, cell)
         given, largest = seek_largest(cell, given, case_of, compile_layer, command_line)
-    loaded = _load(cell, given) if "load" in given else None
+    loaded = None
+    if "load" in given:
+        from . import loading  # other runs need not pay for the import
+
+        loaded = loading.load_file(cell, given)
     case = build_case(cell, given, loaded.layer if loaded else None)
     if case.user.name:
         refuse_device_flags(among(PROFILE_FLAGS, given))
@@ -100,14 +88,17 @@ def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
     outputs.begin([case])
 
     with progress_bar("checking") as advance:
-        outcome, device = _check(case, given, loaded, advance)
-    if loaded:
-        from .loading import qualify
-
-        qualify(outcome, loaded)
-        case = outcome.findings.case  # which may be another reading of the file
-    found = outcome.findings
-    found.warnings[:0] = overridden_flags(case, given) + (loaded.warnings if loaded else [])
+        if not loaded:
+            outcome = _check(case, given, advance)
+        elif loaded.outputs:
+            outcome = loading.check_file(given, loaded, advance)
+            idle = (flag for flag in (*device_flags(cell), *PROFILE_FLAGS) if flag.field in given)
+            reason = "the file has outputs, so nothing runs"
+            loaded.warnings.extend(Finding("idle", flag.name, reason=reason) for flag in idle)
+        else:
+            outcome = _check(case, given, advance, loaded.inputs, partial(loading.doubts, loaded))
+    found = outcome.findings  # whose case may be another reading of the file
+    found.warnings[:0] = overridden_flags(found.case, given) + (loaded.warnings if loaded else [])
     if loaded:  # the file decides the rest, so repeat only what was typed
         typed = [f for f in (*case_flags(cell), LOAD, MODULE, AFTER) if f.field in given]
         words = [each for flag in typed for each in flag.words(given[flag.field])]
@@ -115,95 +106,24 @@ def _run(cell: str, given: Mapping[str, Any], outputs: Outputs) -> int:
     note_savings(found, typed=given)
     if largest:
         note_largest(found, largest, typed_flags)
-
-    profile = _write_profile(case, device, given, found, outputs) if device else None
-    subject = given["load"] if loaded and loaded.outputs else ""
-    _write_outputs(case, given, outcome, describe_case(case, subject), outputs)
-    if profile:
-        from ..reports.profile_view import show_profile
-
-        show_profile(terminal.out, profile)
-    terminal.show(found, subject)
+    report(outcome, given, outputs, given["load"] if loaded and loaded.outputs else "")
     return EXIT_CODES[found.verdict]
 
 
-def _load(cell: str, given: Mapping[str, Any]) -> "Loaded":
-    from .loading import load_file
-
-    loaded = load_file(cell, given)
-    if loaded.outputs:
-        idle = (flag for flag in (*device_flags(cell), *PROFILE_FLAGS) if flag.field in given)
-        reason = "the file has outputs, so nothing runs"
-        loaded.warnings.extend(Finding("idle", flag.name, reason=reason) for flag in idle)
-    return loaded
-
-
 def _check(
-    case: Case, given: Mapping[str, Any], loaded: "Loaded | None", advance: Progress
-) -> tuple[Outcome, SimulatedDevice | None]:
-    inputs = loaded.inputs if loaded else None
-    if loaded and loaded.outputs:
-        from .loading import check_file
-
-        return check_file(given, loaded, advance), None
-    if case.user.name:
-        from ..kernels.opening import open_kernel
-
-        with closing(open_kernel(case.user)) as kernel:
-            if inputs:
-                return check_loaded_and_drawn(case, kernel, advance, inputs), None
-            return check_kernel(case, kernel, advance), None
-    device = SimulatedDevice(case, emit_gates="dump" in given and bool(case.layer.cell_order))
-    return check_device(case, device, advance, inputs), device
-
-
-def _write_profile(
     case: Case,
-    device: SimulatedDevice,
-    given: Mapping[str, Any],
-    found: Findings,
-    outputs: Outputs,
-) -> Mapping[str, Any] | None:
-    """Returns the profile, if it is to be printed."""
-    if not among(PROFILE_FLAGS, given):
-        return None
-    from ..device.compiler.profile import profile, trace
+    given: Given,
+    advance: Progress,
+    inputs: Arrays | None = None,
+    doubts: Doubts = lambda outcome: (),
+) -> Outcome:
+    """Checks the user's kernel, or else the simulated device."""
+    if not case.user.name:
+        device = SimulatedDevice(case, emit_gates="dump" in given and bool(case.layer.cell_order))
+        return check_device(case, device, advance, inputs, doubts=doubts)
+    from ..kernels.opening import open_kernel
 
-    _, program, memory = device.compiled
-    document = profile(program, memory)
-    if folder := given.get("profile_dir"):
-        for name, content in zip(PROFILE_FILES, (document, trace(program)), strict=True):
-            path = os.path.join(folder, name)
-            outputs.write("profile-dir", path, partial(write_json, document=content))
-    if "profile" in given and case.device.device_type == "Cpu":
-        found.warnings.append(Finding("idle", "profile", reason="as upstream, Cpu prints none"))
-        return None
-    return document if "profile" in given else None
-
-
-def _write_outputs(
-    case: Case, given: Mapping[str, Any], outcome: Outcome, title: str, outputs: Outputs
-) -> None:
-    found = outcome.findings
-    if "dump" in given and outcome.run:
-        from ..files.dump import write_dump
-        from ..verdict.expected import exact_results
-
-        exact = exact_results(case.layer, outcome.run.inputs)
-        writer = partial(write_dump, layer=case.layer, run=outcome.run, exact=exact)
-        outputs.write("dump", given["dump"], writer)
-    elif "dump" in given:
-        found.warnings.append(Finding("nothing-dumped"))
-    if "json" in given:
-        outputs.report("json", [json_text(report_of(found).to_json())])
-    if "junit" in given:
-        from ..reports.junit import junit_chunks
-        from ..suite.results import Result
-
-        result = Result(title, found.verdict, found)
-        outputs.report("junit", junit_chunks({found.verdict: 1}, [result]))
-    if "html" in given:
-        from ..checking.chart_data import figures_of
-        from ..reports.html.page import run_page
-
-        outputs.report("html", run_page(title, found, figures_of(outcome)))
+    with closing(open_kernel(case.user)) as kernel:
+        if inputs:
+            return check_loaded_and_drawn(case, kernel, advance, inputs, doubts)
+        return check_kernel(case, kernel, advance, doubts=doubts)

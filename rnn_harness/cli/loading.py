@@ -1,7 +1,8 @@
 """--load: reads the file, and judges the results that it holds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..checking.check import Outcome, check_kernel
@@ -46,17 +47,31 @@ def load_file(cell: str, given: Mapping[str, Any]) -> Loaded:
 
 def _fault_in_outputs(finding: Finding) -> str:
     lacks_gradients = finding.kind == "missing-outputs" and finding.details["phase"] != "fwd"
-    return word(finding) + ". Add them, or give an earlier --phase" * lacks_gradients
+    return word(finding) + (". Add them, or give an earlier --phase" if lacks_gradients else "")
+
+
+def doubts(
+    loaded: Loaded, outcome: Outcome, of_a_pass: Finding | None = None
+) -> list[Finding | None]:
+    """Why the file cannot earn a pass. `of_a_pass` counts only if the run is otherwise sound."""
+    return [of_a_pass if outcome.sound else None, doubt_of(loaded, outcome.outputs)]
 
 
 def check_file(given: Mapping[str, Any], loaded: Loaded, advance: Progress) -> Outcome:
-    """A failure is tried again under each other reading that the file allows."""
+    """Judges the file's results. A failure is tried under each other reading of the file."""
 
     def judged(file: Loaded, more: Arrays, **how: Any) -> Outcome:
         case, offered = build_case(file.layer.cell, given, file.layer), file.outputs | more
         return check_kernel(case, lambda layer, _: offered, loaded=file.inputs, **how)
 
-    outcome = judged(loaded, loaded.unknown, on_progress=advance)
+    def with_leftovers(outcome: Outcome) -> Iterator[Finding | None]:
+        if outcome.sound and loaded.leftovers:  # the new kernel may have left the same wrong bits
+            again = judged(loaded, loaded.leftovers, diagnose=False)
+            if again.findings.verdict == "fail":
+                yield Finding("partly-replaced", tensors=list(loaded.leftovers))
+        yield from doubts(loaded, outcome)
+
+    outcome = judged(loaded, loaded.unknown, on_progress=advance, doubts=with_leftovers)
     found = outcome.findings
     # The file's other entries are listed already.
     found.warnings = [
@@ -64,27 +79,18 @@ def check_file(given: Mapping[str, Any], loaded: Loaded, advance: Progress) -> O
         for each in found.warnings
         if each.subject not in loaded.unknown or each.kind == "may-be-output"
     ]
-    if found.verdict == "pass" and loaded.leftovers:
-        again = judged(loaded, loaded.leftovers, diagnose=False).findings
-        if again.verdict == "fail":  # the new kernel may have left the same wrong bits
-            found.doubt(Finding("partly-replaced", tensors=list(loaded.leftovers)))
-    if found.verdict == "pass" and loaded.with_gradients:
-        whole = judged(load(loaded.with_gradients), {})
+    if outcome.sound and loaded.with_gradients and not found.ended_by("partly-replaced"):
+        whole = judged(load(loaded.with_gradients), {}, doubts=partial(doubts, loaded))
         if whole.findings.verdict == "fail":
             return whole
     for rival in loaded.rivals if found.first_failure else ():
         with suppress(BadInput, KernelFailure):  # the shapes may rule it out
-            other = judged(load(rival.request), {}, diagnose=False)
-            if other.findings.verdict == "pass" and rival.as_likely:
-                other.findings.doubt(rival.finding)
+            of_rival = partial(doubts, loaded, of_a_pass=rival.finding)
+            other = judged(load(rival.request), {}, diagnose=False, doubts=of_rival)
+            if other.sound and rival.as_likely:
                 return other
-            found.warn([rival.finding] * (other.findings.verdict == "pass"))
+            if other.sound:
+                found.warn([rival.finding])
     if found.first_failure and loaded.layer.packed and not loaded.described:
         found.warnings.append(Finding("packed-by-row"))
     return outcome
-
-
-def qualify(outcome: Outcome, loaded: Loaded) -> None:
-    """Takes back a pass that the file cannot earn."""
-    if doubt := doubt_of(loaded, outcome.run.outputs if outcome.run else {}):
-        outcome.findings.doubt(doubt)

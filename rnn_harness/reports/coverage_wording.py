@@ -10,7 +10,7 @@ from ..suite.results import Results
 
 
 def share_of(part: int, whole: int) -> str:
-    """Rounded down, so that 100% means all."""
+    """A percentage that is rounded down, so that 100% means all."""
     return f"{math.floor(1000 * part / whole) / 10:g}%"
 
 

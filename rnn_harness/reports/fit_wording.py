@@ -6,7 +6,7 @@ from ..spec.findings import Findings, Fitting, Largest
 
 
 def describe_fitting(found: Findings) -> list[str]:
-    """For a layer that does not fit."""
+    """The flags with which a layer that does not fit would, or those that came nearest."""
     if not (fitting := found.fitting) or not found.device:
         return []
     flags, device = " ".join(fitting.flags), fitting.device
@@ -23,7 +23,7 @@ def describe_fitting(found: Findings) -> list[str]:
         return ["No flag that saves memory is left to try"]
     line = f"No command that fits was found by varying {', '.join(fitting.tried)}"
     nearest = f". The nearest, {flags}, needs {device.max_tile_bytes:,} bytes"
-    return [line + nearest * bool(flags)]
+    return [line + nearest if flags else line]
 
 
 def describe_largest(largest: Largest) -> list[str]:

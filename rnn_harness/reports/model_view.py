@@ -16,10 +16,10 @@ from .suite_json import suite_json
 from .terminal import STYLES, Terminal, plain_table
 from .wording import (
     TIES,
-    describe_case,
     describe_counts,
     describe_device,
     describe_failure,
+    describe_layer,
     percentage,
     printable,
     shows_a_tie,
@@ -44,9 +44,8 @@ def _layer(facts: NodeFacts, found: Findings) -> str:
     operator = layer.cell.upper() if layer.int8 else facts.operator  # its type says the rest
     parts = [" in ".join([operator, *reversed(facts.inside)])]
     if facts.read:
-        sizes = describe_case(found.case).removeprefix(f"{layer.cell} ").partition(", ")[0]
-        parts += [sizes, layer.weight_type if layer.int8 else layer.data_type]
-        parts += ["bidirectional"] * layer.bidirectional + ["reverse"] * layer.reverse
+        parts += [describe_layer(layer)[0], layer.weight_type if layer.int8 else layer.data_type]
+        parts += [flag for flag in ("bidirectional", "reverse") if getattr(layer, flag)]
     return ", ".join(parts)
 
 
@@ -57,7 +56,7 @@ def _data(facts: NodeFacts) -> str:
 
 
 def _rows(results: ModelResults) -> tuple[list[str], list[list[str]]]:
-    """The titles, of which the second is the verdict's, and the cells. No column is empty."""
+    """The table's titles and cells, without empty columns. The second column has the verdicts."""
     rows = []
     for facts, (name, status, found, _) in zip(results.nodes, results, strict=False):
         worst = worst_of(found)
@@ -76,6 +75,13 @@ def _rows(results: ModelResults) -> tuple[list[str], list[list[str]]]:
     return titles, [[row[title] for title in titles] for row in rows]
 
 
+def _footnotes(titles: list[str], results: ModelResults) -> Iterator[str]:
+    if _FROM_FLOAT in titles:
+        yield _DISTANCE
+    if any(shows_a_tie(found) for _, _, found, _ in results):
+        yield TIES
+
+
 def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
     terminal.say(title, "bold")
     titles, rows = _rows(results)
@@ -84,10 +90,8 @@ def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
         verdict = Text(status.upper().replace("-", " "), STYLES[status])
         nodes.add_row(Text(name), verdict, *(Text(printable(cell)) for cell in cells))
     terminal.out.print(nodes)
-    if _FROM_FLOAT in titles:
-        terminal.say(_DISTANCE)
-    if any(shows_a_tie(found) for _, _, found, _ in results):
-        terminal.say(TIES)
+    for line in _footnotes(titles, results):
+        terminal.say(line)
     for name, status, found, _ in results:
         if lines := [*describe_failure(found), *(f"warning: {word(w)}" for w in found.warnings)]:
             terminal.say(f"\n{name}", STYLES[status])
@@ -119,8 +123,7 @@ def model_page(title: str, results: ModelResults) -> Iterator[str]:
         titles, rows = _rows(results)
         cells = ([name, badge(status), *rest] for name, status, *rest in rows)
         yield from table([each.lstrip(">") for each in titles], cells)
-        yield from [tag("p", _DISTANCE)] * (_FROM_FLOAT in titles)
-        yield from [tag("p", TIES)] * any(shows_a_tie(found) for _, _, found, _ in results)
+        yield from (tag("p", line) for line in _footnotes(titles, results))
         yield from (tag("p", f"Warning: {word(warning)}") for warning in results.warnings)
         for name, _, found, _ in results:
             yield from (tag("p", f"Warning for {name}: {word(each)}") for each in found.warnings)

@@ -23,7 +23,7 @@ REPORT_FORMAT = 1
 
 @dataclass
 class Report:
-    """Public API. docs/reports.md describes the fields."""
+    """Public API. The manual describes the fields, with the JSON report."""
 
     verdict: str
     command: str

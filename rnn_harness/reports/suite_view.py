@@ -16,19 +16,22 @@ _NOTEWORTHY = ("unexpected pass", "does-not-fit", "inconclusive", "undecided")
 
 def _some(names: list[str]) -> list[str]:
     more = len(names) - _NAMES_SHOWN
-    return [*names[:_NAMES_SHOWN], *[f"and {more} more"] * (more > 0)]
+    return [*names[:_NAMES_SHOWN], f"and {more} more"] if more > 0 else names
 
 
 def show_results(terminal: Terminal, title: str, results: Results) -> None:
+    def section(heading: str, style: str, lines: list[str]) -> None:
+        if lines:
+            terminal.say(f"\n{heading}", style)
+        for line in lines:
+            terminal.say(f"  {line}")
+
     terminal.say(title, "bold")
     for number, cause in enumerate(results.causes, 1):
         names = [results.name(position) for position in cause.positions]
-        terminal.say(
-            f"\nCause {number}: {len(names)} failing case{'s' * (len(names) > 1)}", STYLES["fail"]
-        )
-        for line in (*_some(names), *describe_cause(results, cause)):
-            terminal.say(f"  {line}")
-        terminal.say(f"  {heading_of(cause)}\n    {cause.smallest.command}")
+        heading = f"Cause {number}: {len(names)} failing {'cases' if len(names) > 1 else 'case'}"
+        command = f"{heading_of(cause)}\n    {cause.smallest.command}"
+        section(heading, STYLES["fail"], [*_some(names), *describe_cause(results, cause), command])
 
     others: defaultdict[str, list[str]] = defaultdict(list)
     skipped: Counter[str] = Counter()
@@ -44,30 +47,16 @@ def show_results(terminal: Terminal, title: str, results: Results) -> None:
         elif status in _NOTEWORTHY or (status == "fail" and not smallest):
             others[status].append(f"{name}: {word(found.reason) or found.command}")
     for status, lines in others.items():
-        terminal.say(
-            f"\n{status.replace('-', ' ').capitalize()}", STYLES.get(status, STYLES["fail"])
-        )
-        for line in _some(lines):
-            terminal.say(f"  {line}")
+        style = STYLES.get(status, STYLES["fail"])
+        section(status.replace("-", " ").capitalize(), style, _some(lines))
     if errors:
-        terminal.say("\nWithout a verdict", STYLES["inconclusive"])
-        for line in _some([f"{len(alike)} like {alike[0]}" for alike in errors.values()]):
-            terminal.say(f"  {line}")
-        allowance = len(results.errors) + skipped.total()
-        terminal.say(f"  {word(Finding('translate-refusals', allowance=allowance))}")
-    if warned:
-        terminal.say("\nWarnings, each with the first case that passed with it", "yellow")
-        for line in _some(list(warned.values())):
-            terminal.say(f"  {line}")
-    if skipped:
-        terminal.say("\nSkipped", "bold")
-        for line in _some([f"{count} x {reason}" for reason, count in skipped.most_common()]):
-            terminal.say(f"  {line}")
-
-    if lines := describe_coverage(results):
-        terminal.say("\nCoverage", "bold")
-        for line in lines:
-            terminal.say(f"  {line}")
+        lines = _some([f"{len(alike)} like {alike[0]}" for alike in errors.values()])
+        advice = Finding("translate-refusals", allowance=len(results.errors) + skipped.total())
+        section("Without a verdict", STYLES["inconclusive"], [*lines, word(advice)])
+    heading = "Warnings, each with the first case that passed with it"
+    section(heading, "yellow", _some(list(warned.values())))
+    section("Skipped", "bold", _some([f"{n} x {reason}" for reason, n in skipped.most_common()]))
+    section("Coverage", "bold", describe_coverage(results))
 
     terminal.say(f"\n{describe_counts(results.counts, results.planned)}")
     terminal.say(describe_verdict(results), STYLES[results.verdict])

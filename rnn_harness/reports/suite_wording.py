@@ -8,7 +8,7 @@ from .wording import describe_findings
 
 
 def describe_cause(results: Results, cause: Cause) -> list[str]:
-    """All of it is about the case in the cause's command."""
+    """The findings, advice and warnings of the case in the cause's command."""
     notes = (*results.advice(cause), *cause.smallest.warnings)
     return [*describe_findings(cause.smallest), *map(word, notes)]
 

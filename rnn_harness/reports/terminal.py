@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..spec.findings import OVERFLOWS, Findings, Judged, doubts
+from ..verdict.rules import rules_of
 from .fit_wording import describe_largest
 from .sentences import word
 from .wording import (
@@ -128,7 +129,7 @@ class Terminal:
                 name,
                 Text(shown.verdict.upper(), STYLES[shown.verdict]),
                 percentage(shown.worst),
-                place(case.layer, name, shown.index or ()),
+                place(rules_of(case.layer).get(name), shown.index or ()),
                 shown.data,
                 "" if shown.checked is None else f"{math.floor(100 * shown.checked)}%",
                 *(["; ".join(notes)] if notes else []),  # a column only if it is needed
@@ -142,16 +143,16 @@ class Terminal:
 
 
 def _most_telling(results: list[Judged]) -> Judged:
-    """Of one tensor's results on several data sets."""
+    """The result to show of one tensor's several: a failure, or else the pass that erred most."""
     return min(results, key=lambda t: (_MOST_TELLING_FIRST.index(t.verdict), -(t.worst or 0)))
 
 
 def _beyond_a_screen(found: Findings, tensors: list[Judged]) -> list[Judged]:
-    """Those that get no row. The first to go wrong always has one, and failures come next."""
+    """The tensors that get no row. The first to go wrong always has one, and failures come next."""
     first = found.first_failure and found.first_failure.tensor
     return sorted(tensors, key=lambda t: (t.name != first, t.verdict != "fail"))[_MOST_ROWS:]
 
 
 def _some_of(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + f" and {more} more" * (more > 0)
+    listed, more = ", ".join(names[:_MOST_NAMES]), len(names) - _MOST_NAMES
+    return f"{listed} and {more} more" if more > 0 else listed

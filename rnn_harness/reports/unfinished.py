@@ -1,4 +1,4 @@
-"""What stands in an older report's place while a run is under way, in case it never ends."""
+"""The inconclusive report that replaces an older one during a run, in case that never ends."""
 
 import re
 from collections.abc import Iterable

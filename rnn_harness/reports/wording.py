@@ -7,9 +7,10 @@ from itertools import groupby
 from .. import __version__
 from ..poplibs.tools import TOOLS
 from ..spec.case import Case
+from ..spec.cells.declaration import Family
 from ..spec.findings import DeviceSummary, Findings, FromFloat, Index
-from ..spec.layer import Layer, layer_options
-from ..spec.tensors import outputs_of
+from ..spec.layer import Layer, cell_of, layer_options
+from ..verdict.rules import Rules
 from .fit_wording import describe_fitting
 from .sentences import word
 
@@ -35,27 +36,38 @@ _SIZES = {
 
 
 def printable(text: str) -> str:
-    """Control characters spelt out, so that a kernel's message cannot drive a terminal."""
+    """Spells control characters out, so that a kernel's message cannot drive a terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
+
+
+def _sizes(layer: Layer) -> str:
+    own = {symbol: field for symbol, field in _SIZES.items() if field in layer_options(layer.cell)}
+    return " ".join(f"{s}={size}" for s, field in own.items() if (size := getattr(layer, field)))
+
+
+def _stepwise(layer: Layer) -> list[str]:
+    return [_sizes(layer), layer.activation] if layer.activation else [_sizes(layer)]
+
+
+def _attention(layer: Layer) -> list[str]:
+    heads = f"heads={layer.query_heads},{layer.heads},{layer.value_heads}"
+    decay = f" by {layer.decay}" if "gated" in layer.update_rule else ""
+    return [f"{_sizes(layer)} {heads}", layer.update_rule + decay]
+
+
+_DESCRIBERS = {Family.STEPWISE: _stepwise, Family.ATTENTION: _attention}
+
+
+def describe_layer(layer: Layer) -> list[str]:
+    """Its sizes, and then the main choice in its equations, if it has one."""
+    return _DESCRIBERS[cell_of(layer).family](layer)
 
 
 def describe_case(case: Case, subject: str = "") -> str:
     layer = case.layer
-    own = layer_options(layer.cell)
-    sizes = " ".join(
-        f"{symbol}={size}"
-        for symbol, field in _SIZES.items()
-        if field in own and (size := getattr(layer, field))
-    )
-    if "heads" in own:
-        sizes += (
-            f" heads={layer.query_heads},{layer.heads},{layer.value_heads}, {layer.update_rule}"
-        )
-        sizes += f" by {layer.decay}" * ("gated" in layer.update_rule)
-    activation = f"{layer.activation}, " * bool(layer.activation)
     types = f"dynamic {layer.weight_type}" if layer.int8 else layer.data_type
     return (
-        f"{layer.cell} {sizes}, {activation}{types}, phase {layer.phase}, "
+        f"{layer.cell} {', '.join(describe_layer(layer))}, {types}, phase {layer.phase}, "
         f"on {subject or case.user.name or case.device.device_type}"
     )
 
@@ -82,14 +94,10 @@ def shows_a_tie(found: Findings) -> bool:
     return passed and any((tensor.worst or 0) >= _NEARLY_ALL for tensor in found.tensors)
 
 
-def place(layer: Layer, tensor: str, index: Index) -> str:
-    """An element's position, in words where it has a step."""
-    kind = outputs_of(layer).get(tensor)
-    by_head = "heads" in layer_options(layer.cell)
-    if kind and kind.per_step and (by_head or len(index) <= 3) and not layer.packed:
-        axes = ["row", "step"] if layer.batch_first else ["step", "row"]
-        axes += ["head"] * by_head + ["unit"]
-        return ", ".join(f"{a} {i}" for a, i in zip(axes, index, strict=False))
+def place(rules: Rules | None, index: Index) -> str:
+    """An element's position, in words if its tensor's axes have any."""
+    if rules and rules.axes:
+        return ", ".join(f"{axis} {i}" for axis, i in zip(rules.axes, index, strict=False))
     return str(list(index))
 
 
@@ -103,9 +111,9 @@ def percentage(share: float | None) -> str:
 
 def describe_counts(counts: Mapping[str, int], planned: int) -> str:
     parts = [f"{count} {_COUNTED.get(status, status)}" for status, count in counts.items()]
-    unfinished = planned - sum(counts.values())
-    parts += [f"{unfinished} not run"] * (unfinished > 0)
-    return f"{planned} case{'s' * (planned != 1)}: {', '.join(parts)}"
+    if (unfinished := planned - sum(counts.values())) > 0:
+        parts.append(f"{unfinished} not run")
+    return f"{planned} {'case' if planned == 1 else 'cases'}: {', '.join(parts)}"
 
 
 def _list_tiles(tiles: Sequence[int]) -> str:
@@ -114,7 +122,8 @@ def _list_tiles(tiles: Sequence[int]) -> str:
     for _, pairs in groupby(enumerate(tiles), key=lambda pair: pair[1] - pair[0]):
         run = [tile for _, tile in pairs]
         parts += [f"tiles {run[0]} to {run[-1]}"] if len(run) > 3 else [f"tile {t}" for t in run]
-    return ", ".join(parts[:_MOST_RUNS_LISTED]) + " and more" * (len(parts) > _MOST_RUNS_LISTED)
+    listed = ", ".join(parts[:_MOST_RUNS_LISTED])
+    return f"{listed} and more" if len(parts) > _MOST_RUNS_LISTED else listed
 
 
 def diagnosis_of(found: Findings) -> list[str]:
@@ -148,7 +157,7 @@ def describe_failure(found: Findings) -> list[str]:
 
 
 def as_upstream(found: Findings) -> bool:
-    """Upstream's scripts read its lines for wrong elements. They run its cells, on the device."""
+    """Whether to print poplibs' lines for wrong elements, as its users' scripts read them."""
     return found.device is not None and found.case.layer.cell in TOOLS
 
 
@@ -164,7 +173,7 @@ def describe_briefly(found: Findings) -> list[str]:
 
 
 def details_of(found: Findings) -> list[str]:
-    """For a test's message."""
+    """The lines of a failed test's message."""
     if as_upstream(found):
         return [*describe_failure(found), *map(word, found.mismatches[:5])]
     return describe_briefly(found)

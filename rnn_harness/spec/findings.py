@@ -22,7 +22,7 @@ class Finding:
 
     @property
     def key(self) -> tuple[str, str]:
-        """The same for findings that differ only in their details."""
+        """Findings that differ only in their details have the same key."""
         return self.kind, self.subject
 
 
@@ -60,6 +60,7 @@ OVERFLOWS = ("overflow", "overflow-from")
 
 
 def doubts(tensor: Judged, *kinds: Kind) -> bool:
+    """Whether the tensor's note is of one of these kinds."""
     return tensor.note != "" and tensor.note.kind in kinds
 
 
@@ -141,14 +142,13 @@ class Findings:
         return self.reason is not None and self.reason.kind == kind
 
     def doubt(self, cause: Finding) -> None:
-        """Takes back a pass that the data cannot earn."""
         if self.verdict == "pass" or self.ended_by("undecided"):
             self.verdict, self.reason = "inconclusive", cause
         else:
             self.warnings.append(cause)
 
     def warn(self, warnings: list[Finding]) -> None:
-        """Once for each subject and complaint."""
+        """Adds the warnings, but for any with the kind and subject of an earlier one."""
         for warning in warnings:
             if warning.key not in (known.key for known in self.warnings):
                 self.warnings.append(warning)

@@ -29,7 +29,7 @@ def incoming(layer: Layer, dy: Array) -> Arrays:
 
 
 def overflowed(array: Array) -> Array:
-    """No input holds a NaN, so one comes from an overflow. As infinity it is left unjudged."""
+    """Turns NaN into infinity, which is left unjudged: with finite inputs, it is an overflow."""
     return np.where(np.isnan(array), np.inf, array)
 
 
@@ -39,7 +39,7 @@ def restarted(expected: Number, actual: Array) -> Array:
 
 
 class LossHead:
-    """Without a precision, it gives the exact gradients for a loss scale of 1."""
+    """The loss on top of the layer. Without a precision, its gradients are exact and unscaled."""
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class LossHead:
         return found | {"dy": total(*parts)}
 
     def _scale_times(self, share: float) -> Number:
-        """The scale is stored, and may overflow. Its product with the share never is."""
+        """The loss scale times `share`. Only the scale is stored, and so may round or overflow."""
         if not self.precision:
             return Number(np.array([share]), None, None)
         scale = np.array([self.recipe.loss_scale])

@@ -49,7 +49,7 @@ class Recipe:
     @property
     def enabled_passes(self) -> frozenset[str]:
         names = [name for name in SWITCHABLE_PASSES if f"{name}=off" not in self.passes]
-        return frozenset(names + ["fp32-loss-scale"] * self.fp32_loss_scale)
+        return frozenset([*names, "fp32-loss-scale"] if self.fp32_loss_scale else names)
 
     @property
     def fused(self) -> bool:

@@ -9,8 +9,9 @@ from ..kernels.simulated import note_fit
 from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Finding, Judged, doubts
 from ..spec.tensors import Arrays
+from ..verdict.decide import decide
 from ..verdict.judge import Progress
-from ..verdict.untested_options import note_unseen_options
+from ..verdict.untested_options import untested
 from .batch import Batch, draw_batch
 from .diagnosis import diagnose
 from .findings import StepVerdict, TrainingFindings
@@ -38,23 +39,25 @@ def train(
     found = TrainingFindings(case, "compiled", command, warnings, recipe=recipe)
     note_fit(found, trainer.program, trainer.memory)
     note_savings(found, partial(compile_step, recipe, batch), typed)
-    weights = None
+    weights, doubts = None, list[Finding]()
     if batch and found.verdict != "does-not-fit":
-        weights = _judge_steps(found, trainer, batch, on_progress)
-    if recipe.check_passes:
-        check_passes(found, trainer, weights)
+        weights, doubts = _judge_steps(found, trainer, batch, on_progress)
+    changed = check_passes(found, trainer, weights) if recipe.check_passes else None
+    if weights is not None:
+        found.reason = changed or found.reason
+        decide(found, doubts, broken=changed is not None)
     found.seconds = time.perf_counter() - started
     return found
 
 
 def _judge_steps(
     found: TrainingFindings, trainer: Trainer, batch: Batch, on_progress: Progress
-) -> Arrays:
-    """Fill in the findings, and return the final weights."""
+) -> tuple[Arrays, list[Finding]]:
+    """Fills in the findings. Returns the final weights, and the doubts about a pass."""
     case, recipe = trainer.case, trainer.recipe
     tensors: dict[str, Judged] = {}
     gradients: dict[str, GradientRange] = {}
-    found.verdict = "pass"
+    worst = "pass"
     for number, (inputs, outputs) in enumerate(trainer.run(), start=1):
         step = judge_step(case, recipe, batch, inputs, outputs)
         ranges = gradient_ranges(case, recipe, batch, inputs, outputs)
@@ -65,8 +68,8 @@ def _judge_steps(
         verdict = "inconclusive" if step.still_open else "pass"
         verdict = "fail" if step.first_failure else verdict
         found.steps.append(StepVerdict(float(outputs["loss"][0]), verdict))
-        if _WORST_LAST.index(verdict) > _WORST_LAST.index(found.verdict):
-            found.verdict, found.mismatches = verdict, step.mismatches
+        if _WORST_LAST.index(verdict) > _WORST_LAST.index(worst):
+            worst, found.mismatches = verdict, step.mismatches
             found.reason = Finding("step-failed", step=number)
             if failure := step.first_failure:
                 tile, others = trainer.origin(failure.tensor, failure.index)
@@ -75,22 +78,22 @@ def _judge_steps(
             else:
                 first_open = number, step
         for tensor in step.tensors:
-            tensors[tensor.name] = max(tensors.get(tensor.name, tensor), tensor, key=_gravity)
+            tensors[tensor.name] = max(tensors.get(tensor.name, tensor), tensor, key=_severity)
         for each in ranges:
             gradients[each.name] = each.worst_of(gradients.get(each.name, each))
         found.warn(step.warnings)
         on_progress(1 / recipe.steps)
     found.tensors, found.gradients = list(tensors.values()), list(gradients.values())
-    if found.verdict == "inconclusive":  # the advice has to suit every step
+    if worst == "inconclusive":  # the advice has to suit every step
         number, step = first_open
         cause = why_undecided(case, recipe, step, found.gradients, first_step=number == 1)
         found.reason = Finding("step-undecided", tensors=step.still_open, step=number, cause=cause)
     assert step.run
-    note_unseen_options(found, [step.run])
+    unseen = untested(found, [step.run]) if worst == "pass" else []
     if len(found.steps) < recipe.steps:
         found.warnings.append(Finding("stopped", step=len(found.steps)))
-    return weights
+    return weights, unseen
 
 
-def _gravity(tensor: Judged) -> tuple[int, float]:
+def _severity(tensor: Judged) -> tuple[int, float]:
     return _WORST_LAST.index(tensor.verdict), tensor.worst or 0

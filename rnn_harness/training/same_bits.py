@@ -14,8 +14,10 @@ from .trainer import Trainer, new_weights
 NEUTRAL_PASSES = ("inplace", "pad-sum")
 
 
-def check_passes(found: TrainingFindings, judged: Trainer, weights: Arrays | None) -> None:
-    """`weights` are the judged run's final ones, if it ran.
+def check_passes(
+    found: TrainingFindings, judged: Trainer, weights: Arrays | None
+) -> Finding | None:
+    """Returns the combinations that change the judged run's final `weights`, if any do.
 
     A combination runs even if it would not fit, since only its bits are wanted.
     """
@@ -39,11 +41,9 @@ def check_passes(found: TrainingFindings, judged: Trainer, weights: Arrays | Non
                 differing.append(Finding("changed-with", tensors=changed, flags=flags))
         device = summarise(trainer.program, trainer.memory)
         found.passes.append(PassTrial(inplace, pad_sum, device, same))
-    if differing:
-        found.verdict = "fail"
-        found.reason = Finding("pass-changed-bits", changes=differing)
-    elif not weights:
+    if not weights:
         found.warnings.append(Finding("no-bits-compared"))
+    return Finding("pass-changed-bits", changes=differing) if differing else None
 
 
 def _same_bits(a: Array, b: Array) -> bool:

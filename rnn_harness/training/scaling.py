@@ -19,7 +19,7 @@ ALIVE_SHARE = 0.99  # some elements are always near zero by chance, so no scale 
 
 
 class Scales(NamedTuple):
-    """Powers of two. There is none that suits if `least` exceeds `most`."""
+    """A range of loss scales, as powers of two. It is empty if `least` exceeds `most`."""
 
     least: float  # keeps ALIVE_SHARE of the elements normal
     most: float  # lets none overflow
@@ -32,7 +32,7 @@ class Scales(NamedTuple):
 
 
 class GradientRange(NamedTuple):
-    """Shares are of the elements that are not exactly zero."""
+    """The shares of a gradient's non-zero elements that leave its type's range."""
 
     name: str
     underflow: float  # below the smallest normal number, so digits are lost
@@ -52,7 +52,7 @@ def common_scales(ranges: Iterable[GradientRange]) -> Scales:
 def gradient_ranges(
     case: Case, recipe: Recipe, batch: Batch, inputs: Arrays, outputs: Arrays
 ) -> list[GradientRange]:
-    """From the exact gradients: the device's own no longer show what they lost."""
+    """Measures the exact gradients, since the device's own no longer show what they lost."""
     layer = case.layer
     if not np.isfinite(logits_of(layer, outputs)).all():
         return []

@@ -10,10 +10,11 @@ from ..reference.losses import sgd
 from ..spec.case import Case
 from ..spec.findings import Failure, Finding, Judged, doubts
 from ..spec.tensors import Arrays, Role, having, outputs_of
-from ..verdict.assess import assess
+from ..verdict.assess import Judgement, assess
 from ..verdict.compare import compare
 from ..verdict.expected import precision_of
-from ..verdict.judge import Judgement, judge, overall
+from ..verdict.judge import judge, overall
+from ..verdict.rules import Rules
 from .batch import Batch
 from .expected import LossHead, incoming, overflowed, restarted
 from .recipe import Recipe
@@ -91,6 +92,7 @@ class _Step:
         ]
 
     def _update(self) -> list[Judged]:
+        """A new weight is judged to a few units in its last place, so a smaller error passes."""
         rate = self.recipe.learning_rate / self.recipe.loss_scale
         verdicts = []
         for name in having(self.layer, Role.PARAMETER):
@@ -105,9 +107,8 @@ class _Step:
         return verdicts
 
     def _compare(self, name: str, expected: Number, vanished: float) -> Judged:
-        actual = self.outputs[name]
-        comparison = compare(expected, actual, False, vanished)
-        found = assess(self.layer, name, self.batch.data, expected.value, actual, comparison)
-        if found.failure:
-            self.failures[name] = found.failure, found.mismatches
-        return found.tensor
+        compared = name, expected.value, compare(expected, self.outputs[name], False, vanished)
+        found = assess({name: Rules()}, self.batch.data, self.outputs, [compared])
+        if found.first_failure:
+            self.failures[name] = found.first_failure, found.mismatches
+        return found.tensors[0]

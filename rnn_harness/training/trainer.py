@@ -1,4 +1,4 @@
-"""Training steps on the simulated device."""
+"""Compiles a training step for the simulated device, and runs it."""
 
 from collections.abc import Collection, Iterator
 

@@ -19,8 +19,10 @@ def why_undecided(
     remedies = [
         Finding("other-data") if first.data == "scaled" else Finding("use", "--data-set scaled")
     ]
-    remedies += [Finding("lower", "--learning-rate")] * (not first_step)
-    remedies += [Finding("wider-type")] * (type != "float")
+    if not first_step:
+        remedies.append(Finding("lower", "--learning-rate"))
+    if type != "float":
+        remedies.append(Finding("wider-type"))
     if kind and not kind.backward:
         return Finding("forward-overflows" if overflow else "forward-undecided", remedies=remedies)
     if first.name == "p" and overflow and recipe.softmax == "nonstable":

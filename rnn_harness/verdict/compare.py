@@ -1,4 +1,8 @@
-"""Compares one tensor with what the reference expects of it."""
+"""Compares one tensor with what the reference expects of it.
+
+An element is wrong if its error exceeds its budget. It is checked if that budget is below half of
+its size, or of the RMS of its step's values: a wider one would let almost any value pass.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,9 +11,10 @@ import numpy as np
 
 from ..reference.budget.number import Number
 from ..spec.tensors import Array
-from .lean import Lean
+from .lean import Lean, leans_of
+from .rules import Rules
 
-CHECKED_SHARE = 0.9
+CHECKED_SHARE = 0.9  # of the elements, for a tensor to pass
 _ELEMENTS_AT_ONCE = 2**16  # steps are compared in spans that fit the processor's cache
 _AGREEMENT = 8  # the tight budget that close agreement stands for, over the RMS error
 _SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
@@ -30,6 +35,32 @@ class _Tally:
     any_budget: bool = False
 
 
+def compare_by(rules: Rules, expected: Number, actual: Array) -> Comparison:
+    """Compares the elements one by one, and then the tensor as a whole."""
+    precision = expected.precision
+    assert precision
+    scanned = precision.scans and rules.backward  # a scan gets an exact zero as a difference
+    count_zeros = rules.counts_zeros and not scanned
+    comparison = compare(
+        expected, actual, rules.per_step, precision.vanished, rules.drifts, count_zeros
+    )
+    if scanned and not expected.value.any() and comparison.checked is None:
+        comparison = comparison._replace(checked=1.0)  # it is zero by construction
+    if not comparison.share.max() <= 1:
+        return comparison
+    if rules.hides_bfloat16 and (coarse := _too_coarse(expected, actual)):
+        return coarse
+    if rules.may_lean or precision.activation_error > precision.data.roundoff:
+        return comparison  # a declared error may go the same way every time
+    for lean in leans_of(rules, expected, actual):
+        if lean.too_far:
+            share = lean.marked(comparison.share, expected.value, actual)
+            return comparison._replace(share=share, lean=lean)
+        if lean.units == slice(None):
+            comparison = comparison._replace(lean=lean)
+    return comparison
+
+
 def compare(
     expected: Number,
     actual: Array,
@@ -40,7 +71,7 @@ def compare(
 ) -> Comparison:
     """`vanished` is the size below which an element is held to zero rather than checked.
 
-    `by_agreement` lets small errors check an element whose budget is too wide to do so. Without
+    `by_agreement` lets errors below about 6% check an element whose budget is too wide. Without
     `count_zeros`, an element that should be exactly zero is held to that too, whatever its budget.
     """
     share, overflow = np.empty(actual.shape, expected.budget.dtype), np.zeros(actual.shape, bool)
@@ -48,19 +79,15 @@ def compare(
     tally = _Tally()
     for span in (slice(start, start + steps) for start in range(0, len(actual), steps)):
         with np.errstate(all="ignore"):
-            floor = vanished if count_zeros else _unless_zero(expected[span], vanished)
+            part = expected[span]
+            floor = vanished if count_zeros else np.where(part.value == 0, np.inf, vanished)
             share[span], overflow[span] = _compare_span(
-                expected[span], actual[span], per_step, floor, by_agreement, tally
+                part, actual[span], per_step, floor, by_agreement, tally
             )
     if not tally.counted:
         return Comparison(share, None if tally.any_budget else 1.0)
     checked = tally.checked / tally.counted
     return Comparison(share, checked, overflow if overflow.any() else None)
-
-
-def _unless_zero(expected: Number, vanished: float) -> Array:
-    """No size is enough for an exact zero to count. An unjudged value still does."""
-    return np.where(expected.value == 0, np.inf, vanished)
 
 
 def _compare_span(
@@ -101,7 +128,7 @@ def _compare_span(
     return share, unjudged
 
 
-def too_coarse(expected: Number, actual: Array) -> Comparison | None:
+def _too_coarse(expected: Number, actual: Array) -> Comparison | None:
     """A failure if every value lies on bfloat16's grid, though the expected ones do not.
 
     bfloat16's rounding hides inside half's budget element by element, but a correct kernel lands
@@ -127,7 +154,7 @@ def too_coarse(expected: Number, actual: Array) -> Comparison | None:
 
 
 def _rms(size: Array, threshold: Array, per_step: bool) -> Array:
-    """Of each step's values, padding apart."""
+    """The root mean square of each step's values, leaving out the padding."""
     rows = size.reshape(len(size) if per_step else 1, -1)
     present = np.count_nonzero(threshold.reshape(rows.shape), axis=1)
     rms: Array = np.sqrt(np.einsum("ij,ij->i", rows, rows) / np.maximum(present, 1))

@@ -1,4 +1,7 @@
-"""How far an int8 layer lies from the float one. That is no part of the verdict."""
+"""Measures how far an int8 layer lies from the float one. That is no part of the verdict.
+
+The float layer has the dequantised weights, so what quantising those lost is not counted.
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Errors that all lean one way, although each is within its budget.
+"""Finds errors that all lean one way, although each is within its budget.
 
 A budget has to allow for the unluckiest element. Rounding to nearest is as often up as down, so the
 factor that best fits all the elements is known far more closely than any one of them.
@@ -12,8 +12,9 @@ import numpy as np
 
 from ..reference.budget.number import Number
 from ..reference.budget.precision import LIMITS, SIGMAS, Precision
-from ..spec.layer import Layer, cell_of
-from ..spec.tensors import Array, Role, Tensor
+from ..spec.layer import Layer
+from ..spec.tensors import Array, Tensor
+from .rules import Rules, rules_of
 
 _MOST_ELEMENTS = 2**15  # more add nothing to a mean
 _LEAST_UNITS = 4  # of a tensor's last axis, with different values
@@ -26,7 +27,7 @@ _TRUNCATION = 0.72  # roundoffs that it loses on average: 1 / (2 ln 2)
 
 
 class Lean(NamedTuple):
-    """Its figures are relative to the expected values."""
+    """A factor that is common to many errors. Its figures are relative to the expected values."""
 
     units: slice  # of the last axis
     fitted: float  # the values are best fitted by 1 + this times the expected ones
@@ -48,7 +49,11 @@ class Lean(NamedTuple):
 
 
 def leans(layer: Layer, kind: Tensor, expected: Number, actual: Array) -> Iterator[Lean]:
-    """Of the whole tensor, and then of each gate's block, since each gate has code of its own."""
+    return leans_of(rules_of(layer)[kind.name], expected, actual)
+
+
+def leans_of(rules: Rules, expected: Number, actual: Array) -> Iterator[Lean]:
+    """The lean of the whole tensor, and then that of each block, such as a gate's."""
     precision, units = expected.precision, actual.shape[-1]
     assert precision
     if actual.size > _MOST_ELEMENTS and actual.ndim > 1:
@@ -61,42 +66,38 @@ def leans(layer: Layer, kind: Tensor, expected: Number, actual: Array) -> Iterat
         judged = np.isfinite(size + error)
     size, error = (np.where(judged, each, 0).reshape(-1, units) for each in (size, error))
     marks = np.abs(np.where(judged, expected.value, 0)).reshape(-1, units).mean(axis=0)
-    width = layer.output_size if units == layer.gate_width else units
-    gates = [slice(at, at + width) for at in range(0, units, width) if width < units]
+    width = rules.block or units
+    blocks = [slice(at, at + width) for at in range(0, units, width) if width < units]
     shared = _SHARED_ROUNDINGS * max(precision.data.roundoff, LIMITS["half"].roundoff)
-    for part in (slice(None), *gates):
+    for part in (slice(None), *blocks):
         if fit := _fit(size[:, part], error[:, part], marks[part]):
             fitted, _, typical = fit
-            if fitted > 0:
-                yield Lean(part, *fit, max(shared, _outwards(kind, typical, precision)))
-            else:
-                yield Lean(part, *fit, max(shared, _inwards(layer, kind, typical, precision)))
+            allowed = _outwards if fitted > 0 else _inwards
+            yield Lean(part, *fit, max(shared, allowed(rules, typical, precision)))
 
 
-def _outwards(kind: Tensor, sigma: float, precision: Precision) -> float:
-    """A chain may repeat one error, and truncating y raises 1 - y².
+def _outwards(rules: Rules, sigma: float, precision: Precision) -> float:
+    """How far rounding can lean away from zero, as when a chain repeats one error.
 
-    But much of a parameter's budget may be for its additions over time, which never lean outwards.
+    Truncating y also raises 1 - y². A parameter's additions over time never lean outwards.
     """
-    additions = precision.accumulations * (kind.role is Role.PARAMETER)
+    additions = precision.accumulations if rules.accumulated else 0
     others = sigma**2 - 2 * additions * precision.accumulators.roundoff**2
     return max(sigma / 2, _REPEATED * math.sqrt(max(0, others)))
 
 
-def _inwards(layer: Layer, kind: Tensor, sigma: float, precision: Precision) -> float:
-    """Within one step, σ² has room for (σ / u)² roundings, and each may be a truncation.
+def _inwards(rules: Rules, sigma: float, precision: Precision) -> float:
+    """How far rounding can lean towards zero. In one step, (σ / u)² roundings may all truncate.
 
-    Over many, truncation or a sum that stagnates can use the whole budget.
+    Over many steps, truncation or a sum that stagnates can use the whole budget.
     """
-    cell = cell_of(layer)
-    one_step = cell.restarts and kind.slot is cell.output and not kind.backward
-    return _TRUNCATION * sigma**2 / precision.data.roundoff if one_step else math.inf
+    return _TRUNCATION * sigma**2 / precision.data.roundoff if rules.one_step else math.inf
 
 
 def _fit(size: Array, error: Array, marks: Array) -> tuple[float, float, float] | None:
-    """Least squares, in units of each element's σ. None if too few errors are independent.
+    """A Lean's three figures, by least squares. None if too few errors are independent.
 
-    `marks` tells units apart by their expected values: those with equal values err alike.
+    `size` and `error` are in units of each element's σ. Units with equal `marks` err alike.
     """
     weights, moments = size * size, size * error
     if not (total := float(weights.sum())):
@@ -118,7 +119,7 @@ def _effective_count(weights: Array) -> float:
 
 
 def _standard_error(weights: Array, residuals: Array) -> float:
-    """Of the fitted factor, from groups whose errors are independent of each other."""
+    """The fitted factor's standard error, from groups whose errors are independent."""
     count = _effective_count(weights)
     if count <= 1:
         return 0.0

@@ -1,4 +1,4 @@
-"""An option that changes no result was not tested, whatever the verdict on each tensor."""
+"""Finds the options and int8 scales that a passing run did not test, as they change no result."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -14,32 +14,35 @@ from ..spec.tensors import Name, tensors_of
 from .judge import LOADED, judge
 
 
-def note_unseen_options(found: Findings, runs: Sequence[Run]) -> None:
-    """Each earns a warning. Drawn data should reach a clip, so there it takes the pass back."""
+def untested(found: Findings, runs: Sequence[Run]) -> list[Finding]:
+    """The doubts about a run that would otherwise pass.
+
+    Drawn data are made to reach a clip, so one that they miss is a doubt. Any other option that
+    changes no result only adds a warning to `found`.
+    """
     case, cell = found.case, cell_of(found.case.layer)
     clips = {slot.reaches for slot in (*cell.parameters, *cell.states)}
     for option in layer_options(case.layer.cell, Effect.EQUATIONS).values():
         value = getattr(case.layer, option.field)
         in_use = (option.opt_in or option.declares) and value != option.default
-        if found.verdict != "pass" or not in_use or option.idle(case) or _shows(case, runs, option):
+        if not in_use or option.idle(case) or _shows(case, runs, option):
             continue
         flag = f"--{option.name}"
         doubt = Finding("unseen", flag, value=f"{value:g}" if isinstance(value, float) else value)
         if option.field not in clips or runs[0].data == LOADED:
             found.warn([doubt])
             continue
-        remedies = [Finding("add", "--data-set scaled")] * ("scaled" not in case.data_sets)
+        remedies = [] if "scaled" in case.data_sets else [Finding("add", "--data-set scaled")]
         remedies += [Finding("lower", flag), Finding("drop", flag)]
-        found.verdict = "inconclusive"
-        found.reason = Finding("untested", flag, doubt=doubt, remedies=remedies)
+        return [Finding("untested", flag, doubt=doubt, remedies=remedies)]
+    weights = WEIGHTS if case.layer.int8 else ()
+    return [Finding("unseen-scale", stem) for stem in weights if not _scale_shows(case, runs, stem)]
 
 
-def note_unseen_scales(found: Findings, runs: Sequence[Run]) -> None:
-    """Where most values tie, as ±1 do, either neighbour allows as much as a wrong scale."""
-    for stem in WEIGHTS if found.case.layer.int8 and found.verdict == "pass" else ():
-        tries = (_rescaled(run, SCALE.format(stem)) for run in reversed(runs))
-        if not any(judge(found.case, run).first_failure for run in tries):
-            found.doubt(Finding("unseen-scale", stem))
+def _scale_shows(case: Case, runs: Sequence[Run], stem: str) -> bool:
+    """Whether a scale that is 1/128 off would fail. Values that tie, as ±1 do, can hide it."""
+    tries = (_rescaled(run, SCALE.format(stem)) for run in reversed(runs))
+    return any(judge(case, run).first_failure for run in tries)
 
 
 def _rescaled(run: Run, stem: str) -> Run:
@@ -48,7 +51,7 @@ def _rescaled(run: Run, stem: str) -> Run:
 
 
 def _shows(case: Case, runs: Sequence[Run], option: Option) -> bool:
-    """Whether these outputs would fail without it. The forward pass usually settles that."""
+    """Whether the outputs would fail without the option. The forward pass usually settles that."""
     for phase in dict.fromkeys(("fwd", case.layer.phase)):
         changes: dict[str, Any] = {option.field: option.default, "phase": phase}
         without = replace(case, layer=replace(case.layer, **changes))
@@ -59,7 +62,7 @@ def _shows(case: Case, runs: Sequence[Run], option: Option) -> bool:
 
 
 def _lacking(run: Run, names: Collection[str]) -> Run:
-    """A layer could not bring a sequence that it does not know into the padded form."""
+    """The run without these tensors, which the changed layer could not bring into padded form."""
     both = run.inputs, run.outputs
     parts = ({n: a for n, a in part.items() if n not in names} for part in both)
     return Run(run.data, *parts)

@@ -7,6 +7,7 @@ from ... import __version__
 from ...checking.chart_data import Figures
 from ...spec.findings import Findings
 from ...suite.results import Result, Results
+from ...verdict.rules import rules_of
 from ..coverage_wording import describe_coverage
 from ..sentences import word
 from ..suite_wording import describe_cause, heading_of
@@ -45,14 +46,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[s
     yield "</table></div>\n"
 
 
-def _findings(found: Findings) -> Iterator[Html]:
-    yield from (tag("p", line) for line in describe_findings(found))
-    yield from (tag("p", f"Warning: {word(warning)}") for warning in found.warnings)
-
-
 def run_page(title: str, found: Findings, figures: Figures) -> Iterator[str]:
     def body() -> Iterator[str]:
-        yield from _findings(found)
+        yield from (tag("p", line) for line in describe_findings(found))
+        yield from (tag("p", f"Warning: {word(warning)}") for warning in found.warnings)
         yield tag("pre", found.command)
         if found.device:
             yield tag("p", f"Device: {describe_device(found.device)}")
@@ -63,7 +60,7 @@ def run_page(title: str, found: Findings, figures: Figures) -> Iterator[str]:
                 t.data,
                 badge(t.verdict),
                 "" if t.worst is None else percentage(t.worst),
-                place(found.case.layer, t.name, t.index) if t.index else "",
+                place(rules_of(found.case.layer).get(t.name), t.index) if t.index else "",
                 "" if t.checked is None else f"{int(100 * t.checked)}%",
                 word(t.note),
             )
@@ -108,7 +105,8 @@ def suite_page(title: str, results: Results, preface: Iterable[str] = ()) -> Ite
             yield charts(closest[1])
         yield tag("h2", "Cases")
         for status, count in results.counts.items():
-            yield f"<details{' open' * (count <= 20)}>{tag('summary', badge(status), f' {count}')}"
+            opening = "<details open>" if count <= 20 else "<details>"
+            yield opening + tag("summary", badge(status), f" {count}")
             rows = (_case_row(case) for case in results if case.status == status)
             yield from table(("case", "worst error"), rows)
             yield "</details>\n"
