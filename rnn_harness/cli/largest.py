@@ -5,7 +5,8 @@ from collections.abc import Callable
 from ..fit.largest import Sizes, find_largest
 from ..fit.savings import Compile
 from ..spec.case import Case
-from ..spec.errors import BadInput
+from ..spec.cells import cell_named
+from ..spec.errors import BadInput, refuse_first
 from ..spec.findings import Finding, Findings, Largest
 from ..spec.layer import layer_options
 from ..spec.options import Effect, Option
@@ -19,7 +20,6 @@ LARGEST = Option(
     "With --compile-only: find the largest batch, sequence or width that fits. Any size's flag "
     "may be named.",
 )
-_SHARERS = ("value_heads", "query_heads")  # multiples of --heads
 
 
 def seek_largest(
@@ -29,12 +29,12 @@ def seek_largest(
     compile: Compile,
     command_of: Callable[[Case], str],
 ) -> tuple[Given, Largest]:
-    """The flags with the size that was found, or with the least if none fits."""
+    """The flags with the largest size that fits, or else the least; and the search's result."""
     flag = _size_named(cell, given[LARGEST.field])
     _refuse_conflicts(flag, given)
     least = stride = 1
-    if flag.field in _SHARERS:
-        least = stride = given.get("heads", layer_options(cell)["heads"].default)
+    if flag.multiple_of:
+        least = stride = given.get(flag.multiple_of, layer_options(cell)[flag.multiple_of].default)
     elif flag.field == "sequence_size":
         least = given.get("shards", 1)
     sizes = Sizes(f"--{flag.name}", lambda n: case_of({**given, flag.field: n}), least, stride)
@@ -44,8 +44,8 @@ def seek_largest(
         if "no_input_weights" not in given:
             remedy = "add --apply-feedforward-weights"
         raise BadInput(f"--largest input-size needs input weights; {remedy}")
-    if flag.field in _SHARERS:
-        sizes.case_at(2 * least)  # refused if the other one is above --heads already
+    if flag.multiple_of:
+        sizes.case_at(2 * least)  # refused now if another size keeps this one at its least
     largest = find_largest(sizes, compile, command_of, given.keys())
     return {**given, flag.field: largest.size or least}, largest
 
@@ -60,7 +60,7 @@ def note_largest(found: Findings, largest: Largest, typed: Given) -> None:
 
 def _size_named(cell: str, word: str) -> Option:
     flags = {flag.name: flag for flag in layer_options(cell, Effect.SIZE).values()}
-    width = "output-size" if "output-size" in flags else "value-size"
+    width = cell_named(cell).widths[-1].replace("_", "-")
     short = {"batch": "batch-size", "sequence": "sequence-size", "width": width}
     short = {alias: name for alias, name in short.items() if name in flags}
     name = word.removeprefix("--").replace("_", "-")
@@ -82,9 +82,7 @@ def _refuse_conflicts(flag: Option, given: Given) -> None:
             flag.field == "batch_size" and len(given.get("variable_time_steps", ())) > 1
         ),
         "--largest heads needs --value-heads and --query-heads to follow it; drop them": (
-            flag.field == "heads" and any(given.get(name) for name in _SHARERS)
+            flag.field == "heads" and (given.get("value_heads") or given.get("query_heads"))
         ),
     }
-    for message, applies in conflicts.items():
-        if applies:
-            raise BadInput(message)
+    refuse_first(conflicts)

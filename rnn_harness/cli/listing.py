@@ -1,10 +1,9 @@
-"""What the help lists for a cell. Its command still reads the rest, and says why it is idle."""
+"""Which flags and values the help lists for a cell. The others are still accepted."""
 
 from collections.abc import Collection, Iterable, Iterator
 
 from ..spec.case import VARIANTS, DeviceOptions, lacking_data
 from ..spec.cells import is_users
-from ..spec.cells.declaration import Nature
 from ..spec.layer import cell_of
 from ..spec.options import Option, options_of
 from ..spec.own_cells.widths import sample_layer
@@ -12,31 +11,19 @@ from ..spec.own_cells.widths import sample_layer
 Refused = Collection[str | tuple[str, str]]  # fields, and fields with one value, or TWICE
 TWICE = "a second time"
 
-_NOT_IN_ATTENTION = (
-    "accumulators_type",
-    "activation_error",
-    "available_memory_proportion",
-    "steps_per_wu",
-    "disable_wu_partial_interleaving",
-)
-_OF_THE_DEVICE = (
-    *(each.field for each in options_of(DeviceOptions)),
-    "largest",
-    "profile",
-    "profile_dir",
-)
+_DEVICE_ONLY = (*(o.field for o in options_of(DeviceOptions)), "largest", "profile", "profile_dir")
 
 
 def listed_flags(cell: str, flags: Iterable[Option], refused: Refused = ()) -> Iterator[Option]:
-    """Those that can matter, each with only the values that can."""
+    """The flags that can matter to a cell, each with only the values that can."""
     gradients = "final_state_gradients" not in refused
     layer = sample_layer(
         cell, phase="all", final_state_gradients=gradients, variable_time_steps=(1,)
     )
     hidden = {
         *refused,
-        *_NOT_IN_ATTENTION * cell_of(layer).has(Nature.KEY, layer),
-        *_OF_THE_DEVICE * is_users(cell),
+        *cell_of(layer).unlisted,
+        *(_DEVICE_ONLY if is_users(cell) else ()),
         *(("data_set", name) for name in lacking_data(cell_of(layer))),
         *(("data_variant", name) for name, lack in VARIANTS.items() if lack(layer)),
     }

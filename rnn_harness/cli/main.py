@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from .. import __version__
 from ..host.signals import unwind_on_signals
 from ..spec.errors import BadInput
+from ..spec.words import printable
 
 _HELP = ("help", "-h", "--h", "--he", "--hel", "--help")
 
@@ -20,7 +21,7 @@ def run(words: Sequence[str]) -> int:
     try:
         return _dispatch(list(words))
     except BadInput as problem:
-        print(f"error: {one_line(str(problem))}", file=sys.stderr)
+        print(f"error: {printable(str(problem))}", file=sys.stderr)
         return 2
     except MemoryError:
         print("error: this computer ran out of memory; lower the sizes", file=sys.stderr)
@@ -28,10 +29,6 @@ def run(words: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
-
-
-def one_line(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _dispatch(words: list[str]) -> int:
@@ -73,8 +70,8 @@ def _dispatch(words: list[str]) -> int:
         return done.exit_code
 
 
-class _Remarks(io.FileIO):
-    """For stderr: that a remark cannot be written changes no verdict."""
+class _QuietStderr(io.FileIO):
+    """Stderr that ignores errors in writing, since a lost remark changes no verdict."""
 
     def write(self, data: Any) -> int:
         try:
@@ -83,8 +80,8 @@ class _Remarks(io.FileIO):
             return len(data)
 
 
-class _Results(io.FileIO):
-    """For a redirected stdout: an error in writing would otherwise name no file."""
+class _NamedStdout(io.FileIO):
+    """A redirected stdout whose errors name it, since they would otherwise name no file."""
 
     def write(self, data: Any) -> int:
         try:
@@ -100,12 +97,12 @@ def main() -> NoReturn:
         if getattr(sys, stream) is None:  # closed by whoever started us
             setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115
         getattr(sys, stream).reconfigure(errors="backslashreplace")
-    remarks = _Remarks(sys.stderr.fileno(), "w", closefd=False)
+    remarks = _QuietStderr(sys.stderr.fileno(), "w", closefd=False)
     sys.stderr = io.TextIOWrapper(
         remarks, sys.stderr.encoding, "backslashreplace", write_through=True
     )
     if not sys.stdout.isatty():
-        results = io.BufferedWriter(_Results(sys.stdout.fileno(), "w", closefd=False))
+        results = io.BufferedWriter(_NamedStdout(sys.stdout.fileno(), "w", closefd=False))
         kept = sys.stdout  # collecting it could close the descriptor
         sys.stdout = io.TextIOWrapper(
             results, kept.encoding, "backslashreplace", line_buffering=True
@@ -117,7 +114,7 @@ def main() -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141  # what a shell reports for a closed pipe
         if not isinstance(problem, BrokenPipeError):
-            print(f"error: {one_line(str(problem))}", file=sys.stderr)
+            print(f"error: {printable(str(problem))}", file=sys.stderr)
             code = 2
     gc.freeze()  # or Python spends a twentieth of a short run collecting garbage as it exits
     sys.exit(code)

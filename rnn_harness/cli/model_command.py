@@ -1,4 +1,4 @@
-"""The command model."""
+"""The command `model`, which judges the recurrent nodes of a file."""
 
 import shlex
 from collections.abc import Sequence
@@ -126,7 +126,7 @@ def _run(given: Given, outputs: Outputs) -> int:
 
 
 def _common_case(given: Given) -> Case:
-    """It holds the options of the kernel or the device. Each node brings its own layer."""
+    """A case with the options of the kernel or the device. Each node brings its own layer."""
     if "file" not in given:
         raise BadInput(f"give a model file: {PROGRAM} model FILE.onnx")
     user, device = among(KERNEL_FLAGS, given), among(_DEVICE, given)
@@ -147,7 +147,7 @@ def _common_case(given: Given) -> Case:
 
 def _chosen(sites: "list[Site]", given: Given) -> "list[Site]":
     names = [site.name for site in sites]
-    listed = ", ".join(names[:_NAMES_LISTED]) + " and more" * (len(names) > _NAMES_LISTED)
+    listed = ", ".join(names[:_NAMES_LISTED]) + (" and more" if names[_NAMES_LISTED:] else "")
     for name in given.get("node", ()):
         if name not in names:
             raise BadInput(f"--node {name} names no recurrent node; the file has {listed}")
@@ -173,18 +173,20 @@ def _judge(
     outputs: Outputs,
     advance: Progress,
 ) -> None:
-    from ..models.judging import Setup, judge_node
-    from ..models.onnx.drawing import Wishes
+    from ..models.judging import judge_node
+    from ..models.onnx.drawing import DrawingFlags
     from ..models.onnx.feeds import read_feeds
     from ..models.onnx.sites import stateful_operators
     from ..models.onnx.subjects import with_constants, with_drawn_calls, with_real_calls
+    from ..models.subject import Setup
 
     if "node" not in given and (others := stateful_operators(file.model)):
         counted = [f"{count} {operator}" for operator, count in others.items()]
         results.warnings.append(Finding("stateful", operators=counted))
     if "inputs" in given:
         feeds, unused = read_feeds(given["inputs"], file.model.graph)
-        results.warnings += [Finding("not-inputs", names=unused)] * bool(unused)
+        if unused:
+            results.warnings.append(Finding("not-inputs", names=unused))
     with ExitStack() as stack:
         kernel = stack.enter_context(closing(open_kernel(case.user))) if case.user.name else None
         if isinstance(kernel, Worker):
@@ -193,14 +195,11 @@ def _judge(
             subjects = iter(with_real_calls(file, sites, feeds))
         else:
             subjects = (with_constants(file, site, {}) for site in sites)
-        wishes = Wishes(**among(_DRAWING, given))
+        drawing = DrawingFlags(**among(_DRAWING, given))
         advance(_SHARE_OF_READING)
-        declarations, portion = (
-            among(_DECLARATIONS, given),
-            (1 - 2 * _SHARE_OF_READING) / len(sites),
-        )
-        setup = Setup(file.model, case, declarations, kernel, partial(_repeat_command, given))
-        for subject in (with_drawn_calls(each, wishes) for each in subjects):
+        portion = (1 - 2 * _SHARE_OF_READING) / len(sites)
+        setup = Setup(case, among(_DECLARATIONS, given), kernel, partial(_repeat_command, given))
+        for subject in (with_drawn_calls(each, drawing) for each in subjects):
             facts, outcome = judge_node(setup, subject, lambda share: advance(share * portion))
             if "dump" in given:
                 _dump(given["dump"], outcome, outputs)

@@ -63,7 +63,7 @@ def _inputs(given: Given, cases: Collection[Case]) -> Iterator[str]:
 
 
 def void_older_reports(words: Sequence[str]) -> None:
-    """Comes before the words are understood, so that no error or signal leaves an older pass."""
+    """Marks older reports as unfinished before parsing, so no error leaves an older pass."""
     reports, others, remaining = [], [], list(words)
     while remaining:
         flag, equals, path = (word := remaining.pop(0)).partition("=")
@@ -120,7 +120,7 @@ class Outputs:
             self.write(flag, self._given[flag], lambda path: write_chunks(path, chunks))
 
     def write(self, flag: str, path: str, writer: Callable[[str], None]) -> None:
-        """A problem waits until the command has done all else."""
+        """Writes one file. An error is kept until the command has done everything else."""
         try:
             if self._watch and self._watch.used(path):
                 raise in_use(f"--{flag} {path}")

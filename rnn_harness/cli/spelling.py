@@ -8,9 +8,9 @@ from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.layer import Layer
 from ..spec.options import Option, options_of
-from ..spec.values import nearest, spellings_of
+from ..spec.values import nearest, spellings_of, suggestion
 
-# Each has a module with a function `command(name)`, as the cells share one.
+# Each has a module NAME_command with a function `command(name)`. The cells share layer_command.
 OTHER_COMMANDS = ("model", "suite", "train")
 COMMANDS = spellings_of((*CELLS, *OTHER_COMMANDS))
 
@@ -81,7 +81,7 @@ def _hint_for_file(word: str) -> str:
 
 
 def stray_word(word: str, flags: Mapping[str, Option]) -> BadInput:
-    """For one among the flags."""
+    """The error for a word among the flags that is no flag's value."""
     if word in CELLS and "cell" in flags:
         hint = f"did you mean --cell {word}?"
     elif word in COMMANDS.values():
@@ -99,8 +99,8 @@ def unknown_command(word: str) -> BadInput:
     if hint := _hint_for_file(word):
         return BadInput(hint)
     others = {"attention": "linear-attention", "onnx": "model", "version": "--version"}
-    meant = nearest(word, {**COMMANDS, **others, "help": "--help"})
+    hint = suggestion(word, {**COMMANDS, **others, "help": "--help"})
     return BadInput(
         f"unexpected word {word!r}: the commands are {', '.join(COMMANDS.values())}, "
-        "or your own cell as file.py:name" + f"; did you mean {meant}?" * bool(meant)
+        f"or your own cell as file.py:name{hint}"
     )

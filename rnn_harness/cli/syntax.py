@@ -90,7 +90,7 @@ def read_flags(
         if flag.repeatable:
             value = tuple(dict.fromkeys((*given.get(flag.field, ()), value)))
         elif flag.field in given:
-            hint = "; if you typed a {list}, quote it" * (flag.type.metavar == "LIST")
+            hint = "; if you typed a {list}, quote it" if flag.type.metavar == "LIST" else ""
             raise BadInput(f"option '--{flag.name}' cannot be specified more than once{hint}")
         given[flag.field] = value
     switches = {flag.field for flag in flags if not (flag.type.metavar or flag.effect)}

@@ -1,4 +1,4 @@
-"""The command train."""
+"""The command `train`, which judges whole training steps on the simulated device."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -15,7 +15,6 @@ from ..reports.wording import describe_case
 from ..spec.cells import CELL, CELLS, DEFAULT_CELL, names_a_cell
 from ..spec.command import DATA_FLAGS, PROGRAM, device_flags, layer_flags, overridden_flags
 from ..spec.errors import BadInput
-from ..spec.findings import Largest
 from ..spec.layer import INT8_FIELDS
 from ..spec.options import Option, among
 from ..spec.values import choice
@@ -114,7 +113,14 @@ def command(name: str) -> FlagCommand:
 def _run(given: Mapping[str, Any], outputs: Outputs) -> int:
     cell, typed, largest = given.get("cell", DEFAULT_CELL), given, None
     if "largest" in given:
-        given, largest = _seek_largest(cell, given)
+        recipe = Recipe(**among(TRAINING_FLAGS, given))
+        given, largest = seek_largest(
+            cell,
+            given,
+            lambda flags: training_from(cell, flags)[0],
+            partial(compile_step, recipe, None),
+            partial(training_command, recipe=recipe),
+        )
     case, recipe = training_from(cell, given)
     if not case.runs_nothing:
         check_host_memory(case)
@@ -134,14 +140,3 @@ def _run(given: Mapping[str, Any], outputs: Outputs) -> int:
         outputs.report("junit", junit_chunks({found.verdict: 1}, [result]))
     TrainingTerminal(stdout_taken(given)).show(found)
     return EXIT_CODES[found.verdict]
-
-
-def _seek_largest(cell: str, given: Mapping[str, Any]) -> tuple[Mapping[str, Any], Largest]:
-    recipe = Recipe(**among(TRAINING_FLAGS, given))
-    return seek_largest(
-        cell,
-        given,
-        lambda flags: training_from(cell, flags)[0],
-        partial(compile_step, recipe, None),
-        partial(training_command, recipe=recipe),
-    )

@@ -1,1 +1,1 @@
-"""Where tensors come from and go: data sets, dumps and the files that people bring."""
+"""The data sets and their variants, and the forms in which a kernel takes and returns tensors."""

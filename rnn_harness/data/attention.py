@@ -1,4 +1,4 @@
-"""Data for linear attention: its sequences by their nature, and the twists that strain them."""
+"""Draws and twists the sequences that have a `Nature`. It leaves any other layer's data alone."""
 
 from collections.abc import Callable, Iterator
 
@@ -64,12 +64,12 @@ def _large_state(layer: Layer, drawn: Arrays) -> None:
 weaken_decay = _scaling(Nature.DECAY, 0.01)
 
 TWISTS: dict[str, Callable[[Layer, Arrays], None]] = {
-    "strong-decay": _scaling(Nature.DECAY, 40),
-    "resets": _resets,
-    "open-gates": _scaling(Nature.DECAY, 0, np.s_[::2], np.s_[:, :, 1::2]),
-    "repeated-keys": _repeated_keys,
+    "strong-decay": _scaling(Nature.DECAY, 40),  # reveals an exp(a - b) that is split in two
+    "resets": _resets,  # the same, and narrow sums of g
+    "open-gates": _scaling(Nature.DECAY, 0, np.s_[::2], np.s_[:, :, 1::2]),  # gates of exactly 1
+    "repeated-keys": _repeated_keys,  # reveals an unstable inverse
     "repeated-steps": _repeated_steps,
-    "large-beta": _scaling(Nature.RATE, 2),
+    "large-beta": _scaling(Nature.RATE, 2),  # reveals a clamp
     "large-state": _large_state,
     "outliers": _scaling(Nature.VALUE, 30, np.s_[::17], np.s_[..., 3:4]),
 }

@@ -9,9 +9,9 @@ from ..device.ir.formats import BFLOAT16, round_nearest
 from ..poplibs.stream import Stream
 from ..poplibs.tools import TOOLS
 from ..spec.case import DENSE_DATA_SETS, Case
-from ..spec.cells.declaration import INPUTS, Nature
+from ..spec.cells.declaration import INPUTS
 from ..spec.layer import Layer, cell_of
-from ..spec.tensors import Array, Arrays, Role, Tensor, inputs_of, type_of
+from ..spec.tensors import Array, Arrays, Role, inputs_of, type_of
 from .attention import normalise_keys, spread_decays
 from .int8 import quantise_weights, to_integers
 from .layouts import LAY_OUT
@@ -72,10 +72,11 @@ def to_data_type(array: Array, data_type: str) -> Array:
 
 
 def _scaled(layer: Layer, stream: Stream) -> Arrays:
-    """Keeps every gate in its sensitive range."""
+    """Inputs within ±1 and weights within ±√(3 / fan-in), which keeps every gate sensitive."""
     drawn = {}
     for name, tensor in inputs_of(layer).items():
-        if tensor.role is not Role.FINAL or _wants_final_gradient(layer, tensor):
+        only_result = tensor.slot is cell_of(layer).states[0] and not layer.output_all_sequence
+        if tensor.role is not Role.FINAL or layer.final_state_gradients or only_result:
             limit = math.sqrt(3 / (tensor.fan_in or 3))
             span = None if tensor.backward else tensor.slot.span
             drawn[name] = stream.uniform(tensor.shape, *span or (-limit, limit))
@@ -84,16 +85,12 @@ def _scaled(layer: Layer, stream: Stream) -> Arrays:
     return drawn
 
 
-def _wants_final_gradient(layer: Layer, tensor: Tensor) -> bool:
-    only_result = tensor.slot is cell_of(layer).states[0] and not layer.output_all_sequence
-    return layer.final_state_gradients or only_result
-
-
 def _to_extremes(layer: Layer, drawn: Arrays) -> None:
-    """Each row has huge, ordinary and large steps in turn, so that some stay sensitive."""
+    """Reveals an exp that overflows. Huge, ordinary and large steps take turns in each row."""
     cell = cell_of(layer)
-    meeting_an_exp = [s for s in cell.sequences if s.nature is Nature.DECAY and s.stem in drawn]
-    slots = cell.sequences if cell.outline else meeting_an_exp or cell.sequences[:1]
+    # Both of linear attention's slots for g match, so g is strained twice.
+    marked = [slot for slot in cell.sequences if slot.extreme and slot.stem in drawn]
+    slots = marked or cell.sequences[:1]
     places = np.add.outer(np.arange(layer.sequence_size), np.arange(layer.batch_size))
     for at, slot in enumerate(slots):
         sequence = drawn[slot.stem]
@@ -108,7 +105,7 @@ def _to_extremes(layer: Layer, drawn: Arrays) -> None:
 
 
 def _nearer_end(values: Array, low: float, high: float) -> Array:
-    """Just inside the range, so that rounding to any type leaves it there."""
+    """Moves each value just inside its range's nearer end, where rounding leaves it."""
     middle = (low + high) / 2
     inner = min(low + abs(low) / 128, middle), max(high - abs(high) / 128, middle)
     return np.where(values < middle, *inner)
@@ -132,7 +129,7 @@ def _cancel(layer: Layer, drawn: Arrays) -> None:
             weights[0], weights[-1] = 16, -16
 
 
-def _landmarks(count: int) -> list[int]:
+def _edge_positions(count: int) -> list[int]:
     """The first, the last, and both sides of an edge between blocks of any power of two."""
     edge = 1 << max(count * 2 // 3, 1).bit_length() - 1
     return [at for at in (0, edge - 1, edge, count - 1) if 0 <= at < count]
@@ -143,8 +140,8 @@ def _thin_gradients(layer: Layer, drawn: Arrays) -> None:
     lengths = drawn.get("lengths", np.full(layer.batch_size, layer.sequence_size))
     rows = np.flatnonzero(lengths)
     kept = np.zeros((layer.sequence_size, layer.batch_size), bool)
-    for row in rows[_landmarks(len(rows))]:
-        kept[_landmarks(int(lengths[row])), row] = True
+    for row in rows[_edge_positions(len(rows))]:
+        kept[_edge_positions(int(lengths[row])), row] = True
     for name, tensor in inputs_of(layer).items():
         if tensor.backward and name in drawn:
             if tensor.per_step:  # the padding keeps its junk

@@ -23,7 +23,7 @@ def matrices_of(layer: Layer) -> Iterator[tuple[str, str, str]]:
 
 def quantise_weights(layer: Layer, drawn: Arrays) -> None:
     top = 63 if layer.reduce_range else 127
-    middle = top * (layer.weight_type == "uint8")
+    middle = top if layer.weight_type == "uint8" else 0
     for turn, (name, scale_name, zero_name) in enumerate(matrices_of(layer)):
         largest = np.abs(drawn[name]).max(axis=0)
         if layer.weight_scales == "channel":
@@ -38,7 +38,7 @@ def quantise_weights(layer: Layer, drawn: Arrays) -> None:
 
 
 def _off_centre(layer: Layer, turn: int, channels: int) -> Array:
-    """Of the zero points, which differ between matrices and channels as far as a runtime lets them.
+    """Each zero point's distance from the middle. They differ as far as the runtime lets them.
 
     ONNX Runtime has one zero point for all channels, and for int8 channels only 0.
     """

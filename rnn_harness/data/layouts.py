@@ -27,12 +27,8 @@ def with_strides(array: Array, strides: Strides | None) -> Array:
 
 
 def strides_of(inputs: Mapping[str, Array]) -> dict[str, Strides]:
-    """Of those that are not in C order. Pickling would lose them."""
+    """The strides of the inputs that are not in C order, which pickling would lose."""
     return {name: array.strides for name, array in inputs.items() if not array.flags.c_contiguous}
-
-
-def _as_it_is(array: Array) -> Array:
-    return array
 
 
 def _strided(array: Array) -> Array:
@@ -72,19 +68,17 @@ def _broadcast_operands(layer: Layer, tensor: Tensor, array: Array) -> Array:
 
 
 def _each(change: Callable[[Layer, Tensor, Array], Array]) -> Callable[[Layer, Arrays], Arrays]:
-    return lambda layer, inputs: (
-        inputs
-        | {
-            name: change(layer, tensor, inputs[name])
-            for name, tensor in inputs_of(layer).items()
-            if name in inputs
-        }
-    )
+    def lay_out(layer: Layer, inputs: Arrays) -> Arrays:
+        present = inputs_of(layer).keys() & inputs.keys()
+        return inputs | {n: change(layer, inputs_of(layer)[n], inputs[n]) for n in present}
+
+    return lay_out
 
 
 def _mixed(layer: Layer, inputs: Arrays) -> Arrays:
     """No input's strides can stand in for another's. The lengths have gaps too."""
-    turns = zip(inputs.items(), cycle((_pitched, _as_it_is, _transposed, _strided)))
+    ways: list[Callable[[Array], Array]] = [_pitched, lambda same: same, _transposed, _strided]
+    turns = zip(inputs.items(), cycle(ways))
     return {n: lay(a) if n in inputs_of(layer) else _strided(a) for (n, a), lay in turns}
 
 

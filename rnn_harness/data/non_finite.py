@@ -1,4 +1,4 @@
-"""NaN agrees with NaN for any kernel, so a user's own values can leave nothing to judge."""
+"""Finds NaNs and infinities in a user's inputs that would let any kernel pass."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Takes in what a kernel returned, or what a file says that one did."""
+"""Checks the names, shapes and types of what a kernel returned, or a file holds as results."""
 
 import math
 import re
@@ -39,8 +39,8 @@ def accept_outputs(
             outputs[name] = array.astype(f"=f{min(8, array.itemsize)}", copy=False)
     absent = {name: form_of(layer, kinds[name], inputs) for name in kinds if name not in returned}
     unknown = (name for name in returned if not could_be_output(cell_of(layer), name))
-    strangers = (_stranger(layer, name, returned[name].shape, absent) for name in unknown)
-    return outputs, [finding for finding in strangers if finding]
+    warnings = (_unknown_name(layer, name, returned[name].shape, absent) for name in unknown)
+    return outputs, [finding for finding in warnings if finding]
 
 
 def _shape_hint(layer: Layer, name: str, found: Shape, inputs: Arrays) -> Finding | str:
@@ -48,10 +48,8 @@ def _shape_hint(layer: Layer, name: str, found: Shape, inputs: Arrays) -> Findin
     for field, option in layer_options(layer.cell, Effect.TENSORS).items():
         if option.opt_in and getattr(layer, field) != option.default:
             plain = replace(layer, **{field: option.default}, omit=())
-            if (
-                name in outputs_of(plain)
-                and form_of(plain, outputs_of(plain)[name], inputs) == found
-            ):
+            tensor = outputs_of(plain).get(name)
+            if tensor and form_of(plain, tensor, inputs) == found:
                 return Finding("shape-without", option.name)
     kind = outputs_of(layer)[name]
     stacked = kind.role in (Role.INITIAL, Role.FINAL) and layer.num_layers * layer.directions > 1
@@ -60,8 +58,10 @@ def _shape_hint(layer: Layer, name: str, found: Shape, inputs: Arrays) -> Findin
     return ""
 
 
-def _stranger(layer: Layer, name: str, shape: Shape, absent: Mapping[str, Shape]) -> Finding | None:
-    """With the outputs that it may have been meant for. No one relies on a trace."""
+def _unknown_name(
+    layer: Layer, name: str, shape: Shape, absent: Mapping[str, Shape]
+) -> Finding | None:
+    """The warning for a name that is no output, with those that it may have been meant for."""
     from difflib import get_close_matches
 
     kinds = outputs_of(layer)
@@ -80,7 +80,7 @@ def _stranger(layer: Layer, name: str, shape: Shape, absent: Mapping[str, Shape]
 
 
 def _sizes_of(layer: Layer, name: str, shape: Shape) -> set[int]:
-    """In any layout. A state may come with the others, or a level or a direction at a time."""
+    """The element counts that an output may have. States may come joined, or split by level."""
     kind = outputs_of(layer)[name]
     if kind.role not in (Role.FINAL, Role.INITIAL):
         return {math.prod(shape)}

@@ -26,7 +26,7 @@ def valid_steps(lengths: Array, steps: int) -> Array:
 
 
 def form_of(layer: Layer, tensor: Tensor, inputs: Mapping[str, Array]) -> Shape:
-    """Its shape in a call with these inputs."""
+    """A tensor's shape in a call with these inputs."""
     if tensor.per_step and "offsets" in inputs:
         return int(inputs["offsets"][-1]), *tensor.shape[2:]
     if tensor.per_step and layer.batch_first:

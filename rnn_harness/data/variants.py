@@ -81,14 +81,12 @@ def _filled_dy(steps: slice, value: float) -> Callable[[Layer, Arrays], None]:
 
 
 def _without_gradient(which: slice) -> Callable[[Layer, Arrays], None]:
-    """Of the output and then the final states. One that is the only gradient stays."""
+    """Drops some of the gradients (dy, each final state's), unless that would leave none."""
 
     def twist(layer: Layer, drawn: Arrays) -> None:
         cell = cell_of(layer)
-        names = [
-            Role.OUTPUT.stem(cell.output, True),
-            *(Role.FINAL.stem(s, True) for s in cell.states),
-        ]
+        finals = (Role.FINAL.stem(slot, True) for slot in cell.states)
+        names = [Role.OUTPUT.stem(cell.output, True), *finals]
         if drawn.keys() & (set(names) - set(names[which])):
             for name in names[which]:
                 drawn.pop(name, None)

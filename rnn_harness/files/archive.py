@@ -23,7 +23,6 @@ from .stored import INTEGERS, Entries, Stored, add_entry
 _EXPECTED = "give a .npz or .safetensors file, a PyTorch checkpoint, or a folder of .npy files"
 _ZIP, _PICKLE = b"PK", b"\x80"
 _OLD_CHECKPOINT = bytes.fromhex("8a0a6cfc9c46f9206aa85019")  # PyTorch's magic number, pickled
-_Opener = Callable[[], IO[bytes]]
 
 
 class Archive(NamedTuple):
@@ -35,18 +34,14 @@ class Archive(NamedTuple):
 
 
 def read_npy(path: Path) -> Array:
-    entry = _npy_entry(path.name, _opener(path), math.inf)
+    entry = _npy_entry(path.name, lambda: path.open("rb"), math.inf)
     if entry.type == "object":
         entry.require_numbers()
     return entry.read()
 
 
-def _opener(path: Path) -> _Opener:
-    return lambda: path.open("rb")
-
-
 @contextmanager
-def _whole(name: str) -> Iterator[None]:
+def _reporting_damage(name: str) -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -55,9 +50,9 @@ def _whole(name: str) -> Iterator[None]:
         raise BadInput(f"{name} is not a whole .npy file ({problem}); save it again") from None
 
 
-def _npy_entry(name: str, opener: _Opener, size: float) -> Stored:
+def _npy_entry(name: str, opener: Callable[[], IO[Any]], size: float) -> Stored:
     form = np.lib.format
-    with _whole(name), opener() as file:
+    with _reporting_damage(name), opener() as file:
         old = form.read_magic(file) == (1, 0)
         shape, _, dtype = (form.read_array_header_1_0 if old else form.read_array_header_2_0)(file)
         needed = 0 if dtype.hasobject else file.tell() + math.prod(shape) * dtype.itemsize
@@ -65,7 +60,7 @@ def _npy_entry(name: str, opener: _Opener, size: float) -> Stored:
             raise ValueError(f"{size:,} bytes cannot hold the shape {shape}")
 
     def read() -> Array:
-        with _whole(name), opener() as file:
+        with _reporting_damage(name), opener() as file:
             return np.asarray(form.read_array(file, allow_pickle=False))
 
     return Stored(name, shape, "object" if dtype.hasobject else dtype.name, read)
@@ -87,9 +82,9 @@ def open_archive(location: str) -> Iterator[Archive]:
 def _open(path: Path, stack: ExitStack) -> Archive:
     if path.is_dir():
         files = (file for file in sorted(path.iterdir()) if _is_array(file))
-        found = (_npy_entry(f.stem, _opener(f), f.stat().st_size) for f in files)
+        found = (_npy_entry(f.stem, partial(open, f, "rb"), f.stat().st_size) for f in files)
         described = path / "layer.json"
-        return _described(found, described.read_bytes() if described.is_file() else None)
+        return _archive_of(found, described.read_bytes() if described.is_file() else None)
     with path.open("rb") as file:
         start = file.read(32)
     suffix = path.suffix.lower()
@@ -127,14 +122,14 @@ def _open_zip(path: Path, stack: ExitStack) -> Archive:
         )
     if "data.pkl" in names:
         return Archive(open_checkpoint(path, mappable=True), {}, {}, typed=True)
-    return _described(
+    return _archive_of(
         _npy_entry(member.stem, partial(archive.open, info), info.file_size)
         for member, info in members
         if _is_array(member)
     )
 
 
-def _described(found: Iterator[Stored], description: bytes | None = None) -> Archive:
+def _archive_of(found: Iterator[Stored], description: bytes | None = None) -> Archive:
     """Sets apart the entries in which --dump describes the others."""
     entries: Entries = {}
     for entry in found:

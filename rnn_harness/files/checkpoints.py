@@ -113,7 +113,7 @@ def _leaves(keys: tuple[str, ...], value: Any, seen: set[int]) -> Iterator[tuple
 
 
 def _is_numbers(value: Any) -> bool:
-    """Such as lengths."""
+    """Whether it is a plain list of numbers, such as lengths."""
     return isinstance(value, list | tuple) and all(type(each) in (int, float) for each in value)
 
 

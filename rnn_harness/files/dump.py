@@ -22,7 +22,7 @@ def layer_document(layer: Layer) -> dict[str, Any]:
 
 
 def checksum(array: Array) -> int:
-    """Of the values alone, so it outlasts a change of type, byte order or layout."""
+    """A checksum of the values alone, which outlasts a change of type, byte order or layout."""
     return zlib.crc32(np.ascontiguousarray(array, "<f8").data)
 
 

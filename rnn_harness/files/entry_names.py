@@ -63,14 +63,14 @@ def _is_of(cell: CellSpec, name: str) -> bool:
         Role.INITIAL: cell.states,
         Role.FINAL: cell.states,
         Role.OUTPUT: (cell.output,),
-        Role.TRACE: (*cell.traces_ahead, *cell.traces, *cell.backward_traces),
+        Role.TRACE: cell.all_traces,
     }
     stems = {r.stem(s, back) for r, slots in roles.items() for s in slots for back in (False, True)}
     return Name.parse(name).stem in {*stems, "lengths", "offsets", *PACKING}
 
 
 def of_one_module(entries: Entries, cell_name: str, module: str | None) -> tuple[Entries, Entries]:
-    """Its entries without their prefix, joined by those that have none; and all the others."""
+    """The chosen module's entries, under names without its prefix; and all the others."""
     cell, from_torch = cell_named(cell_name), cell_name in TORCH_SETTINGS
     prefix = _chosen_prefix(entries, cell, from_torch, module)
     if from_torch:
@@ -85,9 +85,7 @@ def of_one_module(entries: Entries, cell_name: str, module: str | None) -> tuple
         elif _is_of(cell, stem := name.removesuffix(_GRADIENT)):
             belongs = label.startswith(prefix) or prefix + label not in entries
             if stem != name:
-                name = (
-                    Role.OUTPUT.stem(cell.output, True) if stem == cell.output.stem else f"d{stem}"
-                )
+                name = "dy" if stem == cell.output.stem else f"d{stem}"
         else:
             belongs = False
         if belongs:
@@ -102,9 +100,9 @@ def _grouped(entries: Entries, cell: CellSpec, prefix: str) -> dict[str, str]:
     weights = {slot.stem for slot in cell.parameters}
     initial = {Role.INITIAL.stem(slot) for slot in cell.states}
     # A module may call a buffer by any other of our names.
-    telling = {cell.sequences[0].stem, cell.output.stem, Role.OUTPUT.stem(cell.output, True)}
-    telling |= {Role.FINAL.stem(slot) for slot in cell.states}
-    telling |= {Role.SEQUENCE.stem(cell.sequences[0], True), *(f"d{stem}" for stem in weights)}
+    distinctive = {cell.sequences[0].stem, cell.output.stem, Role.OUTPUT.stem(cell.output, True)}
+    distinctive |= {Role.FINAL.stem(slot) for slot in cell.states}
+    distinctive |= {Role.SEQUENCE.stem(cell.sequences[0], True), *(f"d{stem}" for stem in weights)}
     groups: dict[str, dict[str, str]] = {}
     modules = set()
     for label in entries:
@@ -120,13 +118,13 @@ def _grouped(entries: Entries, cell: CellSpec, prefix: str) -> dict[str, str]:
         if in_another or (holds_a_module and not prefix.startswith(group)):
             continue
         only_states = initial.issuperset(names.values()) and not holds_a_module
-        if only_states or telling.intersection(names.values()):
+        if only_states or distinctive.intersection(names.values()):
             found |= names
     return found
 
 
 def adopt(entries: Entries, name: str, entry: Stored) -> None:
-    entries[name] = _either(entries[name], entry) if name in entries else entry
+    entries[name] = _merged(entries[name], entry) if name in entries else entry
 
 
 def _chosen_prefix(entries: Entries, cell: CellSpec, from_torch: bool, module: str | None) -> str:
@@ -147,8 +145,8 @@ def _chosen_prefix(entries: Entries, cell: CellSpec, from_torch: bool, module: s
     raise BadInput(f"it has no recurrent module {module}; it has {listed}")
 
 
-def _either(first: Stored, second: Stored) -> Stored:
-    """Two names for one tensor, such as dx and x.grad."""
+def _merged(first: Stored, second: Stored) -> Stored:
+    """One entry from two that name the same tensor, such as dx and x.grad. They must agree."""
     clash = BadInput(f"{first.label} and {second.label} name one tensor, but differ; keep one")
     if (1, *first.shape) == second.shape:  # PyTorch's leading axis of a state
         first, second = second, first
@@ -165,7 +163,7 @@ def _either(first: Stored, second: Stored) -> Stored:
 
 
 def without_references(others: Entries, cell_name: str) -> Entries:
-    """A dump's own float64 results describe the run, and are no part of it."""
+    """Drops a dump's own float64 results, which are no part of the run."""
     cell = cell_named(cell_name)
     return {n: e for n, e in others.items() if not _is_of(cell, n.removeprefix(_REFERENCE))}
 
@@ -185,7 +183,7 @@ def check_names(layer: Layer, entries: Entries, others: Entries) -> None:
 
 
 def _may_be_misnamed(layer: Layer, entries: Entries, absent: list[str], entry: Stored) -> bool:
-    """To leave out a misnamed result would be to pass a run that was never looked at."""
+    """Whether an unknown entry looks like the layer's. Skipping it could hide a failure."""
     name = entry.label
     another_modules = "." in name or name in entries or torch_prefixes([name])
     if another_modules or name.startswith(_REFERENCE) or not entry.shape:
@@ -206,7 +204,7 @@ def _may_be_misnamed(layer: Layer, entries: Entries, absent: list[str], entry: S
 
 
 def listing(names: Collection[str]) -> list[str]:
-    """A whole model's names are folded, as `decoder.* (375)`, as far as one line needs."""
+    """The names, folded as in `decoder.* (375)` until they fit one line."""
     depth = max((name.count(".") for name in names), default=0)
     folded = list(names)
     while len(folded) > _MOST_LISTED and depth:

@@ -18,7 +18,7 @@ _SAYS_HOLDER = re.compile(r"(\w+_)?(out|outputs?|results?|states?|hidden|grads?)
 
 
 def is_numbered(label: str) -> bool:
-    """As the parts of a tuple are."""
+    """Whether a label ends in an index, as the parts of a tuple do."""
     return bool(_INDICES.search(label))
 
 
@@ -27,7 +27,7 @@ def _container(label: str) -> str:
 
 
 def candidates(others: Entries) -> Entries:
-    """Those that may be results, rather than another module's parameters."""
+    """The entries that may be results, rather than another module's parameters."""
     return {
         label: entry
         for label, entry in others.items()
@@ -46,7 +46,7 @@ def like_gradients(layer: Layer, others: Entries) -> list[str]:
 
 
 def _shapes(layer: Layer, tensor: Tensor, first: Stored) -> set[Shape]:
-    """As the file would hold it, given the layout of its first input."""
+    """The shapes that a tensor may have in the file, given the layout of its first input."""
     if tensor.per_step:
         outer = first.shape[: -len(cell_of(layer).sequences[0].axes)]
         return {(*outer, *tensor.shape[2:])}
@@ -94,7 +94,7 @@ def in_tuples(
 def require_named_results(
     layer: Layer, entries: Entries, first: Stored | None, others: Entries, judged: bool
 ) -> None:
-    """Else the device would answer for them, or the parts of a tuple would go unseen."""
+    """Refuses what looks like a result but has no name, or the device would answer for it."""
     kinds, states = outputs_of(widest(layer)), cell_of(layer).states
     absent = [n for n, t in kinds.items() if not (t.trace or t.backward or n in entries)]
     finals = [tensor for tensor in kinds.values() if tensor.role is Role.FINAL]

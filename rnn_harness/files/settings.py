@@ -35,9 +35,7 @@ def checked_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
             raise BadInput(
                 f"the layer's description has {name} = {value!r}; expected the like of {default!r}"
             )
-    return {
-        name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()
-    }
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
 
 
 def layer_for(
@@ -93,7 +91,7 @@ def _axes(arrays: Entries, name: str, axes: str) -> tuple[int, ...]:
 
 
 def _stack(stem: str, arrays: Entries) -> dict[str, Any]:
-    """From the names that one parameter has."""
+    """The levels and directions, from the suffixes that one parameter has."""
     places = [name for name in map(Name.parse, arrays) if name.stem == stem]
     return {
         "num_layers": 1 + max(name.level or 0 for name in places if not name.reverse),
@@ -130,7 +128,7 @@ def _solved(axis: str, size: int, symbol: str, known: Mapping[str, int]) -> int:
 def _from_weights(
     cell: CellSpec, arrays: Entries, settings: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """For a cell that starts from x·w_x + h·w_h, and may be given the first product."""
+    """The sizes of a cell that starts from x·w_x + h·w_h, and may be given the first product."""
     (recurrent, *_), (entering, *_) = cell.weights_from(UNITS), cell.weights_from(INPUTS)
     axes = {slot.stem: ", ".join(axis.symbol for axis in slot.axes) for slot in cell.parameters}
     width, blocks = _axes(arrays, recurrent, axes[recurrent])
@@ -141,11 +139,12 @@ def _from_weights(
         elif not any(map(settings.get, slot.switches)):
             facts[min(slot.switches, key=flags.__contains__)] = True  # one not typed as false
     if blocks != (expected := max(1, len(cell.gates)) * units):
+        absent = (slot for slot in cell.parameters if slot.stem not in arrays)
+        may_project = blocks > expected and any(slot.fan_in is UNPROJECTED for slot in absent)
         raise BadInput(
             f"{recurrent} has shape {(width, blocks)}; expected {(width, expected)} for the "
             f"{cell.name} command (rnn has 1 gate block, gru 3 and lstm 4)"
-            + ". With a projection, add w_p"
-            * (blocks > expected and _can_project(cell, arrays))
+            + (". With a projection, add w_p" if may_project else "")
         )
     facts |= {"output_size": units, "no_input_weights": entering not in arrays}
     if entering in arrays:
@@ -169,10 +168,6 @@ def _from_scales(arrays: Entries, settings: Mapping[str, Any]) -> dict[str, Any]
     return facts | ({"weight_type": stored} if stored in ("int8", "uint8") else {})
 
 
-def _can_project(cell: CellSpec, arrays: Entries) -> bool:
-    return any(slot.fan_in is UNPROJECTED and slot.stem not in arrays for slot in cell.parameters)
-
-
 def _from_sequences(
     cell: CellSpec, arrays: Entries, settings: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -181,10 +176,8 @@ def _from_sequences(
     facts: dict[str, Any] = {"packed": "offsets" in arrays, "with_real_time_steps": False}
     facts |= {name: slot.stem in arrays for slot in cell.sequences for name in slot.switches}
     if "offsets" in arrays:
-        offsets, rows = (
-            whole_numbers(arrays, "offsets", "B+1"),
-            _axes(arrays, first, f"rows, {own}")[0],
-        )
+        offsets = whole_numbers(arrays, "offsets", "B+1")
+        rows = _axes(arrays, first, f"rows, {own}")[0]
         lengths = np.diff(offsets)
         if not lengths.size or offsets[0] != 0 or offsets[-1] != rows or lengths.min() < 0:
             raise BadInput(f"offsets must rise from 0 to {rows}, the number of rows of {first}")
@@ -203,17 +196,14 @@ def _from_sequences(
         if "lengths" in arrays and len(lengths) != batch:
             raise BadInput(f"lengths has shape {lengths.shape}; expected {(batch,)}")
     facts |= {"sequence_size": steps, "batch_size": batch}
-    given = flags.get("variable_time_steps")
+    given = flags.get("variable_time_steps", ())
     if given and not lengths.size:
         return facts
-    same = (
-        given
-        and len(given) in (1, batch)
-        and (np.minimum(given, steps) == np.minimum(lengths, steps)).all()
-    )
     if flags.get("with_real_time_steps") and lengths.size:  # the flag of the run that was saved
         del facts["with_real_time_steps"]
         return facts | {"variable_time_steps": ()}
+    comparable = given and len(given) in (1, batch)
+    same = comparable and (np.minimum(given, steps) == np.minimum(lengths, steps)).all()
     return facts | {"variable_time_steps": given if same else tuple(lengths.tolist())}
 
 
@@ -228,7 +218,7 @@ def whole_numbers(arrays: Entries, name: str, axes: str) -> Array:
 
 
 def _phase(cell: CellSpec, arrays: Entries, has_results: bool) -> str:
-    """Gradients that are in the file should not go unjudged for want of a flag."""
+    """The phase that the file's gradients imply, so that none goes unjudged for want of a flag."""
     stems = {Name.parse(name).stem for name in arrays}
     if any(Role.PARAMETER.stem(slot, True) in stems for slot in cell.parameters):
         return "all"

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.conventions import TORCH_GATES, TORCH_PARAMETERS, TORCH_PROJECTION, reorder
 from ..spec.errors import BadInput
-from ..spec.tensors import Array, Name, Shape
+from ..spec.tensors import Array, Name
 from .stored import Entries, Stored
 from .value_types import read_values
 
@@ -20,7 +20,7 @@ _PIECES = (
     re.compile(rf"(?P<prefix>.*\.)?parametrizations\.{_OWN}\..+"),
     re.compile(rf"(?P<prefix>.*\.)?{_OWN}_(?!grad$).+"),
 )
-_TELLING_ENDS = {
+_PIECE_ENDINGS = {
     "pruning": ("_mask",),
     "spectral_norm": ("_u",),
     "weight_norm": ("_g", ".original1"),
@@ -39,12 +39,12 @@ def _piece(name: str) -> re.Match[str] | None:
 
 
 def is_torch_parameter(name: str) -> bool:
-    """Or its gradient, by a name that has lost its module's prefix."""
+    """Whether a name without a prefix is PyTorch's for a parameter or its gradient."""
     return bool((match := _PLAIN.fullmatch(name)) and not match["prefix"])
 
 
 def torch_prefixes(names: Iterable[str]) -> set[str]:
-    """Of each recurrent module. A wrapper that keeps a piece of its child's weights is not one."""
+    """Each recurrent module's prefix, but not a wrapper's that holds a piece of a weight."""
     plain: set[str] = set()
     pieced: set[str] = set()
     for name in names:
@@ -54,14 +54,16 @@ def torch_prefixes(names: Iterable[str]) -> set[str]:
 
 
 def require_plain_parameters(entries: Entries, prefix: str) -> None:
-    """A file does not say what function joins the pieces, nor how that rounds."""
+    """Refuses a weight that is stored in pieces: a file does not say how they are joined."""
     pieces: dict[str, list[str]] = {}
     for name in entries:
         if (match := _piece(name)) and prefix.startswith(match["prefix"] or ""):
             pieces.setdefault(match["own"], []).append(name)
     for own, names in pieces.items():
         if prefix + own not in entries:
-            kinds = (k for k, ends in _TELLING_ENDS.items() if any(n.endswith(ends) for n in names))
+            kinds = (
+                k for k, ends in _PIECE_ENDINGS.items() if any(n.endswith(ends) for n in names)
+            )
             raise BadInput(
                 f"{prefix}{own} is stored as the pieces of {next(kinds, 'a parametrisation')} "
                 f"({', '.join(names)}); add the weights that result, module.{own}, under that name"
@@ -99,22 +101,20 @@ def from_torch_names(
         entry.require_numbers()
         _check_shape(entry, theirs, cell, projected)
         gates = () if theirs in TORCH_PROJECTION.values() else TORCH_GATES[cell]
-        target = "d" * bool(match["gradient"]) + str(Name(_OURS[theirs], level or None, reverse))
+        stem = f"d{_OURS[theirs]}" if match["gradient"] else _OURS[theirs]
+        target = str(Name(stem, level or None, reverse))
         if target in ours:
             raise BadInput(
                 f"it has both {entry.label} and {ours[target].label}, which are the same; keep one"
             )
-        turn = partial(_turned, have=gates, want=cell_order)
-        ours[target] = entry.changed(entry.shape[::-1], turn)
+        in_our_order = partial(reorder, have=gates, want=cell_order)
+        turned = entry.changed(entry.shape[::-1], np.transpose)
+        ours[target] = turned.changed(turned.shape, in_our_order)
     return ours if two_biases else _with_one_bias(ours, entries)
 
 
-def _turned(array: Array, have: Sequence[str], want: Sequence[str]) -> Array:
-    return reorder(array.T, have, want)
-
-
 def _second_biases(entries: Entries) -> dict[str, str]:
-    """Each with the name of the first."""
+    """The name of each second bias, with that of its first."""
     names = (name for name in map(Name.parse, entries) if name.stem == "b_h")
     return {str(name): str(name._replace(stem="b")) for name in names}
 
@@ -153,17 +153,14 @@ def _check_shape(entry: Stored, stem: str, cell: str, projected: bool) -> None:
     count = len(TORCH_GATES[cell]) or 1
     recurrent = "(G*O, P)" if projected else "(G*O, O)"
     axes = {"weight_ih": "(G*O, I)", "weight_hh": recurrent, "weight_hr": "(P, O)"}
-    expected: str = axes.get(stem, "(G*O,)")
-    shape: Shape = entry.shape
-    whole = len(shape) == 1 + (stem in axes) and (stem == "weight_hr" or shape[0] % count == 0)
+    expected, shape, rank = axes.get(stem, "(G*O,)"), entry.shape, 2 if stem in axes else 1
+    whole = len(shape) == rank and (stem == "weight_hr" or shape[0] % count == 0)
     if whole and (expected != "(G*O, O)" or shape[0] == count * shape[1]):
         return
-    narrower = whole and cell == "lstm" and shape[0] > count * shape[1]
+    hint = " (rnn has 1 gate block, gru 3 and lstm 4)"
+    if whole and cell == "lstm" and shape[0] > count * shape[1]:
+        hint = ". If the module has a proj_size, add its weight_hr"
     raise BadInput(
         f"{entry.label} has shape {shape}; expected {expected} with G = {count} for the {cell} "
-        + (
-            "command. If the module has a proj_size, add its weight_hr"
-            if narrower
-            else "command (rnn has 1 gate block, gru 3 and lstm 4)"
-        )
+        f"command{hint}"
     )

@@ -29,7 +29,9 @@ def unpacked(entries: Entries, cell: CellSpec, batch_first: bool) -> Entries:
         raise BadInput("lengths disagrees with batch_sizes; add sorted_indices, or remove lengths")
 
     ours = {name: entry for name, entry in entries.items() if name not in PACKING}
-    stems, pad = _per_step_stems(cell), partial(_padded, sizes, order, batch_first)
+    stems = {Role.SEQUENCE.stem(slot, back) for slot in cell.sequences for back in (False, True)}
+    stems |= {"dy", *(slot.stem for slot in (cell.output, *cell.all_traces))}
+    pad = partial(_padded, sizes, order, batch_first)
     for name, entry in ours.items():
         if Name.parse(name).stem in stems and entry.shape[:1] == (total,):
             outer = (batch, steps) if batch_first else (steps, batch)
@@ -48,12 +50,6 @@ def _order(entries: Entries, batch: int) -> Array:
     if orders and not np.array_equal(orders[0], orders[-1]):
         raise BadInput("unsorted_indices does not undo sorted_indices; remove the wrong one")
     return orders[0] if orders else np.arange(batch)
-
-
-def _per_step_stems(cell: CellSpec) -> set[str]:
-    slots = (*cell.sequences, cell.output, *cell.traces_ahead, *cell.traces, *cell.backward_traces)
-    gradients = (Role.SEQUENCE.stem(slot, True) for slot in cell.sequences)
-    return {*(slot.stem for slot in slots), *gradients, Role.OUTPUT.stem(cell.output, True)}
 
 
 def _padded(sizes: Array, order: Array, batch_first: bool, data: Array) -> Array:

@@ -11,11 +11,11 @@ from .stored import Stored
 
 _LEAST_RAW_BITS = 0x0400  # half's smallest normal number. Wider types' bits are larger still
 _LEAST_QUANTISED = 16  # a weight this large would saturate any gate
-_TELLING_VALUES = 12  # distinct ones that need bfloat16's last digit: too many for made-up data
+_LEAST_BFLOAT16_VALUES = 12  # distinct, and using its last bit: too many for made-up data
 
 
 def read_values(entry: Stored, parameter: bool) -> Array:
-    """Small integers are values. Large ones are far more likely to be a float's bits."""
+    """Reads an entry, but refuses large integers: they are likely to be a float's bits."""
     array = entry.read()
     if array.dtype.kind in "iu" and array.any():
         least = _LEAST_QUANTISED if parameter and array.itemsize == 1 else _LEAST_RAW_BITS
@@ -27,24 +27,25 @@ def read_values(entry: Stored, parameter: bool) -> Array:
     return array
 
 
-def fit(arrays: Collection[Array], data_type: str) -> bool:
+def all_rounded_to(arrays: Collection[Array], data_type: str) -> bool:
     return all(np.array_equal(to_data_type(a, data_type), a, equal_nan=True) for a in arrays)
 
 
 def type_of_storage(entries: Collection[Stored]) -> str:
-    """The narrowest that holds them all."""
+    """The narrowest data type that holds all of these entries."""
     types = {entry.type for entry in entries if "float" in entry.type}
     return "bfloat16" if types == {"bfloat16"} else "half" if types <= {"float16"} else "float"
 
 
 def is_widened_bfloat16(arrays: Collection[Array]) -> bool:
-    """NumPy's files cannot state that type, so there only the values can show it."""
-    if not (arrays and all(a.dtype.itemsize > 2 for a in arrays) and fit(arrays, "bfloat16")):
+    """Whether the values show bfloat16, a type that NumPy's files cannot state."""
+    wide = arrays and all(array.dtype.itemsize > 2 for array in arrays)
+    if not (wide and all_rounded_to(arrays, "bfloat16")):
         return False
     values = np.unique(np.concatenate([np.ravel(array).astype(np.float32) for array in arrays]))
-    return bool(np.count_nonzero(values.view(np.uint32) & 0x10000) >= _TELLING_VALUES)
+    return bool(np.count_nonzero(values.view(np.uint32) & 0x10000) >= _LEAST_BFLOAT16_VALUES)
 
 
 def narrow_types(entries: Collection[Stored]) -> list[str]:
-    """Those of 16 bits that any of them is stored in."""
+    """The 16-bit types that any of these entries is stored in."""
     return sorted({type_of_storage([e]) for e in entries if e.type in ("float16", "bfloat16")})

@@ -20,7 +20,7 @@ def _is_special(path: str) -> bool:
 
 
 def identity(path: str) -> str:
-    """The same for every name of a file, and empty if there is none."""
+    """A key that is the same for every name of a file, and empty if there is no file."""
     try:
         status = os.fstat(sys.stdout.fileno()) if path == STDOUT else os.stat(path)
     except (AttributeError, OSError, ValueError):

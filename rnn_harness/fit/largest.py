@@ -15,7 +15,7 @@ from .savings import Compile, Savings, fits, with_settings
 _GROWTH = 4
 # Plans change with the sizes, so one that does not fit may lie below one that does.
 _LOOKS_BEYOND = (1.01, 1.02, 1.04, 1.08, 1.16, 1.32, 1.64)
-_WORTH_TELLING = 1.05  # times the size that fits without further flags
+_WORTH_TELLING = 1.05  # a size that needs further flags is reported if it is so much larger
 
 
 class Sizes(NamedTuple):
@@ -66,6 +66,7 @@ class _Search:
 def find_largest(
     sizes: Sizes, compile: Compile, command_of: Callable[[Case], str], typed: Collection[str] = ()
 ) -> Largest:
+    """A size that fits while the next does not. Others on either side may fit, or not."""
     search = _Search(sizes, compile)
     search.tried[sizes.least] = summarise(*compile(sizes.case_at(sizes.least)))  # may refuse
     if not search.fits(sizes.least):

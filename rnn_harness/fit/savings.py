@@ -1,4 +1,4 @@
-"""Searches the device's flags that trade cycles for memory. None changes the layer."""
+"""Searches the flags that trade cycles for memory. They change at most the order of sums."""
 
 import math
 import shlex
@@ -66,7 +66,7 @@ class Savings:
         return tuple(word for f in fields for word in self._flags[f].words(settings[f]))
 
     def measure(self, settings: Settings) -> DeviceSummary | None:
-        """None if the case refuses them, or if the search has used up its work."""
+        """The device's figures; None if the case refuses the settings, or the work is used up."""
         key = frozenset(settings.items())
         spent = len(self._trials) >= _MOST_TRIALS or self._values_compiled > _MOST_VALUES_COMPILED
         if key not in self._trials and not spent:
@@ -80,7 +80,7 @@ class Savings:
         return self._trials.get(key)
 
     def frugal(self) -> Settings:
-        """Starts from all at once, since one alone often just uncovers another peak."""
+        """The flags that save most memory. It starts from all, as one may uncover another peak."""
         settings: Settings = {f: _VALUES[f][0] for f in self._flags if f != "shards"}
         if "steps_per_wu" in settings:  # wide weights favour 0, which needs no running sum
             settings = min(settings, {**settings, "steps_per_wu": 0}, key=self._bytes)
@@ -91,7 +91,7 @@ class Savings:
         return settings
 
     def best(self) -> Settings:
-        """Changes one flag at a time, towards less memory until it fits, then fewer cycles."""
+        """Changes one flag at a time, to fit and then to save cycles. It can miss a better set."""
         best, before = self.frugal(), None
         while best != before:
             before = best

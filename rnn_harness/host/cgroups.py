@@ -20,7 +20,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(group: Path, *files: str) -> list[int]:
-    """Empty where there is no limit, which is spelt as max or -1."""
+    """The numbers in these files; none where there is no limit, which is spelt max or -1."""
     with suppress(OSError, ValueError):
         numbers = [int(word) for name in files for word in (group / name).read_text().split()]
         if min(numbers) > 0:
@@ -29,15 +29,14 @@ def _numbers(group: Path, *files: str) -> list[int]:
 
 
 def memory_limits() -> Iterator[int]:
-    """In bytes."""
+    """Each group's limit, in bytes."""
     for group in _groups("memory"):
         yield from _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes")
 
 
 def core_limits() -> Iterator[float]:
     for group in _groups("cpu"):
-        match _numbers(group, "cpu.max") or _numbers(
-            group, "cpu.cfs_quota_us", "cpu.cfs_period_us"
-        ):
+        version_1 = "cpu.cfs_quota_us", "cpu.cfs_period_us"
+        match _numbers(group, "cpu.max") or _numbers(group, *version_1):
             case [quota, period]:
                 yield quota / period

@@ -1,1 +1,1 @@
-"""The ways to run someone else's kernel."""
+"""The interface of a kernel, and the ways to find and run one, the simulated device included."""

@@ -53,7 +53,7 @@ def guarded_call(
 
 
 def identify(problem: BaseException) -> str:
-    """Leaves out its figures, which change with the sizes while it is still the same error."""
+    """A key for an exception, without its figures, which change as a case shrinks."""
     return type(problem).__name__ + re.sub(r"\d+", "", str(problem)) + _origin(problem)
 
 
@@ -77,9 +77,8 @@ def require_unchanged(before: Mapping[str, Array], after: Mapping[str, Array]) -
 
 def _require_unmasked(name: str, value: Any, lengths: Array | None, batch_first: bool) -> None:
     """What lies under a mask is not what the kernel's callers see. Only padding may have one."""
-    if isinstance(value, list | tuple) or (
-        isinstance(value, np.ndarray) and hasattr(value, "mask")
-    ):
+    is_masked_array = isinstance(value, np.ndarray) and hasattr(value, "mask")
+    if is_masked_array or isinstance(value, list | tuple):
         hidden = np.ma.getmaskarray(np.ma.array(value))
         if lengths is not None and batch_first and hidden.ndim > 1:
             hidden = hidden.swapaxes(0, 1)

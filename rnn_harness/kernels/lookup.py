@@ -32,9 +32,8 @@ def find_kernel(spec: str) -> Kernel:
     try:
         kernel = reduce(getattr, name.split("."), module)
     except AttributeError:
-        own = [
-            n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
-        ]
+        homes = {name: getattr(value, "__module__", "") for name, value in vars(module).items()}
+        own = [name for name, home in homes.items() if home == module.__name__]
         raise BadInput(
             f"--kernel: {place} has no {name}; it has {', '.join(own) or 'no functions'}"
         ) from None

@@ -1,7 +1,7 @@
 """The simulated device, behind the same interface as any other kernel."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,11 +18,11 @@ from ..device.models.blueprint import Blueprint
 from ..device.models.cells import CELLS
 from ..device.models.layers import LayerGraph, build_layer
 from ..spec.case import Case
-from ..spec.cells.attention import LINEAR_ATTENTION
 from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import DeviceSummary, Finding, Findings
-from ..spec.layer import Layer
+from ..spec.layer import Layer, cell_of, layer_options
+from ..spec.options import flag_of
 from ..spec.tensors import Array, Arrays, Role, having, suffixes, trace_suffixes
 from .support import Support
 
@@ -89,7 +89,7 @@ class SimulatedDevice:
         return layer_graph.collect(engine.run())
 
     def idle_flags(self) -> list[Finding]:
-        """Those of the layer that matter to other kernels, and not to this one."""
+        """Warnings for flags of the layer that matter to other kernels, but not to the device."""
         if self.case.layer.partials_type == "float" or self.compiled.program.plans:
             return []
         reason = "the device has no matmul for this cell, though the budget allows for one"
@@ -151,7 +151,7 @@ def fault_of(case: Case) -> "Fault | None":
 
 
 def shows_its_fault(case: Case) -> bool:
-    """True also if none is planted. A suite runs only such cases."""
+    """Whether the planted fault, if any, changes this case. A suite runs only such cases."""
     try:
         fault_of(case)
     except BadInput:
@@ -173,6 +173,13 @@ def summarise(program: Program, memory: Memory) -> DeviceSummary:
     return DeviceSummary(program.cycles, used, max(peaks), sum(peaks), memory.fit)
 
 
+def _sizes_to_lower(layer: Layer) -> Iterator[str]:
+    for field in ("sequence_size", "batch_size", *cell_of(layer).widths):
+        least = layer_options(layer.cell)[field].multiple_of
+        if not least or getattr(layer, field) > getattr(layer, least):
+            yield flag_of(field)
+
+
 def note_fit(findings: Findings, program: Program, memory: Memory) -> None:
     """Add the device's figures; and if the fullest tile is too full, or nearly, what to change."""
     findings.device = summarise(program, memory)
@@ -180,14 +187,7 @@ def note_fit(findings: Findings, program: Program, memory: Memory) -> None:
         return
     tile, target = memory.fullest_tile, program.target
     contents = memory.contents(tile)
-    higher, lower = ["--bytes-per-tile"], ["--sequence-size", "--batch-size"]
-    width = "--output-size"
-    if (layer := findings.case.layer).cell == LINEAR_ATTENTION.name:
-        shared = [
-            name for name in ("value", "query") if getattr(layer, f"{name}_heads") > layer.heads
-        ]
-        lower += [*(f"--{name}-heads" for name in shared), "--heads", "--key-size"]
-        width = "--value-size"
+    higher, (*lower, width) = ["--bytes-per-tile"], _sizes_to_lower(findings.case.layer)
     if 2 * np.count_nonzero(memory.peaks) > target.tiles:  # else more tiles would only stand idle
         higher.insert(0, "--tiles-per-ipu" if target.tiles_per_ipu < 1472 else "--ipus")
     if program.plans and contents[0][0].startswith("temporaries"):

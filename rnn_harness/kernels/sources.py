@@ -32,7 +32,7 @@ def files_named(options: KernelOptions) -> Iterator[str]:
 
 
 def paths_in(word: str) -> list[str]:
-    """As in FILE, --weights=FILE, -wFILE, @FILE or a script for `sh -c`."""
+    """Possible paths in a word: FILE, --weights=FILE, -wFILE, @FILE or a script for `sh -c`."""
     parts = [word, word.partition("=")[2], *re.split(r"""[\s=,:;@<>|&()'"]+""", word)]
     return parts + [part[2:] for part in parts if part.startswith("-")]
 

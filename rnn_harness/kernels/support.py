@@ -9,7 +9,7 @@ from ..spec.values import spell
 
 
 class Support(NamedTuple):
-    """An option that is named nowhere here must have its default, so none is ignored in silence."""
+    """An option that is not named here must keep its default, so none is silently ignored."""
 
     runtime: str
     options: Collection[str]  # the fields of Layer that may have any value

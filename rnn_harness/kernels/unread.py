@@ -20,12 +20,12 @@ _MOST_OF_A_SHAPE = 4  # under one name: a list may have an array for each of a t
 
 
 def stand_in(shape: Shape) -> Array:
-    """Its elements have no bytes. A broadcast array would be pickled at its full size."""
+    """An array of this shape with no bytes. A broadcast one would be pickled at full size."""
     return np.empty(shape, np.dtype([]))
 
 
 def stand_ins(name: str, value: Any) -> Arrays:
-    """For each array in the value, however it is nested. If there is none, `name` is UNREAD."""
+    """A stand-in for each array in the value, however nested; or else `name` as UNREAD."""
     found: Arrays = {}
     counts: Counter[Shape] = Counter()
     with suppress(Exception):  # it may be anything

@@ -1,1 +1,1 @@
-"""Finds the recurrent nodes of an ONNX file, and judges each. It needs the onnx package."""
+"""Judges the recurrent nodes of a model file. Only the folder of a format knows that format."""

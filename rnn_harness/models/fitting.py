@@ -4,21 +4,21 @@ from collections.abc import Iterable
 
 from ..checking.check import Outcome, check_device
 from ..fit.savings import note_savings
-from ..kernels.simulated import SimulatedDevice
+from ..kernels.simulated import SUPPORT, SimulatedDevice
 from ..spec.case import Case
-from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings
 from .obstacles import Obstacle
 
 
 def worst_fit(cases: Iterable[Case], real: bool) -> Outcome:
-    """`real` says whether the cases have their sizes from --inputs."""
+    """The outcome of the fullest case. `real` says whether the sizes come from --inputs."""
     outcomes = []
     for case in dict.fromkeys(cases):
         try:
-            outcomes.append(check_device(case, SimulatedDevice(case)))
-        except BadInput as problem:
-            raise Obstacle(Finding("not-on-device", str(problem).partition(";")[0])) from None
+            SUPPORT.require(case.layer)
+        except NotImplementedError as problem:
+            raise Obstacle(Finding("not-on-device", str(problem))) from None
+        outcomes.append(check_device(case, SimulatedDevice(case)))
     worst = max(
         outcomes, key=lambda o: o.findings.device.max_tile_bytes if o.findings.device else 0
     )
@@ -29,9 +29,7 @@ def worst_fit(cases: Iterable[Case], real: bool) -> Outcome:
 
 def _advise_sizes(found: Findings, real: bool) -> None:
     """The file fixes a node's widths, so only its steps and rows can be lowered."""
-    nearly = [
-        warning.details["problem"] for warning in found.warnings if warning.kind == "marginal"
-    ]
+    nearly = [each.details["problem"] for each in found.warnings if each.kind == "marginal"]
     for problem in (found.reason, *nearly):
         if not problem or problem.kind != "too-full":
             continue

@@ -1,66 +1,41 @@
 """Judges one node on its real calls and on drawn ones."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NamedTuple
 
 from ..checking.check import Outcome, check_kernel
 from ..data.non_finite import non_finite_doubt, non_finite_in
-from ..data.packing import form_of
 from ..host.resources import check_host_memory
-from ..kernels.adapters.onnx_attention import with_state_type
-from ..kernels.adapters.onnx_nodes import read_node
-from ..kernels.interface import Kernel, OwnNode
-from ..kernels.process.program import Program
-from ..kernels.process.worker import Worker
-from ..spec.case import Case
 from ..spec.command import overridden_flags
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings, Judged
 from ..spec.layer import Layer, layer_options
-from ..spec.tensors import Arrays, Role, having, inputs_of
+from ..spec.tensors import Arrays, Role, having
 from ..verdict.judge import Progress
 from .fitting import worst_fit
-from .obstacles import Obstacle, reading_a_node
-from .onnx.graphs import Model, Node
-from .onnx.single_node import model_around, with_every_step
-from .onnx.sites import OPERATORS
-from .onnx.subjects import Subject
-from .onnx.trials import Runner, Trial, trials_of
-from .onnx.validity import require_defined
+from .obstacles import Obstacle
 from .results import DRAWN, REAL, NodeFacts, worst_of
+from .subject import Setup, Subject, Trial
 
 _UNSEEN = ("unseen", "unseen-scale")
 
 
-class Setup(NamedTuple):
-    """What is the same for every node."""
-
-    model: Model
-    case: Case  # with the kernel's and the device's options
-    declarations: Mapping[str, Any]  # fields of Layer
-    kernel: Worker | Program | None  # None for --compile-only
-    command: Callable[[str], str]  # that repeats the node of this name
-
-
 def judge_node(setup: Setup, subject: Subject, on_progress: Progress) -> tuple[NodeFacts, Outcome]:
-    site, obstacle, outcome = subject.site, subject.obstacle, None
+    obstacle, outcome = subject.obstacle, None
     rests_on: tuple[str, ...] = ()
     try:
         if not obstacle:
             outcome, rests_on = (_judged if setup.kernel else _fitted)(setup, subject, on_progress)
     except Obstacle as problem:
         obstacle = problem.finding
-    inside = tuple(owner.op_type for owner in site.owners)
-    data, calls = (REAL, subject.real) if subject.real else (DRAWN, subject.drawn[:1])
-    facts = NodeFacts(site.node.op_type, inside, data, len(calls), rests_on, bool(outcome))
+    data, calls = _main_calls(subject)
+    facts = NodeFacts(subject.operator, subject.inside, data, len(calls), rests_on, bool(outcome))
     if not outcome:
-        stand_in = Layer(OPERATORS.get(site.node.op_type, "rnn"))
-        case = replace(setup.case, layer=stand_in, name=site.name)
+        case = replace(setup.case, layer=Layer(subject.cell), name=subject.name)
         outcome = Outcome(Findings(case, "inconclusive", "", reason=obstacle))
     found = outcome.findings
-    found.command = setup.command(site.name)
+    found.command = setup.command(subject.name)
     found.warn(subject.warnings)
     if facts.read:
         found.warn(overridden_flags(found.case, setup.declarations))
@@ -70,45 +45,40 @@ def judge_node(setup: Setup, subject: Subject, on_progress: Progress) -> tuple[N
     return facts, outcome
 
 
-def _read(
-    setup: Setup, subject: Subject, data: str, node: Node, call: Arrays
-) -> tuple[Layer, Arrays]:
+def _main_calls(subject: Subject) -> tuple[str, list[Arrays]]:
+    return (REAL, subject.real) if subject.real else (DRAWN, subject.drawn[:1])
+
+
+@contextmanager
+def _blaming_inputs(subject: Subject, data: str, call: Arrays) -> Iterator[None]:
+    """A real call that does not suit its node is a mistake in --inputs."""
     try:
-        with reading_a_node():
-            layer, inputs = read_node(node, subject.constants | call)
-            for name, tensor in inputs_of(layer).items():
-                if name in inputs and inputs[name].shape != (
-                    shape := form_of(layer, tensor, inputs)
-                ):
-                    raise ValueError(f"{name} has shape {inputs[name].shape}, not {shape}")
-            require_defined(setup.model, node, subject.constants | call)
+        yield
     except Obstacle as problem:
         if data == DRAWN or problem.finding.kind != "malformed":
             raise
         shapes = ", ".join(f"{name} {array.shape}" for name, array in call.items())
         raise BadInput(
-            f"with these --inputs, node {subject.site.name} gets {shapes}, which do not suit it "
+            f"with these --inputs, node {subject.name} gets {shapes}, which do not suit it "
             f"({problem.finding.subject}); mend their shapes"
         ) from None
-    own = {f: v for f, v in setup.declarations.items() if f in layer_options(layer.cell)}
-    layer = replace(layer, **own)
-    return layer, with_state_type(layer, inputs) if "state_type" in own else inputs
 
 
 def _has_data(call: Arrays) -> bool:
-    """No layer is without steps or rows."""
+    """Whether the call has steps and rows, as a Layer must."""
     return all(array.size for array in call.values())
 
 
 def _fitted(
     setup: Setup, subject: Subject, on_progress: Progress
 ) -> tuple[Outcome, tuple[str, ...]]:
-    data, calls = (REAL, subject.real) if subject.real else (DRAWN, subject.drawn[:1])
-    node = with_every_step(subject.site.node)
-    layers = [_read(setup, subject, data, node, call)[0] for call in filter(_has_data, calls)]
+    (data, calls), layers = _main_calls(subject), []
+    for call in filter(_has_data, calls):
+        with _blaming_inputs(subject, data, call):
+            layers.append(subject.layer_of(setup, call))
     if not layers:
         raise Obstacle(Finding("no-steps"))
-    cases = (replace(setup.case, layer=layer, name=subject.site.name) for layer in layers)
+    cases = (replace(setup.case, layer=layer, name=subject.name) for layer in layers)
     outcome = worst_fit(cases, data == REAL)
     on_progress(1)
     return outcome, (data,)
@@ -118,7 +88,7 @@ def _fitted(
 class _Tally:
     """What one kind of data has shown."""
 
-    telling: Outcome | None = None  # the call that ended it, or else the pass nearest its budget
+    shown: Outcome | None = None  # the call that ended it, or else the pass nearest its budget
     ended: bool = False  # by a failure, or by a call that the kernel did not answer
     passed: int = 0  # calls
     used_state: bool = False  # in one of those
@@ -130,12 +100,13 @@ def _judged(
 ) -> tuple[Outcome, tuple[str, ...]]:
     """No call may fail, and the drawn ones have to pass: real values can hide any fault.
 
+    Zeros hide a weight, and a stream's first frame hides the recurrence.
     Also returns the kinds of data that the verdict rests on.
     """
     calls = len(subject.real) + len(subject.drawn)
     advance = lambda share: on_progress(share / calls)  # noqa: E731
     for call in filter(_has_data, subject.drawn):  # the file is to blame before --inputs are
-        _read(setup, subject, DRAWN, subject.site.node, call)
+        subject.layer_of(setup, call)
     real = _tallied(setup, subject, REAL, subject.real, advance)
     advised = any(each.mistakes or each.near_miss for each in real.findings)
     drawn = _Tally()
@@ -145,11 +116,11 @@ def _judged(
         _confirm_advice(real.findings[-1], drawn.findings[-1])
     rests_on: tuple[str, ...]
     if real.ended:
-        outcome, rests_on = real.telling, (REAL,)
+        outcome, rests_on = real.shown, (REAL,)
     elif drawn.passed == len(subject.drawn) and real.passed:
-        outcome, rests_on = real.telling, (REAL, DRAWN)
+        outcome, rests_on = real.shown, (REAL, DRAWN)
     else:
-        outcome, rests_on = drawn.telling, (DRAWN,)
+        outcome, rests_on = drawn.shown, (DRAWN,)
     if not outcome:
         raise Obstacle(Finding("no-steps"))
     found, everything = outcome.findings, real.findings + drawn.findings
@@ -179,7 +150,7 @@ def _judged(
 
 
 def _confirm_advice(real: Findings, drawn: Findings) -> None:
-    """Real values can make several mistakes look alike. If drawn ones fail too, those decide."""
+    """Keeps only the mistakes that drawn data show too: real ones can make several alike."""
     if drawn.first_failure:
         named = {mistake.key for mistake in drawn.mistakes}
         real.mistakes = [mistake for mistake in real.mistakes if mistake.key in named]
@@ -189,28 +160,27 @@ def _confirm_advice(real: Findings, drawn: Findings) -> None:
 def _tallied(
     setup: Setup, subject: Subject, data: str, calls: Sequence[Arrays], on_progress: Progress
 ) -> _Tally:
-    read = partial(_read, setup, subject, data)
-    runner = Runner(subject.site.node, subject.constants, read, partial(_kernel, setup, subject))
     tally = _Tally()
     for number, call in enumerate(calls, 1):
         if not _has_data(call):
             continue
         outcomes: list[Outcome] = []
-        for trial in trials_of(runner, call):
-            progress = (lambda share: None) if outcomes else on_progress
-            outcomes.append(_tried(setup, subject, data, trial, progress))
-            if (found := outcomes[-1].findings).verdict != "pass":
-                break
+        with _blaming_inputs(subject, data, call):
+            for trial in subject.trials_of(setup, call):
+                progress = (lambda share: None) if outcomes else on_progress
+                outcomes.append(_tried(setup, subject, data, trial, progress))
+                if (found := outcomes[-1].findings).verdict != "pass":
+                    break
         tally.findings += [each.findings for each in outcomes]
         if found.verdict == "pass":
             tally.passed += 1
             tally.used_state |= _uses_state(trial.layer, trial.inputs)
-            rivals = filter(None, (tally.telling, outcomes[0]))
-            tally.telling = max(rivals, key=lambda each: worst_of(each.findings) or 0)
+            rivals = filter(None, (tally.shown, outcomes[0]))
+            tally.shown = max(rivals, key=lambda each: worst_of(each.findings) or 0)
         elif data == DRAWN or not _data_are_to_blame(found):
             if data == REAL and len(calls) > 1:
                 found.warn([Finding("in-call", call=number, calls=len(calls))])
-            tally.telling, tally.ended = outcomes[-1], True
+            tally.shown, tally.ended = outcomes[-1], True
             break
     return tally
 
@@ -229,7 +199,7 @@ def _tried(
     setup: Setup, subject: Subject, data: str, trial: Trial, on_progress: Progress
 ) -> Outcome:
     layer, inputs = trial.layer, trial.inputs
-    case = replace(setup.case, layer=layer, name=subject.site.name)
+    case = replace(setup.case, layer=layer, name=subject.name)
     check_host_memory(case)
     outcome = check_kernel(case, trial.kernel, on_progress, inputs, offered=trial.offered)
     found = outcome.findings
@@ -250,7 +220,7 @@ def _tried(
 
 
 def _worst_tensors(tensors: Sequence[Judged]) -> list[Judged]:
-    """One for each name and kind of data."""
+    """The judged tensor nearest its budget, for each name and kind of data."""
     groups: dict[tuple[str, str], list[Judged]] = {}
     for tensor in tensors:
         groups.setdefault((tensor.name, tensor.data), []).append(tensor)
@@ -260,7 +230,7 @@ def _worst_tensors(tensors: Sequence[Judged]) -> list[Judged]:
 
 
 def _doubt(layer: Layer, inputs: Arrays, outputs: Arrays) -> Finding | None:
-    """Why any kernel would pass this call."""
+    """The reason why any kernel would pass this call, if there is one."""
     return non_finite_doubt(layer, inputs, outputs) if any(layer.lengths) else Finding("no-steps")
 
 
@@ -270,20 +240,9 @@ def _uses_state(layer: Layer, inputs: Arrays) -> bool:
 
 
 def _advise(found: Findings, data: str, inputs: Arrays) -> None:
-    """Most of a layer's remedies are flags that a node lacks, or outputs that ONNX does."""
+    """Replaces a layer's remedies, most of which are flags or outputs that a node lacks."""
     assert found.reason
     details = found.reason.details
     wild = non_finite_in(inputs)
     details["remedies"] = [Finding("finite-inputs", tensors=wild)] if wild else []
     details["remedies"].append(Finding("other-inputs" if data == REAL else "other-data"))
-
-
-def _kernel(
-    setup: Setup, subject: Subject, nodes: Sequence[Node], call: Arrays, layer: Layer
-) -> Kernel:
-    """An ONNX runtime gets these nodes, in place of one that we write."""
-    assert setup.kernel
-    if not isinstance(setup.kernel, Worker):
-        return setup.kernel
-    models = [model_around(setup.model, each, subject.constants, call, layer) for each in nodes]
-    return partial(setup.kernel, own=OwnNode(models, call))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from ..spec.errors import BadInput
 from ..spec.findings import Finding
-from .onnx.running import brief
+from ..spec.words import shortened
 
 
 class Obstacle(Exception):
@@ -17,9 +17,13 @@ class TooLarge(BadInput):
     """The command's sizes are at fault, and not the node."""
 
 
+def brief(problem: BaseException) -> str:
+    return shortened(str(problem)) or type(problem).__name__
+
+
 @contextmanager
 def reading_a_node() -> Iterator[None]:
-    """Operands or attributes that break the operator's definition can raise almost anything."""
+    """Turns the errors of a node that breaks its operator's definition into an Obstacle."""
     try:
         yield
     except NotImplementedError as problem:

@@ -1,4 +1,4 @@
-"""Upstream's data, bit for bit: its generator, and the order in which each tool draws."""
+"""Upstream's data, bit for bit, in the order in which each tool draws. They saturate the gates."""
 
 import numpy as np
 

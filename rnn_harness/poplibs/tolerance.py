@@ -1,4 +1,4 @@
-"""Upstream's comparison rule."""
+"""Upstream's comparison rule: too loose for small values, and too strict for a chaotic layer."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from ..spec.tensors import Array
 
 
 def default_tolerances(layer: Layer) -> tuple[float, float]:
-    """Relative and absolute."""
+    """Upstream's relative and absolute tolerance."""
     return (0.1, 1e-5) if layer.data_type == "float" else (0.3, 0.07)
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..device.compiler.targets import TARGETS, Target
-from .cells.declaration import INPUTS, UNITS, CellSpec, Nature
-from .errors import BadInput
+from .cells.declaration import INPUTS, UNITS, CellSpec
+from .errors import BadInput, refuse_first
 from .layer import MAX_SIZE, Layer, cell_of, layer_options
 from .options import FORWARD_ONLY, NO_DATA, NO_WEIGHT_UPDATE, option, options_of, when
 from .values import BOOLEAN, SWITCH, choice, integer, real, text
@@ -24,59 +25,55 @@ LAYOUTS = (
 
 
 def _needs_dy(layer: Layer) -> str:
-    return "a dy" * (layer.phase == "fwd" or not layer.output_all_sequence)
+    return "" if layer.phase != "fwd" and layer.output_all_sequence else "a dy"
 
 
 def _needs_final_gradients(layer: Layer, states: int = 1) -> str:
     if len(layer.states) < states:
         return "a second state"
-    return "--final-state-gradients" * (layer.phase == "fwd" or not layer.final_state_gradients)
+    return "" if layer.phase != "fwd" and layer.final_state_gradients else "--final-state-gradients"
 
 
 def _needs_feedback(layer: Layer) -> str:
-    return "weights that multiply a state, and have no range" * (not has_feedback(cell_of(layer)))
-
-
-def _needs(nature: Nature, what: str) -> Callable[[Layer], str]:
-    return lambda layer: what * (not cell_of(layer).has(nature, layer))
-
-
-_needs_keys = _needs(Nature.KEY, "linear attention")
-_needs_decay = _needs(Nature.DECAY, "a gated --update-rule")
+    has = has_feedback(cell_of(layer))
+    return "" if has else "weights that multiply a state, and have no range"
 
 
 def _needs_bias(layer: Layer) -> str:
-    if cell_of(layer).has(Nature.KEY, layer):
-        return _needs_decay(layer)
-    memory = cell_of(layer).memory
-    return "a bias" * (memory.bias in layer.omit) if memory else _needs_feedback(layer)
+    if not (memory := cell_of(layer).memory):
+        return _needs_feedback(layer)
+    return "a bias" if memory.bias in layer.omit else ""
 
 
-# Each with what a layer lacks for it to change anything.
-VARIANTS: dict[str, Callable[[Layer], str]] = {
-    "positive": lambda layer: "",
-    "constant": lambda layer: "",
+# What a layer lacks for each variant to change anything, unless its cell's `variant_needs` says.
+_NEEDS: dict[str, str | Callable[[Layer], str]] = {
+    "positive": "",
+    "constant": "",
     "identity": _needs_feedback,
-    "damped": lambda layer: "",
+    "damped": "",
     "long-memory": _needs_bias,
     "constant-dy": _needs_dy,
     "last-dy": _needs_dy,
-    "junk-padding": lambda layer: "padding" * (layer.packed or not layer.has_lengths),
-    "nan": lambda layer: "a cell that takes one step at a time" * (not _needs_keys(layer)),
+    "junk-padding": lambda layer: "" if layer.has_lengths and not layer.packed else "padding",
+    "nan": "",
     "no-dy": lambda layer: _needs_dy(layer) or _needs_final_gradients(layer),
     "no-dh-last": lambda layer: _needs_final_gradients(layer, 2),
     "no-dc-last": lambda layer: _needs_final_gradients(layer, 2),
-    "strong-decay": _needs_decay,
-    "resets": _needs_decay,
-    "open-gates": _needs_decay,
-    "repeated-keys": _needs_keys,
-    "repeated-steps": _needs_keys,
-    "large-beta": _needs(Nature.RATE, "a delta --update-rule"),
-    "large-state": lambda layer: _needs_keys(layer) or "an s0" * bool(layer.omit),
-    "outliers": _needs_keys,
-    **{layout: lambda layer: "" for layout in LAYOUTS},
-    "fused": _needs_keys,
+    **dict.fromkeys(("strong-decay", "resets", "open-gates"), "a gated --update-rule"),
+    **dict.fromkeys(("repeated-keys", "repeated-steps"), "linear attention"),
+    "large-beta": "a delta --update-rule",
+    **dict.fromkeys(("large-state", "outliers"), "linear attention"),
+    **dict.fromkeys(LAYOUTS, ""),
+    "fused": "linear attention",
 }
+
+
+def _lacking(variant: str, layer: Layer) -> str:
+    need = cell_of(layer).variant_needs.get(variant, _NEEDS[variant])
+    return need if isinstance(need, str) else need(layer)
+
+
+VARIANTS = {variant: partial(_lacking, variant) for variant in _NEEDS}
 
 
 def has_feedback(cell: CellSpec) -> bool:
@@ -255,26 +252,23 @@ class Case:
             raise BadInput(f"--timeout must be above 0, not {self.user.timeout}")
         if len(layouts := [name for name in self.data_variant if name in LAYOUTS]) > 1:
             raise BadInput(f"--data-variant {' and '.join(layouts)} exclude each other; keep one")
-        for name, lack in lacking_data(cell_of(self.layer)).items():
+        cell = cell_of(self.layer)
+        for name, lack in lacking_data(cell).items():
             if name in self.data_set:
                 raise BadInput(f"--data-set {name} needs {lack}; use scaled")
         if "cancelling" in self.data_set and not can_cancel(self.layer):
             raise BadInput("--data-set cancelling needs input weights and --input-size 2 or more")
-        if "nan" in self.data_variant and VARIANTS["nan"](self.layer):
+        if "nan" in self.data_variant and _lacking("nan", self.layer):
             raise BadInput(
-                "--data-variant nan cannot be judged for linear attention, since a chunked kernel "
+                f"--data-variant nan cannot be judged for {cell.title}, since a chunked kernel "
                 "rightly spreads a NaN over its chunk; drop it"
             )
-        cell, wild = cell_of(self.layer), {"nan", "extreme"} & {*self.data_variant, *self.data_set}
-        if (
-            wild
-            and "no-dy" in self.data_variant
-            and cell.outline
-            and cell.output not in cell.states
-        ):
+        non_finite = {"nan", "extreme"} & {*self.data_variant, *self.data_set}
+        separate_output = cell.outline and cell.output not in cell.states
+        if non_finite and separate_output and "no-dy" in self.data_variant:
             raise BadInput(
-                f"no-dy and {min(wild)} exclude each other for this cell, since a kernel may or "
-                "may not multiply its output's NaN or infinity by a dy of zero; drop one"
+                f"no-dy and {min(non_finite)} exclude each other for this cell, since a kernel may "
+                "or may not multiply its output's NaN or infinity by a dy of zero; drop one"
             )
         if self.verdict == "budget" and self.by_tolerance:
             raise BadInput("--verdict budget uses no tolerance; drop it or the tolerance flags")
@@ -297,9 +291,7 @@ class Case:
             "has no --with-attention; drop it": layer.with_attention,
             "cannot quantise a NaN; drop --data-variant nan": "nan" in self.data_variant,
         }
-        for message, applies in lacks.items():
-            if applies:
-                raise BadInput(f"--int8 {message}")
+        refuse_first(lacks, "--int8 ")
 
     @property
     def by_tolerance(self) -> bool:
@@ -318,7 +310,7 @@ class Case:
 
     @property
     def attempts(self) -> "list[Case]":
-        """Itself, then the same on further seeds, to try while the data leave the verdict open."""
+        """This case, then copies with further seeds, to try while the verdict stays open."""
         seeds = ((self.data_seed + extra) % 2**32 for extra in range(1, self.spare_seeds + 1))
         return [self, *(replace(self, seed=seed) for seed in seeds)]
 

@@ -26,7 +26,8 @@ APPLY = Option(
 def layer_flags(cell: str) -> tuple[Option, ...]:
     steps, *others = layer_options(cell).values()
     required = steps._replace(help=f"{steps.help} Required.", default=None)
-    return (required, *others, *[APPLY] * cell_named(cell).weights_on_request)
+    flags = (required, *others)
+    return (*flags, APPLY) if cell_named(cell).weights_on_request else flags
 
 
 def device_flags(cell: str) -> tuple[Option, ...]:
@@ -92,9 +93,8 @@ def _settings(case: Case) -> Iterator[tuple[Option, Any, bool]]:
             yield each, value, value != each.default
     parts = (case, DATA_FLAGS), (case.user, KERNEL_FLAGS), (case.device, device_flags(layer.cell))
     for part, options in parts:
-        yield from (
-            (o, getattr(part, o.field), getattr(part, o.field) != o.default) for o in options
-        )
+        for each in options:
+            yield each, (value := getattr(part, each.field)), value != each.default
 
 
 def arguments(case: Case) -> list[str]:

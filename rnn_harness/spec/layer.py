@@ -14,7 +14,7 @@ from .cells import DEFAULT_CELL, cell_named, name_of
 from .cells.attention import LINEAR_ATTENTION, UPDATE_RULES
 from .cells.classic import RNN_ACTIVATIONS
 from .cells.declaration import INPUTS, TYPED_STATES, CellSpec, Slot
-from .errors import BadInput
+from .errors import BadInput, refuse_first
 from .lengths import RAGGED
 from .options import (
     FORWARD_ONLY,
@@ -33,8 +33,6 @@ PHASES = ("fwd", "bwd", "wu", "all")
 _DISTINCT = (*RNN_ACTIVATIONS, "hard_sigmoid", "gelu", "swish", "softmax", "identity")
 ACTIVATIONS = (*_DISTINCT, "softmax_stable", "softmax_scaled")  # the same maths as softmax
 
-_SHARERS = ("value_heads", "query_heads")
-
 MAX_SIZE = 2**24
 MAX_ELEMENTS = 2**44
 
@@ -50,7 +48,7 @@ _FRACTION = real()._replace(expected="from 0 up to 1", allows=within(lambda x: 0
 _SLOPE = real()._replace(expected="above 0, and at most 10", allows=within(lambda x: 0 < x <= 10))
 _LIMITS = 0.75, 1.3  # of a clip in the suite. No binary type holds the second exactly
 
-_ATTENTION, _SHARING = LINEAR_ATTENTION.name, integer(0, MAX_SIZE)
+_ATTENTION = LINEAR_ATTENTION.name  # a group of options, like "lstm" or "gated"
 
 _NO_DECAY = when(lambda case: "gated" not in case.layer.update_rule, "this rule has no decay")
 _HAS_TWO_BIASES = when(lambda case: case.layer.reset_after, "--reset-after true has b_h already")
@@ -191,10 +189,12 @@ class Layer:
     decay: str = option("head", choice(("head", "key")), "One g for each head, or for each "
         "element of a key.", TENSORS, _ATTENTION, idle=_NO_DECAY)
     heads: int = option(2, _COUNT, "Key heads.", SIZE, _ATTENTION, **_counts("heads", 1, 3))
-    value_heads: int = option(0, _SHARING, "A multiple of --heads, which is the default.", SIZE,
-        _ATTENTION, noun="value heads", tried=_labelled("value-heads", 4, 6), instead_of="heads")
-    query_heads: int = option(0, _SHARING, "Likewise. At most one of the two is larger.", SIZE,
-        _ATTENTION, noun="query heads", tried=_labelled("query-heads", 4, 6), instead_of="heads")
+    value_heads: int = option(0, integer(0, MAX_SIZE), "A multiple of --heads, which is the "
+        "default.", SIZE, _ATTENTION, noun="value heads", tried=_labelled("value-heads", 4, 6),
+        instead_of="heads", multiple_of="heads")
+    query_heads: int = option(0, integer(0, MAX_SIZE), "Likewise. At most one of the two is "
+        "larger.", SIZE, _ATTENTION, noun="query heads", tried=_labelled("query-heads", 4, 6),
+        instead_of="heads", multiple_of="heads")
     key_size: int = option(32, _COUNT, "K.", SIZE, _ATTENTION, noun="key elements",
         tried=_labelled("keys", 64, 100, 128))
     value_size: int = option(32, _COUNT, "V.", SIZE, _ATTENTION, noun="value elements",
@@ -252,7 +252,7 @@ class Layer:
 
     @property
     def _output_width(self) -> int:
-        """Of one direction, at any level."""
+        """The width of one direction's output, at any level."""
         return cell_of(self).output.axes[-1].size(self, 0)
 
     @property
@@ -284,8 +284,9 @@ class Layer:
         unstated = not given or given is _BY_DEFAULT or isinstance(given, _Unstated)
         if unstated and cell_of(self).outline:
             filled["state_type"] = _Unstated(self.data_type)
-        if "heads" in layer_options(self.cell):
-            filled |= {name: getattr(self, name) or self.heads for name in _SHARERS}
+        for name, size in layer_options(self.cell, SIZE).items():
+            if size.multiple_of and not getattr(self, name):
+                filled[name] = getattr(self, size.multiple_of)
         if self.partials_type == "half" and self.data_type != "half":  # as in poplibs
             filled["partials_type"] = "float"
         for name, value in filled.items():
@@ -347,8 +348,8 @@ class Layer:
             "--with-real-time-steps needs --output-all-sequence true; use --variable-time-steps": (
                 self.with_real_time_steps and not self.output_all_sequence
             ),
-            "--value-heads and --query-heads must be multiples of --heads": any(
-                getattr(self, name) % self.heads for name in _SHARERS
+            "--value-heads and --query-heads must be multiples of --heads": (
+                self.value_heads % self.heads or self.query_heads % self.heads
             ),
             "only one of --value-heads and --query-heads can be above --heads; drop one": (
                 min(self.value_heads, self.query_heads) > self.heads
@@ -357,9 +358,7 @@ class Layer:
                 self.packed and max(self.variable_time_steps, default=1) == 0
             ),
         }
-        for message, applies in conflicts.items():
-            if applies:
-                raise BadInput(message)
+        refuse_first(conflicts)
 
 
 INT8_FIELDS = ("int8", *(each.field for each in options_of(Layer) if each.idle is _NO_INT8))
@@ -370,7 +369,7 @@ def cell_of(layer: Layer) -> CellSpec:
 
 
 def vet_step(layer: Layer, rows: int = 0) -> None:
-    """A user's, at the sizes of each level. With `rows`, it is also run on so many."""
+    """Refuses a user's step that cannot run at each level's sizes, or on this many rows."""
     if cell_of(layer).outline:
         from .own_cells.registry import vet  # our own cells need not pay for the import
 

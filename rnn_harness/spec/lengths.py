@@ -4,7 +4,7 @@ from .cells.declaration import CellSpec
 
 
 def _ragged(cell: CellSpec, steps: int, rows: int) -> tuple[int, ...]:
-    """Unsorted. One row lacks only the last step, one is full, and the last ends inside a chunk."""
+    """Unsorted lengths: one row lacks the last step, one is full, and one ends inside a chunk."""
     others = (1 + 37 * row % steps for row in range(rows))
     return (*(max(1, steps - 1), steps, *others)[: rows - 1], max(1, 4 * steps // 7))
 

@@ -38,20 +38,19 @@ class Option(NamedTuple):
     default: Any = None
     repeatable: bool = False  # the value is a tuple, with one item for each use of the flag
     idle: Idle = lambda case: ""
-    rivals: tuple[Any, ...] | None = None  # what it is mistaken for; by default, any other value
-    tried: Mapping[str, Any] = {}  # in generated cases, by label; or a function (cell, steps, rows)
-    tried_with: Mapping[str, Any] = {}  # the settings without which those values do nothing
+    rivals: tuple[Any, ...] | None = None  # values that a kernel may use instead; by default, all
+    tried: Mapping[str, Any] = {}  # generated cases' values, or functions of (cell, steps, rows)
+    tried_with: Mapping[str, Any] = {}  # the settings without which the tried values do nothing
     noun: str = ""  # what a size counts
-    hides: bool = False  # with those values, a case shows little else
-    bypasses: bool = False  # or a kernel takes another path, or has less to get wrong
+    hides: bool = False  # a case with a tried value reveals few other faults
+    bypasses: bool = False  # with a tried value, a kernel takes another path, or a simpler one
     instead_of: str = ""  # the field of an option that excludes it, so that they are one factor
+    multiple_of: str = ""  # for a size: the field that divides it, and that it equals by default
     plain: Any = None  # its value in the simplest case, if that is not the default
-    lenient: bool = False  # other cells' layers accept it too
+    lenient: bool = False  # a Layer of another built-in cell accepts it too
     opt_in: bool = False  # kernels may predate it, so a suite has it only on request
-    declares: bool = (
-        False  # a kernel's convention: it holds for a whole suite, and as a case shrinks
-    )
-    stored_as: str = ""
+    declares: bool = False  # it states a kernel's convention, which suites and shrinking keep
+    stored_as: str = ""  # its field, if the flag has another name
 
     @property
     def field(self) -> str:
@@ -60,7 +59,7 @@ class Option(NamedTuple):
     @property
     def described(self) -> str:
         default = f" Default {spell(self.default)}." if self.default else ""
-        return (self.help + default + " Repeatable." * self.repeatable).strip()
+        return (self.help + default + (" Repeatable." if self.repeatable else "")).strip()
 
     def check(self, value: Any) -> None:
         for item in value if self.repeatable else [value]:
@@ -80,21 +79,16 @@ class Option(NamedTuple):
         return [word for item in items for word in (flag, spell(item))]
 
 
-def option(
-    default: Any, type: ValueType, help: str, *traits: Any, name: str = "", **more: Any
-) -> Any:
-    """A dataclass field that declares an option. Its flag has its name, unless `name` is given."""
-    declared = Option(name, type, help, *traits)._replace(default=default, **more)
+def option(default: Any, type: ValueType, help: str, *traits: Any, **more: Any) -> Any:
+    """A dataclass field that declares an option. Its flag is named after it."""
+    declared = Option("", type, help, *traits)._replace(default=default, **more)
     return field(default=default, metadata={"option": declared})
 
 
 @cache
 def options_of(record: type) -> tuple[Option, ...]:
     declared = ((f.name, f.metadata["option"]) for f in fields(record) if f.metadata)
-    return tuple(
-        each._replace(name=each.name or name.replace("_", "-"), stored_as=name)
-        for name, each in declared
-    )
+    return tuple(o._replace(name=name.replace("_", "-"), stored_as=name) for name, o in declared)
 
 
 def among(options: Iterable[Option], given: Mapping[str, Any]) -> dict[str, Any]:

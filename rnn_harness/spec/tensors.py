@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 
 
 class Role(enum.Enum):
-    """Each value spells the stem of such a tensor, from its slot's."""
+    """The part that a tensor plays. Each value starts with the pattern of its name."""
 
     SEQUENCE = "{}", "an input at each step"
     PARAMETER = "{}", "a weight or a bias"
@@ -29,7 +29,8 @@ class Role(enum.Enum):
     def stem(self, slot: Slot, gradient: bool = False) -> str:
         if gradient and self is Role.OUTPUT:
             return "dy"
-        return "d" * (gradient and self is not Role.TRACE) + self.value[0].format(slot.stem)
+        stem = self.value[0].format(slot.stem)
+        return f"d{stem}" if gradient and self is not Role.TRACE else stem
 
 
 class Tensor(NamedTuple):
@@ -38,9 +39,9 @@ class Tensor(NamedTuple):
     shape: Shape  # of a sequence, in padded form
     level: int = 0  # in the stack
     reverse: bool = False  # it is the second direction's
-    suffix: str = ""  # which spells those two
+    suffix: str = ""  # spells the level and the direction
     backward: bool = False  # it is the gradient of that role
-    required: bool = False  # of a kernel
+    required: bool = False  # a kernel must return it
     stage: int = 0  # in the order of computation; those of one stage advance step by step together
 
     @property
@@ -65,7 +66,7 @@ class Tensor(NamedTuple):
 
     @property
     def row_axis(self) -> int:
-        """Counted from the end, so it holds for a stack of states too. A parameter has none."""
+        """The batch axis, counted from the end to suit stacked states. A parameter has none."""
         return -1 - len(self.slot.axes)
 
     @property
@@ -86,7 +87,8 @@ class Name(NamedTuple):
         return cls(match[1], int(match[2]) if match[2] else None, bool(match[3]))
 
     def __str__(self) -> str:
-        return self.stem + f"_l{self.level}" * (self.level is not None) + "_reverse" * self.reverse
+        level = "" if self.level is None else f"_l{self.level}"
+        return self.stem + level + ("_reverse" if self.reverse else "")
 
 
 def suffixes(layer: Layer) -> tuple[tuple[str, ...], ...]:
@@ -97,12 +99,12 @@ def suffixes(layer: Layer) -> tuple[tuple[str, ...], ...]:
 
 
 def trace_suffixes(layer: Layer) -> tuple[str, ...]:
-    """For each level. The top one's traces have none."""
+    """What each level adds to its traces' names. The top level adds nothing."""
     return (*(str(Name("", level)) for level in range(layer.num_layers - 1)), "")
 
 
 def type_of(layer: Layer, tensor: Tensor) -> str:
-    """An output that is also a state has the data type, like any other."""
+    """A tensor's type. A sequence has the data type, even if it is also a state."""
     return str(getattr(layer, "data_type" if tensor.per_step else tensor.slot.type_field))
 
 
@@ -114,7 +116,7 @@ def _tensor(layer: Layer, slot: Slot, role: Role, level: int = 0, **traits: Any)
     shape = slot_shape(layer, slot, level)
     if role in (Role.INITIAL, Role.FINAL):
         count = layer.num_layers * layer.directions
-        shape = (*[count] * (count > 1), layer.batch_size, *shape)
+        shape = (count, layer.batch_size, *shape) if count > 1 else (layer.batch_size, *shape)
     elif role is not Role.PARAMETER:
         if role is not Role.SEQUENCE:  # the directions lie side by side
             shape = (*shape[:-1], layer.directions * shape[-1])
@@ -163,11 +165,10 @@ def _stages(layer: Layer) -> Iterator[list[Tensor]]:
         return
     for level, suffix in reversed(levels):
         yield traces(cell.backward_traces, level, suffix, backward=True)
-    for slot in cell.sequences if cell.sequences[0].nature else reversed(cell.sequences):
-        first = slot is cell.sequences[0]
-        if slot.when(layer) and not (first and layer.ignore_input_gradient):
-            required = first or slot.nature is not None
-            yield [_tensor(layer, slot, Role.SEQUENCE, backward=True, required=required)]
+    required = [slot for slot in cell.sequences if slot is cell.sequences[0] or slot.nature]
+    for slot in [s for s in reversed(cell.sequences) if s not in required] + required:
+        if slot.when(layer) and not (slot is cell.sequences[0] and layer.ignore_input_gradient):
+            yield [_tensor(layer, slot, Role.SEQUENCE, backward=True, required=slot in required)]
     for slot in cell.states:
         in_place_of_dx = slot is cell.states[0] and layer.ignore_input_gradient
         yield [_tensor(layer, slot, Role.INITIAL, backward=True, required=in_place_of_dx)]
@@ -198,11 +199,10 @@ def having(layer: Layer, role: Role, backward: bool = False) -> dict[str, Tensor
 
 
 def could_be_output(cell: CellSpec, name: str) -> bool:
-    """Whether some layer of the cell has it. A kernel may return it whatever it was asked for."""
+    """Whether some layer of the cell has this output, which a kernel may return unasked."""
     stem, level, reverse = Name.parse(name)
-    traces = (*cell.traces_ahead, *cell.traces, cell.output, *cell.backward_traces)
     stems = [Role.PARAMETER.stem(slot, True) for slot in cell.parameters]
-    stems += [slot.stem for slot in traces if not reverse]
+    stems += [slot.stem for slot in (*cell.all_traces, cell.output) if not reverse]
     if level is None and not reverse:
         stems += [Role.SEQUENCE.stem(slot, True) for slot in cell.sequences]
         stems += [Role.FINAL.stem(slot) for slot in cell.states]

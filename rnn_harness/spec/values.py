@@ -1,5 +1,4 @@
-"""The types of options: how a value is typed, and which values are allowed. The syntax is
-upstream's."""
+"""The types of options: how a value is written, in upstream's syntax, and which are allowed."""
 
 import math
 import re
@@ -73,7 +72,7 @@ def nearest(text: str, spellings: Mapping[str, str]) -> str:
 
 
 def suggestion(value: object, spellings: Mapping[str, str]) -> str:
-    """The end of a refusal."""
+    """A "did you mean" for the end of an error message, or nothing."""
     meant = nearest(value, spellings) if isinstance(value, str) else ""
     return f"; did you mean {meant}?" if meant else ""
 
@@ -125,7 +124,7 @@ SWITCH = BOOLEAN._replace(metavar="", expected="true or false")
 
 
 def spell(value: Any) -> str:
-    """The inverse of reading."""
+    """A value as it is typed on a command line."""
     if isinstance(value, tuple):
         return "{" + ",".join(map(spell, value)) + "}"
     return str(value).lower() if isinstance(value, bool) else str(value)

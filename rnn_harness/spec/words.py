@@ -1,4 +1,4 @@
-"""Splits a line that a user typed into words."""
+"""Splits a line that a user typed into words, and makes foreign text fit for a message."""
 
 import os
 import shlex
@@ -16,3 +16,13 @@ def split_words(line: str) -> list[str]:
         return list(lexer)
     except ValueError as problem:
         raise BadInput(f"{str(problem).lower()}; check its quotes") from None
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def shortened(message: str) -> str:
+    """A library's message on one line, without its middle: the cause may be at either end."""
+    line = " ".join(message.split())
+    return line if len(line) <= 400 else f"{line[:200]} ... {line[-200:]}"

@@ -13,6 +13,7 @@ from ...spec.errors import BadInput
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, inputs_of, outputs_of
 from ..support import Support
+from . import onnx_models
 from .onnx_models import ELEMENT_TYPES, Model, Node, checked, inexpressible, type_of, widened
 
 OPERATOR = "LinearAttention"
@@ -49,9 +50,7 @@ def model_of(layer: Layer, inputs: Arrays) -> tuple[Model, Arrays]:
                 array = array.reshape(*array.shape[:2], -1)
             dtype = helper.tensor_dtype_to_np_dtype(ELEMENT_TYPES[data_type])
             feeds[theirs] = np.array(array, dtype, order="C")
-    operands = [name if name in feeds else "" for name in _OPERANDS]
-    while not operands[-1]:
-        operands.pop()
+    operands = onnx_models.operand_list(_OPERANDS, feeds)
     attributes = {"q_num_heads": layer.query_heads, "kv_num_heads": layer.heads}
     attributes |= {n: getattr(layer, n) for n in _DEFAULTS if getattr(layer, n) != _DEFAULTS[n]}
     version = _OPSET
@@ -62,10 +61,7 @@ def model_of(layer: Layer, inputs: Arrays) -> tuple[Model, Arrays]:
     graph = helper.make_graph(
         [helper.make_node(OPERATOR, operands, RESULTS, layer.cell, **attributes)],
         layer.cell,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-            for name, a in feeds.items()
-        ],
+        [onnx_models.value_like(name, array) for name, array in feeds.items()],
         [
             helper.make_tensor_value_info(name, ELEMENT_TYPES[data_type], shape)
             for (name, shape), data_type in zip(result_shapes(layer).items(), types, strict=True)
@@ -102,13 +98,13 @@ def read_outputs(layer: Layer, node: Node, values: Mapping[str, Array]) -> Array
 
 
 def node_result_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
-    """With the third, which only a file's node can have."""
+    """The shapes of the results and of `states`, which only a file's node can have."""
     rows, *state = outputs_of(layer)["s_last"].shape
     return result_shapes(layer) | {"states": (rows, layer.sequence_size, *state)}
 
 
 def showing_states(node: Node) -> Node:
-    """A twin that is read as a layer whose y is every step's state, a row for each query head."""
+    """A copy of the node that is read with every step's state as y, one row a query head."""
     twin = NodeProto()
     twin.CopyFrom(node)
     twin.doc_string = _SHOWS_STATES
@@ -129,7 +125,8 @@ def _turned(layer: Layer, sequence: Array) -> Array:
 def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
     if node.domain not in ("", "ai.onnx", _CONTRIBUTED):
         raise inexpressible(node, "operator")
-    if any(node.input[len(_OPERANDS) :]) or any(node.output[2 + (node.domain != _CONTRIBUTED) :]):
+    most_outputs = 2 if node.domain == _CONTRIBUTED else 3
+    if any(node.input[len(_OPERANDS) :]) or any(node.output[most_outputs:]):
         raise ValueError("it has too many inputs or outputs")
     named = zip(_OPERANDS.values(), node.input, strict=False)
     given = {ours: values[name] for ours, name in named if name}

@@ -20,12 +20,9 @@ _FACTORS = {
 OPERANDS = tuple(_FACTORS)
 
 
-def require_possible(layer: Layer) -> None:
+def operands_of(layer: Layer, inputs: Arrays, level: int) -> Arrays:
     if layer.batch_first:
         raise NotImplementedError(f"{OPERATOR} has no --batch-first")
-
-
-def operands_of(layer: Layer, inputs: Arrays, level: int) -> Arrays:
     operands = {}
     for theirs, ours in (_MATRICES | _FACTORS).items():
         array = np.stack([inputs[ours + side] for side in suffixes(layer)[level]])
@@ -46,7 +43,7 @@ def settings_of(operands: Arrays) -> dict[str, Any]:
 
 
 def weights_of(layer: Layer, operands: Arrays, side: int) -> Arrays:
-    """One direction's, by their stems."""
+    """One direction's matrices, scales and zero points, by their stems."""
     width = layer.gate_width if layer.weight_scales == "channel" else 1
     return {ours: operands[theirs][side] for theirs, ours in _MATRICES.items()} | {
         ours: np.full(width, operands[theirs][side]) for theirs, ours in _FACTORS.items()

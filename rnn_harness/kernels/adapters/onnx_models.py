@@ -1,6 +1,6 @@
 """Writes one level of a layer as an ONNX model of one RNN, LSTM or GRU node, as exporters do."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from ...data.conventions import ONNX_GATES, ONNX_PEEPHOLES, PEEPHOLES, reorder
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, suffixes
+from ...spec.tensors import Array, Arrays, Shape, suffixes
 from ..support import Support
 from . import onnx_int8
-from .plain import INT8_OPTIONS, USUAL_OPTIONS
+from .plain import USUAL_OPTIONS
 
 Model = Any  # onnx.ModelProto
 Node = Any  # onnx.NodeProto
@@ -41,11 +41,7 @@ _OPSET, _BFLOAT16_OPSET = 14, 22  # the first with `layout`, and with that type
 _GATED = dict.fromkeys(DEFAULT_ACTIVATIONS, tuple(ACTIVATIONS))
 SUPPORT = Support(
     "ONNX",
-    (
-        *USUAL_OPTIONS,
-        *("data_type", "reset_after", "peepholes", "clip", "recurrent_bias", "batch_first"),
-        *("hard_sigmoid_slope", "empty_rows", *INT8_OPTIONS),
-    ),
+    (*USUAL_OPTIONS, "reset_after", "peepholes", "clip", "hard_sigmoid_slope"),
     {
         "rnn": {"activation": ("relu", "tanh", "sigmoid")},
         "lstm": _GATED | {"coupled_gate": (None, "forget"), "int8": (None, "onnxruntime")},
@@ -81,8 +77,22 @@ def type_of(node: Node, operand: Array) -> str:
     raise inexpressible(node, f"type, {operand.dtype}")
 
 
+def value_like(name: str, array: Array, shape: Shape | None = None) -> Any:
+    """Declares a graph's value of this array's type, and by default of its shape."""
+    element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return helper.make_tensor_value_info(name, element_type, shape or array.shape)
+
+
+def operand_list(roles: Iterable[str], present: Container[str]) -> list[str]:
+    """A node's inputs: an absent one is an empty name, or is left out at the end."""
+    operands = [name if name in present else "" for name in roles]
+    while not operands[-1]:
+        operands.pop()
+    return operands
+
+
 def constants_of(activation: str, slope: float) -> tuple[float, ...]:
-    """Its alpha and beta, if it takes them."""
+    """An activation's alpha and beta, if it takes them."""
     return {"hard_sigmoid": (slope, 0.5), "identity": (1.0, 0.0)}.get(activation, ())
 
 
@@ -105,13 +115,10 @@ def model_of(layer: Layer, inputs: Arrays, level: int) -> tuple[Model, Arrays]:
         feeds["sequence_lens"] = inputs["lengths"].astype(np.int32)
     operator, domain, opsets = layer.cell.upper(), None, []
     if layer.int8:
-        onnx_int8.require_possible(layer)
         weights |= onnx_int8.operands_of(layer, inputs, level)
         operator, domain = onnx_int8.OPERATOR, onnx_int8.DOMAIN
         opsets = [helper.make_opsetid(domain, 1)]
-    operands = [name if name in weights | feeds else "" for name in OPERANDS]
-    while not operands[-1]:
-        operands.pop()
+    operands = operand_list(OPERANDS, weights | feeds)
     feeds = {name: feeds[name] for name in operands if name in feeds}  # in the graph's order
     results = result_shapes(layer)
     node = helper.make_node(
@@ -120,10 +127,7 @@ def model_of(layer: Layer, inputs: Arrays, level: int) -> tuple[Model, Arrays]:
     graph = helper.make_graph(
         [node],
         layer.cell,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-            for name, a in feeds.items()
-        ],
+        [value_like(name, array) for name, array in feeds.items()],
         [helper.make_tensor_value_info(name, element_type, s) for name, s in results.items()],
         [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )
@@ -160,14 +164,14 @@ def _data(layer: Layer, inputs: Arrays, level: int) -> Arrays:
 
 
 def _attributes(layer: Layer) -> dict[str, Any]:
-    """Those that differ from their defaults, since some runtimes refuse any mention of one."""
+    """The attributes that differ from their defaults: some runtimes refuse any mention."""
     fields = ACTIVATION_FIELDS[layer.cell] * layer.directions
     used = [getattr(layer, field) for field in fields]
     usual = used == [DEFAULT_ACTIVATIONS[field] for field in fields]
     constants = [pair for name in used if (pair := constants_of(name, layer.hard_sigmoid_slope))]
     attributes = {
         "hidden_size": layer.output_size,
-        "direction": "bidirectional" * layer.bidirectional or "reverse" * layer.reverse,
+        "direction": "bidirectional" if layer.bidirectional else "reverse" if layer.reverse else "",
         "activations": [] if usual else [ACTIVATIONS[name] for name in used],
         "activation_alpha": [float(alpha) for alpha, _ in constants],
         "activation_beta": [beta for _, beta in constants],

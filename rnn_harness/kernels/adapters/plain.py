@@ -1,4 +1,4 @@
-"""What every runtime expects: padded sequences, and input weights."""
+"""Adapts a layer to what every runtime expects: padded sequences, and input weights."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,9 +14,9 @@ from ..support import Support
 USUAL_OPTIONS = (
     *("cell_order", "no_input_weights", "omit", "variable_time_steps", "with_real_time_steps"),
     *("packed", "reverse", "bidirectional", "num_layers", "output_all_sequence"),
-    *("ignore_input_gradient", "final_state_gradients"),
+    *("ignore_input_gradient", "final_state_gradients", "data_type", "recurrent_bias"),
+    *("batch_first", "empty_rows", "weight_type", "weight_scales"),
 )
-INT8_OPTIONS = ("weight_type", "weight_scales")  # beside the quantiser that each has
 
 
 def run_plain(

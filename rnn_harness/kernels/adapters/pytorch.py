@@ -15,22 +15,13 @@ from ...spec.tensors import Array, Arrays, Name, Role, having, trace_suffixes
 from ..interface import Kernel
 from ..support import Support
 from . import pytorch_int8
-from .plain import INT8_OPTIONS, USUAL_OPTIONS, run_plain
+from .plain import USUAL_OPTIONS, run_plain
 
 _TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
 _INT8 = {"int8": (None, "torch")}
 SUPPORT = Support(
     "PyTorch",
-    (
-        *USUAL_OPTIONS,
-        "data_type",
-        "phase",
-        "projection_size",
-        "recurrent_bias",
-        "batch_first",
-        "empty_rows",
-        *INT8_OPTIONS,
-    ),
+    (*USUAL_OPTIONS, "phase", "projection_size"),
     {
         "rnn": {"activation": ("tanh", "relu")},
         "lstm": _INT8,
@@ -91,9 +82,8 @@ def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
         stacked = [state.reshape(-1, *state.shape[-2:]) for state in states]
         h, finals = _forward(module, layer, x, stacked, lengths)
         results = {"h": h}
-        results |= {
-            f"{s}_last": f.reshape(shapes[s]) for s, f in zip(layer.states, finals, strict=True)
-        }
+        for state, final in zip(layer.states, finals, strict=True):
+            results[f"{state}_last"] = final.reshape(shapes[state])
         # A quantiser can be replayed only on the h of every level, which a stack does not show.
         for levels, suffix in enumerate(trace_suffixes(layer)[:-1] if layer.int8 else (), 1):
             lower = pytorch_int8.module_of(layer, inputs, levels)
@@ -116,7 +106,7 @@ def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
 
 
 def _gate_orders(layer: Layer, parameter: str) -> tuple[Sequence[str], Sequence[str]]:
-    """Ours, and PyTorch's."""
+    """The order of a parameter's gate blocks: ours, and PyTorch's."""
     if Name.parse(parameter).stem in TORCH_PROJECTION:
         return (), ()
     return layer.cell_order, TORCH_GATES[layer.cell]
@@ -143,10 +133,8 @@ def _module(layer: Layer, inputs: Arrays, device: str) -> tuple[Any, dict[str, t
         for parameter in module.parameters():
             parameter.zero_()
         for name, ours in having(layer, Role.PARAMETER).items():
-            theirs = Name(
-                (TORCH_PARAMETERS | TORCH_PROJECTION)[ours.stem], ours.level, ours.reverse
-            )
-            parameters[name] = getattr(module, str(theirs))
+            stem = (TORCH_PARAMETERS | TORCH_PROJECTION)[ours.stem]
+            parameters[name] = getattr(module, str(Name(stem, ours.level, ours.reverse)))
             weights = reorder(inputs[name], *_gate_orders(layer, name))
             parameters[name].copy_(torch.from_numpy(weights.T))
     return module, parameters

@@ -13,9 +13,8 @@ from ...spec.tensors import Array, Arrays, Name
 
 
 def module_of(layer: Layer, inputs: Arrays, levels: int) -> Any:
-    """The lowest levels of the layer."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that quantised tensors are deprecated
+    """A quantised module of the layer's lowest `levels` levels."""
+    with warnings.catch_warnings(action="ignore"):  # that quantised tensors are deprecated
         module = getattr(torch.ao.nn.quantized.dynamic, layer.cell.upper())(
             layer.input_size,
             layer.output_size,
@@ -44,7 +43,7 @@ def _bias(layer: Layer, inputs: Arrays, stem: str, suffix: str) -> torch.Tensor:
 
 
 def _weights(layer: Layer, inputs: Arrays, stem: str, suffix: str) -> torch.Tensor:
-    shift = 128 * (layer.weight_type == "uint8")  # it has only int8, so move the zero point too
+    shift = 128 if layer.weight_type == "uint8" else 0  # PyTorch has only int8
     integers = _tensor(layer, (inputs[stem + suffix].astype(np.int64) - shift).astype(np.int8))
     scale = inputs[SCALE.format(stem) + suffix].astype(np.float64)
     zero_point = inputs[ZERO_POINT.format(stem) + suffix].astype(np.int64) - shift

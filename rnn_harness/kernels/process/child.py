@@ -29,7 +29,7 @@ def stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def kill_descendants(pid: int) -> None:
-    """Those in a session of their own too, on a system that says who they are."""
+    """Kills even those in a session of their own, on a system that lists them in /proc."""
     children: dict[int, list[int]] = {}
     for status in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):

@@ -13,9 +13,9 @@ _SECONDS_TO_EXIT = 2
 
 
 def open_files() -> set[str] | None:
-    """A fork would share these, a GPU's among them.
+    """The open descriptors, which a fork would share, a GPU's among them.
 
-    None if it would also lose threads or share other processes, or if the system does not say.
+    None if a fork would also lose threads or share other processes, or if the system does not say.
     """
     with suppress(ChildProcessError, AttributeError):
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)

@@ -48,7 +48,7 @@ class Program:
             )
 
     def refresh(self) -> None:
-        """Every call has a process of its own."""
+        """Does nothing, since every call has a process of its own."""
 
     def close(self) -> None:
         if self.log.echo:
@@ -61,7 +61,9 @@ class Program:
             self._run(folder)
             wanted = {*inputs, *outputs_of(layer)}
             paths = sorted(folder.glob("[!.]*.npy"))
-            found = {path.stem: (_read if path.stem in wanted else _skim)(path) for path in paths}
+            found = {
+                path.stem: (_read if path.stem in wanted else _shape_only)(path) for path in paths
+            }
         require_unchanged({n: array for n, array in inputs.items() if n in found}, found)
         return {tensor: array for tensor, array in found.items() if tensor not in inputs}
 
@@ -119,8 +121,8 @@ def _read(path: Path) -> Array:
         raise KernelFailure(Finding("bad-file", problem=str(problem))) from None
 
 
-def _skim(path: Path) -> Array:
-    """Only the shape, of a file that names no output and may hold anything."""
+def _shape_only(path: Path) -> Array:
+    """A stand-in for a file that names no output, and so may hold anything."""
     with suppress(Exception):
         if path.is_file():
             return stand_in(np.load(path, mmap_mode="r").shape)

@@ -22,15 +22,16 @@ from ..sources import in_use, start_watching
 
 
 def serve(spec: str, forking: bool, timeout: float) -> None:
-    """The first reply says whether the kernel runs in forks, so that a fresh start is cheap,
-    and which options it declares."""
+    """The first reply says whether the kernel runs in forks, and which options it declares."""
     # The pipes move to private descriptors, out of reach of whatever the kernel reads or prints.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable(all_threads=False)  # a crash then shows the kernel's line
     if hasattr(os, "register_at_fork"):  # a fork that outlived us would keep the harness waiting
-        os.register_at_fork(after_in_child=partial(_let_go, requests.fileno(), replies.fileno()))
+        os.register_at_fork(
+            after_in_child=partial(_point_at_nothing, requests.fileno(), replies.fileno())
+        )
     outputs_used = start_watching()
 
     def reply(content: Any) -> None:
@@ -69,7 +70,7 @@ def _declared_options(kernel: Kernel) -> tuple[str, ...]:
     return ()
 
 
-def _let_go(*descriptors: int) -> None:
+def _point_at_nothing(*descriptors: int) -> None:
     with open(os.devnull, "r+b") as nothing:
         for descriptor in descriptors:
             os.dup2(nothing.fileno(), descriptor, inheritable=False)

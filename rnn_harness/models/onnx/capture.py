@@ -70,7 +70,7 @@ def _cut_down(graph: Graph, outputs: Sequence[str]) -> set[str]:
 
 
 def _element_type(site: Site, name: str) -> int:
-    """Inference stops at a runtime's own operators. The runtime refuses a wrong guess."""
+    """An operand's type, guessed where inference stops. The runtime refuses a wrong guess."""
     known = (site.declared[n].element_type for n in (name, *site.operands) if n in site.declared)
     floats = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
     own = site.declared[name].element_type if name in site.declared else 0
@@ -80,6 +80,8 @@ def _element_type(site: Site, name: str) -> int:
 
 
 class _Taps:
+    """Adds nodes that carry an operand out of nested graphs. A Scan's must keep its shape."""
+
     def __init__(self, main: Graph) -> None:
         self._main, self._numbers = main, count()
         self._flat = self._stored(TensorProto.INT64, [-1])

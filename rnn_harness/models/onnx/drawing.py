@@ -28,21 +28,21 @@ _DATA = ("X", "sequence_lens", "initial_h", "initial_c")
 _PAST_THE_CLIP, _SATURATED = 4, 25
 
 
-class Wishes(NamedTuple):
+class DrawingFlags(NamedTuple):
     sequence_size: int | None = None
     batch_size: int | None = None
     seed: int = SEED
 
 
 def draw(
-    site: Site, constants: Arrays, wishes: Wishes, seen: Arrays
+    site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays
 ) -> tuple[list[Arrays], list[Finding]]:
     """Calls, each with the other operands by their names in the graph, and warnings.
 
     `seen` is a real call, if there is one. It tells what the file leaves open.
     """
     drawer = _for_attention if site.node.op_type == ATTENTION else _for_cell
-    return drawer(site, constants, wishes, seen)
+    return drawer(site, constants, flags, seen)
 
 
 def _dtype(site: Site, name: str, otherwise: np.dtype[np.generic]) -> np.dtype[np.generic]:
@@ -64,20 +64,20 @@ def _sizes(
     site: Site,
     constants: Arrays,
     forms: Mapping[str, Form],
-    wishes: Wishes,
+    flags: DrawingFlags,
     usual: Mapping[str, int],
     least_steps: int = 0,
 ) -> tuple[dict[str, int], list[Finding]]:
-    """A wish overrides what the file declares, but a constant has the last word."""
-    wished = {"steps": wishes.sequence_size, "rows": wishes.batch_size}
+    """The steps and rows. A flag overrides what the file declares, and a constant both."""
+    asked = {"steps": flags.sequence_size, "rows": flags.batch_size}
     sizes = {**usual, **stated_sizes(site, constants, forms)}
-    sizes |= {axis: wish for axis, wish in wished.items() if wish}
+    sizes |= {axis: size for axis, size in asked.items() if size}
     sizes["steps"] = max(sizes["steps"], least_steps)
     sizes |= stated_sizes(site, constants, {n: forms[n] for n in forms if n in constants})
     return sizes, [
         Finding("idle", flag, reason=f"a constant of the file makes it {sizes[axis]}")
         for flag, axis in (("sequence-size", "steps"), ("batch-size", "rows"))
-        if wished[axis] not in (None, sizes[axis])
+        if asked[axis] not in (None, sizes[axis])
     ]
 
 
@@ -92,9 +92,9 @@ def _as_large_as(seen: Arrays, forms: Mapping[str, Form]) -> dict[str, int]:
 
 
 def _for_cell(
-    site: Site, constants: Arrays, wishes: Wishes, seen: Arrays
+    site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays
 ) -> tuple[list[Arrays], list[Finding]]:
-    node, stream = site.node, Stream([wishes.seed, 0])
+    node, stream = site.node, Stream([flags.seed, 0])
     roles = [*OPERANDS, *node.input[len(OPERANDS) :]]
     names = {role: name for role, name in zip(roles, node.input, strict=False) if name}
     drawn, warnings = _open_weights(site, names, constants, seen, stream)
@@ -113,7 +113,7 @@ def _for_cell(
         if role in names
     }
     longest = int(known["sequence_lens"].max()) if "sequence_lens" in known else 0
-    sizes, idle = _sizes(site, constants, forms, wishes, _as_large_as(seen, forms), longest)
+    sizes, idle = _sizes(site, constants, forms, flags, _as_large_as(seen, forms), longest)
     steps, rows, further = sizes["steps"], sizes["rows"], []
 
     dtype = np.dtype(np.float32) if quantised else known["W"].dtype
@@ -170,7 +170,7 @@ def _open_weights(
 
 
 def _for_attention(
-    site: Site, constants: Arrays, wishes: Wishes, seen: Arrays
+    site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays
 ) -> tuple[list[Arrays], list[Finding]]:
     """Keys, decays and rates have ranges of their own, which the layer's data set knows."""
     names = [name for name in site.node.input if name]
@@ -189,9 +189,9 @@ def _for_attention(
     def call(sizes: Mapping[str, int], lost: float = 0) -> Arrays:
         blanks = {n: np.zeros(_shape(forms[n], sizes), dtypes[n]) for n in names}
         layer, _ = read_node(site.node, blanks)
-        inputs = generate(layer, "scaled", wishes.seed)
+        inputs = generate(layer, "scaled", flags.seed)
         if lost:
-            stream = Stream([wishes.seed, 1])
+            stream = Stream([flags.seed, 1])
             for name, (low, high) in _LASTING.items():
                 if name in inputs:
                     inputs[name] = lost * stream.uniform(inputs[name].shape, low, high)
@@ -203,11 +203,11 @@ def _for_attention(
             if name not in constants
         }
 
-    sizes, warnings = _sizes(site, constants, forms, wishes, _as_large_as(seen, forms))
+    sizes, warnings = _sizes(site, constants, forms, flags, _as_large_as(seen, forms))
     # A state that is carried in 16 bits shows only if it lasts, and changes by too little to keep.
     lost = max(_LOST_IN.get(dtype.name, 0) for dtype in dtypes.values())
     if not lost:
         return [call(sizes)], warnings
-    steps = min(_sizes(site, constants, forms, wishes, _LONG)[0]["steps"], _LONG["steps"])
-    lasting, _ = _sizes(site, constants, forms, wishes._replace(sequence_size=steps), _LONG)
+    steps = min(_sizes(site, constants, forms, flags, _LONG)[0]["steps"], _LONG["steps"])
+    lasting, _ = _sizes(site, constants, forms, flags._replace(sequence_size=steps), _LONG)
     return [call(sizes), call(lasting, lost)], warnings

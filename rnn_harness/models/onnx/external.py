@@ -44,7 +44,7 @@ def resolve_links(path: str, model: Model) -> tuple[str, frozenset[str]]:
 
 
 def load(tensor: Any, folder: str) -> None:
-    """Moves its data into it. onnx's own loader refuses a file that has a hard link."""
+    """Reads a tensor's external data into it. onnx's own loader refuses a file with a hard link."""
     entries = _entries(tensor)
     size = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
     with open(os.path.join(folder, entries["location"]), "rb") as file:

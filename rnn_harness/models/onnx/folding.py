@@ -17,7 +17,7 @@ from .sites import Site
 
 def constants_of(file: ModelFile, site: Site, fed: Collection[str]) -> Arrays:
     """`fed` names the inputs that were given, since one may override an initializer."""
-    nodes = [_untied(node, site) for graph in site.scopes for node in graph.node]
+    nodes = [_as_plain_cast(node, site) for graph in site.scopes for node in graph.node]
     stored: dict[str, Any] = {}
     varying = set(fed)
     for graph in site.scopes:
@@ -60,8 +60,8 @@ def _array(tensor: Any, folder: str) -> Array:
     return np.asarray(numpy_helper.to_array(tensor))
 
 
-def _untied(node: Node, site: Site) -> Node:
-    """CastLike takes only a type from its second input."""
+def _as_plain_cast(node: Node, site: Site) -> Node:
+    """Turns CastLike into Cast, since it takes only a type from its second input."""
     like = site.declared.get(node.input[-1]) if node.op_type == "CastLike" else None
     if like and like.element_type:
         return helper.make_node("Cast", node.input[:1], node.output, to=like.element_type)

@@ -8,8 +8,8 @@ from typing import Any
 from onnx import helper, inliner, shape_inference
 
 from ...spec.errors import BadInput
+from ..obstacles import brief
 from .graphs import Graph, Model, Node, walk
-from .running import brief
 from .sites import is_recurrent
 
 # What inlining may add. A few kilobytes of functions that call each other can stand for any size.

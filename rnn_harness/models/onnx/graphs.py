@@ -38,7 +38,7 @@ def stored_in(graph: Graph) -> dict[str, Any]:
 
 
 def reads(node: Node) -> set[str]:
-    """Its inputs, and whatever its graphs take from outside."""
+    """The names of a node's inputs, and of whatever its graphs take from outside."""
     names = set(node.input)
     for graph in subgraphs(node):
         own = {each.name for each in graph.input}.union(

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...host.resources import usable_cores
 from ...spec.tensors import Array, Arrays
+from ..obstacles import brief
 from .external import external_tensors, load
 from .graphs import Model
 
@@ -15,17 +16,11 @@ _FATAL = 4
 
 
 class CannotRun(Exception):
-    """With the runtime's message."""
+    """The model does not run. It holds the runtime's message."""
 
 
 class CannotOpen(CannotRun):
-    """No values were tried."""
-
-
-def brief(problem: BaseException) -> str:
-    """A library's message, on one line of bearable length."""
-    text = " ".join(str(problem).split()) or type(problem).__name__
-    return text if len(text) <= 400 else f"{text[:200]} ... {text[-200:]}"
+    """No runtime accepts the model, so the inputs are not to blame."""
 
 
 def evaluate(model: Model, folder: str, feeds: Arrays) -> dict[str, Array]:

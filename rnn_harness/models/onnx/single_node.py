@@ -1,13 +1,11 @@
 """Puts a file's node, unchanged, in a model of its own."""
 
-from typing import Any
-
 from onnx import NodeProto, helper, numpy_helper
 
 from ...kernels.adapters import onnx_attention
-from ...kernels.adapters.onnx_models import result_shapes
+from ...kernels.adapters.onnx_models import result_shapes, value_like
 from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, Shape
+from ...spec.tensors import Array, Arrays
 from .graphs import Model, Node
 from .running import OLDEST_IR
 from .sites import ATTENTION
@@ -38,21 +36,16 @@ def model_around(
     values = constants | feeds
     first = values[node.input[0]]
     if node.op_type == ATTENTION:
-        shapes, like = (
-            onnx_attention.node_result_shapes(layer),
-            [first, *[state_like(node, values)] * 2],
-        )
+        state = state_like(node, values)
+        shapes, like = onnx_attention.node_result_shapes(layer), [first, state, state]
     else:
         shapes, like = result_shapes(layer), [first] * 3
+    outputs = zip(node.output, like, shapes.values(), strict=False)
     graph = helper.make_graph(
         [node],
         "node",
-        [_value(name, array, array.shape) for name, array in feeds.items()],
-        [
-            _value(*each)
-            for each in zip(node.output, like, shapes.values(), strict=False)
-            if each[0]
-        ],
+        [value_like(name, array) for name, array in feeds.items()],
+        [value_like(name, array, shape) for name, array, shape in outputs if name],
         [numpy_helper.from_array(a, name) for name, a in constants.items() if name not in feeds],
     )
     opsets = [each for each in source.opset_import if each.domain in ("", "ai.onnx", node.domain)]
@@ -60,7 +53,3 @@ def model_around(
         graph, opset_imports=opsets, ir_version=max(source.ir_version, OLDEST_IR)
     )
     return bytes(model.SerializeToString())
-
-
-def _value(name: str, like: Array, shape: Shape) -> Any:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(like.dtype), shape)

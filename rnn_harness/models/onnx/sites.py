@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from onnx import helper, shape_inference
 
 from ...spec.errors import BadInput
+from ...spec.words import printable
 from .graphs import Graph, Model, Node, is_small, subgraphs, walk
 
 ATTENTION, QUANTISED = "LinearAttention", "DynamicQuantizeLSTM"
-# Each with its cell.
+# The operators that can be judged, each with its cell.
 OPERATORS = {"RNN": "rnn", "LSTM": "lstm", "GRU": "gru", ATTENTION: "linear-attention"}
 OPERATORS[QUANTISED] = "lstm"
 # Others of the kind are listed too, so that no file passes without them. ONNX Runtime has AttnLSTM,
@@ -88,9 +89,8 @@ def is_recurrent(node: Node) -> bool:
 
 
 def _printable(name: str | bytes) -> str:
-    """So that what a report shows is what --node takes."""
-    text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """A name as reports show it, and as --node takes it."""
+    return printable(name.decode(errors="backslashreplace") if isinstance(name, bytes) else name)
 
 
 def _with_shapes(model: Model) -> Graph:
@@ -123,7 +123,7 @@ def _nothing_found(path: str, model: Model) -> str:
     del counts["Constant"]
     listed = [f"{count} {name}" for name, count in counts.most_common(_OPERATORS_LISTED)]
     more = len(counts) - len(listed)
-    has = ", ".join(listed) + f" and {more} more kinds" * (more > 0) or "no operators"
+    has = ", ".join(listed) + (f" and {more} more kinds" if more else "") or "no operators"
     *others, last = OPERATORS
     return (
         f"{path} has no {', '.join(others)} or {last} node; it has {has}. A layer that is spelled "

@@ -1,37 +1,31 @@
 """Gathers, for each node, the operands of the calls on which it is to be judged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from ...spec.errors import BadInput
 from ...spec.findings import Finding
 from ...spec.tensors import Arrays
 from ..obstacles import Obstacle, reading_a_node
 from .capture import capture, closed_owner
-from .drawing import Wishes, draw
+from .drawing import DrawingFlags, draw
 from .folding import constants_of
 from .reading import ModelFile
 from .running import CannotOpen, CannotRun
 from .sites import OPERATORS, Site
+from .trials import OnnxSubject
 
 
-@dataclass
-class Subject:
-    site: Site
-    constants: Arrays = field(default_factory=dict)
-    # Each call has the other operands.
-    real: list[Arrays] = field(default_factory=list)
-    drawn: list[Arrays] = field(default_factory=list)
-    warnings: list[Finding] = field(default_factory=list)
-    obstacle: Finding | None = None  # why it cannot be judged
-
-
-def with_constants(file: ModelFile, site: Site, feeds: Arrays) -> Subject:
-    subject = Subject(site)
+def with_constants(file: ModelFile, site: Site, feeds: Arrays) -> OnnxSubject:
+    operator, inside = site.node.op_type, tuple(owner.op_type for owner in site.owners)
+    cell = OPERATORS.get(operator, "rnn")
+    subject = OnnxSubject(
+        name=site.name, operator=operator, inside=inside, cell=cell, model=file.model, site=site
+    )
     try:
         with reading_a_node():
-            if site.node.op_type not in OPERATORS:
-                raise NotImplementedError(f"no layer expresses the {site.node.op_type} operator")
+            if operator not in OPERATORS:
+                raise NotImplementedError(f"no layer expresses the {operator} operator")
             subject.constants = constants_of(file, site, feeds)
     except CannotRun as problem:
         subject.obstacle = Finding("not-folded", str(problem))
@@ -40,20 +34,20 @@ def with_constants(file: ModelFile, site: Site, feeds: Arrays) -> Subject:
     return subject
 
 
-def with_drawn_calls(subject: Subject, wishes: Wishes) -> Subject:
+def with_drawn_calls(subject: OnnxSubject, flags: DrawingFlags) -> OnnxSubject:
     """A new subject, so that the arrays last only while their node is judged."""
     if subject.obstacle:
         return subject
     seen = max(subject.real, key=lambda call: sum(a.size for a in call.values()), default={})
     try:
         with reading_a_node():
-            drawn, warnings = draw(subject.site, subject.constants, wishes, seen)
+            drawn, warnings = draw(subject.site, subject.constants, flags, seen)
     except Obstacle as problem:
         return replace(subject, obstacle=problem.finding)
     return replace(subject, drawn=drawn, warnings=subject.warnings + warnings)
 
 
-def with_real_calls(file: ModelFile, sites: Sequence[Site], feeds: Arrays) -> list[Subject]:
+def with_real_calls(file: ModelFile, sites: Sequence[Site], feeds: Arrays) -> list[OnnxSubject]:
     subjects, ready = [with_constants(file, site, feeds) for site in sites], []
     for subject in (each for each in subjects if not each.obstacle):
         if owner := closed_owner(subject.site):

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from onnx import checker, defs, helper, shape_inference
 
 from ...spec.tensors import Arrays
+from ..obstacles import brief
 from .graphs import Model, Node
-from .running import brief
 from .sites import Declared, Site
 
 Form = tuple[int | str, ...]  # for each axis its size, or the name of a size that operands share

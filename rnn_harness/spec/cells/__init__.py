@@ -19,7 +19,7 @@ def names_a_cell(word: str) -> bool:
 
 
 def label_of(name: str) -> str:
-    """Without the place, and the number that tells a cell from its earlier definitions."""
+    """A cell's name without its file, and without the #N that a redefined cell gets."""
     return name.rpartition(":")[2].partition("#")[0]
 
 
@@ -45,7 +45,7 @@ def cell_named(name: str) -> CellSpec:
 
 
 def name_of(cell: object) -> str:
-    """From whatever the Python API takes for a cell."""
+    """The name of whatever the Python API takes for a cell: a name, or a `Cell`."""
     if isinstance(cell, str) and not is_users(cell):
         return cell
     from ..own_cells.registry import users_name

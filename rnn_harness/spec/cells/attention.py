@@ -1,11 +1,14 @@
 """Linear attention, as ONNX's operator has it: each head's state maps keys to values."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...reference.attention.layer import Attention
 from ..errors import BadInput
 from .declaration import TYPED_STATES, Axis, CellSpec, Family, Nature, Slot
+
+if TYPE_CHECKING:
+    from ..layer import Layer
 
 UPDATE_RULES = ("linear", "gated", "delta", "gated_delta")
 
@@ -24,6 +27,7 @@ def _decay(by: str, *axes: Axis) -> Slot:
         needs=lambda layer, level: "gated" in layer.update_rule and layer.decay == by,
         span=(-1, 0),
         nature=Nature.DECAY,
+        extreme=True,  # it is what meets an exp
     )
 
 
@@ -59,6 +63,10 @@ def _settings_from(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     return settings
 
 
+def _needs_decay(layer: "Layer") -> str:
+    return "" if "gated" in layer.update_rule else "a gated --update-rule"
+
+
 LINEAR_ATTENTION = CellSpec(
     "linear-attention",
     "linear attention",
@@ -77,6 +85,18 @@ LINEAR_ATTENTION = CellSpec(
         "accumulators_type": {"idle": lambda case: "there are no weights"},
         "activation_error": {"idle": lambda case: "there is no activation"},
     },
+    variant_needs={
+        **dict.fromkeys(("long-memory", "strong-decay", "resets", "open-gates"), _needs_decay),
+        **dict.fromkeys(("repeated-keys", "repeated-steps", "outliers", "fused"), lambda _: ""),
+        "large-beta": lambda layer: "" if "delta" in layer.update_rule else "a delta --update-rule",
+        "large-state": lambda layer: "an s0" if layer.omit else "",
+        "nan": lambda _: "a cell that takes one step at a time",
+    },
+    unlisted=(
+        *("accumulators_type", "activation_error", "available_memory_proportion"),
+        *("steps_per_wu", "disable_wu_partial_interleaving"),
+    ),
+    widths=("value_heads", "query_heads", "heads", "key_size", "value_size"),
     restarts=False,
     forms={
         "by-key": {"decay": "key"},

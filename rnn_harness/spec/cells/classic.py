@@ -24,7 +24,7 @@ _WEIGHTS = (
     Slot("b", (BLOCKS,), optional=True, reaches="clip"),
 )
 _B_H = Slot("b_h", (BLOCKS,), optional=True, switches=("recurrent_bias",))
-_PEEPING = Axis("3", lambda layer, level: 3)  # the gates input, forget and output
+_PEEPHOLES = Axis("3", lambda layer, level: 3)  # the gates input, forget and output
 _GATES = Slot("gates", (BLOCKS,))
 _CHANNELS = Axis(
     "1 or G*O", lambda layer, level: layer.gate_width if layer.weight_scales == "channel" else 1
@@ -74,7 +74,7 @@ LSTM = _CLASSIC._replace(
     gates=("forget", "input", "cell", "output"),
     parameters=(
         *_CLASSIC.parameters,
-        Slot("w_c", (_PEEPING, UNPROJECTED), switches=("peepholes",)),
+        Slot("w_c", (_PEEPHOLES, UNPROJECTED), switches=("peepholes",)),
         Slot("w_p", (UNPROJECTED, UNITS), UNPROJECTED, switches=("projection_size",)),
         *_QUANTISED,
     ),

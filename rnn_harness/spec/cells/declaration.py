@@ -36,7 +36,7 @@ class Family(enum.Enum):
 
 
 class Nature(enum.Enum):
-    """What a sequence is to linear attention, and so how its data are drawn and twisted."""
+    """The part that a sequence plays in linear attention, which decides how it is drawn."""
 
     QUERY = enum.auto()
     KEY = enum.auto()  # of unit length
@@ -52,11 +52,12 @@ class Slot(NamedTuple):
     axes: tuple[Axis, ...]
     fan_in: Axis | None = None  # for a weight: the axis that its product sums over
     optional: bool = False  # --omit can leave it out
-    switches: tuple[str, ...] = ()  # the options that bring it in, if one of them has to
+    switches: tuple[str, ...] = ()  # it exists only if one of these options is set
     needs: Callable[["Layer", int], bool] = lambda layer, level: True  # any other condition
     span: tuple[float, float] | None = None  # of its values, if they are not centred on zero
     reaches: str = ""  # the option for a clip, which its drawn values are to reach
-    nature: Nature | None = None  # of a sequence whose gradient is required, wherever it stands
+    nature: Nature | None = None  # a kernel must return the gradient of a sequence that has one
+    extreme: bool = False  # the data set `extreme` strains it, in place of the first sequence
     type_field: str = "data_type"  # the option that gives its type
 
     def when(self, layer: "Layer", level: int = 0) -> bool:
@@ -87,8 +88,12 @@ class CellSpec(NamedTuple):
     traces_ahead: tuple[Slot, ...] = ()  # which need no state, so come before the first step
     traces: tuple[Slot, ...] = ()
     backward_traces: tuple[Slot, ...] = ()
-    own: Mapping[str, Mapping[str, Any]] = {}  # by field, where its option differs from Layer's
+    own: Mapping[str, Mapping[str, Any]] = {}  # by field: changes to Layer's option for this cell
     forms: Mapping[str, Mapping[str, Any]] = {}  # settings that a suite treats as further cells
+    # By data variant, where this cell answers otherwise than case.py: what a layer lacks for it.
+    variant_needs: Mapping[str, Callable[["Layer"], str]] = {}
+    unlisted: tuple[str, ...] = ()  # fields of flags that never matter to it, so --help omits them
+    widths: tuple[str, ...] = ("output_size",)  # the sizes to lower for a fit, the main one last
     memory: Memory | None = None
     seed: int = 5489  # of its data; std::mt19937's default
     weights_on_request: bool = False  # its command has input weights in phase fwd only if asked
@@ -99,11 +104,15 @@ class CellSpec(NamedTuple):
     width: Callable[["Layer"], int] = lambda layer: layer.gate_width + layer.output_size
     # The settings that arrays of these shapes imply, if the axes I and O do not say it all.
     settings_from: Callable[[Mapping[str, tuple[int, ...]]], dict[str, Any]] | None = None
-    outline: "Outline | None" = None  # if it is a user's
-    file: str = ""  # that was imported for it
+    outline: "Outline | None" = None  # only a user's cell has one
+    file: str = ""  # the file that was imported for a user's cell
 
     def belongs_to(self, group: str) -> bool:
         return group in ("every", self.name, *self.option_groups)
+
+    @property
+    def all_traces(self) -> tuple[Slot, ...]:
+        return *self.traces_ahead, *self.traces, *self.backward_traces
 
     def has(self, nature: Nature, layer: "Layer") -> bool:
         return any(slot.nature is nature and slot.when(layer) for slot in self.sequences)

@@ -25,7 +25,7 @@ Shapes = Mapping[str, tuple[str, ...]]  # each axis as AXIS matches it
 
 
 class Outline(NamedTuple):
-    """It holds no code, so a kernel's process learns the tensors without importing the cell."""
+    """A cell without its code, so a kernel's process learns the tensors and imports nothing."""
 
     name: str
     sequences: Shapes
@@ -52,7 +52,7 @@ def _axis(text: str) -> Axis:
 
 
 def declared(outline: Outline, step: tape.Step | None = None, file: str = "") -> CellSpec:
-    """Without a step it can name and shape the tensors, but not judge them."""
+    """The declaration of a user's cell. Without a step, it can only name and shape tensors."""
 
     def slots(shapes: Shapes, are_states: bool = False) -> tuple[Slot, ...]:
         return tuple(
@@ -64,6 +64,7 @@ def declared(outline: Outline, step: tape.Step | None = None, file: str = "") ->
                 optional=name not in outline.ranges if are_states else name in outline.optional,
                 span=outline.ranges.get(name),
                 type_field="state_type" if are_states else "data_type",
+                extreme=name in outline.sequences,
             )
             for name, axes in shapes.items()
         )
@@ -89,6 +90,7 @@ def declared(outline: Outline, step: tape.Step | None = None, file: str = "") ->
     stacks = output.axes == (INPUTS,) or INPUTS.symbol not in symbols(
         *sequences[1:], *states, output
     )
+    lacks = () if has_units else ("output_size",)
     return CellSpec(
         outline.name,
         f"the cell {outline.name}",
@@ -101,8 +103,7 @@ def declared(outline: Outline, step: tape.Step | None = None, file: str = "") ->
         traces=tuple(state for state in states if state is not output),
         own={"state_type": _STATE_TYPE} | ({} if stacks else {"num_layers": {"tried": {}}}),
         restarts=not outline.scans,
-        lacks=("output_size",) * (not has_units)
-        + ("output_all_sequence",) * (output is not states[0]),
+        lacks=lacks if output is states[0] else (*lacks, "output_all_sequence"),
         width=width,
         outline=outline,
         file=file,

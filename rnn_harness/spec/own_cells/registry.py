@@ -40,14 +40,14 @@ def vet(name: str, inputs: int, units: int, rows: int = 0) -> None:
 
 
 def adopt(outline: Outline) -> None:
-    """In a kernel's process."""
+    """Makes a cell known in a kernel's process, without importing its code."""
     if outline.name not in _KNOWN:
         _KNOWN[outline.name] = declared(outline)
 
 
 def users_name(cell: object) -> str:
     if isinstance(cell, str):
-        return _from_here(cell)
+        return _resolved(cell)
     if not isinstance(cell, public.Cell):
         raise CELL.refusal(cell)
     if cell not in _NAMES:
@@ -55,15 +55,15 @@ def users_name(cell: object) -> str:
         variable = next((name for name, value in cell._globals.items() if value is cell), None)
         file = (cell._globals.get("__file__") if variable else None) or "FILE.py"
         stem = f"{file}:{variable or 'NAME'}"
-        names = (stem + f"#{number}" * (number > 1) for number in count(1))  # it may be redefined
+        names = (f"{stem}#{n}" if n > 1 else stem for n in count(1))  # it may be redefined
         name = next(name for name in names if name not in _KNOWN)
         _register(name, cell)
         _NAMES[cell] = name
     return _NAMES[cell]
 
 
-def _from_here(name: str) -> str:
-    """After a change of folder, a known relative path may lead to another file."""
+def _resolved(name: str) -> str:
+    """The name, made absolute if a change of folder has made it lead to another file."""
     place, _, variable = name.rpartition(":")
     known, file = _KNOWN.get(name), os.path.abspath(place)
     moved = known and known.file not in ("", file) and place.endswith(".py")
@@ -84,5 +84,5 @@ def _imported(name: str) -> tuple[public.Cell, str]:
     cells = {n: value for n, value in vars(module).items() if isinstance(value, public.Cell)}
     if not (cell := cells.get(label_of(name))):
         others = f"it has {', '.join(cells)}" if cells else "make one with rnn_harness.Cell"
-        raise BadInput(f"{place} has no CellSpec named {variable}; {others}")
+        raise BadInput(f"{place} has no Cell named {variable}; {others}")
     return cell, os.path.abspath(module.__file__ or place)

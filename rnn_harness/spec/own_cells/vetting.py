@@ -34,21 +34,22 @@ _NOT_THE_USERS = ("rnn_harness", "numpy", "importlib")
 
 
 def described(problem: BaseException) -> str:
-    """With the innermost line of the user's own code, if it came through one."""
+    """An exception on one line, with the innermost line of the user's code that it passed."""
     lines = [
         f"{frame.f_code.co_filename}, line {line}: "
         for frame, line in traceback.walk_tb(problem.__traceback__)
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS
     ]
-    kind = f"{type(problem).__name__}: " * (
-        not isinstance(problem, BadInput | UnsupportedOperation)
-    )
-    advice = "; docs/cells.md lists what it can use" * isinstance(problem, UnsupportedOperation)
-    return "".join(lines[-1:]) + kind + " ".join(str(problem).split()) + advice
+    text = " ".join(str(problem).split())
+    if isinstance(problem, UnsupportedOperation):
+        text += "; docs/cells.md lists what it can use"
+    elif not isinstance(problem, BadInput):
+        text = f"{type(problem).__name__}: {text}"
+    return "".join(lines[-1:]) + text
 
 
 class Vetting:
-    """A step need not run at all sizes, so it is traced at those of each layer."""
+    """Checks one cell. A step need not run at all sizes, so it is traced at each layer's."""
 
     def __init__(self, cell: public.Cell, name: str) -> None:
         self._cell, self._traced = cell, False
@@ -93,7 +94,7 @@ class Vetting:
 
 
 class _Flaw(Exception):
-    """In the declaration."""
+    """A mistake in a cell's declaration."""
 
 
 def _outline(cell: public.Cell, name: str) -> Outline:
@@ -163,8 +164,8 @@ def _meanings(outline: Outline) -> Iterator[tuple[str, str]]:
         for stem in shapes:
             yield stem, f"the {noun} {stem}"
             for role in roles:
-                name = role.stem(Slot(stem, ()))
-                yield from [(name, f"the {role.name.lower()} value of {stem}")] * (name != stem)
+                if (name := role.stem(Slot(stem, ()))) != stem:
+                    yield name, f"the {role.name.lower()} value of {stem}"
                 yield role.stem(Slot(stem, ()), True), f"the gradient of {name}"
     for stem in outline.states:
         yield from ((f"{stem}_{when}", f"the earlier {stem}") for when in ("before", "initial"))
@@ -199,7 +200,7 @@ def _guarded(cell: public.Cell, outline: Outline) -> Callable[..., Mapping[str, 
             returned = _called(cell, arguments)
         except (Exception, SystemExit) as problem:
             shapes = ", ".join(f"{name} {value.shape}" for name, value in arguments.items())
-            context = f" (the step was given {shapes})" * isinstance(problem, ValueError)
+            context = f" (the step was given {shapes})" if isinstance(problem, ValueError) else ""
             raise BadInput(described(problem) + context) from None
         if not isinstance(returned, Mapping):
             raise flaw(f"must return a dict, such as {{{results[0]!r}: {results[0]}}}")
@@ -245,12 +246,12 @@ def _tried(
 def _check_against_plain_arrays(
     cell: public.Cell, outline: Outline, recorded: tape.Tape, rows: int
 ) -> None:
-    """A tape is recorded once, on one row. That would hide `len(h)`, or a random mask."""
+    """Refuses a step that the tape misrepresents: one row hides `len(h)`, or a random mask."""
     step, random = recorded.cell, np.random.default_rng(0)
     states = {name: carry.before for name, carry in recorded.carries.items()}
     drawn = {
         name: random.uniform(
-            *outline.ranges.get(name, (-1, 1)), (rows,) * (not node.static) + node.shape
+            *outline.ranges.get(name, (-1, 1)), node.shape if node.static else (rows, *node.shape)
         )
         for name, node in (recorded.sequences | states | recorded.parameters).items()
     }
@@ -280,7 +281,7 @@ def _agree(a: Array, b: Array) -> bool:
 
 
 def _fan_ins(used: list[Node]) -> dict[str, int]:
-    """The parameters behind each matrix. A vector that only scales it is no weight."""
+    """The axis that each weight's product sums over. A vector that only scales is no weight."""
     # For each node, the ways in which matrices use it: transposed or not, and bare or not.
     uses = {node: {(False, True)} if node.op == "matrix" else set() for node in used}
     found = {}

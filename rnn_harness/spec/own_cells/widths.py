@@ -12,7 +12,7 @@ from ..layer import Layer, layer_options
 
 
 def where_it_runs(cell: CellSpec, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """With the widths rounded up as needed. One that a suite's cases are named after is kept."""
+    """The settings, with widths rounded up until the step runs. A case's named width stays."""
     if not cell.outline:
         return dict(settings)
     own = (o for f, o in layer_options(cell.name).items() if f in ("input_size", "output_size"))
@@ -21,7 +21,7 @@ def where_it_runs(cell: CellSpec, settings: Mapping[str, Any]) -> dict[str, Any]
 
 
 def sample_layer(cell: str, **settings: Any) -> Layer:
-    """For a caller to whom the widths do not matter."""
+    """A layer at any widths at which its step runs."""
     return Layer(cell, **where_it_runs(cell_named(cell), settings))
 
 
