@@ -72,7 +72,7 @@ class Tensor(NamedTuple):
     @property
     def matrix(self) -> bool:
         """Whether it is a weight as `x @ w` takes it: its product sums over its rows."""
-        return len(self.shape) == 2 and self.slot.fan_in is self.slot.axes[0]
+        return len(self.shape) == 2 and self.slot.axes[:1] == (self.slot.fan_in,)
 
 
 class Name(NamedTuple):
