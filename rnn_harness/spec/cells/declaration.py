@@ -114,9 +114,6 @@ class CellSpec(NamedTuple):
     def all_traces(self) -> tuple[Slot, ...]:
         return *self.traces_ahead, *self.traces, *self.backward_traces
 
-    def has(self, nature: Nature, layer: "Layer") -> bool:
-        return any(slot.nature is nature and slot.when(layer) for slot in self.sequences)
-
     def weights_from(self, axis: Axis) -> list[str]:
         """The stems of the matrices that multiply the input (INPUTS), or a state (UNITS)."""
         return [slot.stem for slot in self.parameters if slot.fan_in is axis]
