@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # poplibs' test commands and cycle counts, which are not part of this repository.
 export POPLIBS_DATA ?= ../shared/poplibs
 
-.PHONY: run test lint bench score survey cost-model upstream clean
+.PHONY: run test sweep lint bench score survey cost-model upstream clean
 
 run: $(VENV)/.core
 	$(BIN)/rnn-harness --sequence-size 4 --phase all
@@ -12,7 +12,11 @@ run: $(VENV)/.core
 # Many tests start a process, which is far quicker with bytecode in place.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q rnn_harness device reference
-	$(BIN)/python -m pytest -n auto --dist worksteal
+	$(BIN)/python -m pytest -n auto --dist worksteal $(PYTEST)
+
+# The slow tests, such as whole suites, of which `make test` runs samples. Not part of CI.
+sweep:
+	$(MAKE) test PYTEST="-m sweep"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+"""Fixtures and settings for all the tests, and the line that sums up the skipped ones."""
+
 import json
 import os
 import shlex
@@ -11,12 +13,20 @@ import pytest
 from hypothesis import settings
 
 from rnn_harness.cli.main import run
+from rnn_harness.suite.cases.generated import Space
 from tests.support.paths import ROOT
+from tests.support.skips import skips_in_one_line
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
 POPLIBS = Path(os.environ.get("POPLIBS_DATA", ROOT.parent / "shared" / "poplibs"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := terminalreporter.stats.get("skipped"):
+        reasons = (report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+        terminalreporter.write_line(skips_in_one_line(reasons), yellow=True)
 
 
 class Result(NamedTuple):
@@ -27,6 +37,27 @@ class Result(NamedTuple):
     @property
     def json(self):
         return json.loads(self.out)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_covering_arrays():
+    """An array takes seconds to build, and depends only on the cell and the options requested."""
+
+    def shared(build):
+        built = {}
+
+        def get(space):
+            key = space.key, id(space.cell)
+            if key not in built:
+                built[key] = build(space), space.cell  # while the cell lives, no other has its id
+            return built[key][0]
+
+        return property(get)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("rules", "rows"):
+            patch.setattr(Space, name, shared(getattr(Space, name).func))
+        yield
 
 
 @pytest.fixture

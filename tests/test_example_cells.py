@@ -1,4 +1,4 @@
-"""The cells in examples/cells/, through every door of the harness."""
+"""The cells in examples/cells/, through the command line, the Python API and the suite."""
 
 import json
 import os

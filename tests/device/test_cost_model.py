@@ -12,6 +12,7 @@ from rnn_harness.device.ir.builder import Builder
 from rnn_harness.device.ir.formats import HALF
 from rnn_harness.kernels.simulated import SimulatedDevice
 from tests.support.cases import case_of, device_outputs, tensors_that_differ
+from tests.support.sweeps import sample_or_sweep
 
 
 def program_of(line):
@@ -132,8 +133,13 @@ def test_a_wrong_constant_misses_the_targets(poplibs, capsys):
     assert "MISSED" in capsys.readouterr().out
 
 
-def test_the_constants_are_those_that_the_fitting_half_gives(poplibs):
-    fitted = cost_model.fit(
-        cost_model.split(cost_model.read_rows(poplibs / "cycles.csv"))["fitted"]
-    )
-    assert fitted == {name: getattr(costs, name) for name in cost_model.FITTED}
+@sample_or_sweep("reach", 1, np.inf)
+def test_the_constants_are_those_that_the_fitting_half_gives(poplibs, monkeypatch, reach):
+    """Each constant fits better than the values within `reach` steps of it."""
+    stored = {name: getattr(costs, name) for name in cost_model.FITTED}
+    for name, (quantity, values) in cost_model.FITTED.items():
+        near = [value for value in values if abs(value - stored[name]) <= reach * values.step]
+        assert len(near) > 2
+        monkeypatch.setitem(cost_model.FITTED, name, (quantity, near))
+    rows = cost_model.split(cost_model.read_rows(poplibs / "cycles.csv"))["fitted"]
+    assert cost_model.fit(rows) == stored

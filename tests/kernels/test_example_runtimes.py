@@ -18,7 +18,7 @@ def test_an_example_passes_on_each_cell(cli, tmp_path, name):
     flags = "--sequence-size 4 --batch-size 3 --input-size 5 --output-size 6 --data-type float"
     cells = "lstm", "gru --reset-after true", "rnn --nonlinearity-type tanh"
     (lines := tmp_path / "cases.txt").write_text("".join(f"{c} {flags}\n" for c in cells))
-    declared = "--activation-error 1e-6" * (name == "tract")
+    declared = "--activation-error 1e-6" if name == "tract" else ""
     result = cli(
         f"suite {declared} --jobs 1 --json - --kernel", ROOT / RUNTIMES[name].kernel, lines
     )

@@ -4,6 +4,7 @@ import pytest
 
 from rnn_harness import Layer, verify
 from rnn_harness.kernels.lookup import find_kernel
+from tests.support.sweeps import sample_or_sweep
 
 
 def runtime(name):
@@ -107,24 +108,37 @@ def test_a_device_that_torch_lacks_is_a_usage_error(cli):
     assert "cannot use that device" in result.err
 
 
-def test_torch_passes_the_built_in_suite(cli):
+@pytest.mark.parametrize(
+    "share",
+    [
+        "--cell lstm --shard 1/61 --jobs 1",
+        pytest.param("--name mix --shard 1/12", marks=pytest.mark.sweep),
+        pytest.param("--exclude mix --shard 1/4", marks=pytest.mark.sweep),
+    ],
+)
+def test_torch_passes_the_built_in_suite(cli, share):
     pytest.importorskip("torch")
-    assert cli("suite --kernel torch --name mix --shard 1/12").code == 0
-    assert cli("suite --kernel torch --exclude mix --shard 1/4").code == 0
-    report = cli("suite --kernel torch --name */plain --json -").json
+    result = cli(f"suite --kernel torch {share} --json -")
+    assert result.code == 0 and result.json["counts"]["pass"] > 10
+
+
+def test_torch_passes_every_plain_case(cli):
+    pytest.importorskip("torch")
+    report = cli("suite --kernel torch --name */plain --jobs 1 --json -").json
     assert report["verdict"] == "pass"
     ran = {tuple(c["name"].split("/")[:3]) for c in report["cases"] if c["verdict"] == "pass"}
     assert len(ran) == 3 * 3 * 4  # every cell, type and phase
 
 
-def test_the_suite_finds_only_the_nan_that_onnx_runtime_swallows(cli):
+@sample_or_sweep("share, passes", ("--cell lstm --data-type float --phase fwd", 60), ("", 300))
+def test_the_suite_finds_only_the_nan_that_onnx_runtime_swallows(cli, share, passes):
     pytest.importorskip("onnxruntime")
-    report = cli("suite --kernel onnxruntime --exclude mix --json -").json
+    report = cli(f"suite --kernel onnxruntime --exclude mix {share} --jobs 1 --json -").json
     failed = [case["name"] for case in report["cases"] if case["verdict"] == "fail"]
     assert failed
     assert all(name.endswith("/nan") for name in failed)
     assert "NaN" in report["causes"][0]["diagnosis"][0]
-    assert report["counts"]["pass"] > 300
+    assert report["counts"]["pass"] > passes
 
 
 def test_the_suite_finds_that_onnx_reference_ignores_lengths(cli):

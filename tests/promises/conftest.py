@@ -1,3 +1,5 @@
+"""The fixture that runs a test in a copy of a release's saved files."""
+
 import shutil
 import sys
 

@@ -186,7 +186,7 @@ def cheapest_line(command, flag, value):
     typed = f"--{flag} {value}".strip()
     report = "" if flag in ("json", "version") else "--json -"
     if command == "suite":
-        return f"suite one.txt {typed} {'--list' * (flag != 'list')}".strip()
+        return f"suite one.txt {typed} {'' if flag == 'list' else '--list'}".strip()
     if "kernel" in flag:
         command = command.partition(" --kernel")[0]
     size = "" if flag in ("sequence-size", "load", "inputs") else "--sequence-size 2"

@@ -8,8 +8,10 @@ import pytest
 
 from rnn_harness import Layer, suite_cases
 from tests.support.paths import SUPPORT
+from tests.support.sweeps import sample_or_sweep
 
 KERNELS = SUPPORT / "faulty_kernels.py"
+PARTIAL = "suite --cell rnn --data-type float --kernel"
 SIZES = {
     "sequence_size": (1, 64, 65, 1025),
     "batch_size": (1, 32, 33),
@@ -138,15 +140,18 @@ def test_a_name_finds_its_case_outside_the_array():
 
 # Each fault, the part of the suite to run (to keep this quick), and what its smallest case has.
 FAULTS = {
-    "handles_128_units": ("rnn/*/fwd/*units-129", "--output-size 129 "),
-    "reads_32_lengths": ("rnn/*/fwd/*rows-33", "--batch-size 33 "),
-    "keeps_lengths_in_10_bits": ("rnn/*/fwd/*steps-1025", "--sequence-size 1025 "),
-    "aligned_path_drops_a_final_gradient": ("rnn/*aligned", "8 --input-size 16 --output-size 16 "),
-    "wide_stack_reuses_a_bias": ("rnn/half/*inputs-257", "--input-size 257 "),
-    "reverses_chunks_of_64": ("rnn/*/fwd/*steps-65", "--sequence-size 65 "),
+    "handles_128_units": ("rnn/half/fwd/*units-129", "--output-size 129 "),
+    "reads_32_lengths": ("rnn/bfloat16/fwd/*rows-33", "--batch-size 33 "),
+    "keeps_lengths_in_10_bits": ("rnn/float/fwd/*steps-1025", "--sequence-size 1025 "),
+    "aligned_path_drops_a_final_gradient": (
+        "rnn/*/wu/*aligned",
+        "8 --input-size 16 --output-size 16 ",
+    ),
+    "wide_stack_reuses_a_bias": ("rnn/half/all/*inputs-257", "--input-size 257 "),
+    "reverses_chunks_of_64": ("rnn/bfloat16/fwd/*steps-65", "--sequence-size 65 "),
     "bfloat16_lacks_a_slope": ("rnn/bfloat16/bwd/*relu", "--nonlinearity-type relu"),
     "trusts_a_last_stride_of_1": ("rnn/half/fwd/*pitched", "--data-variant pitched"),
-    "copies_all_but_a_broadcast_dy": ("rnn/float/*broadcast", "--data-variant broadcast"),
+    "copies_all_but_a_broadcast_dy": ("rnn/float/bwd/*broadcast", "--data-variant broadcast"),
     "needs_both_final_gradients": ("lstm/half/bwd/*no-dh-last", "--data-variant no-dh-last"),
 }
 
@@ -165,24 +170,31 @@ def test_a_fault_that_needs_a_combination_is_found_and_shrunk(cli, fault):
 
 
 def test_what_a_skipped_case_would_have_covered_is_tried_without_the_refused_values(cli):
-    line = "suite --cell rnn --data-type float --json - --kernel"
-    one, two = (cli(f"{line} {KERNELS}:partial_and_correct --jobs {jobs}") for jobs in (1, 2))
-    assert (one.code, one.json) == (0, two.json)
-    ran = [case["command"] for case in one.json["cases"] if case["status"] == "pass"]
+    result = cli(f"{PARTIAL} {KERNELS}:partial_and_correct --jobs 1 --json -")
+    assert result.code == 0
+    cases, coverage = result.json["cases"], result.json["coverage"]
+    ran = [case["command"] for case in cases if case["status"] == "pass"]
     sizes = [f"--{name.replace('_', '-')} {size} " for name in SIZES for size in SIZES[name]]
     options = ("--reverse", "--variable-time-steps", "--output-all-sequence false")
     for size, option in product(sizes, options):
         assert any(size in command and option in command for command in ran), (size, option)
-    coverage = one.json["coverage"]
     assert {"--bidirectional", "--phase all", "--omit b"} < set(coverage["always_skipped"]["rnn"])
     assert "--reverse" not in coverage["always_skipped"]["rnn"]
     assert coverage["largest"]["rnn"]["sequence_size"] == 1025
-    assert f"PASS: {len(ran)} of {len(one.json['cases']):,} cases ran (" in one.err.splitlines()[-1]
-    assert cli(f"{line} {KERNELS}:partial_and_reads_32_lengths --no-shrink").code == 1
+    assert f"PASS: {len(ran)} of {len(cases):,} cases ran (" in result.err.splitlines()[-1]
 
 
-def test_within_one_type_and_phase_every_option_still_meets_every_size(cli):
-    flags = "--cell rnn --data-type bfloat16 --phase fwd --json - --kernel"
+@sample_or_sweep("share", "--name '*/fwd/*rows-33*' --exclude steps", "")
+def test_further_cases_find_a_fault_and_are_the_same_at_any_job_count(cli, share):
+    line = f"{PARTIAL} {KERNELS}:partial_and_reads_32_lengths {share}"
+    one, two = (cli(f"{line} --no-shrink --jobs {jobs} --json -") for jobs in (1, 2))
+    assert (one.code, one.json) == (1, two.json)
+    assert len(one.json["cases"]) > len(cli(f"{line} --list").out.splitlines())
+
+
+@sample_or_sweep("share", "--exclude steps-1025 --exclude steps-64 --exclude many", "")
+def test_within_one_type_and_phase_every_option_still_meets_every_size(cli, share):
+    flags = f"--cell rnn --data-type bfloat16 --phase fwd {share} --jobs 1 --json - --kernel"
     cases = cli(f"suite {flags}", f"{KERNELS}:correct").json["cases"]
     names = [set(c["name"].split("+")) for c in cases if c["status"] == "pass"]
     assert all(case["name"].startswith("rnn/bfloat16/fwd/") for case in cases)
@@ -198,7 +210,7 @@ def test_an_older_list_of_expected_failures_covers_generated_cases_of_the_same_c
         "def new(layer, x): return {'h': known(layer, x)['h'] + (layer.batch_size > 32)}\n"
     )
     line = "suite --name 'rnn/half/fwd/no-h[0]' --name rnn/half/fwd/mix"
-    line += " --exclude steps --exclude last-only"
+    line += " --exclude steps --exclude last-only --exclude inputs-25 --exclude units-12 --jobs 1"
     line += f" --expected-failures {tmp_path}/known.txt --json - --kernel {tmp_path}/kernel.py"
     known = cli(f"{line}:known")
     assert known.code == 0 and known.json["counts"]["expected failure"] > 1

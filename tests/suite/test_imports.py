@@ -6,6 +6,7 @@ import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks a kernel")
 
+NOT_LARGE = "--exclude steps --exclude inputs-25 --exclude units-12 --exclude many --exclude long"
 THREAD = "threading.Thread(target=time.sleep, args=[999], daemon=True).start()"
 KERNEL = """
 import dataclasses, os, pathlib, subprocess, threading, time
@@ -26,7 +27,8 @@ def raises(layer, inputs):
     return 1 / 0 if layer.reverse else correct(layer, inputs)
 
 def spoils_its_process(layer, inputs):
-    spoilt.extend([True] * layer.reverse)
+    if layer.reverse:
+        spoilt.append(True)
     return 1 / 0 if spoilt else correct(layer, inputs)
 
 def crashes(layer, inputs):
@@ -36,7 +38,7 @@ def crashes(layer, inputs):
 
 @pytest.fixture
 def suite(cli, tmp_path):
-    def invoke(setup, kernel, flags="--name rnn/half/fwd --exclude steps --jobs 2"):
+    def invoke(setup, kernel, flags=f"--name rnn/half/fwd {NOT_LARGE} --jobs 2"):
         (tmp_path / "kernel.py").write_text(KERNEL.format(setup=setup))
         result = cli(f"suite {flags} --json - --kernel {tmp_path}/kernel.py:{kernel}")
         return result, len((tmp_path / "kernel.log").read_text())

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.paths import SUPPORT
+from tests.support.sweeps import sample_or_sweep
 
 KERNELS = SUPPORT / "faulty_kernels.py"
 UNIT = "--sequence-size 1 --batch-size 1 --input-size 1 --output-size 1"
@@ -23,7 +24,7 @@ FAULTS = {
     "always_resets_after": ("gru/half/fwd", ["--sequence-size 1", "--output-size 2"]),
     "ignores_the_activation": ("rnn/half/fwd", [UNIT]),
     "naive_sigmoid": ("lstm/float/fwd", ["--sequence-size 1", "--data-set extreme"]),
-    "launch_fails_on_many_rows": ("rnn/half/fwd", ["--sequence-size 2 --batch-size 32769"]),
+    "launch_fails_on_many_rows": ("rnn/half/fwd/many", ["--sequence-size 2 --batch-size 32769"]),
     # Stacked layers also have tails, but defy diagnosis, so they rightly count as another cause.
     "drops_the_vector_tail": (
         "gru/float/fwd/widths",
@@ -38,9 +39,9 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_found_grouped_and_shrunk_to_a_command_that_fails(cli, fault):
     part, features = FAULTS[fault]
-    result = cli(
-        f"suite --name '{part}*' --exclude mix --jobs 1 --json - --kernel", f"{KERNELS}:{fault}"
-    )
+    slow = "" if "many" in part else "--exclude many-rows --exclude long"
+    line = f"suite --name '{part}*' --exclude mix {slow} --jobs 1 --json - --kernel"
+    result = cli(line, f"{KERNELS}:{fault}")
     assert result.code == 1
     (cause,) = result.json["causes"]
     assert len(cause["cases"]) == result.json["counts"]["fail"]
@@ -57,13 +58,16 @@ def test_the_correct_twin_passes_random_cases(cli):
     assert report["counts"] == {"pass": 100}
 
 
-def test_the_simulated_device_passes_every_scenario(cli):
-    assert set(cli("suite --exclude mix --json -").json["counts"]) == {"pass"}
+@sample_or_sweep("share", "--shard 1/13", "")
+def test_the_simulated_device_passes_the_scenarios(cli, share):
+    counts = cli(f"suite --exclude mix {share} --jobs 1 --json -").json["counts"]
+    assert set(counts) == {"pass"} and counts["pass"] > 130
 
 
-def test_the_simulated_device_passes_a_share_of_the_generated_cases(cli):
-    counts = cli("suite --name mix --shard 1/12 --json -").json["counts"]
-    assert counts.keys() <= {"pass", "undecided"} and counts["pass"] > 130
+@sample_or_sweep("share, passes", ("--cell gru --shard 1/37", 15), ("--shard 1/12", 130))
+def test_the_simulated_device_passes_a_share_of_the_generated_cases(cli, share, passes):
+    counts = cli(f"suite --name mix {share} --jobs 1 --json -").json["counts"]
+    assert counts.keys() <= {"pass", "undecided"} and counts["pass"] > passes
 
 
 def test_two_faults_give_two_causes(cli, tmp_path):
@@ -73,7 +77,7 @@ def test_two_faults_give_two_causes(cli, tmp_path):
         "from faulty_kernels import needs_both_states\n"
         "def run(layer, inputs): return needs_both_states(replace(layer, reverse=False), inputs)\n"
     )
-    flags = "--data-type half --phase fwd --exclude mix --json - --kernel"
+    flags = "--cell lstm --data-type half --phase fwd --exclude mix --jobs 1 --json - --kernel"
     causes = cli(f"suite {flags}", f"{tmp_path / 'both.py'}:run").json["causes"]
     assert sorted(cause["diagnosis"][0] for cause in causes) == [
         "matches if h0 is ignored",

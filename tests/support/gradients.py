@@ -1,4 +1,4 @@
-"""Holds the reference's gradients to finite differences."""
+"""Compares the reference's gradients with finite differences."""
 
 import numpy as np
 import pytest

@@ -1,0 +1,18 @@
+"""Tests that run a sample in `make test`, and a larger share of the same in `make sweep`."""
+
+import pytest
+
+
+def sample_or_sweep(names, sample, sweep):
+    """Runs a test with the parameters `sample`, and under the marker `sweep` with the others.
+
+    Choose a prime number of shards for a sample, which cannot fall in step with the list of cases.
+    """
+    sample, sweep = (each if "," in names else [each] for each in (sample, sweep))
+    return pytest.mark.parametrize(
+        names,
+        [
+            pytest.param(*sample, id="sample"),
+            pytest.param(*sweep, id="sweep", marks=pytest.mark.sweep),
+        ],
+    )
