@@ -1,4 +1,4 @@
-"""Text files with one item a line: suites, and lists of expected failures."""
+"""Reads text files with one item a line: suites, and lists of expected failures."""
 
 import json
 import re
@@ -20,6 +20,7 @@ from .spelling import UnknownFlag
 
 MAX_BYTES = 16 * 2**20
 _BAD_LINES_SHOWN = 5
+_KERNELS = {"kernel", "kernel_command"}
 # Quoted text and escapes, which are kept, or else a comment, which runs to the end of the line.
 _COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#.*""")
 
@@ -42,7 +43,7 @@ def _text(path: str) -> str:
 
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Each line's number and text, without comments and blank lines. A backslash joins two."""
+    """Yields each line's number and text, without comments and blanks. A backslash joins two."""
     parts: list[str] = []
     for number, line in enumerate([*re.split(r"\r\n|\r|\n", _text(path)), ""], 1):
         content = _COMMENT.sub(r"\1", line).rstrip()
@@ -56,46 +57,39 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
 
 
 def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
-    """A line's own flags come before `common`. A case is named by its line's words."""
+    """Returns a case for each line, named by its words. A line's own flags win over `common`."""
     cases, problems, unknown_flag = [], [], False
-    found: set[KernelOptions] = set()
+    loaded: set[KernelOptions] = set()
     for number, line in read_lines(path):
         try:
             words = split_words(line)
             words = words[1:] if words[0] == "rnn-harness" else words
             own_cell, given = read_arguments(words, cell, lambda c: (*case_flags(c), AFTER))
-            shared = dict(common)
-            if given.keys() & {"kernel", "kernel_command"}:
-                shared = {k: v for k, v in common.items() if k not in ("kernel", "kernel_command")}
+            own_kernel = given.keys() & _KERNELS
+            shared = {k: v for k, v in common.items() if not (own_kernel and k in _KERNELS)}
             case = build_case(own_cell, shared | given)
             fault_of(case)
-            if given.keys() & {"kernel", "kernel_command"} and case.user not in found:
-                _find(case.user)
-                found.add(case.user)
+            if own_kernel and case.user not in loaded:
+                with closing(open_kernel(case.user)) as kernel:
+                    kernel.start()  # raises BadInput if it is missing, or does not load
+                loaded.add(case.user)
             cases.append(replace(case, name=" ".join(words)))
         except BadInput as problem:
             problems.append(f"line {number}: {problem}")
             unknown_flag |= isinstance(problem, UnknownFlag)
     if problems:
-        more = len(problems) - _BAD_LINES_SHOWN
-        shown = " | ".join(problems[:_BAD_LINES_SHOWN]) + f" | and {more} more lines" * (more > 0)
-        hint = " (for lines of another cell than rnn, give --cell)" * (
-            cell == DEFAULT_CELL and unknown_flag
-        )
-        raise BadInput(f"{path}: {shown}{hint}")
+        if (more := len(problems) - _BAD_LINES_SHOWN) > 0:
+            problems[_BAD_LINES_SHOWN:] = [f"and {more} more lines"]
+        if cell == DEFAULT_CELL and unknown_flag:
+            problems[-1] += " (for lines of another cell than rnn, give --cell)"
+        raise BadInput(f"{path}: {' | '.join(problems)}")
     if not cases:
         raise BadInput(f"{path} has no cases; write one argument list on each line")
     return cases
 
 
-def _find(options: KernelOptions) -> None:
-    """Raises BadInput if there is no such kernel, or it does not load."""
-    with closing(open_kernel(options)) as kernel:
-        kernel.start()
-
-
 def read_patterns(path: str) -> list[str]:
-    """Names or patterns, spaced and quoted as the names of a suite file's cases are."""
+    """Returns names or patterns, spaced and quoted as the names of a suite file's cases are."""
     patterns = []
     for number, line in read_lines(path):
         try:

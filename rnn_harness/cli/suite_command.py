@@ -1,7 +1,8 @@
-"""The command suite."""
+"""The command `suite`: its flags, the choice of its cases, and its reports."""
 
 import os
 import shlex
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -28,14 +29,15 @@ from ..suite.cases.requested_options import (
     ALL,
     OF_THE_DEVICE,
     OPT_IN,
-    declared_by_kernel,
+    options_declared,
     options_named,
 )
-from ..suite.cases.selection import Filters, chosen_cells, lists, matches, picks
+from ..suite.cases.selection import Filters, chosen_cells, is_listed, matches, picks
 from ..suite.results import Results
 from ..suite.run import Suite, run_suite
 from ..suite.running.pool import Pool
-from ..suite.running.uncovered import Ledger
+from ..suite.running.runner import KernelRunner
+from ..suite.running.uncovered import Uncovered
 from .line_files import read_patterns, read_suite
 from .outputs import (
     EXIT_CODES,
@@ -133,7 +135,8 @@ def _run(given: Given, outputs: Outputs) -> int:
             return 0
         if not asks_kernel:
             outputs.begin(suite.cases)
-        return _judge(suite, options if makes_cases else None, pool, given, outputs, terminal)
+        suite = suite._replace(requested=options if makes_cases else None)
+        return _judge(suite, pool, given, outputs, terminal)
 
 
 def _warn(terminal: Terminal, text: str) -> None:
@@ -141,9 +144,10 @@ def _warn(terminal: Terminal, text: str) -> None:
 
 
 def _declared(pool: Pool, case: Case, given: Given, terminal: Terminal) -> frozenset[str]:
+    """Asks for the kernel's options in the pool, so that the import serves the cases too."""
     try:
-        (options,) = pool.stream(declared_by_kernel, [case])
-        return frozenset(options)
+        names = list(pool.stream(KernelRunner.declared_options, [case]))
+        return options_declared(names, case.user.kernel)
     except BadInput as problem:
         if "list" not in given:
             raise
@@ -152,17 +156,9 @@ def _declared(pool: Pool, case: Case, given: Given, terminal: Terminal) -> froze
         return frozenset()
 
 
-def _judge(
-    suite: Suite,
-    options: frozenset[str] | None,
-    pool: Pool,
-    given: Given,
-    outputs: Outputs,
-    terminal: Terminal,
-) -> int:
+def _judge(suite: Suite, pool: Pool, given: Given, outputs: Outputs, terminal: Terminal) -> int:
     stopped = None
     with closing(Results(len(suite.cases), given.get("max_skipped"))) as results:
-        results.coverage.requested = options
         try:
             with progress_bar(f"{len(suite.cases)} cases") as advance:
                 run_suite(suite, results, pool, lambda: advance(1 / results.planned))
@@ -212,10 +208,8 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
     else:
         spaces = spaces_for(filters, common, options)
         cases = list(builtin_cases(spaces, filters, common, options))
-        # The simulated device keeps nothing from call to call.
-        cases = [
-            case if case.user.name or not case.after else replace(case, after=()) for case in cases
-        ]
+        if not cases[0].user.name:  # the simulated device keeps nothing from call to call
+            cases = [replace(case, after=()) if case.after else case for case in cases]
     cases += random_cases(given.get("random", 0), common, options, *filters[:3])
     expected = read_patterns(given["expected_failures"]) if "expected_failures" in given else []
     for pattern in expected:
@@ -224,12 +218,7 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
     named = list(filters._replace(exclude=()).select(cases))
     cases = list(filters.select(named))
     if not cases:
-        lacking = (each.name for field, each in OPT_IN.items() if field not in options)
-        wanted = [name for name in lacking if any(name in pattern for pattern in filters.name)]
-        hint = f"add --options {','.join(wanted)}, or " * bool(wanted and "file" not in given)
-        for cell in (name for name in CELLS if CELLS[name].opt_in and name not in filters.cell):
-            hint += f"add --cell {cell}, or " * any(cell in pattern for pattern in filters.name)
-        raise BadInput(f"no case matches the filters; {hint}see the names with --list")
+        raise _no_match(filters, () if "file" in given else OPT_IN.keys() - options)
     for flag in ("name", "exclude"):
         for pattern in getattr(filters, flag):
             if not any(picks(pattern, name) for name in (MARK, *(case.name for case in named))):
@@ -244,10 +233,20 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
     share, shares = given.get("shard", (1, 1))
     if share > len(cases):
         raise BadInput(f"--shard {share}/{shares} is empty; use at most {len(cases)} shards")
-    elsewhere = [
-        case for at, case in enumerate(cases) if at % shares != share - 1 and lists(expected, case)
-    ]
+    others = (case for at, case in enumerate(cases) if at % shares != share - 1)
+    elsewhere = [case for case in others if is_listed(expected, case)]
     cases, excluded = cases[share - 1 :: shares], [c for c in named if filters.excludes(c.name)]
     names = {case.name for case in (*cases, *excluded[share - 1 :: shares])}
-    ledgers = [Ledger(space, filters, names, share == 1) for space in spaces if "list" not in given]
-    return Suite(cases, ledgers, expected, "no_shrink" not in given, "html" in given, elsewhere)
+    uncovered = [Uncovered(s, filters, names, share == 1) for s in spaces if "list" not in given]
+    return Suite(cases, uncovered, expected, "no_shrink" not in given, "html" in given, elsewhere)
+
+
+def _no_match(filters: Filters, unrequested: Collection[str]) -> BadInput:
+    """Suggests the options and the cells that --name mentions, and a suite has only on request."""
+    mentioned = " ".join(filters.name)
+    wanted = [o.name for field, o in OPT_IN.items() if field in unrequested and o.name in mentioned]
+    cells = (name for name, cell in CELLS.items() if cell.opt_in and name not in filters.cell)
+    hints = [f"add --options {','.join(wanted)}"] if wanted else []
+    hints += [f"add --cell {name}" for name in cells if name in mentioned]
+    advice = ", or ".join([*hints, "see the names with --list"])
+    return BadInput(f"no case matches the filters; {advice}")

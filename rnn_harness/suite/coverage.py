@@ -1,26 +1,25 @@
-"""What a suite really tried: its verdict says nothing of the rest."""
+"""Records the sizes and options that a suite judged, since its verdict is only about those."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..spec.case import Case
 from ..spec.cells import cell_named
 from ..spec.layer import DATA_TYPES, PHASES, Layer, cell_of, layer_options
 from ..spec.options import Effect, Option
-from .cases.builtin import space_of
+from .cases.generated import Space
 from .cases.requested_options import OPT_IN, opted, opted_in
-from .cases.traits import Trait, traits_of
+from .layer_case import Trait, traits_of
 
-RAN = ("pass", "fail", "expected failure", "unexpected pass", "compiled")  # these statuses
-_WHOLE = 0.9  # some cases pass by chance, such as the reverse of one step
+RAN = ("pass", "fail", "expected failure", "unexpected pass", "compiled")  # statuses
+_NEARLY_ALL = 0.9  # some cases pass by chance, such as the reverse of one step
 
 Sizes = dict[str, int]  # by field
 
 
 class Scope(NamedTuple):
-    """A kernel may have separate code for each, so one's sizes say nothing of another's."""
+    """A type and a group of results. A kernel may have separate code, and limits, for each."""
 
     data_type: str
     results: str
@@ -35,19 +34,14 @@ def _scopes(layer: Layer) -> list[Scope]:
     return [Scope(layer.data_type, each) for each in results]
 
 
-@dataclass
 class Coverage:
-    largest: defaultdict[str, Sizes] = field(default_factory=lambda: defaultdict(dict))
-    combinations: int = 0  # of the generated cases' values
-    covered: int = 0
-    requested: Collection[str] | None = None  # the fields of options; None for a suite file alone
-    _reached: defaultdict[str, dict[Scope, Sizes]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
-    _tested: set[str] = field(default_factory=set)
-    _statuses: defaultdict[tuple[str, Trait], Counter[str]] = field(
-        default_factory=lambda: defaultdict(Counter)
-    )
+    def __init__(self) -> None:
+        self.largest: defaultdict[str, Sizes] = defaultdict(dict)  # by cell
+        self.combinations = self.covered = 0  # of the generated cases' values
+        self.requested: Collection[str] | None = None  # fields of options; None for a file alone
+        self._reached: defaultdict[str, dict[Scope, Sizes]] = defaultdict(dict)
+        self._tested: set[str] = set()  # the fields of options on request
+        self._statuses: defaultdict[tuple[str, Trait], Counter[str]] = defaultdict(Counter)
 
     def record(self, case: Case, status: str) -> None:
         layer = case.layer
@@ -62,7 +56,7 @@ class Coverage:
                     own[name] = max(own.get(name, 0), getattr(layer, name))
 
     def stopped_short(self, cell: str) -> dict[Scope, Sizes]:
-        """The sizes that stayed below the cell's largest; none where no case reached a verdict."""
+        """Returns each scope's sizes that stayed below the cell's largest; {} if it had none."""
         largest, found = self.largest[cell], {}
         for scope, sizes in sorted(self._reached[cell].items()):
             smaller = {name: size for name, size in sizes.items() if size < largest[name]}
@@ -80,7 +74,7 @@ class Coverage:
                 if own == cell and trait.flag in ("data-type", "phase") and statuses.keys() & RAN
             }
             options = [option.field for option in opted(cell, self._tested)]
-            found += space_of(cell_named(cell), {}, options).left_out({*DATA_TYPES, *PHASES} - ran)
+            found += Space(cell_named(cell), {}, options).left_out({*DATA_TYPES, *PHASES} - ran)
         return list(dict.fromkeys(found))
 
     def untested(self) -> list[Option]:
@@ -90,7 +84,7 @@ class Coverage:
         return [option for name, option in OPT_IN.items() if name in fields]
 
     def always_skipped(self) -> dict[str, list[Trait]]:
-        """For each cell; or only the cell itself, if none of its cases ran."""
+        """Returns each cell's traits whose cases were all skipped; if none ran, only the cell."""
         found = defaultdict(list)
         for (cell, trait), statuses in sorted(self._statuses.items()):
             if statuses.keys() == {"skipped"} and (trait.flag == "cell" or cell in self.largest):
@@ -98,10 +92,10 @@ class Coverage:
         return dict(found)
 
     def fails_wholly(self, cell: str, trait: Trait) -> bool:
-        """Nearly every case with it fails, and that is not so of the cell's cases at large."""
+        """Whether nearly every case with the trait fails, unlike the cell's cases at large."""
 
         def mostly_fail(statuses: Counter[str]) -> bool:
-            return statuses["fail"] > _WHOLE * (statuses["fail"] + statuses["pass"])
+            return statuses["fail"] > _NEARLY_ALL * (statuses["fail"] + statuses["pass"])
 
         own, overall = self._statuses[cell, trait], self._statuses[cell, Trait("cell", cell)]
         return mostly_fail(own) and (own == overall or not mostly_fail(overall))

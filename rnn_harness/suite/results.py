@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from ..checking.chart_data import Figures
 from ..spec.findings import Finding, Findings
-from .cases.selection import lists, matches
-from .cases.traits import traits_of
+from .cases.selection import is_listed, matches
 from .coverage import RAN, Coverage
 from .failures.causes import Cause
-from .failures.shrink import sizes_of
+from .layer_case import sizes_of, traits_of
 from .running.runner import is_undecided
 from .spool import Spool
 
@@ -22,12 +21,6 @@ class Result(NamedTuple):
     smallest: str | None = None  # the command of its cause's shrunk case
 
 
-class _Entry(NamedTuple):
-    name: str
-    status: str
-    offset: int
-
-
 def status_of(found: Findings, expected_failures: Sequence[str]) -> str:
     case, verdict = found.case, found.verdict
     if found.unsupported:
@@ -36,7 +29,8 @@ def status_of(found: Findings, expected_failures: Sequence[str]) -> str:
         return "undecided"  # a generated one's combinations go to other cases
     if verdict == "fail" and any(matches(case.name, pattern) for pattern in expected_failures):
         return "expected failure"
-    return "unexpected pass" if verdict == "pass" and lists(expected_failures, case) else verdict
+    listed = is_listed(expected_failures, case)
+    return "unexpected pass" if verdict == "pass" and listed else verdict
 
 
 class Results:
@@ -47,8 +41,9 @@ class Results:
         self.closest: tuple[str, Figures] | None = None  # the pass that came closest to its budget
         self.interrupted = False
         self.errors: dict[int, str] = {}  # what the runtime raised, for each case without a result
-        self._contexts: defaultdict[str, set[str]] = defaultdict(set)  # each with its statuses
-        self._entries: dict[int, _Entry] = {}
+        self._contexts: defaultdict[str, set[str]] = defaultdict(set)  # see never_decided
+        self.statuses: dict[int, str] = {}  # of the finished cases, by position
+        self._stored: dict[int, tuple[str, int | bytes]] = {}  # each name, and its spooled findings
         self._smallest: dict[int, str] = {}
         self._spool = Spool()
 
@@ -56,7 +51,8 @@ class Results:
         self._spool.close()
 
     def add(self, position: int, found: Findings, status: str) -> None:
-        self._entries[position] = _Entry(found.case.name, status, self._spool.add(found))
+        self.statuses[position] = status
+        self._stored[position] = found.case.name, self._spool.add(found)
         layer = found.case.layer
         direction = "forward" if layer.phase == "fwd" else "backward"
         self._contexts[f"{layer.cell} {direction} in {layer.data_type}"].add(status)
@@ -64,17 +60,10 @@ class Results:
             self.errors[position] = found.reason.subject
 
     def allow_errors(self) -> None:
-        """Once all cases have run. --max-skipped takes those without a result for skipped."""
+        """Counts the cases without a result as skipped, if --max-skipped allows them all."""
         if self.max_skipped is not None and not self.too_many_skipped:
-            for position in self.errors:
-                self._entries[position] = self._entries[position]._replace(status="skipped")
+            self.statuses |= dict.fromkeys(self.errors, "skipped")
             self.errors = {}
-
-    def excuse(self, position: int) -> None:
-        self._entries[position] = self._entries[position]._replace(status="expected failure")
-
-    def status(self, position: int) -> str:
-        return self._entries[position].status
 
     def add_cause(self, cause: Cause) -> None:
         same = next((known for known in self.causes if known.signature == cause.signature), None)
@@ -87,21 +76,20 @@ class Results:
             self.add(cause.positions[0], cause.first, "fail")
 
     def advice(self, cause: Cause) -> list[Finding]:
-        """What the cause needs, if it has no name; and whether it is an option that never works."""
+        """Says what a cause without a diagnosis needs, and names any option that never works."""
         case = cause.smallest.case
         whole = [str(t) for t in traits_of(case) if self.coverage.fails_wholly(case.layer.cell, t)]
-        tiny = all(getattr(case.layer, size) <= 3 for size in sizes_of(case.layer))
-        advice = [Finding("needs", needs=cause.needs)] * bool(cause.needs)
-        return advice + [Finding("whole-option", flags=whole)] * bool(
-            whole and tiny and cause.shrunk
-        )
+        advice = [Finding("needs", needs=cause.needs)] if cause.needs else []
+        if whole and cause.shrunk and max(sizes_of(case).values()) <= 3:
+            advice.append(Finding("whole-option", flags=whole))
+        return advice
 
     def name(self, position: int) -> str:
-        return self._entries[position].name
+        return self._stored[position][0]
 
     @property
     def counts(self) -> Counter[str]:
-        return Counter(self._entries[position].status for position in self.positions)
+        return Counter(self.statuses[position] for position in self.positions)
 
     @property
     def verdict(self) -> str:
@@ -110,7 +98,7 @@ class Results:
             return "fail"
         if counts["does-not-fit"]:
             return "does-not-fit"
-        unfinished = len(self._entries) < self.planned
+        unfinished = len(self.statuses) < self.planned
         doubtful = counts["inconclusive"] or unfinished or self.too_many_skipped or not self.ran
         return "inconclusive" if doubtful or self.never_decided else "pass"
 
@@ -134,12 +122,12 @@ class Results:
 
     @property
     def positions(self) -> list[int]:
-        """Of the finished cases, in the order of the suite."""
-        return sorted(self._entries)
+        """The finished cases' positions, in the order of the suite."""
+        return sorted(self.statuses)
 
     def result(self, position: int) -> Result:
-        name, status, offset = self._entries[position]
-        return Result(name, status, self._spool.read(offset), self._smallest.get(position))
+        (name, stored), status = self._stored[position], self.statuses[position]
+        return Result(name, status, self._spool.read(stored), self._smallest.get(position))
 
     def __iter__(self) -> Iterator[Result]:
         return map(self.result, self.positions)

@@ -1,4 +1,4 @@
-"""Runs a suite: every case, further ones for what was skipped, and an inquiry into the failures."""
+"""Runs a suite: every case, then further ones for what was skipped, then the failures' causes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -7,15 +7,14 @@ from typing import NamedTuple
 from ..checking.chart_data import Figures, figures_of
 from ..kernels.simulated import shows_its_fault
 from ..spec.case import Case
-from .cases.selection import lists
-from .failures.causes import find_causes
-from .failures.expected import find_excuses
+from .cases.selection import is_listed
+from .failures.causes import find_causes, find_excuses
 from .failures.investigate import Failed
 from .results import Results, status_of
 from .running.pool import Pool
 from .running.refusals import find_refusals
 from .running.runner import KernelRunner, run_batch
-from .running.uncovered import Ledger
+from .running.uncovered import Uncovered
 
 # Cases share a kernel's process in fixed batches, so results never depend on the number of jobs.
 _FEWEST_BATCHES, _LARGEST_BATCH = 32, 48
@@ -24,16 +23,17 @@ _MOST_ROUNDS = 8
 
 class Suite(NamedTuple):
     cases: Sequence[Case]
-    ledgers: Sequence[Ledger] = ()
+    uncovered: Sequence[Uncovered] = ()  # one for each space of generated cases
     expected_failures: Sequence[str] = ()
     shrink: bool = True
     illustrate: bool = False  # find the pass that came closest to its budget
-    listed_elsewhere: Sequence[Case] = ()  # other shards' expected failures, to compare ours with
+    listed_elsewhere: Sequence[Case] = ()  # other shards' expected failures; positions below 0
+    requested: frozenset[str] | None = None  # fields of options; None for a suite file alone
 
 
 def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], None]) -> None:
     """Fills in `results`, which stay whole if this is cut short, and closes the pool."""
-    ledgers = {ledger.space.key: ledger for ledger in suite.ledgers}
+    results.coverage.requested = suite.requested
     failures: list[Failed] = []
     closest: tuple[float, int, Case] | None = None
     with closing(pool):
@@ -51,19 +51,20 @@ def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], 
                     closest = max(closest or own, own)
                 on_case()
             excuses = _excuses(pool, suite, results, failures, fresh)
+            results.statuses |= dict.fromkeys(excuses, "expected failure")
             failures += fresh
             for position, case in enumerate(cases, start):
-                for ledger in (x for x in suite.ledgers if x.space.cell.name == case.layer.cell):
-                    ledger.record(case, _for_coverage(results, position), excuses.get(position))
-            results.coverage.combinations = sum(ledger.total for ledger in suite.ledgers)
-            results.coverage.covered = sum(ledger.covered for ledger in suite.ledgers)
+                for each in suite.uncovered:
+                    each.record(case, _for_coverage(results, position), excuses.get(position))
+            results.coverage.combinations = sum(each.total for each in suite.uncovered)
+            results.coverage.covered = sum(each.covered for each in suite.uncovered)
             start, errors = results.planned, set(results.errors.values())
-            cases = _further(pool, ledgers, errors) if round < _MOST_ROUNDS else []
+            cases = _further_cases(pool, suite.uncovered, errors) if round < _MOST_ROUNDS else []
             results.planned += len(cases)
             if not cases:
                 break
         results.allow_errors()
-        failures = [failed for failed in failures if results.status(failed.position) == "fail"]
+        failures = [failed for failed in failures if results.statuses[failed.position] == "fail"]
         for cause in pool.stream(find_causes, [(failures, suite.shrink)] if failures else []):
             results.add_cause(cause)
         if suite.illustrate and closest:
@@ -72,27 +73,23 @@ def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], 
 
 
 def _for_coverage(results: Results, position: int) -> str:
-    """A case without a result shows as little as a skipped one."""
-    return "skipped" if position in results.errors else results.status(position)
+    """Returns the case's status. One without a result covers as little as a skipped one."""
+    return "skipped" if position in results.errors else results.statuses[position]
 
 
 def _excuses(
     pool: Pool, suite: Suite, results: Results, earlier: list[Failed], fresh: list[Failed]
 ) -> dict[int, Case]:
-    """For each generated case that now counts as an expected failure, the smallest like it."""
+    """Maps the position of each generated case that fails as a listed one does to a shrunk case."""
     if not (suite.expected_failures and any(failed.case.generated for failed in fresh)):
         return {}
-    failures = [f for f in earlier if lists(suite.expected_failures, f.case)]
-    failures += [f for f in fresh if f.case.generated or results.status(f.position) != "fail"]
+    failures = [f for f in earlier if is_listed(suite.expected_failures, f.case)]
+    failures += [f for f in fresh if f.case.generated or results.statuses[f.position] != "fail"]
     elsewhere = _batches(suite.listed_elsewhere, -len(suite.listed_elsewhere))
     for position, found in pool.stream(run_batch, elsewhere):
         failures += [Failed.of(position, found)] if found.verdict == "fail" else []
-    excuses = {}
-    for failed, smallest in pool.stream(find_excuses, [(failures, suite.expected_failures)]):
-        if failed.position >= 0:
-            results.excuse(failed.position)
-            excuses[failed.position] = smallest
-    return excuses
+    excuses = pool.stream(find_excuses, [(failures, suite.expected_failures)])
+    return {position: smallest for position, smallest in excuses if position >= 0}
 
 
 def _batches(cases: Sequence[Case], start: int) -> Iterator[list[tuple[int, Case]]]:
@@ -101,18 +98,16 @@ def _batches(cases: Sequence[Case], start: int) -> Iterator[list[tuple[int, Case
         yield list(enumerate(cases[at : at + size], start + at))
 
 
-def _further(
-    pool: Pool, ledgers: dict[tuple[str, frozenset[str]], Ledger], errors: set[str]
-) -> list[Case]:
-    """An empty list only once the kernel has been asked about every refusal."""
+def _further_cases(pool: Pool, uncovered: Sequence[Uncovered], errors: set[str]) -> list[Case]:
+    """Returns an empty list only once the kernel has been asked about every refusal."""
+    by_space = {each.space.key: each for each in uncovered}
     while True:
-        asked = (ledger.question() for ledger in ledgers.values())
-        questions = [question._replace(errors=errors) for question in asked if question]
+        questions = [question for each in uncovered if (question := each.question(errors))]
         for answer in pool.stream(find_refusals, questions):
-            ledgers[answer.space].learn(answer)
-        cases = [case for ledger in ledgers.values() for case in ledger.further_cases()]
+            by_space[answer.space].learn(answer)
+        cases = [case for each in uncovered for case in each.further_cases()]
         cases = list(filter(shows_its_fault, cases))
-        if cases or not any(ledger.refused for ledger in ledgers.values()):
+        if cases or not any(each.refused for each in uncovered):
             return cases
 
 

@@ -1,1 +1,1 @@
-"""What a suite runs."""
+"""Makes the cases that a suite runs: scenarios, generated cases and random ones."""

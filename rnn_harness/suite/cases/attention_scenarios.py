@@ -1,18 +1,17 @@
-"""Linear attention's hand-written cases.
+"""Linear attention's hand-written cases, and its random ones.
 
 A real kernel has one form, few types and often no backward pass, so every form has them all, in
-every type, with and without one.
+every type, with and without one. No case is large enough to overflow a 32-bit offset.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
-from typing import Any
+from random import Random
 
-from ...spec.case import VARIANTS, Case
-from ...spec.layer import DATA_TYPES, PHASES, Layer
-from .requested_options import opted
-from .scenarios import Flags, Kind, build, merged, with_earlier_calls
+from ...spec.case import LAYOUTS, VARIANTS, Case
+from ...spec.layer import Layer
+from ...spec.options import Option
+from .building import WIDTHS, Context, Flags, after_calls, merged
 
 _USUAL_CHUNK = Layer().chunk_size
 # Without s0, a row's first dg is what is left of sums that cancel, and cannot be checked. Among
@@ -25,7 +24,6 @@ _LENGTHS: Flags = {"variable_time_steps": (4, 0, 5, 1), "data_variant": ("junk-p
 _STATELESS: Flags = {"sequence_size": STEPS_WITHOUT_S0}
 
 _SHORT: dict[str, Flags] = {
-    "plain": {},
     "one-step": {"sequence_size": 1} | _FINAL,
     "one-row": {"batch_size": 1} | _FINAL,
     "square": {"value_size": 16} | _FINAL,  # a transposed state still has the right shape
@@ -42,6 +40,7 @@ _WITH_AN_OPTION: dict[str, Flags] = {
     "+square+lengths": _LENGTHS | {"batch_size": 5, "variable_time_steps": (4, 0, 5, 1, 2)},
 }
 _AFTER_EARLIER_CALLS = {"lengths-after-full": {}, "no-states-after-states": _STATELESS}
+_VIEWS = [name for name in LAYOUTS if not name.startswith("broadcast")]  # which keep the data
 
 
 def _chunked(chunk: int) -> Iterator[tuple[str, Flags]]:
@@ -54,7 +53,7 @@ def _chunked(chunk: int) -> Iterator[tuple[str, Flags]]:
 
     for steps in filter(None, (chunk - 1, chunk, chunk + 1)):
         yield f"steps-{steps}", one_row(steps) | _FINAL
-    suffix = f"+chunk-{chunk}" * (chunk != _USUAL_CHUNK)
+    suffix = "" if chunk == _USUAL_CHUNK else f"+chunk-{chunk}"
     # A delta rule overwrites its state in about K steps, however weak the decay.
     wide = {"heads": 1, "key_size": 64, "value_size": 16}
     yield f"four-chunks{suffix}", one_row(3 * chunk + 1, "long-memory") | wide | _FINAL
@@ -72,50 +71,63 @@ def _chunked(chunk: int) -> Iterator[tuple[str, Flags]]:
     yield f"strong-decay{suffix}", one_row(chunk + 1, "strong-decay") | {"heads": 3}
 
 
-def for_its_state(case: Case) -> Case:
-    """The cases were made decisive for a state in float. A narrow one loses digits at each step."""
-    layer = case.layer
-    if layer.state_type == "float" or layer.sequence_size <= _BASE["sequence_size"]:
-        return case
-    return replace(case, tentative=True, spare_seeds=0)
-
-
-def _case(
-    context: tuple[str, ...], name: str, kind: Kind, flags: Flags, common: Mapping[str, Any]
-) -> Case:
-    _, data_type, phase = context
-    flags = merged(_BASE, flags, {"data_type": data_type, "phase": phase})
-    if phase == "fwd":
+def _case(context: Context, name: str, flags: Flags) -> Case:
+    flags = merged(_BASE, flags)
+    if context.phase == "fwd":
         flags.pop("final_state_gradients", None)
-    case = build("/".join((*context, name)), kind, flags, common)
+    case = context.case(name, flags)
     variants = tuple(each for each in case.data_variant if not VARIANTS[each](case.layer))
-    return for_its_state(replace(case, data_variant=variants))
+    # The cases are decisive for a state in float. A narrow one loses digits at each step.
+    if case.layer.state_type != "float" and case.layer.sequence_size > _BASE["sequence_size"]:
+        case = replace(case, tentative=True, spare_seeds=0)
+    return replace(case, data_variant=variants)
 
 
-def attention_cases(kinds: Mapping[str, Kind], common: Mapping[str, Any]) -> Iterator[Case]:
-    declared = common.get("chunk_size", _USUAL_CHUNK)
-    scenarios = _SHORT | dict(_chunked(_USUAL_CHUNK)) | dict(_chunked(declared))
-    for context in product(kinds, DATA_TYPES, ("fwd", "all", "bwd", "wu")):
-        kind = kinds[context[0]]
-        plain = _case(context, "plain", kind, {}, common)
-        if plain.layer.phase in ("bwd", "wu"):  # they ask for the same results as `all`
-            yield plain
-            continue
-        for name, flags in scenarios.items():
-            lacks = VARIANTS.get(name.partition("+")[0])  # if it is named after its data
-            if not (lacks and lacks(plain.layer)):
-                yield _case(context, name, kind, flags, common)
-        for name, flags in _AFTER_EARLIER_CALLS.items():
-            yield dict(with_earlier_calls(_case(context, name, kind, flags, common)))[name]
+def scenarios(context: Context) -> Iterator[Case]:
+    plain = _case(context, "plain", {})
+    yield plain
+    if context.phase in ("bwd", "wu"):  # they ask for the same results as `all`
+        return
+    declared = context.common.get("chunk_size", _USUAL_CHUNK)
+    for name, flags in (_SHORT | dict(_chunked(_USUAL_CHUNK)) | dict(_chunked(declared))).items():
+        lacks = VARIANTS.get(name.partition("+")[0])  # if it is named after its data
+        if not (lacks and lacks(plain.layer)):
+            yield _case(context, name, flags)
+    for name, flags in _AFTER_EARLIER_CALLS.items():
+        yield dict(after_calls(_case(context, name, flags)))[name]
 
 
-def attention_option_cases(
-    kinds: Mapping[str, Kind], options: Collection[str], common: Mapping[str, Any]
-) -> Iterator[Case]:
-    for context in product(kinds, DATA_TYPES, (PHASES[0], PHASES[-1])):
-        kind = kinds[context[0]]
-        for option in opted(kind[0].name, options):
-            for (label, value), (name, flags) in product(
-                option.tried.items(), _WITH_AN_OPTION.items()
-            ):
-                yield _case(context, label + name, kind, flags | {option.field: value}, common)
+def option_scenarios(context: Context, option: Option) -> Iterator[Case]:
+    for label, value in option.tried.items() if context.phase in ("fwd", "all") else ():
+        for name, flags in _WITH_AN_OPTION.items():
+            yield _case(context, label + name, flags | {option.field: value})
+
+
+def random_case(context: Context, name: str, random: Random) -> Case:
+    chunk = context.common.get("chunk_size", _USUAL_CHUNK)
+    near_an_edge = max(1, chunk * random.randint(1, 2) + random.randint(-2, 2))
+    steps = random.choice((random.randint(1, 20), random.randint(1, 3 * chunk), near_an_edge))
+    rows, heads = random.randint(1, 9 if steps <= 20 else 3), random.randint(1, 3)
+    flags: Flags = {
+        "sequence_size": steps,
+        "batch_size": rows,
+        "heads": heads,
+        random.choice(("value_heads", "query_heads")): heads * random.choice((1, 1, 2, 3)),
+        "key_size": random.choice(WIDTHS),
+        "value_size": random.choice(WIDTHS),
+        "seed": random.getrandbits(32),
+        "final_state_gradients": random.random() < 0.5,
+        "data_variant": (random.choice(_VIEWS),),
+    }
+    if random.random() >= 0.25:
+        del flags["data_variant"]
+    lengths = [steps] * rows
+    if random.random() < 0.6:
+        lengths = [random.randint(0, steps) for _ in range(rows)]
+        lengths[random.randrange(rows)] = steps
+        flags["variable_time_steps"] = tuple(lengths)
+        padded = {"data_variant": ("junk-padding",)}
+        flags = merged(flags, random.choice((padded, {"packed": True})))
+    if random.random() < 0.4 and sum(lengths) >= STEPS_WITHOUT_S0 * rows:
+        flags["omit"] = ("s0",)
+    return _case(context, name, flags)

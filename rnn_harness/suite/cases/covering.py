@@ -12,6 +12,7 @@ import numpy as np
 from ...spec.tensors import Array
 
 Row = tuple[int, ...]
+Meeting = Sequence[Iterable[int]]  # two or three sets: each value meets those of the others
 ANY = 0  # no factor has this value and every row holds it, so a pair is a triple with it
 
 
@@ -25,7 +26,7 @@ class Rules(NamedTuple):
     forbidden: Collection[int]  # masks of values that no row may hold together
     costly: Collection[int]  # masks that a row holds only to cover that very combination
     hard: Collection[int]  # masks that no row holds until all that does without them is covered
-    dear: Collection[int]  # values whose rows should be fewest
+    slow: Collection[int]  # values whose rows should be fewest
     late: Collection[int]  # values that wait until all that does without them is covered
     hiding: Collection[int]  # values beside which other combinations show too little to count
     forced: Collection[tuple[int, int]] = ()  # a leading value, and a hiding one that it must have
@@ -39,11 +40,11 @@ class Rules(NamedTuple):
         return all(mask & absent for mask in self.forbidden)
 
 
-def wanted(rules: Rules, groups: Iterable[Sequence[Iterable[int]]]) -> Array:
-    """A symmetric table of the combinations to cover: one value from each member of a group."""
+def wanted(rules: Rules, meetings: Iterable[Meeting]) -> Array:
+    """Returns a symmetric table, indexed by three values, of the combinations to cover."""
     table = np.zeros((rules.size,) * 3, bool)
-    for group in groups:
-        for axes in permutations([list(values) for values in (*group, [ANY])[:3]]):
+    for meeting in meetings:
+        for axes in permutations([list(values) for values in (*meeting, [ANY])[:3]]):
             table[np.ix_(*axes)] = True
     same_factor = (mask_of(pair) for values in rules.factors for pair in product(values, repeat=2))
     for value in range(rules.size):
@@ -69,7 +70,7 @@ def count(table: Array) -> int:
 
 
 def cross_off(table: Array, rules: Rules, row: Row) -> None:
-    """What the row covers: all its combinations, or only those that hold its hiding values."""
+    """Clears the row's combinations; if it has hiding values, only those that hold them."""
     values, hiding = [ANY, *row], [value for value in row if value in rules.hiding]
     # Where the kernel leaves no choice, nothing is hidden that it could show.
     choices = ([v, *(c for c in row if (c, v) in rules.forced)] for v in hiding)
@@ -81,7 +82,7 @@ def cross_off(table: Array, rules: Rules, row: Row) -> None:
 
 
 def cover(table: Array, rules: Rules, seed: int = 0) -> Iterator[Row]:
-    """Rows for all of the table that the rules allow."""
+    """Yields rows that cover as much of the table as the rules allow."""
     left = table.copy()
     for stage in (
         rules._replace(forbidden=[*rules.forbidden, *rules.hard]),
@@ -94,7 +95,7 @@ def cover(table: Array, rules: Rules, seed: int = 0) -> Iterator[Row]:
 
 def _cover(table: Array, rules: Rules, seed: int) -> Iterator[Row]:
     worth = without(table.astype(np.int32), rules.forbidden)
-    for value, axis in product(rules.dear, range(3)):
+    for value, axis in product(rules.slow, range(3)):
         worth.swapaxes(0, axis)[value] *= rules.size
     builder = _Builder(worth, rules, np.random.RandomState(seed))
     special = np.isin(np.arange(rules.size), [*rules.late, *rules.hiding])
@@ -124,7 +125,7 @@ class _Builder:
                     self.barred[value].append((mask, strict))
 
     def row_with(self, seed: list[int], late: bool) -> Row | None:
-        """The row around these values that covers most, if there is one."""
+        """Returns the row with these values that covers most, or None if the rules allow none."""
         leading = [
             set(values) & set(seed) or values for values in self.rules.factors[: self.rules.leading]
         ]

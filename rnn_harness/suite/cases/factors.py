@@ -1,16 +1,18 @@
-"""The factors of a cell's generated cases, from its declarations."""
+"""The factors that a cell's generated cases vary, from its declarations and its family's plan."""
 
 import enum
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from ...spec.case import DENSE_DATA_SETS, LAYOUTS, has_feedback, lacking_data
 from ...spec.cells.declaration import CellSpec
 from ...spec.layer import DATA_TYPES, PHASES, layer_options, omittable
 from ...spec.options import Effect, Option
 from ...spec.own_cells.widths import sample_layer
-from .scenarios import Flags, kinds_of, sized
-from .traits import attends
+from .building import Flags, kinds_of
+from .covering import Meeting
+
+if TYPE_CHECKING:
+    from .generated import Space
 
 
 class Group(enum.Enum):
@@ -22,7 +24,7 @@ class Group(enum.Enum):
 
 class Value(NamedTuple):
     label: str  # in a case's name; empty for the plain value
-    flags: Flags  # a function among them takes the steps and the rows
+    flags: Flags  # a function among them is called with the cell, the steps and the rows
     hides: bool = False  # little else shows beside it, as with one step
     rare: bool = False  # few kernels have it
     late: bool = False  # all else is covered without it first, since a fault may need its absence
@@ -36,60 +38,77 @@ class Factor(NamedTuple):
     values: tuple[Value, ...]
 
 
-PLAIN = Value("", {})
-ALIGNED = Value("aligned", sized(8, 16, 32, 32))  # for a fast path that needs every size aligned
+class Plan(NamedTuple):
+    """What a family of cells decides about its generated cases.
 
+    The fields from `costly` on are tables of labels. A line such as "half|float all" stands for
+    every way to take one label from each of its words.
+    """
+
+    small: Flags  # of the case in which every factor has its plain value
+    slow: Sequence[str]  # the sizes that should get the fewest cases
+    round_sizes: Sequence[Sequence[str]]  # to try on a kernel that refuses the small ones
+    aligned: tuple[Value, ...]  # further values of the last size, which set every size
+    layouts: Sequence[str]
+    data: Callable[[CellSpec], Iterable[Value]]
+    pairs: Callable[["Space"], list[Meeting]]
+    triples: Callable[["Space"], list[Meeting]]
+    too_costly: str  # in words, what `costly` keeps out of every case
+    costly: Sequence[str]  # these meet only in the few cases whose purpose is that they do
+    extra: Sequence[str]  # each kind has these cases, though no pair or triple asks for them
+    undecidable: Mapping[str, Sequence[str]]  # no case has these; the summary gives the keys
+    hard: Sequence[str] = ()  # often inconclusive beside further values, so they get plain cases
+    also_sparse: Sequence[str] = ()  # these run on `sparse` data too
+
+
+PLAIN = Value("", {})
 # The absence of the first final state's gradient, of the others', and of the output's.
 _PARTIAL_GRADIENTS = ("no-dh-last", "no-dc-last", "no-dy")
-_HARD_FOR_ATTENTION = (
-    *("long-memory", "strong-decay", "resets", "open-gates", "repeated-keys", "repeated-steps"),
-    *("large-beta", "large-state", "outliers", "positive", "constant"),
-)
 
 
-def factors_of(cell: CellSpec, opted: Collection[str] = ()) -> list[Factor]:
+def factors_of(cell: CellSpec, plan: Plan, opted: Collection[str] = ()) -> list[Factor]:
     """`opted` holds the fields of the options that were requested."""
     options = layer_options(cell.name)
-    kinds = [Value(kind, {}) for kind in kinds_of([cell])]
-    layouts = (name for name in LAYOUTS if name != "fused" or attends(cell))
+    kinds = kinds_of([cell])
     tried: dict[str, list[Value]] = {}
     for option in options.values():
         if option.tried and option.effect is not Effect.SIZE and not option.opt_in:
             tried.setdefault(option.instead_of or option.field, []).extend(_values(cell, option))
     for option in (each for each in options.values() if each.field in opted):
         factor = option.instead_of or next(iter(option.tried_with), option.field)
-        tried.setdefault(factor, []).extend(_opt_in_values(option))
-    forms = (sample_layer(cell.name, **settings) for _, settings in kinds_of([cell]).values())
+        for at, (label, value) in enumerate(option.tried.items()):
+            flags = {option.field: value, **option.tried_with}
+            tried.setdefault(factor, []).append(Value(label, flags, minor=at > 0, opt_in=True))
+    forms = (sample_layer(cell.name, **kind.form) for kind in kinds.values())
     present = {name for layer in forms for name in omittable(layer)}
     return [
-        Factor("kind", Group.CONTEXT, tuple(kinds)),
+        Factor("kind", Group.CONTEXT, tuple(Value(label, {}) for label in kinds)),
         Factor("type", Group.CONTEXT, tuple(Value(t, {"data_type": t}) for t in DATA_TYPES)),
         Factor("phase", Group.CONTEXT, tuple(Value(p, {"phase": p}) for p in PHASES)),
-        *_sizes(cell),
+        *_sizes(cell, plan),
         *(Factor(name, Group.OPTION, (PLAIN, *values)) for name, values in tried.items()),
         *(
             Factor(name, Group.OPTION, (PLAIN, Value(f"no-{name}", {"omit": (name,)}, late=True)))
             for name in options["omit"].type.values
             if name in present
         ),
-        Factor("layout", Group.OPTION, (PLAIN, *map(_layout, layouts))),
-        Factor("data", Group.DATA, (PLAIN, *_data(cell))),
+        Factor("layout", Group.OPTION, (PLAIN, *map(_layout, plan.layouts))),
+        Factor("data", Group.DATA, (PLAIN, *plan.data(cell))),
     ]
 
 
-def _sizes(cell: CellSpec) -> Iterator[Factor]:
+def _sizes(cell: CellSpec, plan: Plan) -> Iterator[Factor]:
     options = layer_options(cell.name, Effect.SIZE)
     tried: dict[str, list[Value]] = {}
     for field, option in options.items():
         values = (Value(label, {field: n}, hides=n == 1) for label, n in option.tried.items())
         tried.setdefault(option.instead_of or field, []).extend(values)
-    if not attends(cell):
-        tried[list(tried)[-1]].append(ALIGNED)
+    tried[list(tried)[-1]] += plan.aligned
     return (Factor(options[f].name, Group.SIZE, (PLAIN, *own)) for f, own in tried.items())
 
 
 def stand_in_for(value: Value) -> Value | None:
-    """For a size just past an edge: a round one past it, for kernels that take only those."""
+    """Returns a round size in place of one just past an edge, such as 128 steps for 65."""
     noun, _, number = value.label.rpartition("-")
     edge = int(number) - 1 if number.isdigit() else 0
     if edge < 32 or edge.bit_count() > 1:
@@ -116,27 +135,6 @@ def _values(cell: CellSpec, option: Option) -> list[Value]:
     return values
 
 
-def _opt_in_values(option: Option) -> Iterator[Value]:
-    for at, (label, value) in enumerate(option.tried.items()):
-        yield Value(label, {option.field: value, **option.tried_with}, minor=at > 0, opt_in=True)
-
-
 def _layout(name: str) -> Value:
-    return Value(
-        name, {"data_variant": (name,)}, name.startswith("broadcast"), late=True, minor=True
-    )
-
-
-def _data(cell: CellSpec) -> Iterator[Value]:
-    if attends(cell):
-        yield Value("extreme", {"data_set": ("extreme",)}, late=True)
-        yield from (Value(n, {"data_variant": (n,)}, late=True) for n in _HARD_FOR_ATTENTION)
-        return
-    # `scaled` data always come too, since the others may overflow.
-    # Where x has a range, `extreme` is left to the scenarios: a new value would rename every case.
-    apart = "scaled", *lacking_data(cell), *(["extreme"] if cell.sequences[0].span else [])
-    others = (name for name in DENSE_DATA_SETS if name not in apart)
-    yield from (Value(name, {"data_set": (name, "scaled")}) for name in others)
-    if has_feedback(cell):
-        yield Value("long-memory", {"data_variant": ("long-memory",)}, rare=True, late=True)
-    yield Value("nan", {"data_variant": ("nan",)}, hides=True)
+    hides = name.startswith("broadcast")
+    return Value(name, {"data_variant": (name,)}, hides, late=True, minor=True)

@@ -5,11 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 
 from ...kernels.simulated import SUPPORT
-from ...spec.case import Case
 from ...spec.errors import BadInput
 from ...spec.layer import Layer, layer_options
 from ...spec.options import Option, options_of
-from ..running.runner import KernelRunner
 
 OPT_IN = {each.field: each for each in options_of(Layer) if each.opt_in}
 OF_THE_DEVICE = frozenset(OPT_IN.keys() & SUPPORT.options)
@@ -18,14 +16,14 @@ _DECLARATIONS = {each.field: each for each in options_of(Layer) if each.declares
 
 
 def _spelled(given: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each word, and the field that it would name. An item may be a list, of flags or of fields."""
+    """Yields each word, and the field that it would name. An item may list flags or fields."""
     for item in given:
         for word in re.findall(r"[^\s,{}]+", str(item)) or [item]:
             yield word, word.lstrip("-").replace("-", "_").lower()
 
 
 def options_named(given: Iterable[str], source: str = "--options") -> frozenset[str]:
-    """Their fields."""
+    """Returns the fields of the named options. `source` says who named them, for an error."""
     chosen: set[str] = set()
     for word, field in _spelled(given):
         if declaration := _DECLARATIONS.get(field):
@@ -40,21 +38,21 @@ def options_named(given: Iterable[str], source: str = "--options") -> frozenset[
     return frozenset(chosen)
 
 
-def declared_by_kernel(runner: KernelRunner, case: Case) -> Iterator[frozenset[str]]:
-    """A task for the pool, so that the import serves the cases that follow."""
-    names, ours = runner.declaration(case), (ALL, *OPT_IN, *_DECLARATIONS)
-    # An older kernel may keep settings of its own there, such as a compiler's flags.
+def options_declared(names: Collection[str], kernel: str | None) -> frozenset[str]:
+    """Returns the fields that a kernel's attribute `options` names."""
+    # A kernel may keep settings of its own there, such as a compiler's flags.
+    ours = (ALL, *OPT_IN, *_DECLARATIONS)
     meant = any(get_close_matches(field, ours, cutoff=0.8) for _, field in _spelled(names))
-    yield options_named(names if meant else (), f"the `options` of {case.user.kernel}")
+    return options_named(names if meant else (), f"the `options` of {kernel}")
 
 
 def opted(cell: str, fields: Collection[str]) -> list[Option]:
-    """Those of the fields that the cell has."""
+    """Returns the cell's options that have one of these fields."""
     return [each for field, each in layer_options(cell).items() if field in fields]
 
 
 def opted_in(layer: Layer) -> list[Option]:
-    """Those that are switched on."""
+    """Returns the options on request that the layer has switched on."""
     return [
         each for each in opted(layer.cell, OPT_IN) if getattr(layer, each.field) != each.default
     ]

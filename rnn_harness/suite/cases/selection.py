@@ -15,18 +15,18 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-def lists(patterns: Sequence[str], case: Case) -> bool:
-    """A glob cannot foresee which mixtures of options fail, so there only the whole name counts."""
+def is_listed(patterns: Sequence[str], case: Case) -> bool:
+    """A generated case is listed only by its whole name: no glob foresees which mixtures fail."""
     return case.name in patterns if case.generated else any(matches(case.name, p) for p in patterns)
 
 
 def picks(pattern: str, name: str) -> bool:
-    """For --name and --exclude, whose patterns may also be any part of a name."""
+    """Whether --name or --exclude picks the name: their pattern may also be any part of it."""
     return pattern in name or matches(name, pattern)
 
 
 def chosen_cells(names: Sequence[str]) -> list[CellSpec]:
-    """Ours come first, in their own order. A user's has to be named, as has a newer one."""
+    """Returns the named cells, built-in ones first; with no names, all that are not opt-in."""
     ours = (name for name, cell in CELLS.items() if name in names or not (names or cell.opt_in))
     return [cell_named(name) for name in dict.fromkeys((*ours, *names))]
 

@@ -1,4 +1,4 @@
-"""Sorts failures by their cause, and shrinks one of each."""
+"""Sorts failures by their cause, and finds those that share the cause of an expected failure."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,12 @@ from typing import NamedTuple
 from ...checking.chart_data import Figures, figures_of
 from ...spec.case import Case
 from ...spec.findings import Finding, Findings
+from ..cases.selection import is_listed, matches
+from ..layer_case import changed, sizes_of, suspects
 from ..running.runner import KernelRunner
-from .investigate import Failed, Inquiry, suspects
-from .shrink import changed, sizes_of
+from .investigate import Failed, investigate
 
-MOST_CAUSES_SHRUNK = 25
+_MOST_CAUSES_SHRUNK = 25  # any others are grouped by symptom alone
 
 
 class Cause(NamedTuple):
@@ -22,20 +23,20 @@ class Cause(NamedTuple):
     figures: Figures
     needs: list[Finding]  # of the smallest case
     shrunk: bool
-    signature: object
+    signature: object  # causes with the same one are merged
 
 
-def plainest_first(failures: Sequence[Failed]) -> list[Failed]:
+def _plainest_first(failures: Sequence[Failed]) -> list[Failed]:
     def order(failed: Failed) -> tuple[int, int, int]:
-        layer = failed.case.layer
-        work = math.prod(getattr(layer, size) for size in sizes_of(layer))
+        work = math.prod(sizes_of(failed.case).values())
         return len(suspects(failed.case)), int(math.log(work, 100)), failed.position
 
     return sorted(failures, key=order)
 
 
 def find_causes(runner: KernelRunner, task: tuple[Sequence[Failed], bool]) -> Iterator[Cause]:
-    """A near miss comes last, since it may be a faint form of a mistake that is named elsewhere."""
+    """Yields the causes. A near miss may be a faint form of a mistake that another cause names:
+    it is then not offered, and the two are one cause if declaring that mistake mends it."""
     named, near_misses = [], []
     for cause in _grouped(runner, *task):
         if cause.smallest.near_miss:
@@ -65,40 +66,44 @@ def _mends(runner: KernelRunner, cause: Cause, case: Case) -> bool:
 
 def _grouped(runner: KernelRunner, failures: Sequence[Failed], may_shrink: bool) -> Iterator[Cause]:
     """Shrinking shows what a failure needs. Others that have all of that share its cause."""
-    remaining, count = plainest_first(failures), 0
+    remaining, count = _plainest_first(failures), 0
     while remaining:
         leader, *others = remaining
         count += 1
         others = [other for other in others if other.case.user == leader.case.user]
-        inquiry, shrunk = inquire(runner, leader, may_shrink and count <= MOST_CAUSES_SHRUNK)
+        investigation = investigate(runner, leader, may_shrink and count <= _MOST_CAUSES_SHRUNK)
+        first, smallest, shrunk = investigation.first, investigation.smallest, investigation.shrunk
         if shrunk:
-            members = [other for other in others if inquiry.explains(other)]
+            members = [other for other in others if investigation.explains(other)]
         else:
             members = [other for other in others if other.symptom == leader.symptom]
         positions = [leader.position, *sorted(member.position for member in members)]
-        first, smallest = inquiry.first, inquiry.smallest
-        needs = inquiry.needs() if shrunk and not smallest.mistakes else []
-        yield Cause(
-            positions,
-            first.findings,
-            smallest,
-            figures_of(first),
-            needs,
-            shrunk,
-            inquiry.signature(),
-        )
+        needs = investigation.needs() if shrunk and not smallest.mistakes else []
+        figures, signature = figures_of(first), investigation.signature()
+        yield Cause(positions, first.findings, smallest, figures, needs, shrunk, signature)
         taken = set(positions)
         remaining = [failed for failed in remaining if failed.position not in taken]
 
 
-def inquire(runner: KernelRunner, leader: Failed, shrinking: bool) -> tuple[Inquiry, bool]:
-    """Where a fresh process costs an import, it first tries to do with one."""
-    for strict in sorted({runner.refreshes_cheaply(leader.case) or not shrinking, True}):
-        inquiry = Inquiry(runner, leader, strict)
-        if shrinking and inquiry.shrunk():
-            return inquiry, True
-    found = inquiry.smallest = inquiry.first.findings
-    if shrinking or found.verdict != "fail":  # shrinking would mislead, so say what was seen first
-        found.first_failure = leader.first_failure
-        found.warnings += [*filter(None, [leader.reason]), Finding("comes-and-goes")]
-    return inquiry, False
+def find_excuses(
+    runner: KernelRunner, task: tuple[Sequence[Failed], Sequence[str]]
+) -> Iterator[tuple[int, Case]]:
+    """Yields the position of each generated case that fails as a listed one does, with the
+    shrunk case. A mixture that a glob happens to match may have a new cause, and excuses no other.
+    """
+    failures, patterns = task
+    listed = {f.position for f in failures if is_listed(patterns, f.case)}
+    matched = {f.position for f in failures if any(matches(f.case.name, p) for p in patterns)}
+    remaining = sorted(_plainest_first(failures), key=lambda f: f.position not in listed)
+    for _ in range(_MOST_CAUSES_SHRUNK):
+        leader = next((f for f in remaining if f.position in matched), None)
+        if not (leader and any(f.case.generated for f in remaining)):
+            return
+        investigation = investigate(runner, leader, shrinking=True)
+        others, remaining = remaining, []
+        for other in others:
+            eligible = other.position in matched or leader.position in listed
+            if other is not leader and not (eligible and investigation.explains(other)):
+                remaining.append(other)
+            elif other.case.generated:
+                yield other.position, investigation.smallest.case

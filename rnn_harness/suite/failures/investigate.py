@@ -1,26 +1,20 @@
 """Looks into one failing case: how small it can get, what it needs, and what else it explains."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...checking.check import Outcome
 from ...spec.case import Case
 from ...spec.errors import BadInput
 from ...spec.findings import Failure, Finding, Findings
-from ...spec.layer import Layer, layer_options
-from ...spec.tensors import Name, outputs_of
-from ..cases.traits import Trait, form_fields, traits_of
+from ...spec.tensors import Name
+from .. import layer_case
+from ..layer_case import INCIDENTAL, Symptom, Trait, may_show_as, suspects, symptom_of
 from ..running.runner import KernelRunner
-from .shrink import changed, resized, shrink, sizes_of
+from .shrink import shrink
 
 _MOST_TIMEOUTS = 4  # while shrinking one hang: each costs the whole --timeout
-_STEPS, _FINALS = ("steps", "forward"), ("finals", "forward")
-INCIDENTAL = {Trait("data-variant", name) for name in ("damped", "junk-padding")}
-_ACTIVATIONS = ("activation", "recurrent_activation")
 # The kinds of mistake that hold whatever value the option has.
 _SETTINGS = ("setting", "option-ignored", "activation", "gate-activation", "default-activations")
-EARLIER_CALLS = Trait("after")
-Symptom = tuple[str, str]
 Mistakes = set[tuple[str, str]]
 
 
@@ -36,28 +30,8 @@ class Failed(NamedTuple):
         return cls(position, found.case, symptom_of(found), found.first_failure, found.reason)
 
 
-def symptom_of(found: Findings) -> Symptom:
-    """What it means to fail in the same way: first at the same stage, or with the same error."""
-    if not found.first_failure:
-        return found.reason.key if found.reason else ("", "")
-    tensor = outputs_of(found.case.layer)[found.first_failure.tensor]
-    if not tensor.backward:
-        return _STEPS if tensor.per_step else _FINALS
-    if tensor.slot.nature:  # each has its own formula, and often its own kernel
-        return "gradient", tensor.stem
-    return ("steps", "backward") if tensor.per_step and tensor.slot.axes else ("sum", tensor.stem)
-
-
-def suspects(case: Case) -> frozenset[Trait]:
-    """All that it has which a fault could need, sizes apart."""
-    traits = set(traits_of(case))
-    traits |= {Trait("reverse")} if case.layer.bidirectional else set()
-    traits |= {Trait("variable-time-steps")} if case.layer.has_lengths else set()
-    return frozenset(traits | ({EARLIER_CALLS} if case.after or len(case.data_sets) > 1 else set()))
-
-
 def _key(mistake: Finding) -> tuple[str, str]:
-    """Whichever level or direction it is in."""
+    """Identifies a mistake, whichever level or direction it is in."""
     if mistake.kind == "setting":  # its subject is only the value, which other options have too
         return mistake.kind, f"{mistake.details['flag']} {mistake.subject}"
     return mistake.kind, Name.parse(mistake.subject).stem
@@ -67,27 +41,22 @@ def _mistakes(found: Findings) -> Mistakes:
     return set(map(_key, found.mistakes))
 
 
-def _family(layer: Layer) -> tuple[Any, ...]:
-    return layer.cell, layer.data_type, *(getattr(layer, field) for field in form_fields(layer))
+class Investigation:
+    """Shrinks one failure, the leader, and tells which others share its cause.
 
-
-class Inquiry:
-    """`strict` gives every run a fresh process, and not only the one that confirms the result."""
+    `strict` gives every run a fresh process, and not only the one that confirms the result.
+    """
 
     def __init__(self, runner: KernelRunner, leader: Failed, strict: bool) -> None:
         self.runner, self.leader, self.strict = runner, leader, strict
-        self.first: Outcome = runner.run(leader.case, fresh=strict, diagnose=True)
-        self.smallest = self.first.findings
-        self.timeouts = 0
-        self.families: dict[tuple[Any, ...], bool] = {_family(leader.case.layer): True}
-        self.same_mistake: dict[frozenset[Trait], bool] = {}
+        self.first = runner.run(leader.case, fresh=strict, diagnose=True)
+        self.smallest, self.shrunk = self.first.findings, False
+        self._timeouts = 0
+        self._code_paths = {layer_case.code_path_of(leader.case): True}  # whether each fails alike
+        self._same_mistake: dict[frozenset[Trait], bool] = {}
 
-    @property
-    def mistakes(self) -> list[Finding]:
-        return self.smallest.mistakes
-
-    def shrunk(self) -> bool:
-        """Whether the smallest case then fails in a fresh process, as it will when it is pasted.
+    def shrink(self) -> bool:
+        """Returns whether the shrunk case fails in a fresh process, as it must when it is pasted.
 
         That run gives the cause its diagnosis, so the two agree. If it has lost the mistake that
         the first case named, shrinking starts over, and keeps that mistake at every step.
@@ -98,12 +67,13 @@ class Inquiry:
         for keep in (set(), _mistakes(first)):
             self.smallest = first
             case = shrink(self.leader.case, partial(self._shrinks_to, keep))
-            if self.timeouts:
-                return True
+            if self._timeouts:
+                break
             self.smallest = self.runner.run(case, fresh=True, diagnose=True).findings
             if not first.mistakes or _mistakes(first) & _mistakes(self.smallest):
                 break
-        return self.smallest.verdict == "fail"
+        self.shrunk = self.smallest.verdict == "fail"
+        return self.shrunk
 
     def _shrinks_to(self, keep: Mistakes, case: Case) -> bool:
         found = self._failing_alike(case, diagnose=bool(keep))
@@ -112,91 +82,82 @@ class Inquiry:
         return self.smallest is found
 
     def _failing_alike(self, case: Case | None, diagnose: bool = False) -> Findings | None:
-        if case is None or self.timeouts >= _MOST_TIMEOUTS:
+        if case is None or self._timeouts >= _MOST_TIMEOUTS:
             return None
         try:
             found = self.runner.run(case, fresh=self.strict, diagnose=diagnose).findings
         except BadInput:  # a planted fault that no longer applies
             return None
-        self.timeouts += found.ended_by("timeout")
-        symptoms = self.leader.symptom, symptom_of(found)
-        # Under last-only output a wrong h may have shown only in h_last.
-        withheld = symptoms == (_FINALS, _STEPS) and not self.leader.case.layer.output_all_sequence
-        alike = withheld or symptoms[0] == symptoms[1]
+        self._timeouts += found.ended_by("timeout")
+        leader = self.leader
+        alike = may_show_as(symptom_of(found), leader.case, leader.symptom, gradients=False)
         return found if found.verdict == "fail" and alike else None
 
+    def _blames_a_setting(self) -> bool:
+        return any(mistake.kind in _SETTINGS for mistake in self.smallest.mistakes)
+
     def signature(self) -> object:
-        """Two inquiries that end with the same one have found the same cause."""
-        case = self.smallest.case
-        if not self.mistakes:
+        """Two investigations that end with the same signature have found the same cause."""
+        case, mistakes = self.smallest.case, self.smallest.mistakes
+        if not mistakes:
             return case
-        settings = [mistake.kind in _SETTINGS for mistake in self.mistakes]
-        activations = [] if any(settings) else [getattr(case.layer, f) for f in _ACTIVATIONS]
-        return case.user, sorted(map(_key, self.mistakes)), activations
+        activations = () if self._blames_a_setting() else layer_case.activations_of(case)
+        return case.user, sorted(map(_key, mistakes)), activations
 
     def needs(self) -> list[Finding]:
-        """Shrinking could take none of these away."""
+        """Returns the sizes and the options without which the shrunk case passes."""
         case, found = self.smallest.case, []
-        for field in sizes_of(case.layer):
-            if (size := getattr(case.layer, field)) > 1 and not self.timeouts:
-                beyond = any(map(self._failing_alike, resized(case, field, size + 1)))
-                noun = layer_options(case.layer.cell)[field].noun
-                found.append(
-                    Finding(
-                        "more-than" if beyond else "exactly", field, size=size - beyond, noun=noun
-                    )
-                )
-        found += [Finding("with-flag", str(trait)) for trait in traits_of(case)]
-        found += [
-            Finding("with-flag", f"--data-set {d}")
-            for d in case.data_sets
-            if d != "scaled" and "scaled" in self.leader.case.data_sets and len(case.data_sets) == 1
-        ]
-        found += [Finding("with-backward")] * (case.layer.phase != "fwd")
-        return found + [Finding("with-earlier-calls")] * (EARLIER_CALLS in suspects(case))
+        for field, size in layer_case.sizes_of(case).items():
+            if size > 1 and not self._timeouts:
+                beyond = any(map(self._failing_alike, layer_case.resized(case, field, size + 1)))
+                kind, bound = ("more-than", size - 1) if beyond else ("exactly", size)
+                found.append(Finding(kind, field, size=bound, noun=layer_case.noun_of(case, field)))
+        return found + layer_case.needs_of(case, self.leader.case)
 
     def explains(self, other: Failed) -> bool:
-        smallest, layer = self.smallest.case, other.case.layer
-        symptoms = symptom_of(self.smallest), other.symptom
-        withheld = symptoms == (_STEPS, _FINALS) and not layer.output_all_sequence
-        # Without dx, a wrong gradient shows in whichever others there are.
-        withheld |= (
-            symptoms[0] == ("steps", "backward")
-            and layer.ignore_input_gradient
-            and symptoms[1][0] == "sum"
-        )
-        lacking = suspects(smallest) - suspects(other.case) - INCIDENTAL
-        # Another value of an option, or a size in place of another, gets a closer look.
-        other_values = {trait.flag for trait in lacking} <= {t.flag for t in suspects(other.case)}
-        if not (withheld or symptoms[0] == symptoms[1]) or not other_values:
+        """Whether `other` has the shrunk case's symptom and all that it needs. In doubt, no."""
+        smallest, theirs = self.smallest.case, suspects(other.case)
+        if not (self.shrunk and may_show_as(symptom_of(self.smallest), other.case, other.symptom)):
             return False
-        if lacking and not any(mistake.kind in _SETTINGS for mistake in self.mistakes):
+        lacking = suspects(smallest) - theirs - INCIDENTAL
+        if {trait.flag for trait in lacking} - {trait.flag for trait in theirs}:
+            return False
+        if lacking and not self._blames_a_setting():
             return False  # the same slip in two activations is two faults
-        small = any(
-            getattr(layer, n) < getattr(smallest.layer, n) for n in sizes_of(smallest.layer)
-        )
-        if (lacking or small) and not self._has_the_same_mistake(other.case):
+        # Another value of an option, or a size in place of another, gets a closer look.
+        doubtful = lacking or layer_case.larger_sizes(smallest, than=other.case)
+        if doubtful and not self._has_the_same_mistake(other.case):
             return False
-        family = _family(layer)
-        if family not in self.families:
-            self.families[family] = not self.smallest.first_failure or self._fails_in(layer)
-        return self.families[family]
+        if (path := layer_case.code_path_of(other.case)) not in self._code_paths:
+            self._code_paths[path] = not self.smallest.first_failure or self._fails_on(other.case)
+        return self._code_paths[path]
 
     def _has_the_same_mistake(self, case: Case) -> bool:
         traits = suspects(case)
-        if traits not in self.same_mistake:
+        if traits not in self._same_mistake:
             theirs = _mistakes(self.runner.run(case, fresh=self.strict, diagnose=True).findings)
-            no_new_suspect = not theirs and suspects(self.smallest.case) <= traits <= suspects(
-                self.leader.case
-            )
-            self.same_mistake[traits] = bool(theirs & _mistakes(self.smallest)) or no_new_suspect
-        return self.same_mistake[traits]
+            between = suspects(self.smallest.case) <= traits <= suspects(self.leader.case)
+            same = bool(theirs & _mistakes(self.smallest))
+            self._same_mistake[traits] = same or (between and not theirs)
+        return self._same_mistake[traits]
 
-    def _fails_in(self, layer: Layer) -> bool:
-        """Whether the same case fails alike for another cell or type."""
-        names = ["cell", "data_type", "accumulators_type", "cell_order"]
-        names += (*form_fields(layer), *form_fields(self.leader.case.layer))
-        moved = changed(self.leader.case, **{name: getattr(layer, name) for name in names})
-        if not (found := self._failing_alike(moved, diagnose=bool(self.mistakes))):
+    def _fails_on(self, other: Case) -> bool:
+        """Whether the leader fails alike on the other case's code path."""
+        moved = layer_case.on_code_path(self.leader.case, of=other)
+        if not (found := self._failing_alike(moved, diagnose=bool(self.smallest.mistakes))):
             return False
         return not found.mistakes or bool(_mistakes(found) & _mistakes(self.smallest))
+
+
+def investigate(runner: KernelRunner, leader: Failed, shrinking: bool) -> Investigation:
+    """Where a fresh process costs an import, this first tries to shrink within one process."""
+    costly = not runner.refreshes_cheaply(leader.case)
+    for strict in (False, True) if shrinking and costly else (True,):
+        investigation = Investigation(runner, leader, strict)
+        if shrinking and investigation.shrink():
+            return investigation
+    found = investigation.smallest = investigation.first.findings
+    if shrinking or found.verdict != "fail":  # shrinking would mislead, so say what was seen first
+        found.first_failure = leader.first_failure
+        found.warnings += [*filter(None, [leader.reason]), Finding("comes-and-goes")]
+    return investigation

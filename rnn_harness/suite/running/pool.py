@@ -32,8 +32,8 @@ def _serve(connection: Connection) -> None:
 
 
 @contextmanager
-def _sharing_the_cores() -> Iterator[None]:
-    """The processes fill them already. A kernel keeps its own threads, where races may hide."""
+def _without_spare_threads() -> Iterator[None]:
+    """The processes fill the cores already. A kernel keeps its own threads, where races hide."""
     wanted = {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
     added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
@@ -62,14 +62,14 @@ class Pool:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs,))
-        with _sharing_the_cores():
+        with _without_spare_threads():
             process.start()
         theirs.close()
         self._processes[ours] = process
         return ours
 
     def stream(self, task: Task, arguments: Iterable[Any]) -> Iterator[Any]:
-        """Everything that `task` yields for each argument, in no fixed order."""
+        """Yields everything that `task` yields for each argument, in no fixed order."""
         idle = list(self._processes)
         busy: set[Any] = set()
         for argument in arguments:

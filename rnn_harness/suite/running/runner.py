@@ -5,16 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from ...checking.check import Outcome, check_device, check_kernel
-from ...data.datasets import data_of
+from ...checking.check import Outcome
 from ...kernels.opening import open_kernel
 from ...kernels.process.log import Log
-from ...kernels.simulated import SimulatedDevice
 from ...spec.case import Case, KernelOptions
 from ...spec.command import command_line
 from ...spec.errors import BadInput
 from ...spec.findings import Finding, Findings, KernelFailure, NoVerdict
-from ...spec.layer import layer_options
+from ..layer_case import call_unjudged, check
 
 _OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
 _FOR_WANT_OF_DATA = ("undecided", "untested", "unseen-scale")  # reasons for having no verdict
@@ -30,9 +28,9 @@ class KernelRunner:
         self._kernel: Any = None
         self._options: KernelOptions | None = None
         self.history: list[Case] = []
-        self.loaded: set[KernelOptions] = set()
-        self.passed: Case | None = None  # the first; a generated one may be slow
-        self.vouched, self.errors = False, 0  # see `_confirmed`
+        self.loaded: set[KernelOptions] = set()  # the kernels that could be imported before
+        self.passed: Case | None = None  # the first scenario that did; a generated case may be slow
+        self.trusts_failures, self.errors = False, 0  # see `_confirmed`
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -60,8 +58,8 @@ class KernelRunner:
         self._kernel.start()
         return bool(self._kernel.forks)
 
-    def declaration(self, case: Case) -> tuple[str, ...]:
-        """The options that the case's Python kernel says it has."""
+    def declared_options(self, case: Case) -> tuple[str, ...]:
+        """Returns the options that the case's Python kernel says it has."""
         self._open(case)
         self._kernel.start()
         return tuple(self._kernel.options)
@@ -76,7 +74,7 @@ class KernelRunner:
         self._open(case)
         self._remember(case)
         try:
-            self._kernel(case.layer, next(data_of(case))[1])
+            call_unjudged(case, self._kernel)
         except NoVerdict as problem:
             return problem.finding.subject in errors
         except (NotImplementedError, KernelFailure) as problem:
@@ -88,40 +86,29 @@ class KernelRunner:
             self.history += [*case.after, replace(case, after=(), user=KernelOptions())]
 
     def run(self, case: Case, fresh: bool = False, diagnose: bool = False) -> Outcome:
-        outcome = self._check(case, fresh, diagnose)
-        # A convention holds for the whole suite, so it is no news that one case has no use for it.
-        idle = {("idle", o.name) for o in layer_options(case.layer.cell).values() if o.declares}
-        found = outcome.findings
-        found.warnings = [each for each in found.warnings if (each.kind, each.subject) not in idle]
-        return outcome
-
-    def _check(self, case: Case, fresh: bool, diagnose: bool) -> Outcome:
         if not case.user.name:
-            return check_device(case, SimulatedDevice(case), diagnose=diagnose)
+            return check(case, None, diagnose)
         self._open(case)
         if fresh:
             self.refresh()
         self._log.clear()
-        outcome = check_kernel(case, self._kernel, diagnose=diagnose)
+        outcome = check(case, self._kernel, diagnose)
         self._remember(case)
-        if outcome.findings.verdict == "fail" and (printed := self._printed()):
-            outcome.findings.warnings.append(Finding("printed", text=printed))
+        if outcome.findings.verdict == "fail":
+            printed = _OWN_FRAMES.sub("", self._log.tail())[-_OUTPUT_KEPT:].strip()
+            outcome.findings.warnings += [Finding("printed", text=printed)] if printed else []
         return outcome
-
-    def _printed(self) -> str:
-        text = _OWN_FRAMES.sub("", self._log.tail())
-        return text[-_OUTPUT_KEPT:].strip()
 
 
 def is_undecided(found: Findings) -> bool:
-    """Whether only the data left it open. Other data must not make up for what the kernel did."""
+    """Whether only the data left the verdict open. Only then may a case be tried on other data."""
     return found.verdict == "inconclusive" and any(map(found.ended_by, _FOR_WANT_OF_DATA))
 
 
 def run_batch(
     runner: KernelRunner, cases: Sequence[tuple[int, Case]]
 ) -> Iterator[tuple[int, Findings]]:
-    """Each case's position, and its findings, which hold the case as it has to be repeated."""
+    """Yields each case's position and findings. These hold the case as it has to be repeated."""
     for at, (position, case) in enumerate(cases):
         try:
             if not at and runner.refreshes_cheaply(case):
@@ -140,20 +127,21 @@ def run_batch(
 
 
 def _confirmed(runner: KernelRunner, case: Case) -> Findings:
-    """A failure in a used process counts only with the calls that bring it about.
+    """Runs a case. A failure in a used process is confirmed in a fresh one: alone, or else after
+    the earlier calls, which then become part of the case.
 
-    Where a fresh process costs an import, one failure that needs no such calls vouches for the
-    rest, and the process stays for as long as it still passes a case that it passed before.
+    Where a fresh process costs an import, one failure that needs no such calls is enough to trust
+    the rest, and the process stays for as long as it still passes a case that it passed before.
     """
     history = tuple(runner.history)
     found = runner.run(case).findings
     if found.verdict == "pass" and not case.generated:
         runner.passed = runner.passed or case
     if found.verdict != "fail":
-        if found.ended_by("no-result") and not _unharmed(runner, found):
+        if found.ended_by("no-result") and not _still_passes(runner, found):
             runner.refresh()
         return found
-    if history and not runner.vouched:
+    if history and not runner.trusts_failures:
         for attempt in (case, replace(case, after=history + case.after)):
             again = runner.run(attempt, fresh=True).findings
             if again.verdict == "fail":
@@ -166,13 +154,14 @@ def _confirmed(runner: KernelRunner, case: Case) -> Findings:
     # An error can leave a GPU unusable, and only a case that passed could show that.
     runner.errors += not found.first_failure
     checkable = runner.passed or found.first_failure or runner.errors > 1
-    runner.vouched = bool(checkable) and found.case == case and not runner.refreshes_cheaply(case)
-    if not (runner.vouched and _unharmed(runner, found)):
+    by_itself = found.case == case
+    runner.trusts_failures = bool(checkable and by_itself and not runner.refreshes_cheaply(case))
+    if not (runner.trusts_failures and _still_passes(runner, found)):
         runner.refresh()
     return found
 
 
-def _unharmed(runner: KernelRunner, found: Findings) -> bool:
+def _still_passes(runner: KernelRunner, found: Findings) -> bool:
     if runner.passed and runner.passed.user == found.case.user:
         return runner.run(runner.passed).findings.verdict == "pass"
     return True

@@ -1,7 +1,8 @@
-"""Keeps account of the combinations that a suite owes, and finds further cases for them.
+"""Tracks the combinations that no judged case has covered, and makes further cases for them.
 
 A skipped case shows nothing, though the kernel may refuse only one of its values. Its other
-combinations then go into new cases, round after round. So do those of an expected failure.
+combinations then go into new cases, round after round. So do those of an expected failure,
+which could hide a second fault.
 """
 
 from collections.abc import Collection, Iterator
@@ -12,15 +13,13 @@ from ...spec.case import Case
 from ..cases.covering import ANY, Row, count, cover, cross_off, mask_of, without
 from ..cases.factors import Group
 from ..cases.generated import Space
-from ..cases.requested_options import opted_in
 from ..cases.selection import Filters
-from ..failures.investigate import EARLIER_CALLS, INCIDENTAL, suspects
-from ..failures.shrink import sizes_of
+from ..layer_case import EARLIER_CALLS, INCIDENTAL, larger_sizes, suspects
 from .refusals import Answer, Question
 
 
-class Ledger:
-    """For one space. `names` are the generated cases that were chosen, or excluded, in this run."""
+class Uncovered:
+    """One space's combinations. `names` are of the cases that this run chose, or excluded."""
 
     def __init__(
         self, space: Space, filters: Filters, names: Collection[str], first_shard: bool
@@ -53,14 +52,13 @@ class Ledger:
         self._rules, self._judged = space.rules, list[Row]()
 
     def record(self, case: Case, status: str, smallest: Case | None = None) -> None:
-        """`smallest` shows what an expected failure needs."""
+        """Takes any case of the suite. For an expected failure, `smallest` is its shrunk form."""
         row = self.rows.get(case.name)
-        if not row and opted_in(case.layer):  # it is the business of another ledger, or of none
-            return
         if status == "skipped":
             self.refused += [row] if row else []
             return
-        self.accepted.add(row or self.space.row_like(case))
+        if nearest := row or self.space.row_like(case):
+            self.accepted.add(nearest)
         if row and status == "expected failure":
             self.refusals.add(mask_of(self._to_blame(row, smallest) if smallest else row))
         elif row and status != "undecided":
@@ -68,16 +66,12 @@ class Ledger:
             cross_off(self.owed, self._rules, row)
 
     def _to_blame(self, row: Row, smallest: Case) -> Iterator[int]:
-        """The row's context, and those of its values that the smallest case could not shed."""
+        """Yields the row's context, and those of its values that the shrunk case still has."""
         space, context = self.space, row[: self.space.leading]
         yield from context
         plain = space.case(space.completed(context))
         needed = suspects(smallest) - suspects(plain) - INCIDENTAL - {EARLIER_CALLS}
-        larger = {
-            f
-            for f in sizes_of(smallest.layer)
-            if getattr(smallest.layer, f) > getattr(plain.layer, f)
-        }
+        larger = larger_sizes(smallest, than=plain)
         data = set(smallest.data_sets) - set(plain.data_sets)
         for number in row[space.leading :]:
             alone = space.case(space.completed((*context, number)))
@@ -85,15 +79,15 @@ class Ledger:
             if sized or needed & suspects(alone) or data & set(alone.data_sets):
                 yield number
 
-    def question(self) -> Question | None:
-        """What to ask the kernel about the rows that were refused since the last one."""
+    def question(self, errors: Collection[str]) -> Question | None:
+        """Returns what to ask the kernel about the newly refused rows, if there are any."""
         refused, self.refused = self.refused, []
         if not refused:
             return None
         plain = set(self.space.completed(()))
         accepted = sorted(self.accepted, key=lambda row: (len(set(row) - plain), row))
         about = *self.space.key, self.space.common, self.filters
-        return Question(*about, accepted, sorted(refused), self.refusals, self.stand_ins)
+        return Question(*about, accepted, sorted(refused), self.refusals, self.stand_ins, errors)
 
     def learn(self, answer: Answer) -> None:
         self.refusals, self.stand_ins = answer.refusals, answer.stand_ins
@@ -124,7 +118,7 @@ class Ledger:
         return cases
 
     def _must_have(self, context: int, value: int) -> bool:
-        """Whether the kernel takes nothing else there, such as only one row in phase `bwd`."""
+        """Whether the kernel takes only this value in that context, such as one row in `bwd`."""
         others = set(self.space.numbered[self.space.factor_of[value]]) - {value}
         return all({1 << other, mask_of((context, other))} & self.refusals for other in others)
 
