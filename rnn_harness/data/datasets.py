@@ -88,8 +88,7 @@ def _scaled(layer: Layer, stream: Stream) -> Arrays:
 def _to_extremes(layer: Layer, drawn: Arrays) -> None:
     """Reveals an exp that overflows. Huge, ordinary and large steps take turns in each row."""
     cell = cell_of(layer)
-    # Both of linear attention's slots for g match, so g is strained twice.
-    marked = [slot for slot in cell.sequences if slot.extreme and slot.stem in drawn]
+    marked = [slot for slot in cell.sequences if slot.extreme and slot.when(layer)]
     slots = marked or cell.sequences[:1]
     places = np.add.outer(np.arange(layer.sequence_size), np.arange(layer.batch_size))
     for at, slot in enumerate(slots):

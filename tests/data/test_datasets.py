@@ -107,3 +107,9 @@ def test_inputs_arrive_rounded_to_their_type():
 )
 def test_which_data_sets_run(cli, flags, expected):
     assert {t["data"] for t in cli(f"{LSTM} {flags} --json -").json["tensors"]} == expected
+
+
+@pytest.mark.parametrize("decay", ["head", "key"])
+def test_extreme_data_strain_a_decay_once(decay):
+    g = generate(Layer("linear-attention", 12, 3, decay=decay), "extreme", 1)["g"]
+    assert -200 <= g.min() < -100
