@@ -12,7 +12,8 @@ import numpy as np
 from ..spec.findings import Finding
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.tensors import Role
-from ..verdict.lean import leans
+from ..verdict.lean import leans_of
+from ..verdict.rules import rules_of
 from .evidence import Evidence
 
 Declarations = dict[str, Any]
@@ -122,7 +123,7 @@ def _errors_follow_values(evidence: Evidence) -> bool:
     """Whether the errors lean or follow the values, as a wrong factor's do, in any gate's block."""
     layer, (expected, actual) = evidence.case.layer, evidence.expected(evidence.symptom.call)
     blocks = max(len(layer.cell_order), 1) if actual.shape[-1] == layer.gate_width else 1
-    if any(lean.too_far for lean in leans(layer, evidence.kind, expected, actual)):
+    if any(lean.too_far for lean in leans_of(rules_of(layer)[evidence.tensor], expected, actual)):
         return True
     values, errors = (np.split(a, blocks, -1) for a in (expected.value, actual - expected.value))
     return any(

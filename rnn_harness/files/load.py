@@ -20,8 +20,7 @@ from .archive import Archive, open_archive
 from .dump import checksum
 from .entry_names import listing, widest
 from .nesting import candidates, like_gradients
-from .plan import Plan, inputs_to_draw, plan_for, row_bounds
-from .plan import Request as Request
+from .plan import Plan, Request, inputs_to_draw, plan_for, row_bounds
 from .settings import layer_for
 from .stored import Entries, Stored
 from .value_types import (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..checking.check import Outcome, check_kernel
 from ..data.non_finite import non_finite_doubt, non_finite_in
@@ -201,14 +202,15 @@ def _tried(
     layer, inputs = trial.layer, trial.inputs
     case = replace(setup.case, layer=layer, name=subject.name)
     check_host_memory(case)
-    outcome = check_kernel(case, trial.kernel, on_progress, inputs, offered=trial.offered)
+    doubts = partial(_doubts, layer, inputs)
+    outcome = check_kernel(
+        case, trial.kernel, on_progress, inputs, offered=trial.offered, doubts=doubts
+    )
     found = outcome.findings
     found.tensors = [tensor._replace(data=data) for tensor in found.tensors]
     found.first_failure = found.first_failure and found.first_failure._replace(data=data)
     found.from_float = found.from_float and found.from_float._replace(data=data)
-    if doubt := _doubt(layer, inputs, outcome.run.outputs if outcome.run else {}):
-        found.doubt(doubt)
-    elif found.ended_by("undecided") and not _lacks_outputs(found):
+    if found.ended_by("undecided") and not _lacks_outputs(found):
         _advise(found, data, inputs)
     if found.reason and found.unsupported:  # a suite would skip it
         found.reason = Finding("refused", found.reason.subject.rstrip(". \n"))
@@ -229,9 +231,11 @@ def _worst_tensors(tensors: Sequence[Judged]) -> list[Judged]:
     ]
 
 
-def _doubt(layer: Layer, inputs: Arrays, outputs: Arrays) -> Finding | None:
+def _doubts(layer: Layer, inputs: Arrays, outcome: Outcome) -> list[Finding | None]:
     """The reason why any kernel would pass this call, if there is one."""
-    return non_finite_doubt(layer, inputs, outputs) if any(layer.lengths) else Finding("no-steps")
+    if not any(layer.lengths):
+        return [Finding("no-steps")]
+    return [non_finite_doubt(layer, inputs, outcome.outputs)]
 
 
 def _uses_state(layer: Layer, inputs: Arrays) -> bool:

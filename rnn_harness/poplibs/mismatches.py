@@ -22,7 +22,12 @@ def mismatch(layer: Layer, name: str, index: Index, expected: float, actual: flo
             gate, unit = divmod(index[-1], layer.output_size)
             index = (gate, *index[:-1], unit)
         name += tensor.suffix
+    return mismatch_line(name, ours, index, expected, actual)
+
+
+def mismatch_line(name: str, tensor: str, index: Index, expected: float, actual: float) -> Finding:
+    """`name` is what the line calls our `tensor`."""
     difference = actual - expected
     percent = 100 * difference / expected if expected else difference * float("inf")
     values = {"expected": expected, "actual": actual, "difference": difference, "percent": percent}
-    return Finding("mismatch", name, index=index, tensor=ours, **values)
+    return Finding("mismatch", name, index=index, tensor=tensor, **values)

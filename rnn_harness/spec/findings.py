@@ -141,12 +141,6 @@ class Findings:
     def ended_by(self, kind: Kind) -> bool:
         return self.reason is not None and self.reason.kind == kind
 
-    def doubt(self, cause: Finding) -> None:
-        if self.verdict == "pass" or self.ended_by("undecided"):
-            self.verdict, self.reason = "inconclusive", cause
-        else:
-            self.warnings.append(cause)
-
     def warn(self, warnings: list[Finding]) -> None:
         """Adds the warnings, but for any with the kind and subject of an earlier one."""
         for warning in warnings:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..poplibs.mismatches import MISMATCHES_SHOWN
+from ..poplibs.mismatches import MISMATCHES_SHOWN, mismatch_line
 from ..reference.budget.precision import SIGMAS
 from ..spec.findings import Failure, Finding, Index, Judged, TensorVerdict
 from ..spec.tensors import Array, Arrays
@@ -38,7 +38,9 @@ def assess(rules: Mapping[str, Rules], data: str, outputs: Arrays, compared: Com
         if not tensor.wrong:
             continue
         earliest = _in_order_of_computation(own, comparison.share > 1, MISMATCHES_SHOWN)
-        judgement.mismatches += [_mismatch(name, i, expected, outputs[name]) for _, i in earliest]
+        for _, index in earliest:
+            values = float(expected[index]), float(outputs[name][index])
+            judgement.mismatches.append(mismatch_line(name, name, index, *values))
         if tensor.wrong >= MISMATCHES_SHOWN:
             more = Finding("more-mismatches", count=tensor.wrong, shown=MISMATCHES_SHOWN)
             judgement.mismatches.append(more)
@@ -83,14 +85,6 @@ def _in_order_of_computation(rules: Rules, marked: Array, limit: int) -> list[tu
             step = len(marked) - 1 - turn if downwards[tuple(place)] else turn
             found.append((turn, (step, *place)))
     return found
-
-
-def _mismatch(name: str, index: Index, values: Array, output: Array) -> Finding:
-    expected, actual = float(values[index]), float(output[index])
-    difference = actual - expected
-    percent = 100 * difference / expected if expected else difference * float("inf")
-    figures = {"expected": expected, "actual": actual, "difference": difference, "percent": percent}
-    return Finding("mismatch", name, index=index, tensor=name, **figures)
 
 
 def _note_lean(rules: Rules, name: str, data: str, lean: Lean | None) -> list[Finding]:

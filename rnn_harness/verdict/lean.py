@@ -12,9 +12,8 @@ import numpy as np
 
 from ..reference.budget.number import Number
 from ..reference.budget.precision import LIMITS, SIGMAS, Precision
-from ..spec.layer import Layer
-from ..spec.tensors import Array, Tensor
-from .rules import Rules, rules_of
+from ..spec.tensors import Array
+from .rules import Rules
 
 _MOST_ELEMENTS = 2**15  # more add nothing to a mean
 _LEAST_UNITS = 4  # of a tensor's last axis, with different values
@@ -46,10 +45,6 @@ class Lean(NamedTuple):
             too_far = (actual[at] / expected[at] - 1) * np.sign(self.fitted) > self.allowed
         share[at][too_far & (share[at] > 0)] = abs(self.fitted) / self.allowed
         return share
-
-
-def leans(layer: Layer, kind: Tensor, expected: Number, actual: Array) -> Iterator[Lean]:
-    return leans_of(rules_of(layer)[kind.name], expected, actual)
 
 
 def leans_of(rules: Rules, expected: Number, actual: Array) -> Iterator[Lean]:
