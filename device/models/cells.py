@@ -150,8 +150,7 @@ class Gru(Classic):
 
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         super().__init__(g, spec, weights, tag)
-        # A dump holds x·w_x, which a product of x and h together never forms.
-        self.fused = "w_x" in weights and not (spec.reset_after or spec.emit_gates)
+        self.fused = "w_x" in weights and not spec.reset_after  # x and h share each product
         if not spec.reset_after:  # the candidate's product has to wait for the reset gate
             matrix = g.concat([weights["w_x"], weights["w_h"]], 0) if self.fused else weights["w_h"]
             biases = {n: self.gates(weights[n]) for n in ("b", "b_h") if n in weights}

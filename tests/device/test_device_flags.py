@@ -127,6 +127,7 @@ def test_shards_spread_the_histories_over_more_tiles(cli):
         "lstm",
         "lstm --peepholes --coupled-gate forget --recomputation-mode cellAndTanh",
         "gru --reset-after true --with-attention true",
+        "gru",
         "gru --no-input-weights",
         "linear-attention",
     ],
