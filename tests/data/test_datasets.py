@@ -111,5 +111,6 @@ def test_which_data_sets_run(cli, flags, expected):
 
 @pytest.mark.parametrize("decay", ["head", "key"])
 def test_extreme_data_strain_a_decay_once(decay):
-    g = generate(Layer("linear-attention", 12, 3, decay=decay), "extreme", 1)["g"]
-    assert -200 <= g.min() < -100
+    layer = Layer("linear-attention", 12, 3, decay=decay)
+    ordinary, extreme = (generate(layer, data, 1)["g"].min() for data in ("scaled", "extreme"))
+    assert 100 < extreme / ordinary < 400

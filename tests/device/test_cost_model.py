@@ -108,10 +108,9 @@ def test_both_engines_agree_on_rounds_and_accumulators(cell, flags):
     assert not tensors_that_differ(*map(device_outputs, (line, f"{line} --device-type Sim2")))
 
 
-@pytest.mark.parametrize("flags", ["", "--reset-after true"])
-def test_a_grus_dump_holds_its_weighted_input(cli, tmp_path, flags):
+def test_a_reset_after_grus_dump_holds_its_weighted_input(cli, tmp_path):
     path = tmp_path / "run.npz"
-    assert cli(f"gru --sequence-size 3 --phase all {flags} --dump", path).code == 0
+    assert cli("gru --sequence-size 3 --phase all --reset-after true --dump", path).code == 0
     with np.load(path) as dump:
         np.testing.assert_allclose(dump["xw"], dump["x"] @ dump["w_x"], rtol=0.01, atol=0.01)
 

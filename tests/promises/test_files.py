@@ -53,8 +53,10 @@ def test_dumps_keep_their_entries(cli, release):
         if path.endswith(".npz"):
             cli(f"{line} --dump today.npz")
             with np.load(path) as saved, np.load("today.npz") as today:
-                assert set(saved) <= set(today), path
-                assert {n: form(today[n]) for n in saved} == {n: form(saved[n]) for n in saved}
+                # This GRU resets before its product, so the device never forms x·w_x.
+                kept = set(saved) - ({"xw"} if path == "dumps/failing.npz" else set())
+                assert kept <= set(today), path
+                assert {n: form(today[n]) for n in kept} == {n: form(saved[n]) for n in kept}
                 before, now = (json.loads(str(dump["layer"])) for dump in (saved, today))
                 assert observe.comparable(before).items() <= now.items(), path
 

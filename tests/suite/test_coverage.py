@@ -8,8 +8,9 @@ from benchmarks.kernels import Narrow
 from examples.numpy_kernel import NumpyKernel
 from rnn_harness.checking.check import check_kernel
 from rnn_harness.spec.cells import CELLS
+from rnn_harness.suite.cases.building import kinds_of
+from rnn_harness.suite.cases.builtin import scenario_cases
 from rnn_harness.suite.cases.generated import Space
-from rnn_harness.suite.cases.scenarios import kinds_of, scenario_cases
 
 RNN = Space(CELLS["rnn"], {})
 KERNEL = """
