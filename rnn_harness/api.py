@@ -42,21 +42,18 @@ def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Find
     ).findings
 
 
-def _judge(
-    kernel: Kernel | str,
-    layer: Layer | Case,
-    data_sets: Iterable[str],
-    seed: int | None,
-    timeout: float | None,
-) -> Findings:
-    case = layer if isinstance(layer, Case) else Case(layer)
-    names = _words(data_sets)
-    case = replace(case, data_set=names or case.data_set, seed=case.seed if seed is None else seed)
+def _judge(kernel: Kernel | str, case: Case, timeout: float | None) -> Findings:
     for attempt in case.attempts:
         found = _check_case(kernel, attempt, timeout)
         if not is_undecided(found):
             break
     return found
+
+
+def _as_case(layer: Layer | Case, data_sets: Iterable[str], seed: int | None) -> Case:
+    case = layer if isinstance(layer, Case) else Case(layer)
+    seed = case.seed if seed is None else seed
+    return replace(case, data_set=_words(data_sets) or case.data_set, seed=seed)
 
 
 def _spec_of(kernel: Kernel) -> str:
@@ -80,7 +77,7 @@ def verify(
     A function is called in this process. A string is read as for --kernel, and runs in a process
     of its own, where a crash, or a call longer than `timeout` seconds, is only a failure.
     """
-    return report_of(_judge(kernel, layer, data_sets, seed, timeout))
+    return report_of(_judge(kernel, _as_case(layer, data_sets, seed), timeout))
 
 
 def assert_correct(
@@ -97,7 +94,7 @@ def assert_correct(
     So does a case that the suite would call undecided: one whose data cannot settle it.
     """
     __tracebackhide__ = True
-    found = _judge(kernel, layer, data_sets, seed, timeout)
+    found = _judge(kernel, _as_case(layer, data_sets, seed), timeout)
     report = report_of(found)
     if report.unsupported or (found.case.tentative and is_undecided(found)):
         from unittest import SkipTest

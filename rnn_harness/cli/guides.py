@@ -1,11 +1,15 @@
-"""What --help shows: the overview, and each command's examples and common flags."""
+"""What --help shows: the overview, each command's examples, and the flags that it lists."""
 
-import shlex
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from ..spec.cells import CELLS
+from ..spec.case import VARIANTS, DeviceOptions, lacking_data
+from ..spec.cells import CELLS, is_users
 from ..spec.cells.attention import LINEAR_ATTENTION
 from ..spec.command import PROGRAM
+from ..spec.layer import cell_of
+from ..spec.options import Option, options_of
+from ..spec.own_cells.widths import sample_layer
 
 OVERVIEW = f"""\
 Usage: {PROGRAM} [COMMAND] [OPTIONS]
@@ -28,6 +32,12 @@ Examples:
 
 Without a command, the flags are rnn's. `{PROGRAM} COMMAND --help` shows its
 common flags, and --help-all every one. --version prints the version."""
+
+
+Refused = Collection[str | tuple[str, str]]  # fields, and fields with one value, or TWICE
+TWICE = "a second time"
+
+_DEVICE_ONLY = (*(o.field for o in options_of(DeviceOptions)), "largest", "profile", "profile_dir")
 
 
 class Guide(NamedTuple):
@@ -85,9 +95,25 @@ def guide_for(command: str) -> Guide:
     return _GUIDES.get(command) or Guide(_LAYER, _ON_YOUR_KERNEL | fit | _SAVED)
 
 
-def example_lines(command: str) -> list[str]:
-    return [
-        line
-        for purpose, words in guide_for(command).examples.items()
-        for line in (f"# {purpose}", f"{PROGRAM} {shlex.quote(command)} {words}")
-    ]
+def listed_flags(cell: str, flags: Iterable[Option], refused: Refused = ()) -> Iterator[Option]:
+    """The flags that can matter to a cell, each with only the values that can."""
+    gradients = "final_state_gradients" not in refused
+    layer = sample_layer(
+        cell, phase="all", final_state_gradients=gradients, variable_time_steps=(1,)
+    )
+    hidden = {
+        *refused,
+        *cell_of(layer).unlisted,
+        *(_DEVICE_ONLY if is_users(cell) else ()),
+        *(("data_set", name) for name in lacking_data(cell_of(layer))),
+        *(("data_variant", name) for name, lack in VARIANTS.items() if lack(layer)),
+    }
+    for each in (each for each in flags if each.field not in hidden):
+        flag = each._replace(repeatable=False) if (each.field, TWICE) in hidden else each
+        values = [value for value in flag.type.values if (flag.field, value) not in hidden]
+        if flag.field == "data_variant":
+            yield flag._replace(help=f"Twist every data set: {', '.join(values)}.")
+        elif len(values) < len(flag.type.values):
+            yield flag._replace(type=flag.type._replace(metavar="|".join(values)))
+        else:
+            yield flag

@@ -28,8 +28,10 @@ def seek_largest(
     case_of: Callable[[Given], Case],
     compile: Compile,
     command_of: Callable[[Case], str],
-) -> tuple[Given, Largest]:
+) -> tuple[Given, Largest | None]:
     """The flags with the largest size that fits, or else the least; and the search's result."""
+    if LARGEST.field not in given:
+        return given, None
     flag = _size_named(cell, given[LARGEST.field])
     _refuse_conflicts(flag, given)
     least = stride = 1

@@ -1,13 +1,20 @@
-"""Each cell's command: from its flags to the check of one layer on one kernel."""
+"""Each cell's command: from its flags to the check of one layer on one kernel, and its reports."""
 
+import os
 import shlex
+from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from ..checking.check import Doubts, Outcome, check_device, check_kernel
 from ..checking.loaded_inputs import check_loaded_and_drawn
+from ..files.writing import write_json
 from ..fit.savings import compile_layer, note_savings
 from ..kernels.simulated import SimulatedDevice
+from ..reports.report import report_of
+from ..reports.terminal import Terminal
+from ..reports.wording import describe_case
 from ..spec.case import Case
 from ..spec.cells import cell_named
 from ..spec.command import (
@@ -29,8 +36,7 @@ from ..spec.values import SWITCH, text
 from ..verdict.judge import Progress
 from .cases import AFTER, build_case
 from .largest import LARGEST, note_largest, seek_largest
-from .layer_reports import report
-from .outputs import EXIT_CODES, REPORT_FLAGS, Given, Outputs, with_outputs
+from .outputs import EXIT_CODES, PROFILE_FILES, REPORT_FLAGS, Given, Outputs, stdout_taken
 from .progress import progress_bar
 from .syntax import FlagCommand
 
@@ -62,19 +68,16 @@ def command(cell: str) -> FlagCommand:
         "Output": _OUTPUT_FLAGS,
     }
     summary = f"Check {cell_named(cell).title} against a float64 reference."
-    callback = with_outputs(partial(_run, cell))
     return FlagCommand(
-        cell, sections, cell=cell, callback=callback, help=summary, epilog=_EXIT_CODES
+        cell, sections, cell=cell, callback=partial(_run, cell), help=summary, epilog=_EXIT_CODES
     )
 
 
 def _run(cell: str, given: Given, outputs: Outputs) -> int:
     if "module" in given and "load" not in given:
         raise BadInput("--module chooses a layer of a file; give --load too")
-    typed_flags, largest = given, None
-    if "largest" in given:
-        case_of = partial(build_case, cell)
-        given, largest = seek_largest(cell, given, case_of, compile_layer, command_line)
+    typed_flags, case_of = given, partial(build_case, cell)
+    given, largest = seek_largest(cell, given, case_of, compile_layer, command_line)
     loaded = None
     if "load" in given:
         from . import loading  # other runs need not pay for the import
@@ -106,7 +109,7 @@ def _run(cell: str, given: Given, outputs: Outputs) -> int:
     note_savings(found, typed=given)
     if largest:
         note_largest(found, largest, typed_flags)
-    report(outcome, given, outputs, given["load"] if loaded and loaded.outputs else "")
+    _report(outcome, given, outputs, given["load"] if loaded and loaded.outputs else "")
     return EXIT_CODES[found.verdict]
 
 
@@ -127,3 +130,39 @@ def _check(
         if inputs:
             return check_loaded_and_drawn(case, kernel, advance, inputs, doubts)
         return check_kernel(case, kernel, advance, doubts=doubts)
+
+
+def _report(outcome: Outcome, given: Given, outputs: Outputs, subject: str) -> None:
+    """`subject` names the file whose results were judged, if no kernel ran."""
+    found, terminal = outcome.findings, Terminal(stdout_taken(given))
+    title, profile = describe_case(found.case, subject), _write_profile(outcome, given, outputs)
+    outputs.dump(found, outcome.run)
+    outputs.report_run(title, found, report_of(found).to_json())
+    if "html" in given:
+        from ..checking.chart_data import figures_of
+        from ..reports.html.page import run_page
+
+        outputs.report("html", run_page(title, found, figures_of(outcome)))
+    if profile:
+        from ..reports.profile_view import show_profile
+
+        show_profile(terminal.out, profile)
+    terminal.show(found, subject)
+
+
+def _write_profile(outcome: Outcome, given: Given, outputs: Outputs) -> Mapping[str, Any] | None:
+    """Returns the profile, if it is to be printed."""
+    if not (outcome.compiled and given.keys() & {"profile", "profile_dir"}):
+        return None
+    from ..device.compiler.profile import profile, trace
+
+    found, (_, program, memory) = outcome.findings, outcome.compiled
+    document = profile(program, memory)
+    if folder := given.get("profile_dir"):
+        for name, content in zip(PROFILE_FILES, (document, trace(program)), strict=True):
+            path = os.path.join(folder, name)
+            outputs.write("profile-dir", path, partial(write_json, document=content))
+    if "profile" in given and found.case.device.device_type == "Cpu":
+        found.warnings.append(Finding("idle", "profile", reason="as upstream, Cpu prints none"))
+        return None
+    return document if "profile" in given else None

@@ -6,10 +6,12 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..checking.check import Outcome
 from ..kernels.lookup import require_extra
 from ..kernels.opening import open_kernel
 from ..kernels.process.worker import Worker
+from ..models.judging import judge_node
+from ..models.results import ModelResults
+from ..models.subject import Setup
 from ..reports.junit import junit_chunks
 from ..reports.model_view import model_json, model_page, show_model
 from ..reports.terminal import Terminal
@@ -21,22 +23,13 @@ from ..spec.layer import Layer
 from ..spec.options import Effect, Option, among, flag_of, options_of
 from ..spec.values import text
 from ..verdict.judge import Progress
-from .outputs import (
-    EXIT_CODES,
-    EXIT_INTERRUPTED,
-    REPORT_FLAGS,
-    Given,
-    Outputs,
-    stdout_taken,
-    with_outputs,
-)
+from .outputs import EXIT_CODES, EXIT_INTERRUPTED, REPORT_FLAGS, Given, Outputs, stdout_taken
 from .progress import progress_bar
 from .syntax import FlagCommand
 
 if TYPE_CHECKING:
     from ..models.onnx.reading import ModelFile
     from ..models.onnx.sites import Site
-    from ..models.results import ModelResults
 
 DEFAULT_KERNEL = "onnxruntime"
 _SHARE_OF_READING = 0.15  # of the progress bar; and as much again for running the model
@@ -90,7 +83,7 @@ def command(name: str) -> FlagCommand:
         name,
         sections,
         positional="file",
-        callback=with_outputs(_run),
+        callback=_run,
         options_metavar="FILE.onnx [OPTIONS]",
         help="Judge each RNN, LSTM, GRU, LinearAttention and DynamicQuantizeLSTM node of an ONNX "
         "file, with its real weights.",
@@ -104,7 +97,6 @@ def _run(given: Given, outputs: Outputs) -> int:
     require_extra("onnxruntime", "onnx", needed_by="reading a model")
     from ..models.onnx.reading import read_model
     from ..models.onnx.sites import find_sites
-    from ..models.results import ModelResults
 
     with ExitStack() as stack:
         with progress_bar("judging the nodes") as advance:
@@ -169,16 +161,14 @@ def _judge(
     sites: "Sequence[Site]",
     case: Case,
     given: Given,
-    results: "ModelResults",
+    results: ModelResults,
     outputs: Outputs,
     advance: Progress,
 ) -> None:
-    from ..models.judging import judge_node
     from ..models.onnx.drawing import DrawingFlags
     from ..models.onnx.feeds import read_feeds
     from ..models.onnx.sites import stateful_operators
     from ..models.onnx.subjects import with_constants, with_drawn_calls, with_real_calls
-    from ..models.subject import Setup
 
     if "node" not in given and (others := stateful_operators(file.model)):
         counted = [f"{count} {operator}" for operator, count in others.items()]
@@ -201,18 +191,5 @@ def _judge(
         setup = Setup(case, among(_DECLARATIONS, given), kernel, partial(_repeat_command, given))
         for subject in (with_drawn_calls(each, drawing) for each in subjects):
             facts, outcome = judge_node(setup, subject, lambda share: advance(share * portion))
-            if "dump" in given:
-                _dump(given["dump"], outcome, outputs)
+            outputs.dump(outcome.findings, outcome.run)
             results.add_node(facts, outcome)
-
-
-def _dump(path: str, outcome: Outcome, outputs: Outputs) -> None:
-    from ..files.dump import write_dump
-    from ..verdict.expected import exact_results
-
-    if not outcome.run:
-        outcome.findings.warnings.append(Finding("nothing-dumped"))
-        return
-    layer = outcome.findings.case.layer
-    exact = exact_results(layer, outcome.run.inputs)
-    outputs.write("dump", path, partial(write_dump, layer=layer, run=outcome.run, exact=exact))

@@ -8,11 +8,13 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any
 
+from ..data.packing import Run
 from ..files.writing import (
     STDOUT,
     check_writable,
     identity,
     is_replaced,
+    json_text,
     make_folder,
     standard_stream,
     write_chunks,
@@ -21,9 +23,11 @@ from ..kernels.sources import Watch, files_named, in_use, paths_in
 from ..reports.unfinished import is_report, unfinished_report
 from ..spec.case import Case
 from ..spec.errors import BadInput
+from ..spec.findings import Finding, Findings
 from ..spec.layer import cell_of
 from ..spec.options import Option
 from ..spec.values import text
+from ..verdict.expected import exact_results
 
 REPORT_FLAGS = (
     Option("json", text("FILE"), "Write the report as JSON; - is stdout."),
@@ -119,6 +123,26 @@ class Outputs:
         if flag in self._given:
             self.write(flag, self._given[flag], lambda path: write_chunks(path, chunks))
 
+    def report_run(self, title: str, found: Findings, document: dict[str, Any]) -> None:
+        """Writes the JSON and JUnit reports of a command that has a single case."""
+        self.report("json", [json_text(document)])
+        if "junit" in self._given:
+            from ..reports.junit import junit_chunks
+            from ..suite.results import Result
+
+            result = Result(title, found.verdict, found)
+            self.report("junit", junit_chunks({found.verdict: 1}, [result]))
+
+    def dump(self, found: Findings, run: Run | None) -> None:
+        """Saves the run, if --dump was given."""
+        if "dump" in self._given and run:
+            from ..files.dump import write_dump
+
+            layer, exact = found.case.layer, exact_results(found.case.layer, run.inputs)
+            self.write("dump", self._given["dump"], lambda to: write_dump(to, layer, run, exact))
+        elif "dump" in self._given:
+            found.warnings.append(Finding("nothing-dumped"))
+
     def write(self, flag: str, path: str, writer: Callable[[str], None]) -> None:
         """Writes one file. An error is kept until the command has done everything else."""
         try:
@@ -141,7 +165,3 @@ class Outputs:
         if self._problems:
             raise self._problems[0]
         return code
-
-
-def with_outputs(command: Callable[[Given, Outputs], int]) -> Callable[[Given], int]:
-    return lambda given: Outputs(given).run(command)

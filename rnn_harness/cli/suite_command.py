@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 from ..host.resources import usable_cores
 from ..kernels.simulated import fault_of, shows_its_fault
@@ -39,15 +38,7 @@ from ..suite.running.pool import Pool
 from ..suite.running.runner import KernelRunner
 from ..suite.running.uncovered import Uncovered
 from .line_files import read_patterns, read_suite
-from .outputs import (
-    EXIT_CODES,
-    EXIT_INTERRUPTED,
-    REPORT_FLAGS,
-    Given,
-    Outputs,
-    stdout_taken,
-    with_outputs,
-)
+from .outputs import EXIT_CODES, EXIT_INTERRUPTED, REPORT_FLAGS, Given, Outputs, stdout_taken
 from .progress import progress_bar
 from .syntax import FlagCommand
 
@@ -102,7 +93,7 @@ def command(name: str) -> FlagCommand:
         name,
         sections,
         positional="file",
-        callback=with_outputs(_run),
+        callback=_run,
         options_metavar="[OPTIONS] [FILE]",
         help="Run the built-in cases, or a FILE with one argument list on each line.",
         epilog="Exit codes: 0 pass, 1 a case failed or passed against expectation, 2 bad input, "
@@ -117,7 +108,7 @@ def _run(given: Given, outputs: Outputs) -> int:
     options, lines = options_named(given.get("options", ())), _read_lines(given, terminal)
     makes_cases = "file" not in given or bool(given.get("random"))
     if options and not makes_cases:
-        _warn(terminal, "--options adds nothing to a file's lines, without --random")
+        terminal.warn("--options adds nothing to a file's lines, without --random")
     with closing(Pool(given.get("jobs", usable_cores()))) as pool:
         user = KernelOptions(**among(KERNEL_FLAGS, given))
         if asks_kernel := makes_cases and bool(user.kernel):
@@ -139,10 +130,6 @@ def _run(given: Given, outputs: Outputs) -> int:
         return _judge(suite, pool, given, outputs, terminal)
 
 
-def _warn(terminal: Terminal, text: str) -> None:
-    terminal.complain(f"warning: {text}", "yellow")
-
-
 def _declared(pool: Pool, case: Case, given: Given, terminal: Terminal) -> frozenset[str]:
     """Asks for the kernel's options in the pool, so that the import serves the cases too."""
     try:
@@ -152,7 +139,7 @@ def _declared(pool: Pool, case: Case, given: Given, terminal: Terminal) -> froze
         if "list" not in given:
             raise
         # A list may be made where the kernel cannot run.
-        _warn(terminal, f"the list lacks any options that the kernel declares: {problem}")
+        terminal.warn(f"the list lacks any options that the kernel declares: {problem}")
         return frozenset()
 
 
@@ -193,12 +180,12 @@ def _read_lines(given: Given, terminal: Terminal) -> list[Case]:
     cases = read_suite(given["file"], cell, among(_FOR_EVERY_CASE, given))
     # Typed in the hope of setting a default, these flags would drop lines unnoticed.
     if dropped := len(cases) - len(list(Filters(*filters[:3]).select(cases))):
-        _warn(terminal, f"--cell, --data-type and --phase leave out {dropped} of the file's lines")
+        terminal.warn(f"--cell, --data-type and --phase leave out {dropped} of the file's lines")
     return cases
 
 
 def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: Terminal) -> Suite:
-    warn, filters = partial(_warn, terminal), _filters(given)
+    warn, filters = terminal.warn, _filters(given)
     common, spaces = among(_FOR_EVERY_CASE, given), []
     if not given.keys() & {"kernel", "kernel_command", "file"}:
         for field in among(KERNEL_FLAGS, given):

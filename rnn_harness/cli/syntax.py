@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,12 @@ import click
 
 from ..poplibs.tools import upstream_flags
 from ..reports.terminal import Terminal
+from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.options import Option
 from ..spec.values import BOOLEAN, FLAG_NAME, SWITCH
-from .guides import example_lines, guide_for
-from .listing import Refused, listed_flags
+from .guides import Refused, guide_for, listed_flags
+from .outputs import Outputs
 from .spelling import flag_named, stray_word
 
 Sections = Mapping[str, Sequence[Option]]
@@ -98,7 +100,7 @@ def read_flags(
 
 
 class FlagCommand(click.Command):
-    """A command whose callback receives only the flags that were typed, as `given`."""
+    """A command whose callback receives only the flags that were typed, and its Outputs."""
 
     refused: Refused = ()  # it reads these only to say why not, so the help leaves them out
 
@@ -128,15 +130,21 @@ class FlagCommand(click.Command):
         ctx.params["given"] = given
         return []
 
+    def invoke(self, ctx: click.Context) -> int:
+        assert self.callback
+        return Outputs(ctx.params["given"]).run(self.callback)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        guide = guide_for(self.word)
         with formatter.section("Examples"):
-            formatter.write("".join(f"  {line}\n" for line in example_lines(self.word)))
+            for purpose, words in guide.examples.items():
+                formatter.write(f"  # {purpose}\n  {PROGRAM} {shlex.quote(self.word)} {words}\n")
         sections = {
             title: list(listed_flags(self.cell, flags, self.refused) if self.cell else flags)
             for title, flags in self.sections.items()
         }
         if not self.lists_all:
-            common = guide_for(self.word).common.split()
+            common = guide.common.split()
             listed = (flag for flags in sections.values() for flag in flags if flag.name in common)
             sections = {"Common flags": [*listed, HELP_ALL]}
         for title, flags in sections.items():

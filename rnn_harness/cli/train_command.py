@@ -1,12 +1,10 @@
 """The command `train`, which judges whole training steps on the simulated device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import click
 
-from ..files.writing import json_text
 from ..host.resources import check_host_memory
 from ..kernels.simulated import require_cell
 from ..poplibs.tools import upstream_flags
@@ -28,9 +26,9 @@ from ..training.recipe import (
 )
 from ..training.run import train
 from ..training.trainer import compile_step
+from .guides import TWICE
 from .largest import LARGEST, note_largest, seek_largest
-from .listing import TWICE
-from .outputs import EXIT_CODES, REPORT_FLAGS, Outputs, stdout_taken, with_outputs
+from .outputs import EXIT_CODES, REPORT_FLAGS, Given, Outputs, stdout_taken
 from .progress import progress_bar
 from .syntax import FlagCommand
 
@@ -61,21 +59,21 @@ class _TrainCommand(FlagCommand):
         _refuse_kernels(cell, args)
         # Here --step would mean --steps.
         self.short = [name for name in upstream_flags(cell) if name != "steps-per-wu"]
-        shared = {
-            "Layer": layer_flags(cell),
-            "Data": DATA_FLAGS,
+        self.sections = {
+            "Training": (_CELL, *TRAINING_FLAGS),
+            "Layer": _reworded(layer_flags(cell)),
+            "Data": _reworded(DATA_FLAGS),
             "Simulated device": (*device_flags(cell), LARGEST),
+            "Output": REPORT_FLAGS[:2],
         }
-        sections: dict[str, Sequence[Option]] = {"Training": (_CELL, *TRAINING_FLAGS)}
-        for title, flags in shared.items():
-            sections[title] = [
-                flag._replace(help=_OWN_HELP[flag.name], default=None)
-                if flag.name in _OWN_HELP
-                else flag
-                for flag in flags
-            ]
-        self.sections = sections | {"Output": REPORT_FLAGS[:2]}
         return super().parse_args(ctx, args)
+
+
+def _reworded(flags: Sequence[Option]) -> list[Option]:
+    return [
+        flag._replace(help=_OWN_HELP[flag.name], default=None) if flag.name in _OWN_HELP else flag
+        for flag in flags
+    ]
 
 
 def _cell_in(words: Sequence[str]) -> str:
@@ -107,20 +105,19 @@ def _refuse_kernels(cell: str, words: Sequence[str]) -> None:
 
 
 def command(name: str) -> FlagCommand:
-    return _TrainCommand(name, {}, callback=with_outputs(_run), help=_SUMMARY)
+    return _TrainCommand(name, {}, callback=_run, help=_SUMMARY)
 
 
-def _run(given: Mapping[str, Any], outputs: Outputs) -> int:
-    cell, typed, largest = given.get("cell", DEFAULT_CELL), given, None
-    if "largest" in given:
-        recipe = Recipe(**among(TRAINING_FLAGS, given))
-        given, largest = seek_largest(
-            cell,
-            given,
-            lambda flags: training_from(cell, flags)[0],
-            partial(compile_step, recipe, None),
-            partial(training_command, recipe=recipe),
-        )
+def _run(given: Given, outputs: Outputs) -> int:
+    cell, typed = given.get("cell", DEFAULT_CELL), given
+    recipe = Recipe(**among(TRAINING_FLAGS, given))
+    given, largest = seek_largest(
+        cell,
+        given,
+        lambda flags: training_from(cell, flags)[0],
+        partial(compile_step, recipe, None),
+        partial(training_command, recipe=recipe),
+    )
     case, recipe = training_from(cell, given)
     if not case.runs_nothing:
         check_host_memory(case)
@@ -130,13 +127,6 @@ def _run(given: Mapping[str, Any], outputs: Outputs) -> int:
     found.warnings[:0] = overridden_flags(case, given)
     if largest:
         note_largest(found, largest, typed)
-    if "json" in given:
-        outputs.report("json", [json_text(training_json(found))])
-    if "junit" in given:
-        from ..reports.junit import junit_chunks
-        from ..suite.results import Result
-
-        result = Result(f"train {describe_case(case)}", found.verdict, found)
-        outputs.report("junit", junit_chunks({found.verdict: 1}, [result]))
+    outputs.report_run(f"train {describe_case(case)}", found, training_json(found))
     TrainingTerminal(stdout_taken(given)).show(found)
     return EXIT_CODES[found.verdict]

@@ -1,25 +1,28 @@
-"""Judges one node on its real calls and on drawn ones."""
+"""Judges one node on its real calls and on drawn ones, or says whether it fits the device."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ..checking.check import Outcome, check_kernel
+from ..checking.check import Outcome, check_device, check_kernel
 from ..data.non_finite import non_finite_doubt, non_finite_in
+from ..fit.savings import note_savings
 from ..host.resources import check_host_memory
+from ..kernels.simulated import SUPPORT, SimulatedDevice
 from ..spec.command import overridden_flags
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings, Judged
 from ..spec.layer import Layer, layer_options
 from ..spec.tensors import Arrays, Role, having
+from ..suite.results import worst_of
 from ..verdict.judge import Progress
-from .fitting import worst_fit
 from .obstacles import Obstacle
-from .results import DRAWN, REAL, NodeFacts, worst_of
+from .results import DRAWN, REAL, NodeFacts
 from .subject import Setup, Subject, Trial
 
 _UNSEEN = ("unseen", "unseen-scale")
+_Decided = tuple[Outcome, tuple[str, ...]]  # with the kinds of data that its verdict rests on
 
 
 def judge_node(setup: Setup, subject: Subject, on_progress: Progress) -> tuple[NodeFacts, Outcome]:
@@ -70,17 +73,25 @@ def _has_data(call: Arrays) -> bool:
     return all(array.size for array in call.values())
 
 
-def _fitted(
-    setup: Setup, subject: Subject, on_progress: Progress
-) -> tuple[Outcome, tuple[str, ...]]:
+def _fitted(setup: Setup, subject: Subject, on_progress: Progress) -> _Decided:
+    """Returns the fit of the call that fills the simulated device most."""
     (data, calls), layers = _main_calls(subject), []
     for call in filter(_has_data, calls):
         with _blaming_inputs(subject, data, call):
             layers.append(subject.layer_of(setup, call))
     if not layers:
         raise Obstacle(Finding("no-steps"))
-    cases = (replace(setup.case, layer=layer, name=subject.name) for layer in layers)
-    outcome = worst_fit(cases, data == REAL)
+    outcomes = []
+    for layer in dict.fromkeys(layers):
+        case = replace(setup.case, layer=layer, name=subject.name)
+        try:
+            SUPPORT.require(layer)
+        except NotImplementedError as problem:
+            raise Obstacle(Finding("not-on-device", str(problem))) from None
+        outcomes.append(check_device(case, SimulatedDevice(case)))
+    outcome = max(outcomes, key=lambda o: d.max_tile_bytes if (d := o.findings.device) else 0)
+    note_savings(outcome.findings)  # its command is still the layer's, which has those flags
+    _advise_sizes(outcome.findings, data == REAL)
     on_progress(1)
     return outcome, (data,)
 
@@ -96,13 +107,10 @@ class _Tally:
     findings: list[Findings] = field(default_factory=list)
 
 
-def _judged(
-    setup: Setup, subject: Subject, on_progress: Progress
-) -> tuple[Outcome, tuple[str, ...]]:
+def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> _Decided:
     """No call may fail, and the drawn ones have to pass: real values can hide any fault.
 
     Zeros hide a weight, and a stream's first frame hides the recurrence.
-    Also returns the kinds of data that the verdict rests on.
     """
     calls = len(subject.real) + len(subject.drawn)
     advance = lambda share: on_progress(share / calls)  # noqa: E731
@@ -250,3 +258,15 @@ def _advise(found: Findings, data: str, inputs: Arrays) -> None:
     wild = non_finite_in(inputs)
     details["remedies"] = [Finding("finite-inputs", tensors=wild)] if wild else []
     details["remedies"].append(Finding("other-inputs" if data == REAL else "other-data"))
+
+
+def _advise_sizes(found: Findings, real: bool) -> None:
+    """The file fixes a node's widths, so only its steps and rows can be lowered."""
+    nearly = [each.details["problem"] for each in found.warnings if each.kind == "marginal"]
+    for problem in (found.reason, *nearly):
+        if not problem or problem.kind != "too-full":
+            continue
+        if real:
+            problem.details.update(lower=[Finding("its-steps")], width=Finding("its-rows"))
+        else:
+            problem.details.update(lower=["--sequence-size"], width="--batch-size")

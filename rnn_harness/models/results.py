@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from ..checking.chart_data import figures_of
 from ..checking.check import Outcome
-from ..spec.findings import Finding, Findings
+from ..spec.findings import Finding
 from ..suite.failures.causes import Cause
-from ..suite.results import Results
+from ..suite.results import Results, worst_of
 
 REAL, DRAWN = "real", "drawn"
 
@@ -18,10 +18,6 @@ class NodeFacts(NamedTuple):
     calls: int
     rests_on: tuple[str, ...]  # the kinds of data that decided its verdict
     read: bool  # as a layer; if not, its case has only a stand-in
-
-
-def worst_of(found: Findings) -> float | None:
-    return max((each.worst for each in found.tensors if each.worst is not None), default=None)
 
 
 class ModelResults(Results):

@@ -1,8 +1,6 @@
-"""Lines about what would fit the device, and the same for JSON."""
+"""Lines about what would fit the device."""
 
-from typing import Any
-
-from ..spec.findings import Findings, Fitting, Largest
+from ..spec.findings import Findings, Largest
 
 
 def describe_fitting(found: Findings) -> list[str]:
@@ -43,11 +41,3 @@ def describe_largest(largest: Largest) -> list[str]:
             f"  {savings.command}",
         ]
     return lines
-
-
-def fitting_json(fitting: Fitting | None) -> dict[str, Any] | None:
-    return fitting._asdict() | {"device": fitting.device._asdict()} if fitting else None
-
-
-def largest_json(largest: Largest | None) -> dict[str, Any] | None:
-    return largest._asdict() | {"savings": fitting_json(largest.savings)} if largest else None

@@ -6,9 +6,10 @@ from typing import Any
 
 from rich.text import Text
 
-from ..models.results import REAL, ModelResults, NodeFacts, worst_of
+from ..models.results import REAL, ModelResults, NodeFacts
 from ..spec.command import PROGRAM
 from ..spec.findings import Findings
+from ..suite.results import worst_of
 from .html.markup import badge, tag
 from .html.page import suite_page, table
 from .sentences import word
@@ -59,12 +60,11 @@ def _rows(results: ModelResults) -> tuple[list[str], list[list[str]]]:
     """The table's titles and cells, without empty columns. The second column has the verdicts."""
     rows = []
     for facts, (name, status, found, _) in zip(results.nodes, results, strict=False):
-        worst = worst_of(found)
         rows.append(
             {
                 "node": name,
                 "verdict": status,
-                ">of budget": "" if worst is None else percentage(worst),
+                ">of budget": percentage(worst_of(found)),
                 _FROM_FLOAT: _distance(found),
                 "layer": _layer(facts, found),
                 "judged on": _data(facts),
@@ -100,7 +100,7 @@ def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
             if found.fitting and found.fitting.tried and not found.fitting.command:
                 terminal.say(f"  Those are flags of `{PROGRAM} {found.case.layer.cell}`")
     for warning in results.warnings:
-        terminal.complain(f"warning: {word(warning)}", "yellow")
+        terminal.warn(word(warning))
     terminal.say(f"\n{describe_counts(results.counts, results.planned)}")
     terminal.say(results.verdict.upper().replace("-", " "), STYLES[results.verdict])
     if results.interrupted:

@@ -1,7 +1,7 @@
 """Findings in words, as the Python API and the JSON reports give them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .. import __version__
@@ -14,11 +14,11 @@ from ..spec.findings import (
     Largest,
     TensorVerdict,
 )
-from .fit_wording import fitting_json, largest_json
 from .sentences import word
 from .wording import diagnosis_of
 
 REPORT_FORMAT = 1
+_ONLY_IN_PYTHON = ("mismatches", "unsupported")
 
 
 @dataclass
@@ -40,30 +40,18 @@ class Report:
     largest: Largest | None = None  # under --largest
 
     def to_json(self) -> dict[str, Any]:
-        tensors = [_finite(tensor._asdict()) for tensor in self.tensors]
-        return {
-            "format": REPORT_FORMAT,
-            "version": __version__,
-            "verdict": self.verdict,
-            "command": self.command,
-            "tensors": tensors,
-            "first_failure": self.first_failure and self.first_failure._asdict(),
-            "diagnosis": self.diagnosis,
-            "device": self.device and self.device._asdict(),
-            "message": self.message,
-            "warnings": self.warnings,
-            "from_float": self.from_float and _finite(self.from_float._asdict()),
-            "fitting": fitting_json(self.fitting),
-            "largest": largest_json(self.largest),
-        }
+        keys = (each.name for each in fields(self) if each.name not in _ONLY_IN_PYTHON)
+        header = {"format": REPORT_FORMAT, "version": __version__}
+        return header | {key: jsonable(getattr(self, key)) for key in keys}
 
 
-def _finite(record: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no infinity and no NaN."""
-    return {
-        key: None if isinstance(value, float) and not math.isfinite(value) else value
-        for key, value in record.items()
-    }
+def jsonable(value: Any) -> Any:
+    """Turns each record into a dict, and infinity and NaN, which JSON lacks, into None."""
+    if hasattr(value, "_asdict"):
+        return {key: jsonable(each) for key, each in value._asdict().items()}
+    if isinstance(value, list):
+        return list(map(jsonable, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def report_of(found: Findings) -> Report:

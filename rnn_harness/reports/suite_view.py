@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 
 from ..spec.findings import Finding
 from ..suite.results import Results
-from .coverage_wording import describe_coverage
 from .sentences import word
-from .suite_wording import describe_cause, describe_verdict, heading_of
+from .suite_wording import describe_cause, describe_coverage, describe_verdict, heading_of
 from .terminal import STYLES, Terminal
 from .wording import describe_counts
 

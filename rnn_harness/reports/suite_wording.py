@@ -1,8 +1,13 @@
-"""Lines about a suite, shared by the terminal and the page."""
+"""Lines about a suite's causes, verdict and coverage, shared by the terminal and the page."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..spec.layer import layer_options
+from ..suite.coverage import Coverage, Sizes
 from ..suite.failures.causes import Cause
 from ..suite.results import Results
-from .coverage_wording import share_of
 from .sentences import word
 from .wording import describe_findings
 
@@ -27,4 +32,52 @@ def describe_verdict(results: Results) -> str:
         notes.append(f"--max-skipped is {results.max_skipped}")
     if contexts := results.never_decided:
         notes.append(f"no case could decide {', '.join(contexts)}")
-    return "; ".join([f"{line} ({share_of(ran, planned)})", *notes])
+    return "; ".join([f"{line} ({_share_of(ran, planned)})", *notes])
+
+
+def _share_of(part: int, whole: int) -> str:
+    """A percentage that is rounded down, so that 100% means all."""
+    return f"{math.floor(1000 * part / whole) / 10:g}%"
+
+
+def describe_coverage(results: Results) -> list[str]:
+    coverage, lines = results.coverage, list[str]()
+    for cell in sorted(coverage.largest):
+        lines += _describe_sizes(coverage, cell)
+    for cell, traits in coverage.always_skipped().items():
+        what = ", ".join(map(str, traits)) if cell in coverage.largest else "every case"
+        lines.append(f"Always skipped, {cell}: {what}")
+    if total := coverage.combinations:
+        tried = f"{coverage.covered:,} of {total:,} ({_share_of(coverage.covered, total)})"
+        lines.append(f"Pairs and triples of options, sizes, types and phases tried: {tried}")
+    if left_out := coverage.left_out():
+        lines += ["Left out, as too costly or too hard to judge:", *(f"  {n}" for n in left_out)]
+    return [*lines, *_describe_untested(coverage)]
+
+
+def _describe_sizes(coverage: Coverage, cell: str) -> Iterator[str]:
+    def counted(sizes: Sizes) -> str:
+        return ", ".join(f"{size:,} {layer_options(cell)[f].noun}" for f, size in sizes.items())
+
+    results, types = defaultdict(list), defaultdict(list)
+    for scope, sizes in coverage.stopped_short(cell).items():
+        limit = f"only {counted(sizes)}" if sizes else "nothing"
+        results[scope.data_type, limit].append(scope.results)
+    for (data_type, limit), (*others, last) in results.items():
+        what = f"{', '.join(others)} and {last}" if others else last
+        types[f"{limit} for {what}"].append(data_type)
+    yield f"Largest sizes tried, {cell}: {counted(coverage.largest[cell])}" + (
+        "; but" if types else ""
+    )
+    yield from (f"  {words} in {', '.join(alike)}" for words, alike in types.items())
+
+
+def _describe_untested(coverage: Coverage) -> Iterator[str]:
+    if coverage.requested is None:
+        return
+    untested = coverage.untested()
+    if names := [each.name for each in untested if each.field in coverage.requested]:
+        yield f"Untested options, with no case that reached a verdict: {', '.join(names)}"
+    if names := [each.name for each in untested if each.field not in coverage.requested]:
+        yield f"Untested options: {', '.join(names)}"
+        yield "Add them with --options NAME or --options all, or in a Python kernel's `options`"

@@ -71,6 +71,9 @@ class Terminal:
     def complain(self, text: str, style: str = "") -> None:
         self.err.print(Text(printable(text), style), soft_wrap=True)
 
+    def warn(self, text: str) -> None:
+        self.complain(f"warning: {text}", "yellow")
+
     def show(self, found: Findings, subject: str = "") -> None:
         self.say(describe_case(found.case, subject), "bold")
         if found.tensors:
@@ -87,7 +90,7 @@ class Terminal:
 
     def conclude(self, found: Findings) -> None:
         for warning in found.warnings:
-            self.complain(f"warning: {word(warning)}", "yellow")
+            self.warn(word(warning))
         self.say(found.verdict.upper().replace("-", " "), STYLES[found.verdict])
         if as_upstream(found):
             lines = [*map(word, found.mismatches), *describe_failure(found)]

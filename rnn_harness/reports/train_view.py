@@ -8,7 +8,7 @@ from rich.text import Text
 from ..spec.findings import Findings
 from ..training.findings import PassTrial, StepVerdict, TrainingFindings
 from ..training.scaling import ALIVE_SHARE, common_scales, scale_advice
-from .report import report_of
+from .report import jsonable, report_of
 from .terminal import STYLES, Terminal, plain_table
 
 _MOST_STEPS_SHOWN = 20
@@ -16,13 +16,10 @@ _MOST_STEPS_SHOWN = 20
 
 def training_json(found: TrainingFindings) -> dict[str, Any]:
     return report_of(found).to_json() | {
-        "steps": [
-            {"loss": loss if math.isfinite(loss) else None, "verdict": verdict}
-            for loss, verdict in found.steps
-        ],
-        "gradients": [g._asdict() | {"scales": g.scales._asdict()} for g in found.gradients],
-        "loss_scales": common_scales(found.gradients)._asdict() if found.gradients else None,
-        "passes": [t._asdict() | {"device": t.device._asdict()} for t in found.passes],
+        "steps": jsonable(found.steps),
+        "gradients": jsonable(found.gradients),
+        "loss_scales": jsonable(common_scales(found.gradients)) if found.gradients else None,
+        "passes": jsonable(found.passes),
     }
 
 

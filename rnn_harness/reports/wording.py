@@ -102,7 +102,9 @@ def place(rules: Rules | None, index: Index) -> str:
 
 
 def percentage(share: float | None) -> str:
-    if share is None or not math.isfinite(share):
+    if share is None:
+        return ""
+    if not math.isfinite(share):
         return "inf"
     if share < 10:
         return f"{share:.0%}"

@@ -21,6 +21,10 @@ class Result(NamedTuple):
     smallest: str | None = None  # the command of its cause's shrunk case
 
 
+def worst_of(found: Findings) -> float | None:
+    return max((each.worst for each in found.tensors if each.worst is not None), default=None)
+
+
 def status_of(found: Findings, expected_failures: Sequence[str]) -> str:
     case, verdict = found.case, found.verdict
     if found.unsupported:

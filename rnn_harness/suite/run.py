@@ -10,7 +10,7 @@ from ..spec.case import Case
 from .cases.selection import is_listed
 from .failures.causes import find_causes, find_excuses
 from .failures.investigate import Failed
-from .results import Results, status_of
+from .results import Results, status_of, worst_of
 from .running.pool import Pool
 from .running.refusals import find_refusals
 from .running.runner import KernelRunner, run_batch
@@ -47,7 +47,7 @@ def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], 
                 if found.verdict == "fail":
                     fresh.append(Failed.of(position, found))
                 elif status == "pass":
-                    own = max(tensor.worst or 0 for tensor in found.tensors), position, case
+                    own = worst_of(found) or 0, position, case
                     closest = max(closest or own, own)
                 on_case()
             excuses = _excuses(pool, suite, results, failures, fresh)

@@ -79,11 +79,10 @@ class LossHead:
     def gradients(self) -> Numbers:
         """`dy`, at the logits; and `dp`, at the probabilities, if it is ever stored."""
         found, parts = {}, []
+        factor = self._scale_times(self.nll_share)
         if self.p and self.recipe.fused:
-            factor = self._scale_times(self.nll_share)
             parts.append(losses.softmax_nll_gradient(self.p, self.labels, factor))
         elif self.p:
-            factor = self._scale_times(self.nll_share)
             found["dp"] = losses.nll_gradient(self.p, self.labels, factor)
             parts.append(losses.softmax_gradient(self.p, found["dp"], self.labels))
         if "l1" in self.recipe.loss:

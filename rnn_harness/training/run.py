@@ -13,14 +13,13 @@ from ..verdict.decide import decide
 from ..verdict.judge import Progress
 from ..verdict.untested_options import untested
 from .batch import Batch, draw_batch
-from .diagnosis import diagnose
+from .diagnosis import diagnose, why_undecided
 from .findings import StepVerdict, TrainingFindings
 from .recipe import Recipe, idle_settings, training_command
 from .same_bits import check_passes
 from .scaling import GradientRange, gradient_ranges
-from .step import judge_step
+from .step import Step
 from .trainer import Trainer, compile_step, new_weights
-from .undecided import why_undecided
 
 _WORST_LAST = ("pass", "inconclusive", "fail")
 
@@ -59,7 +58,7 @@ def _judge_steps(
     gradients: dict[str, GradientRange] = {}
     worst = "pass"
     for number, (inputs, outputs) in enumerate(trainer.run(), start=1):
-        step = judge_step(case, recipe, batch, inputs, outputs)
+        step = Step(case, recipe, batch, inputs, outputs).judge()
         ranges = gradient_ranges(case, recipe, batch, inputs, outputs)
         weights = new_weights(case, outputs)
         # A few overflows leave a tensor's verdict standing, but they ruin a training step.

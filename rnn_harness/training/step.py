@@ -27,14 +27,7 @@ class StepJudgement(Judgement):
     updated: list[str] = field(default_factory=list)  # the names of the new weights
 
 
-def judge_step(
-    case: Case, recipe: Recipe, batch: Batch, inputs: Arrays, outputs: Arrays
-) -> StepJudgement:
-    with np.errstate(all="ignore"):
-        return _Step(case, recipe, batch, inputs, outputs).judge()
-
-
-class _Step:
+class Step:
     def __init__(
         self, case: Case, recipe: Recipe, batch: Batch, inputs: Arrays, outputs: Arrays
     ) -> None:
@@ -45,6 +38,7 @@ class _Step:
         self.findings = StepJudgement()
         self.failures: dict[str, tuple[Failure, list[Finding]]] = {}
 
+    @np.errstate(all="ignore")
     def judge(self) -> StepJudgement:
         findings = self.findings
         of_loss, dy = self._loss()

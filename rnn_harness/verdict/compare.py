@@ -119,7 +119,7 @@ def _compare_span(
     if by_agreement and np.count_nonzero(checked) < np.count_nonzero(counted):
         # A wide budget cannot convict, but close agreement acquits: a tight one would have passed.
         typical = _rms(np.where(np.isfinite(threshold + error), error, 0), threshold, per_step)
-        tight = np.maximum(np.abs(error), _AGREEMENT * typical) + 0 * threshold
+        tight = np.maximum(np.abs(error), _AGREEMENT * typical) + 0 * threshold  # NaN if unjudged
         counted &= checked | ~(size + tight < vanished)
         checked |= counted & (2 * tight < scale)
     tally.counted += int(np.count_nonzero(counted))

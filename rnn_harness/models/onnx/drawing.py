@@ -27,6 +27,9 @@ _LASTING = {"g": (-2, 0), "beta": (0, 8)}  # in units of that
 _DATA = ("X", "sequence_lens", "initial_h", "initial_c")
 _PAST_THE_CLIP, _SATURATED = 4, 25
 
+# Calls, each with the operands that are not constant by their names in the graph; and warnings.
+Drawn = tuple[list[Arrays], list[Finding]]
+
 
 class DrawingFlags(NamedTuple):
     sequence_size: int | None = None
@@ -34,13 +37,8 @@ class DrawingFlags(NamedTuple):
     seed: int = SEED
 
 
-def draw(
-    site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays
-) -> tuple[list[Arrays], list[Finding]]:
-    """Calls, each with the other operands by their names in the graph, and warnings.
-
-    `seen` is a real call, if there is one. It tells what the file leaves open.
-    """
+def draw(site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays) -> Drawn:
+    """`seen` is a real call, if there is one. It tells what the file leaves open."""
     drawer = _for_attention if site.node.op_type == ATTENTION else _for_cell
     return drawer(site, constants, flags, seen)
 
@@ -91,9 +89,7 @@ def _as_large_as(seen: Arrays, forms: Mapping[str, Form]) -> dict[str, int]:
     return sizes
 
 
-def _for_cell(
-    site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays
-) -> tuple[list[Arrays], list[Finding]]:
+def _for_cell(site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays) -> Drawn:
     node, stream = site.node, Stream([flags.seed, 0])
     roles = [*OPERANDS, *node.input[len(OPERANDS) :]]
     names = {role: name for role, name in zip(roles, node.input, strict=False) if name}
@@ -169,9 +165,7 @@ def _open_weights(
     return weights, [Finding("weights-drawn", names=invented)] if invented and not seen else []
 
 
-def _for_attention(
-    site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays
-) -> tuple[list[Arrays], list[Finding]]:
+def _for_attention(site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays) -> Drawn:
     """Keys, decays and rates have ranges of their own, which the layer's data set knows."""
     names = [name for name in site.node.input if name]
     forms: dict[str, Form] = {}

@@ -59,16 +59,11 @@ def with_real_calls(file: ModelFile, sites: Sequence[Site], feeds: Arrays) -> li
     constants = {subject.site.name: subject.constants for subject in ready}
     try:
         calls = capture(file, [subject.site for subject in ready], constants, feeds)
-    except CannotOpen as problem:
-        raise BadInput(
-            f"--inputs needs the model to run, and no runtime here opens it: {problem}; drop "
-            "--inputs to draw each node's own"
-        ) from None
     except CannotRun as problem:
-        raise BadInput(
-            f"the model does not run on these --inputs: {problem}; mend them, or drop "
-            "--inputs to draw each node's own"
-        ) from None
+        cause = f"the model does not run on these --inputs: {problem}; mend them, or"
+        if isinstance(problem, CannotOpen):
+            cause = f"--inputs needs the model to run, and no runtime here opens it: {problem};"
+        raise BadInput(f"{cause} drop --inputs to draw each node's own") from None
     for subject in ready:
         subject.real = calls[subject.site.name]
         if not subject.real:

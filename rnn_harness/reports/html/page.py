@@ -6,11 +6,10 @@ from importlib.resources import files
 from ... import __version__
 from ...checking.chart_data import Figures
 from ...spec.findings import Findings
-from ...suite.results import Result, Results
+from ...suite.results import Result, Results, worst_of
 from ...verdict.rules import rules_of
-from ..coverage_wording import describe_coverage
 from ..sentences import word
-from ..suite_wording import describe_cause, heading_of
+from ..suite_wording import describe_cause, describe_coverage, heading_of
 from ..wording import (
     describe_counts,
     describe_device,
@@ -59,7 +58,7 @@ def run_page(title: str, found: Findings, figures: Figures) -> Iterator[str]:
                 tag("code", t.name),
                 t.data,
                 badge(t.verdict),
-                "" if t.worst is None else percentage(t.worst),
+                percentage(t.worst),
                 place(rules_of(found.case.layer).get(t.name), t.index) if t.index else "",
                 "" if t.checked is None else f"{int(100 * t.checked)}%",
                 word(t.note),
@@ -83,8 +82,7 @@ def run_page(title: str, found: Findings, figures: Figures) -> Iterator[str]:
 
 def _case_row(case: Result) -> tuple[Html, str]:
     details = tag("pre", "\n".join(details_of(case.findings) or [case.findings.command]))
-    shares = [tensor.worst for tensor in case.findings.tensors if tensor.worst is not None]
-    worst = percentage(max(shares)) if shares else ""
+    worst = percentage(worst_of(case.findings))
     return tag("details", tag("summary", case.name), details), worst
 
 

@@ -38,6 +38,13 @@ SENTENCES = {
     "marginal": "the fit is marginal: {problem}",
     "printed": "the kernel printed: {text}",
     "wrong-call": "call {call} of {calls} on {0} data is the first to fail",
+    # Why one tensor has no verdict.
+    "overflow": "overflow",
+    "overflow-from": "overflow from step {step}",
+    "undefined": "the step gives NaN on these inputs, as a negative value's root or logarithm does",
+    "vanished": "too close to zero to judge",
+    "wide-budget": "the budget is too wide",
+    "unreplayed": "the quantiser cannot be replayed without {tensors:, }",
     # These two are upstream's lines, which people's scripts search for.
     "mismatch": "mismatch on element {0}[{index:,}]: expected={expected:g} actual={actual:g} "
         "(abs={difference:g}, rel={percent:g}%)",

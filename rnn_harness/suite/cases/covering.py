@@ -81,23 +81,23 @@ def cross_off(table: Array, rules: Rules, row: Row) -> None:
             table[np.ix_(*axes)] = False
 
 
-def cover(table: Array, rules: Rules, seed: int = 0) -> Iterator[Row]:
+def cover(table: Array, rules: Rules) -> Iterator[Row]:
     """Yields rows that cover as much of the table as the rules allow."""
     left = table.copy()
     for stage in (
         rules._replace(forbidden=[*rules.forbidden, *rules.hard]),
         rules._replace(costly=[*rules.costly, *rules.hard]),
     ):
-        for row in _cover(left, stage, seed):
+        for row in _cover(left, stage):
             cross_off(left, rules, row)
             yield row
 
 
-def _cover(table: Array, rules: Rules, seed: int) -> Iterator[Row]:
+def _cover(table: Array, rules: Rules) -> Iterator[Row]:
     worth = without(table.astype(np.int32), rules.forbidden)
     for value, axis in product(rules.slow, range(3)):
         worth.swapaxes(0, axis)[value] *= rules.size
-    builder = _Builder(worth, rules, np.random.RandomState(seed))
+    builder = _Builder(worth, rules, np.random.RandomState(0))
     special = np.isin(np.arange(rules.size), [*rules.late, *rules.hiding])
     costly = set(rules.costly)
 

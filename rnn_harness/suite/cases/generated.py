@@ -72,9 +72,9 @@ class Space:
         return Rules(
             self.numbered,
             self.leading,
-            forbidden=[*self._senseless(), *self._masks(undecidable)],
-            costly=list(self._masks(self.plan.costly)),
-            hard=list(self._masks(self.plan.hard)),
+            forbidden=[*self._senseless(), *map(mask_of, self._combinations(undecidable))],
+            costly=list(map(mask_of, self._combinations(self.plan.costly))),
+            hard=list(map(mask_of, self._combinations(self.plan.hard))),
             slow=self.slow,
             late={n for n, value in self.values.items() if value.late},
             hiding={n for n, value in self.values.items() if value.hides},
@@ -155,9 +155,6 @@ class Space:
         # Another seed is worth a try only where it is cheap, and a tensor can cancel by chance.
         spare_seeds = 2 if case.layer.sequence_size < 64 else 0
         return replace(case, generated=True, tentative=True, spare_seeds=spare_seeds)
-
-    def _masks(self, table: Iterable[str]) -> Iterator[int]:
-        return map(mask_of, self._combinations(table))
 
     def _combinations(self, table: Iterable[str]) -> Iterator[tuple[int, ...]]:
         for line in table:

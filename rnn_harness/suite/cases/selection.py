@@ -48,14 +48,12 @@ class Filters(NamedTuple):
     def excludes(self, name: str) -> bool:
         return any(picks(pattern, name) for pattern in self.exclude)
 
-    def asks_for(self, name: str) -> bool:
-        return not self.name or any(picks(pattern, name) for pattern in self.name)
-
     def select(self, cases: Iterable[Case]) -> Iterator[Case]:
         for case in cases:
             own = case.layer.cell, case.layer.data_type, case.layer.phase
             allowed = all(
                 not words or word in words for word, words in zip(own, self, strict=False)
             )
-            if allowed and self.asks_for(case.name) and not self.excludes(case.name):
+            named = not self.name or any(picks(pattern, case.name) for pattern in self.name)
+            if allowed and named and not self.excludes(case.name):
                 yield case
