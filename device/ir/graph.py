@@ -39,28 +39,20 @@ class Value:
         return f"{self.name}: {self.type.name}{list(self.shape)}"
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Node:
     """One operation. Its name seeds stochastic rounding, so copies of a node round alike."""
 
-    __slots__ = ("attrs", "backward", "body", "inputs", "name", "op", "outputs")
+    name: str
+    op: str
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    attrs: Mapping[str, Any]
+    body: "Graph | None" = None
+    backward: bool = False  # it belongs to the backward pass, or comes after it
 
-    def __init__(
-        self,
-        name: str,
-        op: str,
-        inputs: Iterable[Value],
-        outputs: Iterable[Value],
-        attrs: Mapping[str, Any],
-        body: "Graph | None" = None,
-        backward: bool = False,
-    ) -> None:
-        self.name = name
-        self.op = op
-        self.inputs = tuple(inputs)
-        self.outputs = tuple(outputs)
-        self.attrs = attrs
-        self.body = body
-        self.backward = backward  # it belongs to the backward pass, or comes after it
+    def __post_init__(self) -> None:
+        self.inputs, self.outputs = tuple(self.inputs), tuple(self.outputs)
 
     @property
     def output(self) -> Value:
@@ -70,7 +62,7 @@ class Node:
     @property
     def reads(self) -> tuple[Value, ...]:
         """The inputs, and whatever a loop's body takes from outside."""
-        return self.inputs + (self.body.captured if self.body else ())
+        return (*self.inputs, *self.body.captured) if self.body else tuple(self.inputs)
 
     @property
     def in_place(self) -> int | None:

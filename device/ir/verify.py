@@ -1,5 +1,7 @@
 """The rules that a graph must satisfy when it is built, and again after every pass."""
 
+from collections.abc import Iterable
+
 from .graph import Graph, GraphError, Node, Value
 from .ops import OPS, Kind, kind_of, require
 from .overwriting import overwritable
@@ -12,13 +14,13 @@ def verify(graph: Graph) -> None:
 def _verify_scope(graph: Graph, outer: set[Value], defined: set[Value]) -> None:
     visible = set(outer)
 
-    def define(values: tuple[Value, ...]) -> None:
+    def define(values: Iterable[Value]) -> None:
         for value in values:
             require(value not in defined, f"{value.name} is defined twice")
             defined.add(value)
             visible.add(value)
 
-    def use(values: tuple[Value, ...]) -> None:
+    def use(values: Iterable[Value]) -> None:
         for value in values:
             require(value in visible, f"{value.name} is used where it is not defined")
 

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from ..ir.formats import FLOAT, Format
-from ..ir.graph import Shape, Value
-from .blueprint import Blueprint
+from ..ir.formats import FLOAT
+from ..ir.graph import Value
 from .cell import DeviceCell
 
 
@@ -16,32 +15,6 @@ class LinearAttention(DeviceCell):
     """
 
     output, emits_output, checkpointed = "y", False, True
-
-    @staticmethod
-    def sequence_shapes(spec: Blueprint) -> dict[str, Shape]:
-        shapes: dict[str, Shape] = {
-            "q": (spec.query_heads, spec.key_size),
-            "k": (spec.heads, spec.key_size),
-            "v": (spec.value_heads, spec.value_size),
-        }
-        if "gated" in spec.update_rule:
-            by_key = spec.decay == "key"
-            shapes["g"] = (spec.value_heads, spec.key_size) if by_key else (spec.value_heads,)
-        if "delta" in spec.update_rule:
-            shapes["beta"] = (spec.value_heads,)
-        return shapes
-
-    @staticmethod
-    def state_shapes(spec: Blueprint) -> dict[str, Shape]:
-        return {"s": (spec.value_heads, spec.key_size, spec.value_size)}
-
-    @staticmethod
-    def output_shape(spec: Blueprint) -> Shape:
-        return max(spec.query_heads, spec.value_heads), spec.value_size
-
-    @staticmethod
-    def state_type(spec: Blueprint) -> Format:
-        return spec.state_type
 
     def step(self, now: Mapping[str, Value], state: Sequence[Value]) -> tuple[list[Value], Value]:
         g, spec, (stored,) = self.g, self.spec, state

@@ -11,7 +11,6 @@ class Blueprint(NamedTuple):
     cell: str
     sequence_size: int
     batch_size: int
-    input_size: int
     output_size: int
     data_type: Format
     partials_type: Format
@@ -22,18 +21,14 @@ class Blueprint(NamedTuple):
     cell_order: tuple[str, ...]
     reset_after: bool
     origin_mode: bool
-    with_attention: bool
     projection_size: int
     clip: float
     cell_clip: float
     coupled_gate: str | None
     forget_bias: float
     hard_sigmoid_slope: float
-    update_rule: str
     decay: str
     heads: int
-    value_heads: int
-    query_heads: int
     key_size: int
     value_size: int
     state_type: Format
@@ -41,6 +36,10 @@ class Blueprint(NamedTuple):
     empty_rows: str
     omit: tuple[str, ...]
     reverse: bool
+    # By name, the shape of one row at one step. In the graph, each such row lies flat.
+    sequence_shapes: Mapping[str, Shape]
+    state_shapes: Mapping[str, Shape]
+    result_shapes: Mapping[str, Shape]  # without the traces and the parameters' gradients
     parameters: Mapping[tuple[str, str], Shape]  # by stem and suffix
     suffixes: tuple[tuple[str, ...], ...]  # for each level and direction
     trace_suffixes: tuple[str, ...]  # for each level

@@ -4,36 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from ..ir.builder import Builder
-from ..ir.formats import Format
-from ..ir.graph import Shape, Value
+from ..ir.graph import Value
 from .blueprint import Blueprint
 
 
 class DeviceCell(ABC):
-    """Builds the step of one direction of one layer. `tag` marks what it emits for the host.
-
-    A shape here is that of one row at one step. In the graph, each such row lies flat.
-    """
+    """Builds the step of one direction of one layer. `tag` marks what it emits for the host."""
 
     output: str
     emits_output = True
     checkpointed = False  # its states are too large to keep for every step
-
-    @staticmethod
-    @abstractmethod
-    def sequence_shapes(spec: Blueprint) -> dict[str, Shape]: ...
-
-    @staticmethod
-    @abstractmethod
-    def state_shapes(spec: Blueprint) -> dict[str, Shape]: ...
-
-    @staticmethod
-    @abstractmethod
-    def output_shape(spec: Blueprint) -> Shape: ...
-
-    @staticmethod
-    def state_type(spec: Blueprint) -> Format:
-        return spec.data_type
 
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         self.g, self.spec, self.weights, self.tag = g, spec, weights, tag

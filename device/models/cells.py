@@ -1,11 +1,10 @@
 """One time step of the RNN, LSTM and GRU, with the matmuls of poplibs' lib/popnn."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ir.builder import Builder
-from ..ir.graph import Shape, Value
+from ..ir.graph import Value
 from .attention import LinearAttention
 from .blueprint import Blueprint
 from .cell import DeviceCell
@@ -16,18 +15,6 @@ class Classic(DeviceCell):
 
     output, weights_each_step = "h", False
 
-    @staticmethod
-    def sequence_shapes(spec: Blueprint) -> dict[str, Shape]:
-        return {"x": (spec.input_size,), **({"attention": ()} if spec.with_attention else {})}
-
-    @staticmethod
-    def state_shapes(spec: Blueprint) -> dict[str, Shape]:
-        return {"h": (spec.output_size,)}
-
-    @staticmethod
-    def output_shape(spec: Blueprint) -> Shape:
-        return (len(spec.suffixes[0]) * (spec.projection_size or spec.output_size),)
-
     def prepare(self, sequences: Mapping[str, Value]) -> Mapping[str, Value]:
         """Weights x for all steps in one matmul, unless each step weights its own."""
         if "w_x" not in self.weights or self.weights_each_step:
@@ -37,14 +24,6 @@ class Classic(DeviceCell):
         xw = g.matmul(x, self.weights["w_x"], spec.partials_type, plan_rows=rows, name="xw")
         g.emit(f"xw{self.tag}", xw)
         return {**sequences, "x": xw}
-
-    def step(self, now: Mapping[str, Value], state: Sequence[Value]) -> tuple[list[Value], Value]:
-        updated = self.update(now["x"], state, now.get("attention"))
-        return updated, updated[0]
-
-    @abstractmethod
-    def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
-        """The next state, output first. `x` is one step of what `prepare` returned."""
 
     def feedback(self, h: Value, weight: Value, name: str = "feedback") -> Value:
         # Planned for the full batch, so that packed and padded input give the same bits.
@@ -87,17 +66,14 @@ class Classic(DeviceCell):
 
 
 class Rnn(Classic):
-    def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
-        z = self.g.add(self.feedback(state[0], self.weights["w_h"]), x, name="add_x")
+    def step(self, now: Mapping[str, Value], state: Sequence[Value]) -> tuple[list[Value], Value]:
+        z = self.g.add(self.feedback(state[0], self.weights["w_h"]), now["x"], name="add_x")
         z = self.clipped(self.watched(self.both_biases(z)), self.spec.clip)
-        return [self.activated(self.spec.activation, z, name="h")]
+        h = self.activated(self.spec.activation, z, name="h")
+        return [h], h
 
 
 class Lstm(Classic):
-    @staticmethod
-    def state_shapes(spec: Blueprint) -> dict[str, Shape]:
-        return {"h": (spec.projection_size or spec.output_size,), "c": (spec.output_size,)}
-
     def __init__(self, g: Builder, spec: Blueprint, weights: Mapping[str, Value], tag: str) -> None:
         super().__init__(g, spec, weights, tag)
         # Unless asked to weight the input first, each step does x and h in one product.
@@ -108,8 +84,8 @@ class Lstm(Classic):
             rows = (g.reshape(row, row.shape[1:]) for row in g.split(weights["w_c"], 3, axis=0))
             self.peepholes = dict(zip(("input", "forget", "output"), rows, strict=True))
 
-    def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
-        g, (h, c) = self.g, state
+    def step(self, now: Mapping[str, Value], state: Sequence[Value]) -> tuple[list[Value], Value]:
+        g, x, (h, c) = self.g, now["x"], state
         if self.fused:
             z = self.feedback(g.concat([x, h], axis=1), self.fused)
         else:
@@ -131,7 +107,7 @@ class Lstm(Classic):
         h = g.multiply(gates["output"], squashed, name="h")
         if "w_p" in self.weights:
             h = self.feedback(h, self.weights["w_p"], "projection")
-        return [h, c]
+        return [h, c], h
 
     def peeping_gate(self, name: str, z: Value, c: Value) -> Value:
         g = self.g
@@ -193,19 +169,20 @@ class Gru(Classic):
         remembered = g.multiply(reset, from_h["cell"])
         return update, self.gate("cell", g.add(from_x["cell"], remembered))
 
-    def update(self, x: Value, state: Sequence[Value], attention: Value | None) -> list[Value]:
-        g, (h,) = self.g, state
+    def step(self, now: Mapping[str, Value], state: Sequence[Value]) -> tuple[list[Value], Value]:
+        g, x, (h,) = self.g, now["x"], state
         if "w_x" in self.weights and not self.fused:
             x = self.feedback(x, self.weights["w_x"], "xw")
             g.emit(f"xw{self.tag}", x)
         gates = self._reset_after if self.spec.reset_after else self._reset_before
         update, candidate = gates(x, h)
-        if attention:
+        if attention := now.get("attention"):
             update = g.multiply(g.one_minus(attention), update)
         keep, take = update, g.one_minus(update)
         if not self.spec.origin_mode:
             keep, take = take, keep
-        return [g.add(g.multiply(keep, h), g.multiply(take, candidate), name="h")]
+        h = g.add(g.multiply(keep, h), g.multiply(take, candidate), name="h")
+        return [h], h
 
 
 CELLS: dict[str, type[DeviceCell]] = {

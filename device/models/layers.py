@@ -36,7 +36,7 @@ class Forward:
         sequences = self._sequence_inputs()
         starts = {
             name: self._initial_states(name, math.prod(shape), sequences.get("alive"))
-            for name, shape in self.cell.state_shapes(spec).items()
+            for name, shape in spec.state_shapes.items()
         }
         finals: list[list[Value]] = []
         for level in range(self.levels):
@@ -57,7 +57,7 @@ class Forward:
 
     def _sequence_inputs(self) -> dict[str, Value]:
         g, spec = self.g, self.spec
-        for name, shape in self.cell.sequence_shapes(spec).items():
+        for name, shape in spec.sequence_shapes.items():
             self.sequences[name] = g.input(
                 name, (*self.timeline.outer_shape, math.prod(shape)), spec.data_type
             )
@@ -66,15 +66,14 @@ class Forward:
             return rows
         alive = g.input("alive", (spec.sequence_size * spec.batch_size, 1), spec.data_type)
         # By selection: multiplying would let a NaN in the padding into the weight gradients.
-        return {name: g.select(alive, value, None) for name, value in rows.items()} | {
-            "alive": alive
-        }
+        masked = {name: g.select(alive, value, None) for name, value in rows.items()}
+        return masked | {"alive": alive}
 
     def _initial_states(self, name: str, width: int, alive: Value | None) -> list[Value]:
         g, spec = self.g, self.spec
         count = self.levels * self.directions
         shape = (*([count] if count > 1 else []), spec.batch_size, width)
-        whole = self.initial[f"{name}0"] = g.input(f"{name}0", shape, self.cell.state_type(spec))
+        whole = self.initial[f"{name}0"] = g.input(f"{name}0", shape, spec.state_type)
         states = [self.timeline.enter_state(g, part) for part in g.split(g.rows(whole), count, 0)]
         if spec.empty_rows == "keep":
             return states
@@ -123,18 +122,6 @@ class Forward:
             tensors.setdefault(name, []).append(self.timeline.leave_emitted(emitted[label]))
         return {name: np.concatenate(parts, axis=-1) for name, parts in tensors.items()}
 
-    def unflattened(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
-        """Gives the tensors the axes that the host knows, in place of the graph's flat rows."""
-        spec, cell = self.spec, self.cell
-        shapes = {f"d{name}": shape for name, shape in cell.sequence_shapes(spec).items()}
-        shapes[cell.output] = cell.output_shape(spec)
-        for name, shape in cell.state_shapes(spec).items():
-            shapes[f"{name}_last"] = shapes[f"d{name}0"] = shape
-        return {
-            name: flat.reshape(*flat.shape[:-1], *shapes[name]) if name in shapes else flat
-            for name, flat in tensors.items()
-        }
-
 
 class LayerGraph(NamedTuple):
     graph: Graph
@@ -154,7 +141,11 @@ class LayerGraph(NamedTuple):
         tensors = {name: emitted.pop(name) for name in self.streamed}
         tensors |= self.forward.collect(emitted)
         tensors |= zip(self.output_names, results.outputs, strict=True)
-        return self.forward.unflattened(tensors)
+        shapes = self.forward.spec.result_shapes
+        return {
+            name: flat.reshape(*flat.shape[:-1], *shapes[name]) if name in shapes else flat
+            for name, flat in tensors.items()
+        }
 
 
 def build_layer(spec: Blueprint) -> LayerGraph:

@@ -23,7 +23,7 @@ from ..spec.errors import BadInput
 from ..spec.findings import DeviceSummary, Finding, Findings
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import flag_of
-from ..spec.tensors import Array, Arrays, Role, having, suffixes, trace_suffixes
+from ..spec.tensors import Array, Arrays, Role, having, outputs_of, suffixes, trace_suffixes
 from .support import Support
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _TRANSLATED = ("with_real_time_steps", "packed")
 _IMPLIED = (  # by the tensors
     *("no_input_weights", "bidirectional", "num_layers", "final_state_gradients"),
-    *("peepholes", "recurrent_bias"),
+    *("peepholes", "recurrent_bias", "with_attention", "update_rule"),
 )
 SUPPORT = Support(
     "the simulated device", Blueprint._fields + _TRANSLATED + _IMPLIED, {cell: {} for cell in CELLS}
@@ -117,9 +117,14 @@ def blueprint(case: Case, packed_lengths: tuple[int, ...] | None, emit_gates: bo
     except NotImplementedError as problem:
         raise BadInput(f"{problem}; test a kernel of your own with --kernel") from None
     fields = {name: getattr(layer, name) for name in Blueprint._fields if hasattr(layer, name)}
+    fields["state_type"] = getattr(layer, cell_of(layer).states[0].type_field)
     fields |= {name: FORMATS[fields[name]] for name in fields if name.endswith("_type")}
+    results = (t for t in outputs_of(layer).values() if t.role not in (Role.TRACE, Role.PARAMETER))
     return Blueprint(
         **fields,
+        sequence_shapes={name: t.row_shape for name, t in having(layer, Role.SEQUENCE).items()},
+        state_shapes={t.slot.stem: t.row_shape for t in having(layer, Role.FINAL).values()},
+        result_shapes={t.name: t.row_shape for t in results},
         parameters={(t.stem, t.suffix): t.shape for t in having(layer, Role.PARAMETER).values()},
         suffixes=suffixes(layer),
         trace_suffixes=trace_suffixes(layer),

@@ -32,6 +32,18 @@ class Role(enum.Enum):
         stem = self.value[0].format(slot.stem)
         return f"d{stem}" if gradient and self is not Role.TRACE else stem
 
+    def stems(self, cell: CellSpec, gradient: bool = False) -> list[str]:
+        """The stem of each tensor that some layer of the cell has in this role."""
+        slots = {
+            Role.SEQUENCE: cell.sequences,
+            Role.PARAMETER: cell.parameters,
+            Role.INITIAL: cell.states,
+            Role.FINAL: cell.states,
+            Role.OUTPUT: (cell.output,),
+            Role.TRACE: cell.all_traces,
+        }
+        return [self.stem(slot, gradient) for slot in slots[self]]
+
 
 class Tensor(NamedTuple):
     slot: Slot
@@ -68,6 +80,11 @@ class Tensor(NamedTuple):
     def row_axis(self) -> int:
         """The batch axis, counted from the end to suit stacked states. A parameter has none."""
         return -1 - len(self.slot.axes)
+
+    @property
+    def row_shape(self) -> Shape:
+        """The axes after the batch axis."""
+        return self.shape[len(self.shape) - len(self.slot.axes) :]
 
     @property
     def matrix(self) -> bool:
@@ -201,10 +218,10 @@ def having(layer: Layer, role: Role, backward: bool = False) -> dict[str, Tensor
 def could_be_output(cell: CellSpec, name: str) -> bool:
     """Whether some layer of the cell has this output, which a kernel may return unasked."""
     stem, level, reverse = Name.parse(name)
-    stems = [Role.PARAMETER.stem(slot, True) for slot in cell.parameters]
-    stems += [slot.stem for slot in (*cell.all_traces, cell.output) if not reverse]
+    stems = Role.PARAMETER.stems(cell, True)
+    if not reverse:
+        stems += Role.TRACE.stems(cell) + Role.OUTPUT.stems(cell)
     if level is None and not reverse:
-        stems += [Role.SEQUENCE.stem(slot, True) for slot in cell.sequences]
-        stems += [Role.FINAL.stem(slot) for slot in cell.states]
-        stems += [Role.INITIAL.stem(slot, True) for slot in cell.states]
+        stems += Role.FINAL.stems(cell)
+        stems += Role.SEQUENCE.stems(cell, True) + Role.INITIAL.stems(cell, True)
     return stem in stems
