@@ -43,10 +43,18 @@ class Equations(NamedTuple):
         precision: Precision,
         outputs: Mapping[str, Array] = {},
         on_progress: Callable[[float], None] = lambda share: None,
+        overrides: Sequence[Override] = (),
     ) -> Numbers:
+        """A value of each step, such as a state, is a result only if it is among the `outputs`."""
         sweeps = sum(map(len, self.suffixes)) * (1 if self.phase == "fwd" else 2)
         steps = sweeps * len(inputs[self.sequences[0]])
-        return expectations(self, inputs, outputs, precision, lambda n: on_progress(n / steps))
+        with np.errstate(all="ignore"):
+            found = _Network(
+                self, inputs, precision, outputs, lambda n: on_progress(n / steps), overrides
+            ).run()
+            if precision.narrow_digits:
+                found = _with_wide_states(self, inputs, outputs, found)
+        return found
 
 
 def free_running(
@@ -56,25 +64,6 @@ def free_running(
     with np.errstate(all="ignore"):
         results = _Network(equations, inputs, None, {}, lambda steps: None, overrides).run()
     return {name: number.value for name, number in results.items()}
-
-
-def expectations(
-    equations: Equations,
-    inputs: Mapping[str, Array],
-    outputs: Mapping[str, Array],
-    precision: Precision,
-    on_steps: Callable[[int], None] = lambda steps: None,
-    overrides: Sequence[Override] = (),
-) -> Numbers:
-    """What each output should be, and its budget, given the kernel's earlier outputs.
-
-    A value of each step, such as a state, is among the results only if it is among the `outputs`.
-    """
-    with np.errstate(all="ignore"):
-        results = _Network(equations, inputs, precision, outputs, on_steps, overrides).run()
-        if precision.narrow_digits:
-            results = _with_wide_states(equations, inputs, outputs, results)
-        return results
 
 
 def _with_wide_states(

@@ -26,7 +26,6 @@ class UnsupportedOperation(TypeError):
 
     def __init__(self, operation: str) -> None:
         super().__init__(f"a cell's step cannot use {operation}")
-        self.operation = operation
 
 
 def _refusing(operation: str) -> Callable[..., NoReturn]:
@@ -61,7 +60,9 @@ class Traced(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function not in _FUNCTIONS:
             raise UnsupportedOperation(f"np.{function.__name__}")
-        return _call(function.__name__, _FUNCTIONS[function], *arguments, **options)
+        if unknown := options.keys() - set(_FUNCTIONS[function].__code__.co_varnames):
+            raise UnsupportedOperation(f"np.{function.__name__} with {', '.join(sorted(unknown))}")
+        return _FUNCTIONS[function](*arguments, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -127,12 +128,6 @@ def _in_float64(constant: Any) -> Any:
     if constant is None:  # numpy would make NaN of it
         raise UnsupportedOperation("None as a value; an absent bias can default to 0")
     return constant if isinstance(constant, int | float) else np.asarray(constant, np.float64)
-
-
-def _call(name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    if unknown := options.keys() - set(function.__code__.co_varnames):
-        raise UnsupportedOperation(f"np.{name} with {', '.join(sorted(unknown))}")
-    return function(*arguments, **options)
 
 
 def _own_axis(value: Traced, axis: int, operation: str) -> int:

@@ -71,6 +71,10 @@ def to_data_type(array: Array, data_type: str) -> Array:
         return np.array(array, np.float16 if data_type == "half" else np.float32, order="C")
 
 
+def all_rounded_to(arrays: Collection[Array], data_type: str) -> bool:
+    return all(np.array_equal(to_data_type(a, data_type), a, equal_nan=True) for a in arrays)
+
+
 def _scaled(layer: Layer, stream: Stream) -> Arrays:
     """Inputs within ±1 and weights within ±√(3 / fan-in), which keeps every gate sensitive."""
     drawn = {}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -67,12 +68,9 @@ def _broadcast_operands(layer: Layer, tensor: Tensor, array: Array) -> Array:
     return _shared(array, 0) if tensor.role is Role.PARAMETER else array
 
 
-def _each(change: Callable[[Layer, Tensor, Array], Array]) -> Callable[[Layer, Arrays], Arrays]:
-    def lay_out(layer: Layer, inputs: Arrays) -> Arrays:
-        present = inputs_of(layer).keys() & inputs.keys()
-        return inputs | {n: change(layer, inputs_of(layer)[n], inputs[n]) for n in present}
-
-    return lay_out
+def _each(change: Callable[[Layer, Tensor, Array], Array], layer: Layer, inputs: Arrays) -> Arrays:
+    present = inputs_of(layer).keys() & inputs.keys()
+    return inputs | {n: change(layer, inputs_of(layer)[n], inputs[n]) for n in present}
 
 
 def _mixed(layer: Layer, inputs: Arrays) -> Arrays:
@@ -96,11 +94,11 @@ def _fused(layer: Layer, inputs: Arrays) -> Arrays:
 
 
 LAY_OUT: dict[str, Callable[[Layer, Arrays], Arrays]] = {
-    "strided": _each(lambda layer, tensor, array: _strided(array)),
-    "pitched": _each(lambda layer, tensor, array: _pitched(array)),
-    "transposed": _each(lambda layer, tensor, array: _transposed(array)),
+    "strided": partial(_each, lambda layer, tensor, array: _strided(array)),
+    "pitched": partial(_each, lambda layer, tensor, array: _pitched(array)),
+    "transposed": partial(_each, lambda layer, tensor, array: _transposed(array)),
     "mixed-layouts": _mixed,
-    "broadcast": _each(_broadcast),
-    "broadcast-operands": _each(_broadcast_operands),
+    "broadcast": partial(_each, _broadcast),
+    "broadcast-operands": partial(_each, _broadcast_operands),
     "fused": _fused,
 }

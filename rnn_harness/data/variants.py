@@ -1,6 +1,7 @@
 """Twists on a data set that reveal one kind of fault each, or that strain the budget."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -71,27 +72,17 @@ def _constant(layer: Layer, drawn: Arrays) -> None:
         array[:] = array.mean()
 
 
-def _filled_dy(steps: slice, value: float) -> Callable[[Layer, Arrays], None]:
-    def twist(layer: Layer, drawn: Arrays) -> None:
-        for tensor, array in _present(layer, drawn):
-            if tensor.role is Role.OUTPUT:
-                array[steps] = value
-
-    return twist
+def _filled_dy(steps: slice, value: float, layer: Layer, drawn: Arrays) -> None:
+    if "dy" in drawn:
+        drawn["dy"][steps] = value
 
 
-def _without_gradient(which: slice) -> Callable[[Layer, Arrays], None]:
+def _without_gradient(which: slice, layer: Layer, drawn: Arrays) -> None:
     """Drops some of the gradients (dy, each final state's), unless that would leave none."""
-
-    def twist(layer: Layer, drawn: Arrays) -> None:
-        cell = cell_of(layer)
-        finals = (Role.FINAL.stem(slot, True) for slot in cell.states)
-        names = [Role.OUTPUT.stem(cell.output, True), *finals]
-        if drawn.keys() & (set(names) - set(names[which])):
-            for name in names[which]:
-                drawn.pop(name, None)
-
-    return twist
+    names = ["dy", *Role.FINAL.stems(cell_of(layer), gradient=True)]
+    if drawn.keys() & (set(names) - set(names[which])):
+        for name in names[which]:
+            drawn.pop(name, None)
 
 
 # In the order in which they apply. The other VARIANTS are layouts, which come after rounding.
@@ -102,11 +93,11 @@ TWISTS: dict[str, Callable[[Layer, Arrays], None]] = {
     "damped": _damped,
     "long-memory": _long_memory,
     **attention.TWISTS,
-    "constant-dy": _filled_dy(np.s_[:], 0.1),
-    "last-dy": _filled_dy(np.s_[:-1], 0),
+    "constant-dy": partial(_filled_dy, np.s_[:], 0.1),
+    "last-dy": partial(_filled_dy, np.s_[:-1], 0),
     "junk-padding": _junk_padding,
     "nan": _nan,
-    "no-dy": _without_gradient(np.s_[:1]),
-    "no-dh-last": _without_gradient(np.s_[1:2]),
-    "no-dc-last": _without_gradient(np.s_[2:]),
+    "no-dy": partial(_without_gradient, np.s_[:1]),
+    "no-dh-last": partial(_without_gradient, np.s_[1:2]),
+    "no-dc-last": partial(_without_gradient, np.s_[2:]),
 }

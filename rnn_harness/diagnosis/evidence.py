@@ -10,7 +10,6 @@ import numpy as np
 
 from ..data.packing import Run, padded_run
 from ..reference.budget.number import Number, Numbers
-from ..reference.stepwise.network import expectations
 from ..reference.tape.tape import Misfit
 from ..spec.case import Case
 from ..spec.findings import Failure
@@ -81,7 +80,7 @@ class Evidence:
         """Returns every output's value and budget under the hypothesis."""
         precision, outputs = precision_of(self.case_under(hypothesis)), _judged_outputs(hypothesis)
         equations, overrides = overridden_equations(hypothesis)
-        return expectations(equations, hypothesis.inputs, outputs, precision, overrides=overrides)
+        return equations.expectations(hypothesis.inputs, precision, outputs, overrides=overrides)
 
     def expected(self, hypothesis: Hypothesis) -> tuple[Number, Array]:
         """Returns the wrong tensor's expected values, and its actual ones."""

@@ -91,17 +91,11 @@ class Hypothesis(NamedTuple):
         """Adds or replaces these inputs."""
         return self._replace(inputs=self.inputs | inputs)
 
-    def with_inputs(self, stems: Collection[str], change: Change) -> "Hypothesis":
-        """Changes the named inputs, in every layer and direction."""
-        changed = {n: change(a) for n, a in self.inputs.items() if Name.parse(n).stem in stems}
-        return self.with_values(changed)
-
-    def with_outputs(self, names: Collection[str], change: Change) -> "Hypothesis":
-        changed = {n: change(a) for n, a in self.outputs.items() if n in names}
-        return self._replace(outputs=self.outputs | changed)
-
     def with_tensors(self, names: Collection[str], change: Change) -> "Hypothesis":
-        return self.with_inputs(names, change).with_outputs(names, change)
+        """Changes the named outputs, and the named inputs in every layer and direction."""
+        inputs = {n: change(a) for n, a in self.inputs.items() if Name.parse(n).stem in names}
+        outputs = {n: change(a) for n, a in self.outputs.items() if n in names}
+        return self._replace(inputs=self.inputs | inputs, outputs=self.outputs | outputs)
 
     def cropped(self, rows: list[int], window: slice) -> "Hypothesis":
         """Returns the call with only these rows and steps. Its initial states stay as they were."""
@@ -165,19 +159,12 @@ def of_settings(mistake: Finding, **changes: Any) -> Guess:
     return Guess(mistake, lambda hypothesis: hypothesis.with_layer(**changes))
 
 
-def of_inputs(mistake: Finding, stems: Collection[str], change: Change) -> Guess:
-    return Guess(mistake, lambda hypothesis: hypothesis.with_inputs(stems, change))
-
-
 def of_tape(mistake: Finding, *overrides: Override) -> Guess:
     return Guess(mistake, lambda hypothesis: hypothesis.with_overrides(*overrides))
 
 
-def of_output(mistake: Finding, name: str, undo: Change) -> Guess:
-    return Guess(mistake, lambda hypothesis: hypothesis.with_outputs([name], undo))
-
-
 def of_tensors(mistake: Finding, names: Collection[str], change: Change) -> Guess:
+    """`change` gives an input as the kernel read it, or undoes what it did to an output."""
     return Guess(mistake, lambda hypothesis: hypothesis.with_tensors(names, change))
 
 

@@ -57,15 +57,7 @@ def is_parameter(label: str) -> bool:
 
 def _is_of(cell: CellSpec, name: str) -> bool:
     """Whether some layer of this cell has such a tensor."""
-    roles = {
-        Role.SEQUENCE: cell.sequences,
-        Role.PARAMETER: cell.parameters,
-        Role.INITIAL: cell.states,
-        Role.FINAL: cell.states,
-        Role.OUTPUT: (cell.output,),
-        Role.TRACE: cell.all_traces,
-    }
-    stems = {r.stem(s, back) for r, slots in roles.items() for s in slots for back in (False, True)}
+    stems = {stem for role in Role for back in (False, True) for stem in role.stems(cell, back)}
     return Name.parse(name).stem in {*stems, "lengths", "offsets", *PACKING}
 
 
@@ -97,12 +89,10 @@ def of_one_module(entries: Entries, cell_name: str, module: str | None) -> tuple
 
 def _grouped(entries: Entries, cell: CellSpec, prefix: str) -> dict[str, str]:
     """Our name for each tensor of the run that lies in a dict of such, as `outputs.h` does."""
-    weights = {slot.stem for slot in cell.parameters}
-    initial = {Role.INITIAL.stem(slot) for slot in cell.states}
+    weights, initial = Role.PARAMETER.stems(cell), set(Role.INITIAL.stems(cell))
     # A module may call a buffer by any other of our names.
-    distinctive = {cell.sequences[0].stem, cell.output.stem, Role.OUTPUT.stem(cell.output, True)}
-    distinctive |= {Role.FINAL.stem(slot) for slot in cell.states}
-    distinctive |= {Role.SEQUENCE.stem(cell.sequences[0], True), *(f"d{stem}" for stem in weights)}
+    distinctive = {cell.sequences[0].stem, cell.output.stem, "dy", *Role.FINAL.stems(cell)}
+    distinctive |= {Role.SEQUENCE.stem(cell.sequences[0], True), *Role.PARAMETER.stems(cell, True)}
     groups: dict[str, dict[str, str]] = {}
     modules = set()
     for label in entries:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.datasets import generate, to_data_type
+from ..data.datasets import all_rounded_to, generate, to_data_type
 from ..data.non_finite import non_finite_doubt
 from ..data.outputs import accept_outputs
 from ..host.resources import check_host_memory
@@ -23,13 +23,7 @@ from .nesting import candidates, like_gradients
 from .plan import Plan, Request, inputs_to_draw, plan_for, row_bounds
 from .settings import layer_for
 from .stored import Entries, Stored
-from .value_types import (
-    all_rounded_to,
-    is_widened_bfloat16,
-    narrow_types,
-    read_values,
-    type_of_storage,
-)
+from .value_types import is_widened_bfloat16, narrow_types, read_values, type_of_storage
 
 
 class Rival(NamedTuple):

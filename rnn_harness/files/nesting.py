@@ -5,7 +5,7 @@ import re
 from itertools import groupby
 
 from ..spec.layer import Layer, cell_of
-from ..spec.tensors import Role, Shape, Tensor, inputs_of, outputs_of, tensors_of
+from ..spec.tensors import Role, Shape, Tensor, having, inputs_of, outputs_of, tensors_of
 from .entry_names import REFERENCE, UnnamedResult, is_parameter, widest
 from .stored import FLOATS, Entries, Stored
 
@@ -61,7 +61,7 @@ def in_tuples(
     """
     cell, tensors = cell_of(layer), tensors_of(widest(layer))
     output = [cell.output.stem]
-    finals, initial = ([r.stem(slot) for slot in cell.states] for r in (Role.FINAL, Role.INITIAL))
+    finals, initial = Role.FINAL.stems(cell), Role.INITIAL.stems(cell)
     numbered = (label for label in candidates(others) if is_numbered(label))
     tuples = {name: list(labels) for name, labels in groupby(numbered, _container)}
 
@@ -95,7 +95,7 @@ def require_named_results(
     layer: Layer, entries: Entries, first: Stored | None, others: Entries, judged: bool
 ) -> None:
     """Refuses what looks like a result but has no name, or the device would answer for it."""
-    kinds, states = outputs_of(widest(layer)), cell_of(layer).states
+    kinds = outputs_of(widest(layer))
     absent = [n for n, t in kinds.items() if not (t.trace or t.backward or n in entries)]
     finals = [tensor for tensor in kinds.values() if tensor.role is Role.FINAL]
     stacked = {(len(finals), *one, *t.shape) for t in finals[1:] for one in ((), (1,))}
@@ -109,8 +109,7 @@ def require_named_results(
     for label in (*suspects, *pickled) if absent or not judged else ():
         if label in pickled:
             others[label].require_numbers()
-        inputs = [n for n, t in inputs_of(layer).items() if t.role is Role.SEQUENCE]
-        inputs += map(Role.INITIAL.stem, states)
+        inputs = [*having(layer, Role.SEQUENCE), *Role.INITIAL.stems(cell_of(layer))]
         raise UnnamedResult(label, inputs, absent)
 
 
@@ -135,7 +134,7 @@ def _like_results(
             return as_wide and (*shape[:-inner], *width) in inputs and len(shape) == 2 + inner
         (whole,) = _shapes(layer, output, first)
         rows = {layer.batch_size, *whole[:-inner]}  # the file may be batch-first
-        states = {(n, *t.shape[t.row_axis + 1 :]) for t in finals for n in rows}
+        states = {(n, *t.row_shape) for t in finals for n in rows}
         same_axes = sorted(n for n in shape if n > 1) == sorted(n for n in whole if n > 1)
         flattened = by_name and math.prod(shape) == math.prod(whole)
         return (

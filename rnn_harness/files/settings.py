@@ -75,7 +75,7 @@ def layer_for(
     layer = Layer(**settings | facts)
     absent = set(omittable(layer)) - arrays.keys()
     if first not in arrays:  # the states will be drawn with it
-        absent -= {Role.INITIAL.stem(slot) for slot in declared.states}
+        absent -= set(Role.INITIAL.stems(declared))
     return replace(layer, omit=(*absent, *flags.get("omit", ())))
 
 
@@ -220,10 +220,9 @@ def whole_numbers(arrays: Entries, name: str, axes: str) -> Array:
 def _phase(cell: CellSpec, arrays: Entries, has_results: bool) -> str:
     """The phase that the file's gradients imply, so that none goes unjudged for want of a flag."""
     stems = {Name.parse(name).stem for name in arrays}
-    if any(Role.PARAMETER.stem(slot, True) in stems for slot in cell.parameters):
+    if stems.intersection(Role.PARAMETER.stems(cell, True)):
         return "all"
-    sent_back = [Role.SEQUENCE.stem(slot, True) for slot in cell.sequences]
-    if arrays.keys() & {*sent_back, *(Role.INITIAL.stem(s, True) for s in cell.states)}:
+    if arrays.keys() & {*Role.SEQUENCE.stems(cell, True), *Role.INITIAL.stems(cell, True)}:
         return "bwd"
-    incoming = Role.OUTPUT.stem(cell.output, True), *(Role.FINAL.stem(s, True) for s in cell.states)
+    incoming = "dy", *Role.FINAL.stems(cell, True)
     return "all" if arrays.keys() & incoming and not has_results else "fwd"

@@ -29,8 +29,8 @@ def unpacked(entries: Entries, cell: CellSpec, batch_first: bool) -> Entries:
         raise BadInput("lengths disagrees with batch_sizes; add sorted_indices, or remove lengths")
 
     ours = {name: entry for name, entry in entries.items() if name not in PACKING}
-    stems = {Role.SEQUENCE.stem(slot, back) for slot in cell.sequences for back in (False, True)}
-    stems |= {"dy", *(slot.stem for slot in (cell.output, *cell.all_traces))}
+    per_step = Role.SEQUENCE, Role.OUTPUT, Role.TRACE
+    stems = {stem for role in per_step for back in (False, True) for stem in role.stems(cell, back)}
     pad = partial(_padded, sizes, order, batch_first)
     for name, entry in ours.items():
         if Name.parse(name).stem in stems and entry.shape[:1] == (total,):

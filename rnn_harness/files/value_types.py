@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..data.datasets import to_data_type
+from ..data.datasets import all_rounded_to
 from ..spec.errors import BadInput
 from ..spec.tensors import Array
 from .stored import Stored
@@ -25,10 +25,6 @@ def read_values(entry: Stored, parameter: bool) -> Array:
                 "bits or quantised values; save the numbers that they stand for, as float32"
             )
     return array
-
-
-def all_rounded_to(arrays: Collection[Array], data_type: str) -> bool:
-    return all(np.array_equal(to_data_type(a, data_type), a, equal_nan=True) for a in arrays)
 
 
 def type_of_storage(entries: Collection[Stored]) -> str:

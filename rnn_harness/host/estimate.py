@@ -24,7 +24,7 @@ _BYTES_PER_PAIR_OF_STEPS = 170  # in one chunk
 _BYTES_PER_STATE_ELEMENT = 420
 _BYTES_PER_STATE_ELEMENT_AND_STEP = 1.25  # the reference's checkpoints
 _STATES_PER_STEP, _STATES_PER_LOOP = 3, 40  # what the device keeps, and works on
-_BYTES_PER_DEVICE_ELEMENT = 10, 30  # to find a failure's tile; and to run tile by tile
+_BYTES_TO_TRACE, _BYTES_TILE_BY_TILE = 10, 30  # an element: to find a failure's tile; to run
 
 
 def memory_needed(case: Case) -> int:
@@ -64,7 +64,8 @@ def _attention_bytes(case: Case) -> int:
     for_backward = steps // group + _STATES_PER_STEP * min(steps, loops * group)
     kept = 0 if layer.phase == "fwd" else for_backward
     tiled = case.device.target.tile_by_tile or case.device.inject_fault is not None
-    device = _BYTES_PER_DEVICE_ELEMENT[tiled] * state * (kept + _STATES_PER_LOOP * loops)
+    per_element = _BYTES_TILE_BY_TILE if tiled else _BYTES_TO_TRACE
+    device = per_element * state * (kept + _STATES_PER_LOOP * loops)
     return sequences + max(reference, device)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from rnn_harness.data.datasets import to_data_type
 from rnn_harness.reference.budget.precision import Precision, limits
-from rnn_harness.reference.stepwise.network import expectations, free_running
+from rnn_harness.reference.stepwise.network import free_running
 from rnn_harness.verdict.compare import CHECKED_SHARE, compare
 from tests.support.foreign_cells import CELLS, problem
 
@@ -49,7 +49,7 @@ def torch_results(name, inputs, dtype):
 def compared(equations, inputs, outputs, data_type):
     own = limits(data_type)
     precision = Precision(own, limits("float"), own, len(inputs["x"]))
-    expected = expectations(equations, inputs, outputs, precision)
+    expected = equations.expectations(inputs, precision, outputs)
     return {
         name: compare(
             expected[name], array, len(array) == len(inputs["x"]), precision.vanished,

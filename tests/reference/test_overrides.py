@@ -6,7 +6,7 @@ import pytest
 from examples.numpy_kernel import NumpyKernel
 from rnn_harness import Layer
 from rnn_harness.data.datasets import generate, to_data_type
-from rnn_harness.reference.stepwise.network import expectations, first_tape, free_running
+from rnn_harness.reference.stepwise.network import first_tape, free_running
 from rnn_harness.reference.tape.overrides import (
     Gradient,
     Rule,
@@ -98,7 +98,7 @@ def test_an_override_matches_its_mistake(mistake):
         faulty = {"dx": faulty["dx"][-2:]}
     exact = free_running(EQUATIONS, INPUTS, [MISTAKES[mistake]])
     for overrides, matches in (([MISTAKES[mistake]], True), ([], False)):
-        found = expectations(EQUATIONS, INPUTS, {}, precision_of(case), overrides=overrides)
+        found = EQUATIONS.expectations(INPUTS, precision_of(case), overrides=overrides)
         errors = (np.abs(found[n].value[-len(a) :] - a) for n, a in faulty.items())
         budgets = (found[n].threshold[-len(a) :] for n, a in faulty.items())
         assert all((e <= b).all() for e, b in zip(errors, budgets, strict=True)) == matches
@@ -150,7 +150,7 @@ def test_a_state_may_be_narrowed_now_and_then():
             return selected(scope.where(lambda at: at.step == step, c), rounded, c)
 
         precision, overrides = precision_of(Case(LAYER)), [Value("c_before", narrowed)]
-        h = expectations(EQUATIONS, INPUTS, outputs, precision, overrides=overrides)["h"]
+        h = EQUATIONS.expectations(INPUTS, precision, outputs, overrides=overrides)["h"]
         return (np.abs(h.value - outputs["h"]) <= h.threshold).all()
 
     outputs = Narrowing()(LAYER, INPUTS)

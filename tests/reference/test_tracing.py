@@ -7,7 +7,7 @@ import pytest
 
 from rnn_harness.data.datasets import to_data_type
 from rnn_harness.reference.budget.precision import Precision, limits
-from rnn_harness.reference.stepwise.network import Equations, expectations, free_running
+from rnn_harness.reference.stepwise.network import Equations, free_running
 from rnn_harness.reference.tape.tape import Step
 from rnn_harness.reference.tape.tracing import UnsupportedOperation, activation
 from tests.support.gradients import assert_matches_finite_differences
@@ -78,7 +78,7 @@ def test_values_and_gradients(name):
 def test_the_budget_holds_numpys_half_and_little_more(name):
     equations, inputs = problem(STEPS[name])
     h, half = by_numpy(STEPS[name], inputs, np.float16), limits("half")
-    found = expectations(equations, inputs, {"h": h}, Precision(half, limits("float"), half, 2))
+    found = equations.expectations(inputs, Precision(half, limits("float"), half, 2), {"h": h})
     assert (np.abs(h - found["h"].value) <= found["h"].threshold).all()
     assert found["h"].threshold.max() < np.abs(h).max() / 10
     assert all(np.isfinite(number.threshold).all() for number in found.values())
@@ -91,7 +91,7 @@ def fits(new_h, x, actual):
     inputs = {name: inputs[name] for name in PARAMETERS} | {"x": x}
     outputs, half = {"h": actual(x).astype(np.float16)}, limits("half")
     precision = Precision(half, limits("float"), half, 1)
-    h = expectations(equations._replace(phase="fwd"), inputs, outputs, precision)["h"]
+    h = equations._replace(phase="fwd").expectations(inputs, precision, outputs)["h"]
     return np.isinf(h.threshold) | (np.abs(outputs["h"] - h.value) <= h.threshold)
 
 
@@ -130,7 +130,7 @@ def test_a_kernel_may_take_either_branch_only_near_a_tie(choose):
     inputs["h0"] = inputs["x"][0] * inputs["v"] * (1 + gaps)
     other = free_running(equations, inputs | {"h0": inputs["h0"] * 0.8})["dh0"]
     half = limits("half")
-    dh0 = expectations(equations, inputs, {}, Precision(half, limits("float"), half, 1))["dh0"]
+    dh0 = equations.expectations(inputs, Precision(half, limits("float"), half, 1))["dh0"]
     assert (np.abs(other - dh0.value) > 0.2).all()
     assert (np.abs(other - dh0.value) <= dh0.threshold).all(axis=1).tolist() == [True, True, False]
     assert dh0.threshold[2].max() < 0.02

@@ -11,16 +11,7 @@ from ...data.packing import valid_steps
 from ...spec.findings import Finding, Kind
 from ...spec.tensors import Array, Arrays, tensors_of
 from ..guesses.layout import stride_guesses
-from ..hypothesis import (
-    Change,
-    Guess,
-    Hypothesis,
-    Symptom,
-    of_fields,
-    of_inputs,
-    of_output,
-    of_settings,
-)
+from ..hypothesis import Change, Guess, Hypothesis, Symptom, of_fields, of_settings, of_tensors
 from . import sweeps
 from .pattern import chunk_sizes, packed_starts
 from .sweeps import initial_state, log_decays, results_of
@@ -70,11 +61,11 @@ def _stored_transposed(state: Array) -> Array:
 def _transposed_input(hypothesis: Hypothesis, name: str) -> Guess:
     square = hypothesis.layer.key_size == hypothesis.layer.value_size
     mistake = Finding("transposed" if square else "stored-transposed", name, origin="")
-    return of_inputs(mistake, [name], _stored_transposed)
+    return of_tensors(mistake, [name], _stored_transposed)
 
 
 def _transposed_output(name: str) -> Guess:
-    return of_output(Finding("transposed", name, origin=""), name, _stored_transposed)
+    return of_tensors(Finding("transposed", name, origin=""), [name], _stored_transposed)
 
 
 def _initial_state(hypothesis: Hypothesis) -> Iterator[Guess]:
@@ -89,10 +80,10 @@ def _initial_state(hypothesis: Hypothesis) -> Iterator[Guess]:
     yield Guess(Finding("ignored", "s0"), partial(_without, {"s0"}))
     yield _transposed_input(hypothesis, "s0")
     if rows > 1:
-        yield of_inputs(Finding("first-rows-state", tensors=["s0"]), ["s0"], partial(_first, 0))
+        yield of_tensors(Finding("first-rows-state", tensors=["s0"]), ["s0"], partial(_first, 0))
         if sources := _rows_read(hypothesis):
             mistake = Finding("other-rows-state", "s0", rows=sources)
-            yield of_inputs(mistake, ["s0"], lambda s0: s0[sources])._replace(fallback=True)
+            yield of_tensors(mistake, ["s0"], lambda s0: s0[sources])._replace(fallback=True)
 
 
 def _rows_read(hypothesis: Hypothesis) -> list[int]:
@@ -137,7 +128,7 @@ def _rows(hypothesis: Hypothesis) -> Iterator[Guess]:
     if "lengths" not in hypothesis.given:
         return
     yield Guess(Finding("lengths-ignored"), partial(_without, {"lengths"}))
-    first = of_inputs(Finding("first-length"), ["lengths"], partial(_first, 0))
+    first = of_tensors(Finding("first-length"), ["lengths"], partial(_first, 0))
     yield first._replace(fallback=True)
     yield Guess(Finding("through-padding"), partial(_running_on, layer.sequence_size))
     for size in chunk_sizes(layer):
@@ -214,7 +205,7 @@ def _heads(hypothesis: Hypothesis) -> Iterator[Guess]:
         yield Guess(mistake, partial(_shared_as, tiled))
     for name in ("g", "beta") if layer.value_heads > 1 else ():
         if name in hypothesis.inputs:
-            yield of_inputs(Finding("first-heads", name), [name], partial(_first, 2))
+            yield of_tensors(Finding("first-heads", name), [name], partial(_first, 2))
 
 
 def _shared_as(order: list[int], hypothesis: Hypothesis) -> Hypothesis:
@@ -242,9 +233,9 @@ def _scale(hypothesis: Hypothesis) -> Iterator[Guess]:
         1.0: Finding("scale-missing"),
     }
     for scale, mistake in scales.items():
-        yield of_inputs(mistake, ["q"], partial(_times, scale * math.sqrt(keys)))
+        yield of_tensors(mistake, ["q"], partial(_times, scale * math.sqrt(keys)))
     for name in "qk":
-        yield of_inputs(Finding("normalised", name), [name], _normalised)
+        yield of_tensors(Finding("normalised", name), [name], _normalised)
 
 
 def _normalised(array: Array) -> Array:
@@ -276,10 +267,10 @@ def _formula(hypothesis: Hypothesis) -> Iterator[Guess]:
             (Finding("decay-shifted", "after"), partial(_shifted, -1)),
             (Finding("decay-shifted", "before"), partial(_shifted, 1)),
         ]
-        yield from (of_inputs(mistake, ["g"], change) for mistake, change in changes)
+        yield from (of_tensors(mistake, ["g"], change) for mistake, change in changes)
     if delta:
-        yield of_inputs(Finding("ignored", "beta"), ["beta"], np.ones_like)
-        yield of_inputs(Finding("beta-clamped"), ["beta"], lambda beta: np.minimum(beta, 1))
+        yield of_tensors(Finding("ignored", "beta"), ["beta"], np.ones_like)
+        yield of_tensors(Finding("beta-clamped"), ["beta"], lambda beta: np.minimum(beta, 1))
         yield Guess(Finding("no-correction"), _uncorrected)
         for rule in ("linear", "gated") if gated else ("linear",):
             unused = {"beta"} if rule == "gated" else {"g", "beta"}

@@ -24,9 +24,8 @@ from ..hypothesis import (
     block_sizes,
     blocks_transposed,
     has_square_blocks,
-    of_inputs,
-    of_output,
     of_tape,
+    of_tensors,
 )
 from .clips import backward_clip_guesses
 from .options import SLOPE, origin_of, other_values, spell_number
@@ -36,12 +35,12 @@ from .peepholes import backward_peephole_guesses
 def backward_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Iterator[Guess]:
     finals = [name for name in having(layer, Role.FINAL, backward=True) if name in names]
     for name in finals:
-        yield of_inputs(Finding("ignored", name), [name], np.zeros_like)
+        yield of_tensors(Finding("ignored", name), [name], np.zeros_like)
     if len(finals) > 1:
         mistake = Finding("all-ignored", " ".join(finals), tensors=finals)
-        yield of_inputs(mistake, finals, np.zeros_like)
+        yield of_tensors(mistake, finals, np.zeros_like)
     for name in having(layer, Role.OUTPUT, backward=True) if layer.sequence_size > 1 else ():
-        yield of_inputs(Finding("read-reversed", name), [name], lambda dy: dy[::-1])
+        yield of_tensors(Finding("read-reversed", name), [name], lambda dy: dy[::-1])
     if tensor.role is Role.PARAMETER:
         yield from _stored_wrongly(layer, tensor)
     yield from _sent_back_wrongly(layer)
@@ -121,13 +120,13 @@ def _stored_wrongly(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
     def without_earlier_call(hypothesis: Hypothesis) -> Hypothesis:
         gradients = (other.outputs[name] for other in hypothesis.earlier() if name in other.outputs)
         earlier = next((g.astype(np.float64) for g in gradients if g.shape == tensor.shape), 0)
-        return hypothesis.with_outputs([name], lambda gradient: gradient - earlier)
+        return hypothesis.with_tensors([name], lambda gradient: gradient - earlier)
 
     if tensor.matrix:
         mistake = Finding("transposed", name, origin=origin_of(layer, tensor.slot.stem))
-        yield of_output(mistake, name, blocks_transposed)
+        yield of_tensors(mistake, [name], blocks_transposed)
     for order in permutations(layer.cell_order) if tensor.slot.axes[-1:] == (BLOCKS,) else ():
         if order != layer.cell_order:
             mistake = Finding("gates-written", ",".join(order), tensor=name)
-            yield of_output(mistake, name, partial(reorder, have=order, want=layer.cell_order))
+            yield of_tensors(mistake, [name], partial(reorder, have=order, want=layer.cell_order))
     yield Guess(Finding("not-cleared", name), without_earlier_call)

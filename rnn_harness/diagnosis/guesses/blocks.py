@@ -8,7 +8,7 @@ import numpy as np
 from ...spec.cells.declaration import BLOCKS, INPUTS, UNITS, UNPROJECTED
 from ...spec.findings import Finding
 from ...spec.tensors import Array, Role, having
-from ..hypothesis import Guess, Hypothesis, Revise, Symptom, block_sizes, of_inputs
+from ..hypothesis import Guess, Hypothesis, Revise, Symptom, block_sizes, of_tensors
 
 _NOUNS = {INPUTS: "inputs", UNITS: "units", UNPROJECTED: "units", BLOCKS: "units"}
 
@@ -58,7 +58,7 @@ def _ways_to_stop(symptom: Symptom, noun: str, size: int, beyond: Array) -> Iter
     name, layer = symptom.tensor.name, symptom.layer
     yield lambda call: call  # from the blanks
     if symptom.tensor.per_step:  # from values never stored: the reference ignores a kernel's NaN
-        yield lambda call: call.with_outputs([name], lambda a: np.where(beyond, np.nan, a))
+        yield lambda call: call.with_tensors([name], lambda a: np.where(beyond, np.nan, a))
     if noun == "steps":
         yield lambda call: call.with_values({"lengths": np.minimum(call.lengths, size)})
     if noun == "units":
@@ -80,9 +80,9 @@ def _lengths(symptom: Symptom) -> Iterator[Guess]:
     if symptom.tensor.backward or not first:
         return
     if lengths[0] < steps:  # or else they are simply ignored
-        yield of_inputs(Finding("first-length"), ["lengths"], lambda n: np.full_like(n, n[0]))
+        yield of_tensors(Finding("first-length"), ["lengths"], lambda n: np.full_like(n, n[0]))
     if short := np.flatnonzero(lengths[:first] < steps).tolist():
         # Full rows look the same either way, so the limit may lie before the first wrong one.
         limit = next((n for n in block_sizes(first + 1, 1) if n > short[-1]), first)
         mistake = Finding("lengths-ignored-from", row=limit)
-        yield of_inputs(mistake, ["lengths"], lambda n: np.where(rows < limit, n, steps))
+        yield of_tensors(mistake, ["lengths"], lambda n: np.where(rows < limit, n, steps))

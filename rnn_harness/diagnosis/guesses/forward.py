@@ -15,7 +15,7 @@ from ..hypothesis import (
     block_sizes,
     blocks_transposed,
     has_square_blocks,
-    of_inputs,
+    of_tensors,
 )
 from .clips import clip_guesses
 from .options import flags_by_input, option_guesses, origin_of
@@ -46,13 +46,13 @@ def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
     for name in (*states, *(slot.stem for slot in others if slot.stem in names)):
         kind = "bias-ignored" if name in biases else "ignored"
         if name not in flags_by_input(layer):  # or else it is that option which is ignored
-            yield of_inputs(Finding(kind, name), [name], np.zeros_like)
+            yield of_tensors(Finding(kind, name), [name], np.zeros_like)
     for name in biases:
-        yield of_inputs(Finding("bias-doubled", name), [name], lambda bias: 2.0 * bias)
+        yield of_tensors(Finding("bias-doubled", name), [name], lambda bias: 2.0 * bias)
     both = Finding("all-ignored", " ".join(states), tensors=states), Finding("biases-ignored")
     for pair, mistake in zip((states, biases), both, strict=True):
         if len(pair) == 2:
-            yield of_inputs(mistake, pair, np.zeros_like)
+            yield of_tensors(mistake, pair, np.zeros_like)
         if len(pair) == 2 and len({inputs_of(layer)[name].shape for name in pair}) == 1:
             yield Guess(Finding("swapped", pair[0], other=pair[1]), partial(_swapped, pair))
     if layer.reset_after:
@@ -63,7 +63,7 @@ def _left_out(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
             yield Guess(Finding("bias-inside-reset", outer), partial(_bias_moved, outer, inner))
     if biases and "forget" in layer.cell_order and "forget_bias" not in layer_options(layer.cell):
         forget = np.repeat([gate == "forget" for gate in layer.cell_order], layer.output_size)
-        yield of_inputs(Finding("forget-bias-unasked"), biases[:1], lambda b: b + 1.0 * forget)
+        yield of_tensors(Finding("forget-bias-unasked"), biases[:1], lambda b: b + 1.0 * forget)
 
 
 def _weights(layer: Layer) -> Iterator[Guess]:
@@ -74,22 +74,22 @@ def _weights(layer: Layer) -> Iterator[Guess]:
             continue
         columns, origin = parameters[name].shape[1], origin_of(layer, name)
         if has_square_blocks(layer, parameters[name]):
-            yield of_inputs(Finding("transposed", name, origin=origin), [name], blocks_transposed)
+            yield of_tensors(Finding("transposed", name, origin=origin), [name], blocks_transposed)
         if inner != columns:
             mistake = Finding("stored-transposed", name, origin=origin)
-            yield of_inputs(mistake, [name], lambda w: w.reshape(w.shape[::-1]).T)
+            yield of_tensors(mistake, [name], lambda w: w.reshape(w.shape[::-1]).T)
         blocks = block_sizes(inner)
         tails = {1, *(inner % width for width in _VECTOR_WIDTHS)} - {0, inner}
         for tail in sorted(tails - {inner - kept for kept in blocks if layer.num_layers == 1}):
             mistake = Finding("tail-dropped", rows=tail, kept=inner - tail, weight=name)
-            yield of_inputs(mistake, [name], partial(_without_tail, tail))
+            yield of_tensors(mistake, [name], partial(_without_tail, tail))
         for kept in blocks:
             mistake = Finding("tail-dropped", rows=inner - kept, kept=kept, weight=name)
-            yield of_inputs(mistake, [name], partial(_first_rows, kept))
+            yield of_tensors(mistake, [name], partial(_first_rows, kept))
     for width in _VECTOR_WIDTHS:
         if len(inners) > 1 and all(inner % width for inner in inners.values()):
             mistake = Finding("tails-dropped", width=width)
-            yield of_inputs(mistake, inners, partial(_in_whole_vectors, width))
+            yield of_tensors(mistake, inners, partial(_in_whole_vectors, width))
 
 
 def _first_rows(kept: int, weights: Array) -> Array:

@@ -11,7 +11,7 @@ from ...reference.stepwise.int8 import QUANTISERS, SCALE, WEIGHTS, ZERO_POINT
 from ...spec.findings import Finding
 from ...spec.layer import Layer
 from ...spec.tensors import Name, Tensor
-from ..hypothesis import Guess, Hypothesis, of_fields, of_inputs, of_settings
+from ..hypothesis import Guess, Hypothesis, of_fields, of_settings, of_tensors
 from .forward import forward_guesses
 
 _SCALES, _ZERO_POINTS = ([part.format(stem) for stem in WEIGHTS] for part in (SCALE, ZERO_POINT))
@@ -64,14 +64,14 @@ def _weights(layer: Layer) -> Iterator[Guess]:
     for stems in (WEIGHTS, *([stem] for stem in WEIGHTS)):
         scales, zero_points = ([part.format(s) for s in stems] for part in (SCALE, ZERO_POINT))
         subject = " and ".join(stems)
-        yield of_inputs(Finding("zero-point-ignored", subject), zero_points, np.zeros_like)
+        yield of_tensors(Finding("zero-point-ignored", subject), zero_points, np.zeros_like)
         if layer.weight_scales == "channel":
-            yield of_inputs(Finding("one-scale", subject), scales, lambda s: np.full_like(s, s[0]))
+            yield of_tensors(Finding("one-scale", subject), scales, lambda s: np.full_like(s, s[0]))
         for above, below in ((127, 128), (128, 127), (129, 128)):
             mistake = Finding("scale-factor", subject, factor=f"{above}/{below}")
-            yield of_inputs(mistake, scales, partial(np.multiply, above / below, dtype=np.float64))
+            yield of_tensors(mistake, scales, partial(np.multiply, above / below, dtype=np.float64))
     other = "uint8" if layer.weight_type == "int8" else "int8"
-    yield of_inputs(Finding("signedness", other), WEIGHTS, lambda w: w.astype(other))
+    yield of_tensors(Finding("signedness", other), WEIGHTS, lambda w: w.astype(other))
     if layer.bidirectional:
         yield Guess(Finding("first-scales"), _first_scales)
 

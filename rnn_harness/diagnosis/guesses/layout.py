@@ -10,7 +10,7 @@ from ...spec.cells.declaration import INPUTS
 from ...spec.findings import Finding, Kind
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Role, having, inputs_of, tensors_of
-from ..hypothesis import Change, Guess, Hypothesis, Revise, Symptom, of_output, of_tensors
+from ..hypothesis import Change, Guess, Hypothesis, Revise, Symptom, of_tensors
 
 
 def layout_guesses(symptom: Symptom) -> Iterator[Guess]:
@@ -150,7 +150,7 @@ def _directions(symptom: Symptom) -> Iterator[Guess]:
 
     if not symptom.tensor.backward:
         swap = partial(np.roll, shift=layer._output_width, axis=-1)
-        yield of_output(Finding("directions-swapped"), name, swap)
+        yield of_tensors(Finding("directions-swapped"), [name], swap)
     yield Guess(Finding("interleaved", name), laid_out_as("SBOD"))
     for axes in ("SDBO", "DSBO"):
         yield Guess(Finding("directions-apart", name, axes=list(axes)), laid_out_as(axes))
@@ -189,4 +189,4 @@ def _stacked_states(symptom: Symptom) -> Iterator[Guess]:
         kind = "batch-first-states" if layer.batch_first else "states-batch-first"
         yield of_tensors(Finding(kind, tensors=names), names, batch_first)
     if tensor.role in ends and layer.bidirectional and layer.num_layers > 1:
-        yield of_output(Finding("states-by-direction", tensor.name), tensor.name, by_direction)
+        yield of_tensors(Finding("states-by-direction", tensor.name), [tensor.name], by_direction)

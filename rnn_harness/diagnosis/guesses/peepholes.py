@@ -11,7 +11,7 @@ from ...reference.tape.tracing import Traced
 from ...spec.findings import Finding
 from ...spec.layer import Layer
 from ...spec.tensors import Tensor
-from ..hypothesis import Change, Guess, Hypothesis, of_inputs, of_output
+from ..hypothesis import Change, Guess, Hypothesis, of_tensors
 
 _WEIGHTS = "w_c"
 
@@ -27,7 +27,7 @@ def peephole_guesses(layer: Layer) -> Iterator[Guess]:
     if not layer.peepholes:
         return
     for order, rearranged in _other_orders():
-        yield of_inputs(Finding("peephole-order", order), [_WEIGHTS], rearranged)
+        yield of_tensors(Finding("peephole-order", order), [_WEIGHTS], rearranged)
     yield Guess(Finding("peephole-old-cell"), partial(_output_seeing, False))
     if layer.cell_clip:
         yield Guess(Finding("peephole-unclipped"), partial(_output_seeing, True), fallback=True)
@@ -41,7 +41,7 @@ def backward_peephole_guesses(layer: Layer, tensor: Tensor) -> Iterator[Guess]:
         yield Guess(Finding("peephole-path", ", ".join(some)), partial(_without_paths, some))
     for order, rearranged in _other_orders() if tensor.slot.stem == _WEIGHTS else ():
         mistake = Finding("peepholes-written", order, tensor=tensor.name)
-        yield of_output(mistake, tensor.name, rearranged)
+        yield of_tensors(mistake, [tensor.name], rearranged)
 
 
 def _other_orders() -> Iterator[tuple[str, Change]]:

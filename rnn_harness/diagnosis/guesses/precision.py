@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ...data.datasets import to_data_type
+from ...data.datasets import all_rounded_to, to_data_type
 from ...reference.budget.precision import LIMITS
 from ...spec.findings import Finding, Kind
 from ...spec.layer import Layer, cell_of, layer_options
 from ...spec.tensors import Array, Role, having, inputs_of
 from ...verdict.judge import LOADED
 from ..evidence import Evidence
-from ..hypothesis import Guess, Hypothesis, alone_and_together, of_inputs, of_output, of_settings
+from ..hypothesis import Guess, Hypothesis, alone_and_together, of_settings, of_tensors
 from .chunk_edges import NARROWER, narrow_state_guesses
 
 # A factor any closer to 1 only shuffles the last digits, or is an inexact activation's.
@@ -44,7 +44,7 @@ def constant_factor(evidence: Evidence) -> list[Guess]:
             if abs(rounded - factor) > _FACTOR_ROUNDING * abs(factor - 1):
                 continue
             mistake = Finding("factor", tensor, factor=rounded)
-            guess = of_output(mistake, tensor, partial(_divided, rounded))
+            guess = of_tensors(mistake, [tensor], partial(_divided, rounded))
             if evidence.fits(guess):
                 left = _error_left(evidence, guess.apply(evidence.symptom.call))
                 return [guess] if left < _LEFT_BY_A_FACTOR else []
@@ -110,16 +110,14 @@ def _narrow_weights(layer: Layer) -> Iterator[Guess]:
     weights = list(dict.fromkeys(t.stem for t in inputs_of(layer).values() if t.fan_in))
     for names, narrow in product(alone_and_together(weights), NARROWER[layer.data_type]):
         mistake = Finding("narrow-weights", narrow, tensors=names)
-        yield of_inputs(mistake, names, partial(to_data_type, data_type=narrow))
+        yield of_tensors(mistake, names, partial(to_data_type, data_type=narrow))
 
 
 def _narrowest(evidence: Evidence, name: str, declared: str) -> str | None:
     """Returns a type narrower than the declared one, if it holds every value of that output."""
     arrays = [call.outputs[name] for call in evidence.calls if name in call.outputs]
-    for narrow in NARROWER[declared] if arrays else ():
-        if all(np.array_equal(a, to_data_type(a, narrow), equal_nan=True) for a in arrays):
-            return narrow
-    return None
+    narrower = NARROWER[declared] if arrays else ()
+    return next((narrow for narrow in narrower if all_rounded_to(arrays, narrow)), None)
 
 
 def _follows_the_operands(evidence: Evidence, bits: int) -> bool:
@@ -137,5 +135,5 @@ def _follows_the_operands(evidence: Evidence, bits: int) -> bool:
         return np.asarray((raw + carry) >> bits << bits).view(np.float32)
 
     rounded_or_cut = (partial(narrowed, carry) for carry in (1 << bits - 1, 0))
-    guessed = (hypothesis.with_inputs(operands, change) for change in rounded_or_cut)
+    guessed = (hypothesis.with_tensors(operands, change) for change in rounded_or_cut)
     return any(_error_left(evidence, each) < _ERROR_LEFT for each in guessed)

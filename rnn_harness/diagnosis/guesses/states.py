@@ -9,7 +9,7 @@ from ...spec.cells.declaration import UNITS
 from ...spec.findings import Finding
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Role, outputs_of
-from ..hypothesis import Guess, Hypothesis, Symptom, alone_and_together, of_inputs
+from ..hypothesis import Guess, Hypothesis, Symptom, alone_and_together, of_tensors
 
 _MOST_UPDATES = 2048  # an update in place costs the reference a whole step for each unit
 
@@ -33,10 +33,10 @@ def state_guesses(symptom: Symptom, calls: Sequence[Hypothesis]) -> Iterator[Gue
     for names in alone_and_together([name for name in sources if name in hypothesis.inputs]):
         for entries in _other_entries(layer):
             mistake = Finding("others-state", " ".join(names), tensors=names, entries=entries)
-            yield of_inputs(mistake, names, partial(np.take, indices=entries, axis=0))
+            yield of_tensors(mistake, names, partial(np.take, indices=entries, axis=0))
         if layer.batch_size > 1:
             mistake = Finding("first-rows-state", " ".join(names), tensors=names)
-            yield of_inputs(mistake, names, lambda state: state.take([0], row_axis) + 0 * state)
+            yield of_tensors(mistake, names, lambda state: state.take([0], row_axis) + 0 * state)
     cell = cell_of(layer)
     unit_by_unit = cell.states[0].axes == (UNITS,) and not layer.projection_size
     if not backward and cell.weights_from(UNITS) and unit_by_unit:
@@ -66,7 +66,7 @@ def _kept(
     if states := left[id(hypothesis)]:
         kept = {name: states[source] for name, source in sources.items()}
         return hypothesis.with_values(kept)
-    return hypothesis.with_inputs(sources, np.zeros_like) if starts_empty else hypothesis
+    return hypothesis.with_tensors(sources, np.zeros_like) if starts_empty else hypothesis
 
 
 def _other_entries(layer: Layer) -> list[tuple[int, ...]]:

@@ -12,16 +12,16 @@ from ...reference.tape.overrides import NoRestarts
 from ...spec.findings import Finding
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Tensor, tensors_of
-from ..hypothesis import Chunks, Guess, Hypothesis, of_fields, of_inputs, periods
+from ..hypothesis import Chunks, Guess, Hypothesis, of_fields, of_tensors, periods
 
 
 def timing_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Iterator[Guess]:
     steps, h = layer.sequence_size, cell_of(layer).output.stem
     turned = layer.reverse or layer.bidirectional
     if "lengths" in names:
-        yield of_inputs(Finding("lengths-ignored"), ["lengths"], lambda n: np.full_like(n, steps))
-        yield of_inputs(Finding("step-too-many"), ["lengths"], lambda n: np.minimum(n + 1, steps))
-        yield of_inputs(Finding("step-too-few"), ["lengths"], lambda n: np.maximum(n - 1, 0))
+        yield of_tensors(Finding("lengths-ignored"), ["lengths"], lambda n: np.full_like(n, steps))
+        yield of_tensors(Finding("step-too-many"), ["lengths"], lambda n: np.minimum(n + 1, steps))
+        yield of_tensors(Finding("step-too-few"), ["lengths"], lambda n: np.maximum(n - 1, 0))
         yield Guess(Finding("padding-not-zeroed"), partial(_padding_cleared, h))
         if layer.reverse:
             yield Guess(Finding("padding-reversed"), _padding_first)
@@ -45,7 +45,7 @@ def _valid(hypothesis: Hypothesis) -> Array:
 
 
 def _padding_cleared(output: str, hypothesis: Hypothesis) -> Hypothesis:
-    return hypothesis.with_outputs([output], lambda h: np.where(_valid(hypothesis), h, 0))
+    return hypothesis.with_tensors([output], lambda h: np.where(_valid(hypothesis), h, 0))
 
 
 def _padding_first(hypothesis: Hypothesis) -> Hypothesis:
@@ -62,9 +62,9 @@ def _through_padding(output: str, hypothesis: Hypothesis) -> Hypothesis:
     if np.where(_valid(hypothesis), 0, hypothesis.outputs.get(output, 0)).any():
         return hypothesis
     steps = hypothesis.layer.sequence_size
-    full = hypothesis.with_inputs(["lengths"], lambda lengths: np.full_like(lengths, steps))
+    full = hypothesis.with_tensors(["lengths"], lambda lengths: np.full_like(lengths, steps))
     unmasked = full.free_running()[output]
-    filled = full.with_outputs([output], lambda h: np.where(_valid(hypothesis), h, unmasked))
+    filled = full.with_tensors([output], lambda h: np.where(_valid(hypothesis), h, unmasked))
     return filled.with_overrides(NoRestarts())
 
 
@@ -74,4 +74,4 @@ def _turned_back(output: str, hypothesis: Hypothesis) -> Hypothesis:
         turned = turn_round(backward, hypothesis.inputs.get("lengths"))
         return np.concatenate([*forward, turned], axis=-1)
 
-    return hypothesis.with_outputs([output], turn)
+    return hypothesis.with_tensors([output], turn)

@@ -30,23 +30,15 @@ SUPPORT = Support(
 )
 
 
-class _TorchKernel:
-    options = SUPPORT.opt_ins
-
-    def __init__(self, device: str) -> None:
-        self.run = partial(_run, device)
-
-    def __call__(self, layer: Layer, inputs: Arrays) -> Arrays:
-        return run_plain(SUPPORT, self.run, layer, inputs)
-
-
 def on_device(name: str) -> Kernel:
     try:
         torch.zeros(1, device=name).cpu()
     except Exception as problem:  # its type depends on the device and the build
         reason = str(problem).partition("\n")[0]
         raise BadInput(f"--kernel torch:{name}: PyTorch cannot use that device: {reason}") from None
-    return _TorchKernel(name)
+    kernel = partial(run_plain, SUPPORT, partial(_run, name))
+    kernel.options = SUPPORT.opt_ins  # type: ignore[attr-defined]
+    return kernel
 
 
 def _require_possible(device: str, layer: Layer, inputs: Arrays) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 from ...spec.findings import Finding, KernelFailure
 from .log import Log
 
+SECONDS_TO_EXIT = 2  # by itself, before it is killed
+
 
 def start(arguments: Sequence[str], log: Log, **streams: Any) -> subprocess.Popen[bytes]:
     sink = log.fileno()

@@ -9,8 +9,6 @@ from typing import Any
 
 from . import child
 
-_SECONDS_TO_EXIT = 2
-
 
 def open_files() -> set[str] | None:
     """The open descriptors, which a fork would share, a GPU's among them.
@@ -36,7 +34,7 @@ class Forks:
 
     def __call__(self, request: Any) -> Any:
         if request is None:
-            return self._end(_SECONDS_TO_EXIT)
+            return self._end(child.SECONDS_TO_EXIT)
         if not self._process:
             self._ours, theirs = multiprocessing.Pipe()
             self._process = multiprocessing.get_context("fork").Process(
@@ -50,7 +48,7 @@ class Forks:
                 self._end(0)
                 return child.timed_out(self.timeout)
             return self._ours.recv()
-        return child.crashed(self._end(_SECONDS_TO_EXIT))
+        return child.crashed(self._end(child.SECONDS_TO_EXIT))
 
     def _run(self, connection: Connection) -> None:
         self._ours.close()

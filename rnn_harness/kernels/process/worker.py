@@ -21,7 +21,6 @@ from . import child
 from .log import Log
 
 _LEAST_SECONDS_TO_LOAD = 60  # importing a framework can take longer than any call
-_SECONDS_TO_EXIT = 2
 
 # multiprocessing would import the caller's main script again, which may be the API's user's.
 # The worker must run this very copy of the package, wherever it is, and see the same modules.
@@ -90,7 +89,7 @@ class Worker:
             if patience or self.forks:  # it ends its own forks at once
                 with suppress(OSError, subprocess.TimeoutExpired):
                     process.stdin.close()
-                    process.wait(_SECONDS_TO_EXIT)
+                    process.wait(child.SECONDS_TO_EXIT)
         finally:
             child.stop(process)
         with suppress(OSError):

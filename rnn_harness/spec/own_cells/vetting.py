@@ -146,8 +146,8 @@ def _ranges(cell: public.Cell, names: list[str]) -> dict[str, tuple[float, float
     for name, ends in cell._ranges.items():
         if name not in names:
             raise _Flaw(f"ranges has {name!r}, which is none of {', '.join(names)}")
-        pair = isinstance(ends, tuple | list) and [isinstance(e, Real) for e in ends] == [True] * 2
-        if not (pair and -math.inf < ends[0] <= ends[1] < math.inf):
+        numbers = isinstance(ends, tuple | list) and all(isinstance(end, Real) for end in ends)
+        if not (numbers and len(ends) == 2 and -math.inf < ends[0] <= ends[1] < math.inf):
             raise _Flaw(f"the range of {name} must be (least, greatest), not {ends!r}")
     return {name: (float(low), float(high)) for name, (low, high) in cell._ranges.items()}
 
