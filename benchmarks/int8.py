@@ -19,7 +19,7 @@ from benchmarks.int8_kernels import FAULTS, Kernel
 from rnn_harness import BadInput, Layer
 from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import data_of
-from rnn_harness.data.outputs import accept_outputs
+from rnn_harness.data.output_checks import accept_outputs
 from rnn_harness.data.packing import Run
 from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.reports.report import report_of

@@ -23,7 +23,7 @@ from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
 from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import data_of
-from rnn_harness.data.outputs import accept_outputs
+from rnn_harness.data.output_checks import accept_outputs
 from rnn_harness.data.packing import Run
 from rnn_harness.device.faults import FAULTS
 from rnn_harness.kernels.interface import guarded_call

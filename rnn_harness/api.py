@@ -21,8 +21,8 @@ from .spec.findings import Findings
 from .spec.layer import Layer
 from .spec.own_cells.public import Cell
 from .suite.cases.builtin import builtin_cases, spaces_for
+from .suite.cases.opt_in_options import options_named
 from .suite.cases.random_cases import random_cases
-from .suite.cases.requested_options import options_named
 from .suite.cases.selection import Filters
 from .suite.running.runner import is_undecided
 

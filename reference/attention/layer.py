@@ -10,7 +10,7 @@ from ..budget.number import Array, Number, Numbers
 from ..budget.precision import Precision
 from . import recurrence
 from .arrays import STATES, Arrays, Steps
-from .spread import Problem, variances
+from .sampled_budget import Problem, variances
 
 
 class Attention(NamedTuple):

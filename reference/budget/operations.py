@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .drift import BlockSums
+from .gradient_sums import sum_over_time
 from .maximum import maximum, slope_of_maximum
 from .number import Array, Number, arranged, blend, contrast, total
-from .over_time import sum_over_time
 from .precision import Precision
 from .products import Matrix, row_sum, times
 

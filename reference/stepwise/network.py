@@ -11,13 +11,13 @@ from ..budget.number import Array, Number, Numbers, join, total
 from ..budget.precision import Precision
 from ..tape.nodes import Shape
 from ..tape.overrides import Override, Reversal, Value
-from ..tape.reuse import reuse
+from ..tape.self_products import reuse
 from ..tape.tape import Misfit, Signature, Step, Tape, tape_of
-from .carried import rounded
 from .int8 import Quantiser, others
-from .narrowed import narrowed_finals
-from .replay import Replay
+from .int8_sweep import Replay
+from .narrowed_states import narrowed_finals
 from .sweep import Sweep, Timing
+from .wide_states import rounded
 
 
 class Equations(NamedTuple):

@@ -15,9 +15,9 @@ from ..budget.drift import BlockSums, Noise
 from ..budget.number import Array, Number, join
 from ..budget.operations import OPERATIONS
 from ..budget.precision import Precision
-from ..tape.cycles import Carry
+from ..tape.carried_states import Carry
 from ..tape.nodes import Node, ancestry
-from .carried import Rules, errs_with_its_input
+from .wide_states import Rules, errs_with_its_input
 
 Values = dict[Node, Any]  # Numbers, and the matrices that matmuls take
 

@@ -15,11 +15,11 @@ from ..budget.drift import BlockSums
 from ..budget.number import Array, Assembly, Number, Numbers, join
 from ..budget.operations import constant, over_time
 from ..budget.precision import Precision
-from ..tape.cycles import Carry, carrying, decays, logarithm
+from ..tape.carried_states import Carry, carrying, decays, logarithm
 from ..tape.nodes import Node, ancestry
 from ..tape.tape import Backward, Tape
-from .carried import LONGEST_SUM, Rules, Sizes, for_scans, for_wide_states, mean_squares
 from .scan import Course, Scan, Values, evaluate
+from .wide_states import LONGEST_SUM, Rules, Sizes, for_scans, for_wide_states, mean_squares
 
 _ELEMENTS_AT_ONCE = 2**15  # of a state: steps are judged in spans that fit the processor's cache
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from . import nodes
-from .cycles import Carry, is_linear
+from .carried_states import Carry, is_linear
 from .gradients import differentiate, passed_back
 from .naming import with_names
 from .nodes import REARRANGEMENTS, Node, Shape, ancestry, rewriter

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hashlib import blake2b
 
 from ..data.datasets import data_of
-from ..data.outputs import accept_outputs
+from ..data.output_checks import accept_outputs
 from ..data.packing import Run
 from ..kernels.interface import Kernel
 from ..kernels.simulated import Compiled, DoesNotFit, SimulatedDevice, note_fit
@@ -16,11 +16,11 @@ from ..spec.command import command_line, idle_flags
 from ..spec.findings import Finding, Findings, KernelFailure, NoVerdict
 from ..spec.layer import Layer
 from ..spec.tensors import Arrays
-from ..verdict.assess import Judgement
 from ..verdict.decide import decide
 from ..verdict.from_float import from_float
 from ..verdict.judge import LOADED, Progress, judge, overall
 from ..verdict.remedies import remedies_for
+from ..verdict.tensor_verdicts import Judgement
 from ..verdict.untested_options import untested
 
 
@@ -92,7 +92,9 @@ def check_kernel(
     found.seconds = time.perf_counter() - started
     decide(found, [*own_doubts, *filter(None, doubts(outcome))], broken)
     if diagnose and found.first_failure and not case.by_tolerance:
-        from ..diagnosis.advice import add_advice  # a passing run need not pay for the import
+        from ..diagnosis.further_calls import (
+            add_advice,  # a passing run need not pay for the import
+        )
 
         add_advice(found, kernel, earlier, runs)
     return outcome

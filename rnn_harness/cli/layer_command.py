@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..checking.check import Doubts, Outcome, check_device, check_kernel
-from ..checking.loaded_inputs import check_loaded_and_drawn
+from ..checking.loaded_and_drawn import check_loaded_and_drawn
 from ..files.writing import write_json
 from ..fit.savings import compile_layer, note_savings
 from ..kernels.simulated import SimulatedDevice

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from ..checking.check import Outcome, check_kernel
+from ..files.identify import Request
 from ..files.load import Loaded, doubt_of, load
-from ..files.plan import Request
 from ..reports.sentences import word
 from ..spec.command import APPLY, layer_flags
 from ..spec.errors import BadInput

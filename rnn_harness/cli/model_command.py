@@ -165,8 +165,8 @@ def _judge(
     outputs: Outputs,
     advance: Progress,
 ) -> None:
-    from ..models.onnx.drawing import DrawingFlags
     from ..models.onnx.feeds import read_feeds
+    from ..models.onnx.random_operands import DrawingFlags
     from ..models.onnx.sites import stateful_operators
     from ..models.onnx.subjects import with_constants, with_drawn_calls, with_real_calls
 

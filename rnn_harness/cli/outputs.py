@@ -19,7 +19,7 @@ from ..files.writing import (
     standard_stream,
     write_chunks,
 )
-from ..kernels.sources import Watch, files_named, in_use, paths_in
+from ..kernels.protected_files import Watch, files_named, in_use, paths_in
 from ..reports.unfinished import is_report, unfinished_report
 from ..spec.case import Case
 from ..spec.errors import BadInput

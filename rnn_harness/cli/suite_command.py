@@ -23,14 +23,8 @@ from ..spec.own_cells.widths import sample_layer
 from ..spec.values import SWITCH, ValueType, integer, text
 from ..suite.cases.builtin import builtin_cases, spaces_for
 from ..suite.cases.generated import MARK
+from ..suite.cases.opt_in_options import ALL, OF_THE_DEVICE, OPT_IN, options_declared, options_named
 from ..suite.cases.random_cases import random_cases
-from ..suite.cases.requested_options import (
-    ALL,
-    OF_THE_DEVICE,
-    OPT_IN,
-    options_declared,
-    options_named,
-)
 from ..suite.cases.selection import Filters, chosen_cells, is_listed, matches, picks
 from ..suite.results import Results
 from ..suite.run import Suite, run_suite

@@ -12,7 +12,7 @@ import numpy as np
 from ..spec.findings import Finding
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.tensors import Role
-from ..verdict.lean import leans_of
+from ..verdict.leaning_errors import leans_of
 from ..verdict.rules import rules_of
 from .evidence import Evidence
 

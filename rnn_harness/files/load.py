@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.datasets import all_rounded_to, generate, to_data_type
 from ..data.non_finite import non_finite_doubt
-from ..data.outputs import accept_outputs
+from ..data.output_checks import accept_outputs
 from ..host.resources import check_host_memory
 from ..spec.case import DATA_SETS, Case
 from ..spec.errors import BadInput
@@ -19,9 +19,9 @@ from ..spec.tensors import Array, Arrays, Role, Tensor, having, inputs_of, outpu
 from .archive import Archive, open_archive
 from .dump import checksum
 from .entry_names import listing, widest
+from .identify import Plan, Request, inputs_to_draw, plan_for, row_bounds
+from .infer_layer import layer_for
 from .nesting import candidates, like_gradients
-from .plan import Plan, Request, inputs_to_draw, plan_for, row_bounds
-from .settings import layer_for
 from .stored import Entries, Stored
 from .value_types import is_widened_bfloat16, narrow_types, read_values, type_of_storage
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..spec.cells.declaration import CellSpec
 from ..spec.errors import BadInput
 from ..spec.tensors import Array, Name, Role
-from .settings import whole_numbers
+from .infer_layer import whole_numbers
 from .stored import Entries, Stored
 
 PACKING = ("batch_sizes", "sorted_indices", "unsorted_indices")

@@ -12,7 +12,7 @@ from ..data.packing import valid_steps
 from ..spec.findings import Finding, KernelFailure, NoVerdict
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, outputs_of
-from .unread import stand_ins
+from .unknown_outputs import stand_ins
 
 Kernel = Callable[[Layer, dict[str, Any]], Mapping[str, Any]]
 

@@ -9,7 +9,7 @@ from ..spec.cells import cell_named
 from ..spec.layer import DATA_TYPES, PHASES, Layer, cell_of, layer_options
 from ..spec.options import Effect, Option
 from .cases.generated import Space
-from .cases.requested_options import OPT_IN, opted, opted_in
+from .cases.opt_in_options import OPT_IN, opted, opted_in
 from .layer_case import Trait, traits_of
 
 RAN = ("pass", "fail", "expected failure", "unexpected pass", "compiled")  # statuses

@@ -10,11 +10,11 @@ from ..reference.losses import sgd
 from ..spec.case import Case
 from ..spec.findings import Failure, Finding, Judged, doubts
 from ..spec.tensors import Arrays, Role, having, outputs_of
-from ..verdict.assess import Judgement, assess
 from ..verdict.compare import compare
 from ..verdict.expected import precision_of
 from ..verdict.judge import judge, overall
 from ..verdict.rules import Rules
+from ..verdict.tensor_verdicts import Judgement, assess
 from .batch import Batch
 from .expected import LossHead, incoming, overflowed, restarted
 from .recipe import Recipe

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..reference.budget.number import Number
 from ..spec.tensors import Array
-from .lean import Lean, leans_of
+from .leaning_errors import Lean, leans_of
 from .rules import Rules
 
 CHECKED_SHARE = 0.9  # of the elements, for a tensor to pass

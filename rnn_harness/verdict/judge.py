@@ -14,11 +14,11 @@ from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Finding, Index, Judged, doubts
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, outputs_of
-from .assess import Compared, Judgement, assess
 from .compare import Comparison, compare_by
 from .decide import over_data_sets
 from .expected import expected_results, padded_results
 from .rules import rules_of
+from .tensor_verdicts import Compared, Judgement, assess
 
 LOADED = "loaded"  # what reports call the data from --load
 Progress = Callable[[float], None]  # takes the share of the whole that was just finished

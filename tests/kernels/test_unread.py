@@ -12,7 +12,7 @@ import pytest
 from rnn_harness import Layer
 from rnn_harness.kernels.process.program import Program
 from rnn_harness.kernels.process.worker import Worker
-from rnn_harness.kernels.unread import stand_ins
+from rnn_harness.kernels.unknown_outputs import stand_ins
 
 STATE = np.zeros((2, 3))
 LOOP = [STATE]

@@ -6,7 +6,7 @@ import numpy as np
 
 from examples.numpy_kernel import run as correct
 from rnn_harness import Layer
-from rnn_harness.suite.cases.requested_options import OPT_IN
+from rnn_harness.suite.cases.opt_in_options import OPT_IN
 
 TENSORS = {"peepholes": "w_c", "recurrent_bias": "b_h"}
 

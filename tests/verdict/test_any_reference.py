@@ -8,10 +8,10 @@ from rnn_harness.reference.budget.precision import LIMITS, Precision
 from rnn_harness.reports.sentences import word
 from rnn_harness.reports.wording import place
 from rnn_harness.spec.findings import Finding, Findings
-from rnn_harness.verdict.assess import assess
 from rnn_harness.verdict.compare import compare_by
 from rnn_harness.verdict.decide import decide, over_data_sets
 from rnn_harness.verdict.rules import Rules
+from rnn_harness.verdict.tensor_verdicts import assess
 
 PRECISION = Precision(LIMITS["half"], LIMITS["float"], LIMITS["float"], accumulations=1)
 INPUTS = {"x": np.random.default_rng(0).uniform(1, 2, (6, 5))}

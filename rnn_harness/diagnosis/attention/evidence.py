@@ -16,7 +16,7 @@ from ...spec.tensors import Array, Arrays, outputs_of
 from ...verdict.expected import expected_results
 from ..evidence import Calls, Evidence
 from ..hypothesis import Guess, Hypothesis, same_arrays
-from .sweeps import results_of
+from .wrong_recurrences import results_of
 
 # How many of a row's first steps are screened. Most counts end just past a chunk's edge.
 _STEPS_FOR_GUESSES, _STEPS_FOR_DECLARATIONS = (2, 20, 72, 288, 1100), 256

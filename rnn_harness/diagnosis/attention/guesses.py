@@ -12,9 +12,9 @@ from ...spec.findings import Finding, Kind
 from ...spec.tensors import Array, Arrays, tensors_of
 from ..guesses.layout import stride_guesses
 from ..hypothesis import Change, Guess, Hypothesis, Symptom, of_fields, of_settings, of_tensors
-from . import sweeps
+from . import wrong_recurrences
 from .pattern import chunk_sizes, packed_starts
-from .sweeps import initial_state, log_decays, results_of
+from .wrong_recurrences import initial_state, log_decays, results_of
 
 _FORGETS = -1e4  # a g that leaves nothing of the state
 _MOST_ROWS_MATCHED = 64  # matching them costs a step of all rows for each
@@ -34,7 +34,7 @@ def attention_guesses(symptom: Symptom) -> Iterator[Guess]:
         yield _transposed_output("s_last")
         for size in chunk_sizes(hypothesis.layer):
             mistake = Finding("partial-chunk-lost", "s_last", sizes=[size])
-            yield of_fields(mistake, sweep=partial(sweeps.whole_chunks_only, size))
+            yield of_fields(mistake, sweep=partial(wrong_recurrences.whole_chunks_only, size))
 
 
 def _without(names: set[str], hypothesis: Hypothesis) -> Hypothesis:
@@ -152,7 +152,7 @@ def _chunks(hypothesis: Hypothesis) -> Iterator[Guess]:
             mistake = Finding("state-lost-packed", **lost)
             yield Guess(mistake, partial(_lost, size, True), fallback=True)
         if gated:
-            sweep = partial(sweeps.in_chunks, size, sweeps.undecayed)
+            sweep = partial(wrong_recurrences.in_chunks, size, wrong_recurrences.undecayed)
             yield of_fields(Finding("carry-undecayed", sizes=[size]), sweep=sweep)
     packed_steps = int(hypothesis.lengths.sum())
     for size in chunk_sizes(hypothesis.layer, packed_steps) if packed and gated else ():
@@ -191,7 +191,7 @@ def _passed_on_decayed(size: int, writes: bool, hypothesis: Hypothesis) -> Hypot
     def sweep(part: Hypothesis) -> Arrays:
         # A few steps of one row no longer show where that row lies among the packed ones.
         whole = part.layer == hypothesis.layer
-        return sweeps.decayed_at(edges, extra, writes, hypothesis) if whole else {}
+        return wrong_recurrences.decayed_at(edges, extra, writes, hypothesis) if whole else {}
 
     return hypothesis._replace(sweep=sweep)
 
@@ -249,17 +249,17 @@ def _shifted(by: int, g: Array) -> Array:
 
 def _formula(hypothesis: Hypothesis) -> Iterator[Guess]:
     gated, delta = "g" in hypothesis.inputs, "beta" in hypothesis.inputs
-    steps: list[tuple[Kind, sweeps.Step, bool]] = [
-        ("read-early", sweeps.read_before_update, True),
-        ("read-early", sweeps.read_before_decay, gated),
-        ("decay-side", sweeps.decay_after_update, gated),
-        ("decay-side", sweeps.decay_after_output, gated),
-        ("decay-as-factor", sweeps.g_as_factor, gated),
-        ("corrects-undecayed", sweeps.correct_undecayed, gated and delta),
+    steps: list[tuple[Kind, wrong_recurrences.Step, bool]] = [
+        ("read-early", wrong_recurrences.read_before_update, True),
+        ("read-early", wrong_recurrences.read_before_decay, gated),
+        ("decay-side", wrong_recurrences.decay_after_update, gated),
+        ("decay-side", wrong_recurrences.decay_after_output, gated),
+        ("decay-as-factor", wrong_recurrences.g_as_factor, gated),
+        ("corrects-undecayed", wrong_recurrences.correct_undecayed, gated and delta),
     ]
     for kind, step, possible in steps:
         if possible:
-            yield of_fields(Finding(kind), sweep=partial(sweeps.looped, step))
+            yield of_fields(Finding(kind), sweep=partial(wrong_recurrences.looped, step))
     if gated:
         changes: list[tuple[Finding, Change]] = [
             (Finding("ignored", "g"), np.zeros_like),
@@ -291,7 +291,7 @@ def _backward(symptom: Symptom) -> Iterator[Guess]:
     group = max(layer.query_heads, layer.value_heads) // layer.heads
     if name in ("dq", "dk", "dv") and group > 1 and symptom.tensor.shape[2] == layer.heads:
         for end, sharer in ("first", 0), ("last", group - 1):
-            sweep = partial(sweeps.from_one_sharer, name, np.arange(group) == sharer)
+            sweep = partial(wrong_recurrences.from_one_sharer, name, np.arange(group) == sharer)
             yield of_fields(Finding("one-sharer", name, end=end), sweep=sweep)
     if not symptom.tensor.per_step:
         yield _transposed_output("ds0")
@@ -305,4 +305,4 @@ def _backward(symptom: Symptom) -> Iterator[Guess]:
         last = (hypothesis.lengths - 1) // size * size
         if wrong[time >= last - size].any() and not wrong[time >= last].any():
             mistake = Finding("gradient-cut", tensors=["ds"], sizes=[size])
-            yield of_fields(mistake, sweep=partial(sweeps.gradient_cut, size))
+            yield of_fields(mistake, sweep=partial(wrong_recurrences.gradient_cut, size))

@@ -7,7 +7,7 @@ from ...spec.layer import Layer
 from ...spec.tensors import Array, Tensor, slot_shape
 from ..hypothesis import Hypothesis, Symptom, block_sizes
 from ..pattern import Axes
-from .sweeps import log_decays
+from .wrong_recurrences import log_decays
 
 _LARGEST_USUAL = 256
 _JUMP = 2  # of the error's share of its budget, across an edge

@@ -17,8 +17,8 @@ from ...spec.words import shortened
 from ..interface import OwnNode, describe_exception, identify
 from . import onnx_attention
 from .onnx_models import SUPPORT, Model, model_of, result_shapes
-from .onnx_nodes import from_results, read_outputs
-from .plain import run_plain
+from .onnx_to_layer import from_results, read_outputs
+from .runtime_form import run_plain
 
 Evaluate = Callable[[Model, Arrays], Iterable[Any]]  # (model, feeds) -> the outputs, in order
 

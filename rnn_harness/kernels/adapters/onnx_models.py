@@ -11,7 +11,7 @@ from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Shape, suffixes
 from ..support import Support
 from . import onnx_int8
-from .plain import USUAL_OPTIONS
+from .runtime_form import USUAL_OPTIONS
 
 Model = Any  # onnx.ModelProto
 Node = Any  # onnx.NodeProto

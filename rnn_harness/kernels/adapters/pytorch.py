@@ -15,7 +15,7 @@ from ...spec.tensors import Array, Arrays, Name, Role, having, trace_suffixes
 from ..interface import Kernel
 from ..support import Support
 from . import pytorch_int8
-from .plain import USUAL_OPTIONS, run_plain
+from .runtime_form import USUAL_OPTIONS, run_plain
 
 _TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
 _INT8 = {"int8": (None, "torch")}

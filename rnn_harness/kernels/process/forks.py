@@ -7,7 +7,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from . import child
+from . import managed_process
 
 
 def open_files() -> set[str] | None:
@@ -34,7 +34,7 @@ class Forks:
 
     def __call__(self, request: Any) -> Any:
         if request is None:
-            return self._end(child.SECONDS_TO_EXIT)
+            return self._end(managed_process.SECONDS_TO_EXIT)
         if not self._process:
             self._ours, theirs = multiprocessing.Pipe()
             self._process = multiprocessing.get_context("fork").Process(
@@ -46,9 +46,9 @@ class Forks:
             self._ours.send(request)
             if self._ours not in wait([self._ours, self.requests], self.timeout):
                 self._end(0)
-                return child.timed_out(self.timeout)
+                return managed_process.timed_out(self.timeout)
             return self._ours.recv()
-        return child.crashed(self._end(child.SECONDS_TO_EXIT))
+        return managed_process.crashed(self._end(managed_process.SECONDS_TO_EXIT))
 
     def _run(self, connection: Connection) -> None:
         self._ours.close()
@@ -63,7 +63,7 @@ class Forks:
         self._ours.close()
         process.join(patience)
         if process.pid and process.is_alive():
-            child.kill_descendants(process.pid)
+            managed_process.kill_descendants(process.pid)
         process.kill()
         process.join()
         return process.exitcode or 0

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.outputs import UNREAD
+from ...data.output_checks import UNREAD
 from ...files.archive import read_npy
 from ...files.dump import layer_document
 from ...spec.errors import BadInput
@@ -21,8 +21,8 @@ from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, outputs_of
 from ...spec.words import split_words
 from ..interface import require_unchanged
-from ..unread import stand_in
-from . import child
+from ..unknown_outputs import stand_in
+from . import managed_process
 from .log import Log
 
 EXIT_NOT_IMPLEMENTED = 77  # the usual code for a skipped test
@@ -69,7 +69,7 @@ class Program:
 
     def _run(self, folder: Path) -> None:
         try:
-            process = child.start([*self.arguments, str(folder)], self.log)
+            process = managed_process.start([*self.arguments, str(folder)], self.log)
         except OSError as problem:
             raise BadInput(
                 f"--kernel-command: cannot run {self.arguments[0]}: {problem.strerror}"
@@ -77,9 +77,9 @@ class Program:
         try:
             code = process.wait(self.timeout)
         except subprocess.TimeoutExpired:
-            raise child.timed_out(self.timeout) from None
+            raise managed_process.timed_out(self.timeout) from None
         finally:
-            child.stop(process)
+            managed_process.stop(process)
         if code in _EXITS_NOT_STARTED and not self._has_started:
             raise BadInput(
                 f"--kernel-command: {self.arguments[0]} exited with code {code}, so a program or "
@@ -91,7 +91,7 @@ class Program:
         if hasattr(signal, "SIGXFSZ") and code == -signal.SIGXFSZ:  # no fault of the kernel's
             raise BadInput(f"--kernel-command: a file in {folder} grew too large; {_MAKE_ROOM}")
         if code:
-            raise child.crashed(code)
+            raise managed_process.crashed(code)
 
 
 def _write_call(stack: ExitStack, layer: Layer, inputs: Mapping[str, Array]) -> Path:

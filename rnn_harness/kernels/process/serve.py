@@ -18,7 +18,7 @@ from ...spec.errors import BadInput
 from ...spec.findings import KernelFailure, NoVerdict
 from ..interface import Kernel, guarded_call
 from ..lookup import find_kernel
-from ..sources import in_use, start_watching
+from ..protected_files import in_use, start_watching
 
 
 def serve(spec: str, forking: bool, timeout: float) -> None:

@@ -17,7 +17,7 @@ from ...spec.findings import Finding, KernelFailure
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Arrays
 from ..interface import OwnNode
-from . import child
+from . import managed_process
 from .log import Log
 
 _LEAST_SECONDS_TO_LOAD = 60  # importing a framework can take longer than any call
@@ -47,7 +47,7 @@ class Worker:
     def start(self) -> None:
         if not self._process:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            self._process = child.start(self._command, self.log, **pipes)
+            self._process = managed_process.start(self._command, self.log, **pipes)
             try:
                 patience = max(self.timeout, _LEAST_SECONDS_TO_LOAD)
                 self.forks, self.options = self._exchange(timeout=patience)
@@ -89,9 +89,9 @@ class Worker:
             if patience or self.forks:  # it ends its own forks at once
                 with suppress(OSError, subprocess.TimeoutExpired):
                     process.stdin.close()
-                    process.wait(child.SECONDS_TO_EXIT)
+                    process.wait(managed_process.SECONDS_TO_EXIT)
         finally:
-            child.stop(process)
+            managed_process.stop(process)
         with suppress(OSError):
             process.stdin.close()
         process.stdout.close()
@@ -122,7 +122,11 @@ class Worker:
             if not replies:
                 self.close(patience=False)
         if not replies:
-            raise child.timed_out(timeout) if code is None else child.crashed(code)
+            raise (
+                managed_process.timed_out(timeout)
+                if code is None
+                else managed_process.crashed(code)
+            )
         talker.join()
         if isinstance(replies[0], Exception):
             raise replies[0]

@@ -7,13 +7,13 @@ from ...spec.errors import BadInput
 from ...spec.findings import Finding
 from ...spec.tensors import Arrays
 from ..obstacles import Obstacle, reading_a_node
+from .call_to_layer import OnnxSubject
 from .capture import capture, closed_owner
-from .drawing import DrawingFlags, draw
 from .folding import constants_of
+from .random_operands import DrawingFlags, draw
 from .reading import ModelFile
 from .running import CannotOpen, CannotRun
 from .sites import OPERATORS, Site
-from .trials import OnnxSubject
 
 
 def with_constants(file: ModelFile, site: Site, feeds: Arrays) -> OnnxSubject:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ...reference.stepwise.network import Equations, free_running
 from ...reference.tape import tape
-from ...reference.tape.cycles import can_scan
+from ...reference.tape.carried_states import can_scan
 from ...reference.tape.nodes import REARRANGEMENTS, Node, Shape, ancestry
 from ...reference.tape.overrides import POSITION
 from ...reference.tape.tracing import UnsupportedOperation, traced

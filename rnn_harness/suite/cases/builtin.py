@@ -9,7 +9,7 @@ from ...spec.layer import DATA_TYPES, PHASES
 from .building import Context, Flags, Kind, kinds_of
 from .families import FAMILIES
 from .generated import MARK, Space
-from .requested_options import opted
+from .opt_in_options import opted
 from .selection import Filters, chosen_cells
 
 

@@ -20,7 +20,7 @@ from .building import Context, Flags, kinds_of, merged
 from .covering import Row, Rules, cover, mask_of, wanted
 from .factors import Group, factors_of, stand_in_for
 from .families import FAMILIES
-from .requested_options import opted_in
+from .opt_in_options import opted_in
 
 MARK = "mix"  # starts the last part of every generated name
 _IMPOSSIBLE = "rows-1 empty-row"

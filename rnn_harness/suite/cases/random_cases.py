@@ -8,7 +8,7 @@ from ...spec.case import Case
 from ...spec.layer import DATA_TYPES
 from .building import Context, Flags, kinds_of
 from .families import FAMILIES
-from .requested_options import opted
+from .opt_in_options import opted
 from .selection import chosen_cells
 
 

@@ -16,8 +16,8 @@ from tests.support.paths import ROOT
 onnx = pytest.importorskip("onnx")
 
 from rnn_harness.kernels.adapters.onnx_attention import model_of  # noqa: E402
-from rnn_harness.kernels.adapters.onnx_nodes import read_node, read_outputs  # noqa: E402
 from rnn_harness.kernels.adapters.onnx_runtimes import reference, runtime  # noqa: E402
+from rnn_harness.kernels.adapters.onnx_to_layer import read_node, read_outputs  # noqa: E402
 
 RAGGED = {"variable_time_steps": (9, 0, 4)}
 

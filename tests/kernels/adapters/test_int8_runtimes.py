@@ -68,7 +68,7 @@ def test_a_node_is_read_back_as_a_layer_that_passes(form):
     from onnx.numpy_helper import to_array
 
     from rnn_harness.kernels.adapters.onnx_models import model_of
-    from rnn_harness.kernels.adapters.onnx_nodes import read_node, read_outputs
+    from rnn_harness.kernels.adapters.onnx_to_layer import read_node, read_outputs
 
     written = layer_of(empty_rows="zero", **form)
     model, feeds = model_of(written, inputs_for(written), 0)

@@ -12,7 +12,7 @@ from tests.support.judging import inputs_for, judged
 onnx = pytest.importorskip("onnx")
 
 from rnn_harness.kernels.adapters.onnx_models import model_of  # noqa: E402
-from rnn_harness.kernels.adapters.onnx_nodes import read_node, read_outputs  # noqa: E402
+from rnn_harness.kernels.adapters.onnx_to_layer import read_node, read_outputs  # noqa: E402
 
 
 def node_tests(cell):

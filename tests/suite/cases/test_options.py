@@ -7,7 +7,7 @@ import pytest
 from rnn_harness import Layer, suite_cases
 from rnn_harness.spec.cells import CELLS
 from rnn_harness.spec.options import options_of
-from rnn_harness.suite.cases.requested_options import OPT_IN, opted_in
+from rnn_harness.suite.cases.opt_in_options import OPT_IN, opted_in
 from rnn_harness.suite.cases.selection import chosen_cells
 from tests.support.paths import SUPPORT
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..budget.number import Array, Number
 from ..budget.operations import OPERATIONS
 from ..budget.precision import LIMITS, Precision
-from ..tape.cycles import Carry, carrying, decays, is_exp, source_of
+from ..tape.carried_states import Carry, carrying, decays, is_exp, source_of
 from ..tape.nodes import Node
 
 Operation = Callable[..., Any]  # as in OPERATIONS

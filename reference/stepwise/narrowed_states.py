@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from ..budget.number import Array, Number
-from ..tape.cycles import carrying, source_of
+from ..tape.carried_states import carrying, source_of
 from ..tape.tape import Tape
 
 _LEAST_VALUES = 24  # distinct ones; even a sum of two narrow values has more digits half the time

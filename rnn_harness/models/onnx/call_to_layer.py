@@ -10,7 +10,7 @@ import numpy as np
 from ...data.packing import form_of
 from ...kernels.adapters.onnx_attention import showing_states, with_state_type
 from ...kernels.adapters.onnx_models import OPERANDS, type_of
-from ...kernels.adapters.onnx_nodes import read_node
+from ...kernels.adapters.onnx_to_layer import read_node
 from ...kernels.interface import Kernel, OwnNode
 from ...kernels.process.worker import Worker
 from ...spec.findings import Finding

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.outputs import UNREAD
+from ..data.output_checks import UNREAD
 from ..spec.tensors import Array, Arrays, Shape
 
 _MOST_OF_A_SHAPE = 4  # under one name: a list may have an array for each of a thousand steps

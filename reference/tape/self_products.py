@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..budget.number import Number
-from .cycles import degree
+from .carried_states import degree
 from .nodes import Node
 from .tape import Tape
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..data.datasets import generate
-from ..data.outputs import accept_outputs
+from ..data.output_checks import accept_outputs
 from ..data.packing import Run
 from ..kernels.interface import Kernel
 from ..kernels.process.program import Program

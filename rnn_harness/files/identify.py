@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.outputs import accept_outputs
+from ..data.output_checks import accept_outputs
 from ..data.packing import form_of
 from ..spec.cells import CELLS, DEFAULT_CELL, cell_named, is_users, label_of
 from ..spec.command import PROGRAM
@@ -26,8 +26,8 @@ from .entry_names import (
     widest,
     without_references,
 )
+from .infer_layer import checked_settings, layer_for, whole_numbers
 from .nesting import in_tuples, is_numbered, require_named_results
-from .settings import checked_settings, layer_for, whole_numbers
 from .stored import Entries
 from .torch_names import TORCH_SETTINGS, from_torch_names, is_torch_parameter, with_both_gradients
 from .torch_packing import unpacked

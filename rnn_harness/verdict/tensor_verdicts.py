@@ -10,7 +10,7 @@ from ..reference.budget.precision import SIGMAS
 from ..spec.findings import Failure, Finding, Index, Judged, TensorVerdict
 from ..spec.tensors import Array, Arrays
 from .compare import CHECKED_SHARE, Comparison
-from .lean import Lean
+from .leaning_errors import Lean
 from .rules import Rules
 
 _NOTABLE_LEAN = 0.02  # of the budget

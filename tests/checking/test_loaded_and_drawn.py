@@ -5,7 +5,7 @@ import pytest
 
 from examples.numpy_kernel import run
 from rnn_harness import Layer
-from rnn_harness.checking.loaded_inputs import check_loaded_and_drawn
+from rnn_harness.checking.loaded_and_drawn import check_loaded_and_drawn
 from rnn_harness.spec.case import Case
 from tests.support.judging import inputs_for
 from tests.support.paths import EXAMPLES

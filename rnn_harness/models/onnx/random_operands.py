@@ -11,7 +11,7 @@ from ...data.datasets import generate
 from ...host.resources import memory_limit
 from ...kernels.adapters import onnx_attention
 from ...kernels.adapters.onnx_models import OPERANDS
-from ...kernels.adapters.onnx_nodes import read_node
+from ...kernels.adapters.onnx_to_layer import read_node
 from ...poplibs.stream import Stream
 from ...spec.findings import Finding
 from ...spec.tensors import Array, Arrays, Shape
