@@ -1,7 +1,7 @@
 """The verdict on linear attention, beside flash-linear-attention's rule. Part of `make score`.
 
 `python -m benchmarks.attention [SEED]` runs it alone. It needs PyTorch, and takes in the real
-kernels that are installed. docs/score.md explains the method.
+kernels that are installed. docs/measurements.md explains the method.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Compares the device's cycles and memory with Poplar's own estimates: `make cost-model`.
 
-It exits with 1 if a target is missed. docs/device.md explains the method.
+It exits with 1 if a target is missed. docs/measurements.md explains the method.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How often the verdict decides, for black boxes on long and hard data. Part of `make score`.
 
-`python -m benchmarks.hard_data [SEED]` runs it alone. docs/score.md explains the method.
+`python -m benchmarks.hard_data [SEED]` runs it alone. docs/measurements.md explains the method.
 """
 
 import os

@@ -1,7 +1,7 @@
 """The verdict on dynamic int8 kernels. Part of `make score`.
 
 `python -m benchmarks.int8 [SEED]` runs it alone, with the real kernels that are installed.
-docs/score.md explains the method.
+docs/measurements.md explains the method.
 """
 
 import os

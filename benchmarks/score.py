@@ -1,7 +1,7 @@
 """Scores the verdict, and four other rules, on correct and on faulty kernels: `make score`.
 
 It exits with 1 if a target is missed. `python -m benchmarks.score N` adds N to every seed.
-docs/score.md explains the method.
+docs/measurements.md explains the method.
 """
 
 import os

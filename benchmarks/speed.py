@@ -1,6 +1,6 @@
 """Measures speed and memory against their targets: `make bench`.
 
-It exits with 1 if a target is missed. docs/speed.md explains the method.
+It exits with 1 if a target is missed. docs/measurements.md explains the method.
 """
 
 import compileall

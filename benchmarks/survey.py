@@ -1,7 +1,7 @@
 """Runs the suite on real runtimes, and prints a table of runtime by feature: `make survey`.
 
 Each runtime is installed in a virtual environment of its own, which later runs reuse.
-docs/runtimes.md explains the table.
+docs/measurements.md has the results.
 """
 
 import argparse

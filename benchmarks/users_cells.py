@@ -2,7 +2,7 @@
 
 They are those in examples/cells/, and those of modern_cells.py whose packages are installed.
 
-`python -m benchmarks.users_cells [SEED]` runs it alone. docs/score.md explains the method.
+`python -m benchmarks.users_cells [SEED]` runs it alone. docs/measurements.md explains the method.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""minGRU, and a kernel for it that is a parallel scan. docs/cells.md walks through it."""
+"""minGRU, and a kernel for it that is a parallel scan. docs/guide/cell.md walks through it."""
 
 import numpy as np
 from driver import OPTIONS, logistic, outer, run_layer

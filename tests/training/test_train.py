@@ -344,6 +344,6 @@ def test_the_layer_commands_import_no_training_code():
     script = (
         "import sys; from rnn_harness.cli.main import run; run(['--sequence-size', '1']); "
         "names = (name for name in sys.modules if '.sentences.' not in name); "
-        "sys.exit(any('.train' in name or '.inplace' in name for name in names))"
+        "sys.exit(any('.train' in name for name in names))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -13,7 +13,7 @@ from ..errors import BadInput
 
 
 class Cell:
-    """Public API. A recurrent cell, from one forward step. docs/cells.md describes it.
+    """Public API. A recurrent cell, from one forward step. docs/guide/cell.md describes it.
 
     `step` takes `x`, the further `inputs`, the `states` and the `parameters` as keywords, and
     returns a dict with the new states and the `output`. Each name comes with its shape, such as

@@ -42,7 +42,7 @@ def described(problem: BaseException) -> str:
     ]
     text = " ".join(str(problem).split())
     if isinstance(problem, UnsupportedOperation):
-        text += "; docs/cells.md lists what it can use"
+        text += "; docs/guide/cell.md lists what it can use"
     elif not isinstance(problem, BadInput):
         text = f"{type(problem).__name__}: {text}"
     return "".join(lines[-1:]) + text
