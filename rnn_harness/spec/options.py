@@ -79,16 +79,20 @@ class Option(NamedTuple):
         return [word for item in items for word in (flag, spell(item))]
 
 
-def option(default: Any, type: ValueType, help: str, *traits: Any, **more: Any) -> Any:
-    """A dataclass field that declares an option. Its flag is named after it."""
-    declared = Option("", type, help, *traits)._replace(default=default, **more)
+def option(
+    default: Any, type: ValueType, help: str, *traits: Any, name: str = "", **more: Any
+) -> Any:
+    """A dataclass field that declares an option. Its flag has its name, unless `name` is given."""
+    declared = Option(name, type, help, *traits)._replace(default=default, **more)
     return field(default=default, metadata={"option": declared})
 
 
 @cache
 def options_of(record: type) -> tuple[Option, ...]:
     declared = ((f.name, f.metadata["option"]) for f in fields(record) if f.metadata)
-    return tuple(o._replace(name=name.replace("_", "-"), stored_as=name) for name, o in declared)
+    return tuple(
+        o._replace(name=o.name or name.replace("_", "-"), stored_as=name) for name, o in declared
+    )
 
 
 def among(options: Iterable[Option], given: Mapping[str, Any]) -> dict[str, Any]:
