@@ -111,7 +111,7 @@ def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     # A slight error of an activation may be a factor, and a narrow state may stop a weak decay.
     slight = not evidence.kind.backward and evidence.symptom.error < _SLIGHT_ERROR
     may_lean = "state_type" in declarations or (slight and list(declarations) == [_ERROR])
-    if not may_lean and _errors_follow_values(evidence):
+    if not may_lean and errors_follow_values(evidence):
         return False
     judged = (evidence.judged(call.with_layer(**declarations)) for call in evidence.calls)
     shares = (comparison.share[expected != 0] for expected, comparison in judged)
@@ -119,7 +119,7 @@ def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     return used is not None and bool(np.quantile(used, 0.75) >= _SPREAD * used.max())
 
 
-def _errors_follow_values(evidence: Evidence) -> bool:
+def errors_follow_values(evidence: Evidence) -> bool:
     """Whether the errors lean or follow the values, as a wrong factor's do, in any gate's block."""
     layer, (expected, actual) = evidence.case.layer, evidence.expected(evidence.symptom.call)
     blocks = max(len(layer.cell_order), 1) if actual.shape[-1] == layer.gate_width else 1

@@ -12,7 +12,7 @@ from rnn_harness.checking.check import check_device, check_kernel
 from rnn_harness.data.datasets import generate
 from rnn_harness.kernels.simulated import SimulatedDevice
 from rnn_harness.reports.wording import diagnosis_of
-from rnn_harness.spec.case import Case
+from rnn_harness.spec.case import DENSE_DATA_SETS, Case, DeviceOptions
 from rnn_harness.spec.findings import Finding, KernelFailure
 from tests.support import mistaken_kernels as k
 from tests.support.cases import case_of
@@ -145,3 +145,15 @@ def test_narrow_weights_are_not_taken_for_a_narrow_state():
     )
     (line,) = diagnosis_of(check_device(case, SimulatedDevice(case)).findings)
     assert line.endswith("are rounded to bfloat16")
+
+
+def test_an_activation_that_is_too_low_is_not_taken_for_half_partials():
+    layer = Layer("rnn", 40, 3, 96, 64, "half", activation="relu")
+    device = DeviceOptions(
+        tiles_per_ipu=16, bytes_per_tile=2**30, inject_fault="inexact-activation"
+    )
+    case = Case(layer, device, data_set=DENSE_DATA_SETS, seed=103)
+    faulty = SimulatedDevice(case)
+    found = check_kernel(case, lambda layer, inputs: {"h": faulty(layer, inputs)["h"]}).findings
+    assert found.verdict == "fail"
+    assert "half-partials" not in [mistake.kind for mistake in found.mistakes]

@@ -15,6 +15,7 @@ from ...spec.tensors import Array, Role, having, inputs_of
 from ...verdict.judge import LOADED
 from ..evidence import Evidence
 from ..hypothesis import Guess, Hypothesis, alone_and_together, of_settings, of_tensors
+from ..near_miss import errors_follow_values
 from .chunk_edges import NARROWER, narrow_state_guesses
 
 # A factor any closer to 1 only shuffles the last digits, or is an inexact activation's.
@@ -95,7 +96,9 @@ def _narrow_formats(evidence: Evidence) -> Iterator[Guess]:
     for final in having(layer, Role.FINAL) if "state_type" in layer_options(layer.cell) else ():
         if state_type := _narrowest(evidence, final, layer.state_type):
             yield from declared("state-type", "state_type", state_type)
-    if not narrow and layer.data_type == "half" and layer.partials_type == "float":
+    wide_partials = layer.data_type == "half" and layer.partials_type == "float"
+    # Their wider budget would excuse a wrong factor too.
+    if wide_partials and not narrow and not errors_follow_values(evidence):
         yield from declared("half-partials", "partials_type", "half", "cancelling")
     # Weights first: they round exactly, and the doubt in a state's rounding could excuse them too.
     yield from filter(evidence.fits, _narrow_weights(layer))
