@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from rnn_harness.data.packing import as_given, padded_inputs
+from rnn_harness.kernels.adapters.torch_kernel import TYPES, TorchKernel, zero_states
 
-TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
 torch.set_num_threads(1)
 
 
@@ -40,20 +40,11 @@ class StepLoop:
     def __call__(self, layer, inputs):
         self.layer, padded = layer, padded_inputs(layer, inputs)
         self.lengths = padded.pop("lengths", np.full(layer.batch_size, layer.sequence_size))
-        seeds = {"y": padded.pop("dy", None), "s_last": padded.pop("ds_last", None)}
-        state = (layer.batch_size, layer.value_heads, layer.key_size, layer.value_size)
-        padded.setdefault("s0", np.zeros(state))
-        backward = layer.phase != "fwd"
-        leaves = {n: torch.tensor(np.float32(a), requires_grad=backward) for n, a in padded.items()}
-        results = self.results(**leaves)
-        if backward:
-            used = [name for name, seed in seeds.items() if seed is not None]
-            roots = [results[name] for name in used]
-            torch.autograd.backward(roots, [torch.tensor(np.float32(seeds[n])) for n in used])
-            for name, leaf in leaves.items():
-                gradient = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
-                results[f"d{name}"] = gradient if name == "s0" else self.stored(gradient)
-        return as_given(layer, {n: each.detach().numpy() for n, each in results.items()}, inputs)
+        outputs = TorchKernel(self.forward)(layer, zero_states(layer) | padded)
+        return as_given(layer, {n: np.float32(array) for n, array in outputs.items()}, inputs)
+
+    def forward(self, layer, inputs):
+        return self.results(**{name: tensor.float() for name, tensor in inputs.items()})
 
     def results(self, q, k, v, s0, g=None, beta=None):
         layer = self.layer

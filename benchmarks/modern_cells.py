@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnn_harness import Cell
+from rnn_harness import Cell, torch_kernel
 
 softplus = Cell.activation("softplus")
 HEADS = 4
@@ -185,7 +185,6 @@ def installed():
 def kernel_of(name, fault=""):
     """For one forward layer of full rows, with every gradient."""
     torch, real = import_module("torch"), REAL[name]
-    types = {"half": torch.half, "bfloat16": torch.bfloat16, "float": torch.float}
 
     def run(sequences, states, parameters):
         if fault in DECAY_FAULTS:
@@ -198,23 +197,14 @@ def kernel_of(name, fault=""):
         second, states = real.run(**late, **states, **parameters)
         return torch.cat([first, second], 1), states
 
-    def kernel(layer, inputs):
-        wide = {form.format(state) for state in layer.states for form in ("{}0", "d{}_last")}
-        given = {
-            n: torch.tensor(a, dtype=types[layer.state_type if n in wide else layer.data_type])
-            for n, a in inputs.items()
-        }
-        seeds = [given.pop(n) for n in ("dy", *(f"d{state}_last" for state in layer.states))]
-        leaves = {n: tensor.requires_grad_() for n, tensor in given.items()}
+    def forward(layer, inputs):
+        states = {state: inputs.pop(f"{state}0") for state in layer.states}
         y, finals = run(
-            {n: t.transpose(0, 1) for n, t in leaves.items() if t.ndim == 3 and n not in wide},
-            {state: leaves[f"{state}0"] for state in layer.states},
-            {n: t for n, t in leaves.items() if t.ndim == 1},
+            {n: t.transpose(0, 1) for n, t in inputs.items() if t.ndim == 3},
+            states,
+            {n: t for n, t in inputs.items() if t.ndim == 1},
         )
-        results = {"h" if name == "hgrn" else "y": y.transpose(0, 1).to(seeds[0].dtype)}
-        results |= {f"{state}_last": finals[state] for state in layer.states}
-        torch.autograd.backward(list(results.values()), seeds)
-        results |= {f"d{n}": leaf.grad for n, leaf in leaves.items()}
-        return {n: tensor.detach().float().numpy() for n, tensor in results.items()}
+        results = {"h" if name == "hgrn" else "y": y.transpose(0, 1).to(inputs["x"].dtype)}
+        return results | {f"{state}_last": finals[state] for state in layer.states}
 
-    return kernel
+    return torch_kernel(forward)

@@ -10,11 +10,12 @@ import sys
 from functools import partial
 from importlib import import_module
 
-import numpy as np
 import torch
 
+from rnn_harness import torch_kernel
+
 ON_GPU = torch.cuda.is_available()
-TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
+DEVICE = "cuda" if ON_GPU else "cpu"
 OPERATORS = {
     ("linear", "head"): "linear_attn",
     ("gated", "head"): "simple_gla",
@@ -92,17 +93,12 @@ def run_form(form, layer, inputs):
     decay = layer.decay if "g" in inputs else "head"
     operator = OPERATORS[layer.update_rule, decay]
     require(form, operator, layer)
-    device = "cuda" if ON_GPU else "cpu"
-
-    def tensor(name):
-        dtype = torch.float32 if name in ("g", "s0", "ds_last") else TYPES[layer.data_type]
-        return torch.tensor(np.ascontiguousarray(inputs[name]), dtype=dtype, device=device)
 
     # The kernels take (B, S, ...), or all valid steps as one row that cu_seqlens cuts up.
     offsets, valid = inputs.get("offsets"), None
     if "lengths" in inputs:
-        offsets = np.cumsum([0, *inputs["lengths"]])
-        valid = torch.tensor(np.arange(layer.sequence_size) < inputs["lengths"][:, None])
+        offsets = torch.nn.functional.pad(inputs["lengths"].cumsum(0), (1, 0))
+        valid = torch.arange(layer.sequence_size, device=DEVICE) < inputs["lengths"][:, None]
 
     def theirs(sequence):
         if layer.packed:
@@ -118,26 +114,18 @@ def run_form(form, layer, inputs):
             sequence[valid] = steps
         return sequence if layer.batch_first else sequence.transpose(0, 1)
 
-    backward = layer.phase != "fwd"
-    names = [name for name in ("q", "k", "v", "g", "beta") if name in inputs]
-    leaves = {n: tensor(n).requires_grad_(backward) for n in (*names, "s0") if n in inputs}
     y, last = getattr(MODULES[operator], f"{form}_{operator}")(
-        *(theirs(leaves[name]) for name in names if name != "beta"),
-        **({"beta": theirs(leaves["beta"])} if "beta" in names else {}),
+        *(theirs(inputs[name]) for name in "qkv"),
+        *([theirs(inputs["g"].float())] if "g" in inputs else []),
+        **({"beta": theirs(inputs["beta"])} if "beta" in inputs else {}),
         **({"normalize": False} if operator == "linear_attn" else {}),
-        initial_state=leaves.get("s0"),
+        initial_state=inputs.get("s0"),
         output_final_state=True,
-        cu_seqlens=None if offsets is None else torch.tensor(offsets, device=device).long(),
+        cu_seqlens=None if offsets is None else offsets.long(),
     )
-    results = {"y": ours(y), "s_last": last}
-    if backward:
-        seeds = {name: tensor(f"d{name}") for name in results if f"d{name}" in inputs}
-        seeds.setdefault("y", torch.zeros_like(results["y"]))
-        torch.autograd.backward([results[name] for name in seeds], list(seeds.values()))
-        results |= {f"d{name}": leaf.grad for name, leaf in leaves.items()}
-    return {name: result.detach().float().cpu().numpy() for name, result in results.items()}
+    return {"y": ours(y), "s_last": last}
 
 
-run = partial(run_form, "chunk")
-recurrent = partial(run_form, "fused_recurrent")
+run = torch_kernel(partial(run_form, "chunk"), DEVICE)
+recurrent = torch_kernel(partial(run_form, "fused_recurrent"), DEVICE)
 run.options = recurrent.options = ("batch-first",)

@@ -5,11 +5,10 @@
 
 from functools import partial
 
-import numpy as np
-import torch
 from transformers.models.qwen3_next import modeling_qwen3_next as qwen
 
-TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
+from rnn_harness import torch_kernel
+
 # On CPU tensors these run their own PyTorch code, even where flash-linear-attention is installed.
 CHUNKED = qwen.torch_chunk_gated_delta_rule
 RECURRENT = qwen.torch_recurrent_gated_delta_rule
@@ -31,33 +30,22 @@ def require(layer):
 def run_with(rule, layer, inputs):
     require(layer)
 
-    def tensor(name):
-        dtype = torch.float32 if name in ("g", "s0", "ds_last") else TYPES[layer.data_type]
-        return torch.tensor(np.ascontiguousarray(inputs[name]), dtype=dtype)
-
     def turned(sequence):
         return sequence if layer.batch_first else sequence.transpose(0, 1)
 
-    backward, names = layer.phase != "fwd", ("q", "k", "v", "g", "beta")
-    leaves = {n: tensor(n).requires_grad_(backward) for n in (*names, "s0") if n in inputs}
+    q, k, v, g, beta = (turned(inputs[name]) for name in ("q", "k", "v", "g", "beta"))
     y, last = rule(
-        *(turned(leaves[name]) for name in names),
-        initial_state=leaves.get("s0"),
-        output_final_state=True,
+        q, k, v, g.float(), beta, initial_state=inputs.get("s0"), output_final_state=True
     )
-    results = {"y": turned(y), "s_last": last}
-    if backward:
-        seeds = {name: tensor(f"d{name}") for name in results if f"d{name}" in inputs}
-        seeds.setdefault("y", torch.zeros_like(results["y"]))
-        torch.autograd.backward([results[name] for name in seeds], list(seeds.values()))
-        results |= {f"d{name}": leaf.grad for name, leaf in leaves.items()}
-    return {name: result.detach().float().numpy() for name, result in results.items()}
+    return {"y": turned(y), "s_last": last}
 
 
+@torch_kernel
 def run(layer, inputs):
     return run_with(partial(CHUNKED, chunk_size=layer.chunk_size), layer, inputs)
 
 
+@torch_kernel
 def recurrent(layer, inputs):
     return run_with(RECURRENT, layer, inputs)
 

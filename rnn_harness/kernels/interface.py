@@ -1,6 +1,7 @@
 """The rules of a call: what a kernel receives, and what it must give back."""
 
 import re
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -31,7 +32,7 @@ def guarded_call(
     copies = {name: with_strides(array, strides.get(name)) for name, array in inputs.items()}
     try:
         returned = kernel(layer, dict(copies))
-    except (NotImplementedError, NoVerdict):
+    except (NotImplementedError, NoVerdict, KernelFailure):
         raise
     except (Exception, SystemExit) as problem:
         finding = Finding("raised", identify(problem), exception=describe_exception(problem))
@@ -79,7 +80,7 @@ def _require_unmasked(name: str, value: Any, lengths: Array | None, batch_first:
     """What lies under a mask is not what the kernel's callers see. Only padding may have one."""
     is_masked_array = isinstance(value, np.ndarray) and hasattr(value, "mask")
     if is_masked_array or isinstance(value, list | tuple):
-        hidden = np.ma.getmaskarray(np.ma.array(value))
+        hidden = np.ma.getmaskarray(np.ma.array(from_torch(value)))
         if lengths is not None and batch_first and hidden.ndim > 1:
             hidden = hidden.swapaxes(0, 1)
         if lengths is not None and hidden.shape[1:2] == lengths.shape:
@@ -88,9 +89,23 @@ def _require_unmasked(name: str, value: Any, lengths: Array | None, batch_first:
             raise KernelFailure(Finding("masked", name, count=int(count)))
 
 
+def from_torch(value: Any) -> Any:
+    """The value, with an array in place of each PyTorch tensor. It may share the tensor's memory.
+
+    numpy alone cannot read one that is bfloat16, requires a gradient, or is on another device.
+    """
+    torch = sys.modules.get("torch")  # without it, nothing is a tensor
+    if torch and isinstance(value, list | tuple):
+        return [from_torch(each) for each in value]
+    if not (torch and isinstance(value, torch.Tensor)):
+        return value
+    numpy_lacks = value.is_floating_point() and value.itemsize < 4 and value.dtype != torch.half
+    return (value.float() if numpy_lacks else value).numpy(force=True)
+
+
 def _as_array(name: str, value: Any) -> Array:
     try:
-        array = np.array(value)
+        array = np.array(from_torch(value))
         # Extension types such as ml_dtypes' bfloat16 are opaque to numpy, but can be widened.
         array = array.astype(np.float32) if array.dtype.kind == "V" else array
     except Exception as problem:

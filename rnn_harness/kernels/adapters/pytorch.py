@@ -1,6 +1,5 @@
 """PyTorch's RNN, LSTM and GRU modules as a kernel."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,16 +7,15 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from ...data.conventions import TORCH_GATES, TORCH_PARAMETERS, TORCH_PROJECTION, reorder
-from ...spec.errors import BadInput
+from ...data.conventions import TORCH_GATES, TORCH_PARAMETERS, TORCH_PROJECTION
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Name, Role, having, trace_suffixes
-from ..interface import Kernel
+from ..interface import Kernel, from_torch
 from ..support import Support
 from . import pytorch_int8
 from .runtime_form import USUAL_OPTIONS, run_plain
+from .torch_kernel import TYPES, Tensors, TorchKernel, zero_states
 
-_TYPES = {"half": torch.float16, "bfloat16": torch.bfloat16, "float": torch.float32}
 _INT8 = {"int8": (None, "torch")}
 SUPPORT = Support(
     "PyTorch",
@@ -31,12 +29,7 @@ SUPPORT = Support(
 
 
 def on_device(name: str) -> Kernel:
-    try:
-        torch.zeros(1, device=name).cpu()
-    except Exception as problem:  # its type depends on the device and the build
-        reason = str(problem).partition("\n")[0]
-        raise BadInput(f"--kernel torch:{name}: PyTorch cannot use that device: {reason}") from None
-    kernel = partial(run_plain, SUPPORT, partial(_run, name))
+    kernel = partial(run_plain, SUPPORT, partial(_run, TorchKernel(_results, name)))
     kernel.options = SUPPORT.opt_ins  # type: ignore[attr-defined]
     return kernel
 
@@ -52,84 +45,55 @@ def _require_possible(device: str, layer: Layer, inputs: Arrays) -> None:
         raise NotImplementedError("PyTorch refuses a row of length 0, so it zeroes no such state")
 
 
-def _run(device: str, layer: Layer, inputs: Arrays) -> Arrays:
-    _require_possible(device, layer, inputs)
+def _run(kernel: TorchKernel, layer: Layer, inputs: Arrays) -> Any:
+    _require_possible(kernel.device, layer, inputs)
     # cuDNN uses TF32 unless told not to, so allow it only where it was declared.
     torch.backends.cudnn.allow_tf32 = layer.operand_type == "tf32"
-    backward = layer.phase != "fwd"
-
-    def tensor(array: Array) -> torch.Tensor:
-        return torch.from_numpy(array).to(device, _TYPES[layer.data_type])
-
-    def array(value: torch.Tensor) -> Array:
-        return np.asarray(value.detach().float().cpu().numpy())
-
-    module, parameters = _module(layer, inputs, device)
-    shapes = {final.slot.stem: final.shape for final in having(layer, Role.FINAL).values()}
-    leaves = {"x": tensor(inputs["x"])}
-    leaves |= {f"{s}0": tensor(inputs.get(f"{s}0", np.zeros(shapes[s]))) for s in layer.states}
-    with torch.set_grad_enabled(backward):
-        x, *states = (leaf.requires_grad_(backward) for leaf in leaves.values())
-        lengths = inputs.get("lengths")
-        stacked = [state.reshape(-1, *state.shape[-2:]) for state in states]
-        h, finals = _forward(module, layer, x, stacked, lengths)
-        results = {"h": h}
-        for state, final in zip(layer.states, finals, strict=True):
-            results[f"{state}_last"] = final.reshape(shapes[state])
-        # A quantiser can be replayed only on the h of every level, which a stack does not show.
-        for levels, suffix in enumerate(trace_suffixes(layer)[:-1] if layer.int8 else (), 1):
-            lower = pytorch_int8.module_of(layer, inputs, levels)
-            own = [state[: levels * layer.directions] for state in stacked]
-            results["h" + suffix] = _forward(lower, layer, x, own, lengths)[0]
-    outputs = {name: array(value) for name, value in results.items()}
-    if not backward:
-        return outputs
-
-    seeds = {name: inputs.get("dy" if name == "h" else f"d{name}") for name in results}
-    roots = [(results[name], tensor(seed)) for name, seed in seeds.items() if seed is not None]
-    if roots := [(result, seed) for result, seed in roots if result.requires_grad]:
-        torch.autograd.backward([result for result, _ in roots], [seed for _, seed in roots])
-    for name, leaf in (leaves | parameters).items():
-        gradient = array(torch.zeros_like(leaf) if leaf.grad is None else leaf.grad)
-        if name in parameters:
-            gradient = reorder(gradient.T, *reversed(_gate_orders(layer, name)))
-        outputs[f"d{name}"] = gradient
-    return outputs
+    return kernel(layer, zero_states(layer) | inputs)
 
 
-def _gate_orders(layer: Layer, parameter: str) -> tuple[Sequence[str], Sequence[str]]:
-    """The order of a parameter's gate blocks: ours, and PyTorch's."""
-    if Name.parse(parameter).stem in TORCH_PROJECTION:
-        return (), ()
-    return layer.cell_order, TORCH_GATES[layer.cell]
+def _results(layer: Layer, inputs: Tensors) -> Tensors:
+    x, lengths = inputs["x"], from_torch(inputs.get("lengths"))
+    states = [inputs[f"{state}0"] for state in layer.states]
+    stacked = [state.reshape(-1, *state.shape[-2:]) for state in states]
+    h, finals = _forward(_module(layer, inputs, layer.num_layers), layer, x, stacked, lengths)
+    results = {"h": h}
+    for name, initial, final in zip(layer.states, states, finals, strict=True):
+        results[f"{name}_last"] = final.reshape(initial.shape)
+    # A quantiser can be replayed only on the h of every level, which a stack does not show.
+    for levels, suffix in enumerate(trace_suffixes(layer)[:-1] if layer.int8 else (), 1):
+        own = [state[: levels * layer.directions] for state in stacked]
+        results["h" + suffix] = _forward(_module(layer, inputs, levels), layer, x, own, lengths)[0]
+    return results
 
 
-def _module(layer: Layer, inputs: Arrays, device: str) -> tuple[Any, dict[str, torch.Tensor]]:
-    """The module, and its parameters under our names. A bias that we lack stays zero."""
+def _module(layer: Layer, inputs: Tensors, levels: int) -> Any:
+    """The lowest levels, as a function of the sequence and the states. A bias we lack is zero."""
     if layer.int8:
-        return pytorch_int8.module_of(layer, inputs, layer.num_layers), {}
+        return pytorch_int8.module_of(layer, {n: from_torch(t) for n, t in inputs.items()}, levels)
     module = getattr(torch.nn, layer.cell.upper())(
         layer.input_size,
         layer.output_size,
-        num_layers=layer.num_layers,
+        num_layers=levels,
         bias="b" in inputs or "b_h" in inputs,
         bidirectional=layer.bidirectional,
         batch_first=layer.batch_first,
-        device=device,
-        dtype=_TYPES[layer.data_type],
+        device="meta",
+        dtype=TYPES[layer.data_type],
         **({"nonlinearity": layer.activation} if "activation" in SUPPORT.cells[layer.cell] else {}),
         **({"proj_size": layer.projection_size} if layer.projection_size else {}),
     )
-    parameters = {}
-    with torch.no_grad():
-        for parameter in module.parameters():
-            parameter.zero_()
-        for name, ours in having(layer, Role.PARAMETER).items():
-            stem = (TORCH_PARAMETERS | TORCH_PROJECTION)[ours.stem]
-            parameters[name] = getattr(module, str(Name(stem, ours.level, ours.reverse)))
-            weights = reorder(inputs[name], *_gate_orders(layer, name))
-            parameters[name].copy_(torch.from_numpy(weights.T))
-    return module, parameters
+    parameters = {name: inputs["x"].new_zeros(p.shape) for name, p in module.named_parameters()}
+    for name, ours in having(layer, Role.PARAMETER).items():
+        weights, gates = inputs[name].t(), TORCH_GATES[layer.cell]
+        if gates and ours.stem not in TORCH_PROJECTION:
+            blocks = dict(zip(layer.cell_order, weights.chunk(len(gates)), strict=True))
+            weights = torch.cat([blocks[gate] for gate in gates])
+        stem = (TORCH_PARAMETERS | TORCH_PROJECTION)[ours.stem]
+        # A copy, since cuDNN moves the weights into one buffer, in place.
+        copy = weights.clone(memory_format=torch.contiguous_format)
+        parameters[str(Name(stem, ours.level, ours.reverse))] = copy
+    return lambda *operands: torch.func.functional_call(module, parameters, operands)
 
 
 def _forward(
