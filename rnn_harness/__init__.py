@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import assert_correct, onnx_kernel, suite_cases, verify
+    from .api import assert_correct, onnx_kernel, suite_cases, torch_kernel, verify
     from .reports.report import Report
     from .spec.errors import BadInput
     from .spec.layer import Layer
@@ -24,6 +24,7 @@ __all__ = [
     "assert_correct",
     "onnx_kernel",
     "suite_cases",
+    "torch_kernel",
     "verify",
 ]
 

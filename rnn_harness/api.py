@@ -148,5 +148,19 @@ def onnx_kernel(evaluate: Callable[[Any, dict[str, Any]], Iterable[Any]]) -> Ker
     return OnnxKernel(evaluate)
 
 
+def torch_kernel(forward: Kernel, device: Any = "cpu") -> Kernel:
+    """A kernel of a PyTorch function, whose gradients come from autograd.
+
+    `forward(layer, inputs)` gets tensors on the device, each in its own type and with its strides,
+    and returns the forward results by name.
+    """
+    if not callable(forward):
+        raise BadInput(f"torch_kernel takes a function of (layer, inputs), not {forward!r}")
+    require_extra("torch", "torch")
+    from .kernels.adapters.torch_kernel import TorchKernel
+
+    return TorchKernel(forward, device)
+
+
 def _words(given: str | Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
