@@ -4,14 +4,14 @@ import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import TYPE_CHECKING
 
-from ..kernels.lookup import require_extra
 from ..kernels.opening import open_kernel
 from ..kernels.process.worker import Worker
+from ..models.formats import FORMATS, Format, Source, format_of
 from ..models.judging import judge_node
+from ..models.recording import read_recording
 from ..models.results import ModelResults
-from ..models.subject import Setup
+from ..models.subject import DrawingFlags, Setup
 from ..reports.junit import junit_chunks
 from ..reports.model_view import model_json, model_page, show_model
 from ..reports.terminal import Terminal
@@ -27,11 +27,6 @@ from .outputs import EXIT_CODES, EXIT_INTERRUPTED, REPORT_FLAGS, Given, Outputs,
 from .progress import progress_bar
 from .syntax import FlagCommand
 
-if TYPE_CHECKING:
-    from ..models.onnx.reading import ModelFile
-    from ..models.onnx.sites import Site
-
-DEFAULT_KERNEL = "onnxruntime"
 _SHARE_OF_READING = 0.15  # of the progress bar; and as much again for running the model
 _NAMES_LISTED = 12
 
@@ -54,7 +49,8 @@ _DRAWING = (
 )
 _KERNEL = (
     _reworded("kernel", "file.py:function, module:function, torch, torch:DEVICE, onnx.reference "
-        f"or {DEFAULT_KERNEL}, the default. An ONNX runtime gets the file's own node."),
+        f"or the format's default, {' or '.join(each.default_kernel for each in FORMATS)}. "
+        "A runtime of the file's format gets the file's own nodes."),
     *(flag for flag in KERNEL_FLAGS if flag.name != "kernel"),
 )
 _DUMP = Option("dump", text("FILE"), "Save one node's inputs, outputs and reference results as "
@@ -84,7 +80,7 @@ def command(name: str) -> FlagCommand:
         sections,
         positional="file",
         callback=_run,
-        options_metavar="FILE.onnx [OPTIONS]",
+        options_metavar=f"{'|'.join(f'FILE{each.suffix}' for each in FORMATS)} [OPTIONS]",
         help="Judge each RNN, LSTM, GRU, LinearAttention and DynamicQuantizeLSTM node of an ONNX "
         "file, with its real weights.",
         epilog="Exit codes: 0 pass, 1 a node failed, 2 bad input or no such node, 3 a node could "
@@ -93,20 +89,19 @@ def command(name: str) -> FlagCommand:
 
 
 def _run(given: Given, outputs: Outputs) -> int:
-    terminal, case = Terminal(stdout_taken(given)), _common_case(given)
-    require_extra("onnxruntime", "onnx", needed_by="reading a model")
-    from ..models.onnx.reading import read_model
-    from ..models.onnx.sites import find_sites
-
+    if "file" not in given:
+        raise BadInput(f"give a model file: {PROGRAM} model FILE.onnx")
+    terminal, format = Terminal(stdout_taken(given)), format_of(given["file"])
+    case = _common_case(given, format)
     with ExitStack() as stack:
         with progress_bar("judging the nodes") as advance:
-            file = read_model(given["file"])
-            sites = _chosen(find_sites(given["file"], file.model), given)
-            outputs.begin([case], file.data_files)
+            source = format.open(given["file"])
+            names = _chosen(source, given)
+            outputs.begin([case], source.data_files)
             advance(_SHARE_OF_READING)
-            results = stack.enter_context(closing(ModelResults(len(sites))))
+            results = stack.enter_context(closing(ModelResults(len(names))))
             try:
-                _judge(file, sites, case, given, results, outputs, advance)
+                _judge(source, names, case, given, results, outputs, advance)
             except KeyboardInterrupt:
                 results.interrupted = True
         title = f"{given['file']} on {case.user.name or case.device.device_type}"
@@ -117,10 +112,8 @@ def _run(given: Given, outputs: Outputs) -> int:
         return EXIT_INTERRUPTED if results.interrupted else EXIT_CODES[results.verdict]
 
 
-def _common_case(given: Given) -> Case:
+def _common_case(given: Given, format: Format) -> Case:
     """A case with the options of the kernel or the device. Each node brings its own layer."""
-    if "file" not in given:
-        raise BadInput(f"give a model file: {PROGRAM} model FILE.onnx")
     user, device = among(KERNEL_FLAGS, given), among(_DEVICE, given)
     if user.keys() & {"kernel", "kernel_command"}:
         refuse_device_flags(device)
@@ -133,17 +126,18 @@ def _common_case(given: Given) -> Case:
     for field in device:
         raise BadInput(f"{flag_of(field)} is for the simulated device; add --compile-only")
     if "kernel_command" not in user:
-        user.setdefault("kernel", DEFAULT_KERNEL)
+        user.setdefault("kernel", format.default_kernel)
     return Case(Layer(), user=KernelOptions(**user))
 
 
-def _chosen(sites: "list[Site]", given: Given) -> "list[Site]":
-    names = [site.name for site in sites]
+def _chosen(source: Source, given: Given) -> list[str]:
+    if not (names := source.nodes):
+        raise BadInput(f"{given['file']} has no {source.nothing_found()}")
     listed = ", ".join(names[:_NAMES_LISTED]) + (" and more" if names[_NAMES_LISTED:] else "")
     for name in given.get("node", ()):
         if name not in names:
             raise BadInput(f"--node {name} names no recurrent node; the file has {listed}")
-    chosen = [site for site in sites if site.name in given.get("node", names)]
+    chosen = [name for name in names if name in given.get("node", names)]
     if "dump" in given and len(chosen) > 1:
         raise BadInput(f"--dump saves one node; choose it with --node, from {listed}")
     return chosen
@@ -157,39 +151,30 @@ def _repeat_command(given: Given, node: str) -> str:
 
 
 def _judge(
-    file: "ModelFile",
-    sites: "Sequence[Site]",
+    source: Source,
+    names: Sequence[str],
     case: Case,
     given: Given,
     results: ModelResults,
     outputs: Outputs,
     advance: Progress,
 ) -> None:
-    from ..models.onnx.feeds import read_feeds
-    from ..models.onnx.random_operands import DrawingFlags
-    from ..models.onnx.sites import stateful_operators
-    from ..models.onnx.subjects import with_constants, with_drawn_calls, with_real_calls
-
-    if "node" not in given and (others := stateful_operators(file.model)):
-        counted = [f"{count} {operator}" for operator, count in others.items()]
-        results.warnings.append(Finding("stateful", operators=counted))
+    if "node" not in given:
+        results.warnings += source.warnings()
+    real = None
     if "inputs" in given:
-        feeds, unused = read_feeds(given["inputs"], file.model.graph)
+        real, unused = read_recording(given["inputs"], source.graph, {}, source.fitted)
         if unused:
             results.warnings.append(Finding("not-inputs", names=unused))
     with ExitStack() as stack:
         kernel = stack.enter_context(closing(open_kernel(case.user))) if case.user.name else None
         if isinstance(kernel, Worker):
             kernel.start()  # a mistyped name should not wait for the model to run
-        if "inputs" in given:
-            subjects = iter(with_real_calls(file, sites, feeds))
-        else:
-            subjects = (with_constants(file, site, {}) for site in sites)
         drawing = DrawingFlags(**among(_DRAWING, given))
         advance(_SHARE_OF_READING)
-        portion = (1 - 2 * _SHARE_OF_READING) / len(sites)
+        portion = (1 - 2 * _SHARE_OF_READING) / len(names)
         setup = Setup(case, among(_DECLARATIONS, given), kernel, partial(_repeat_command, given))
-        for subject in (with_drawn_calls(each, drawing) for each in subjects):
+        for subject in source.subjects(names, setup, real, drawing):
             facts, outcome = judge_node(setup, subject, lambda share: advance(share * portion))
             outputs.dump(outcome.findings, outcome.run)
             results.add_node(facts, outcome)

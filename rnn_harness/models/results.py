@@ -27,6 +27,7 @@ class ModelResults(Results):
         super().__init__(planned)
         self.nodes: list[NodeFacts] = []
         self.warnings: list[Finding] = []  # about no one node
+        self.notes: list[Finding] = []  # lines that say what was judged, and against what
         self._closest_share = -1.0
 
     def add_node(self, facts: NodeFacts, outcome: Outcome) -> None:

@@ -12,6 +12,12 @@ from ..spec.layer import Layer
 from ..spec.tensors import Arrays
 
 
+class DrawingFlags(NamedTuple):
+    sequence_size: int | None = None
+    batch_size: int | None = None
+    seed: int = 5489
+
+
 class Setup(NamedTuple):
     """What is the same for every node."""
 

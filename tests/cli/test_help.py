@@ -45,7 +45,7 @@ def refusal(cli, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cases.txt").write_text(CASES)
     monkeypatch.setattr(Outputs, "begin", begin)
-    monkeypatch.setattr(model_command, "require_extra", before_reading_the_model)
+    monkeypatch.setattr(model_command.Format, "open", before_reading_the_model)
 
     def attempt(line):
         try:

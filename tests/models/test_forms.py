@@ -12,10 +12,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
-from rnn_harness.models.onnx.feeds import read_feeds
-from rnn_harness.models.onnx.reading import read_model
-from rnn_harness.models.onnx.sites import find_sites
-from rnn_harness.models.onnx.subjects import with_real_calls
+from rnn_harness.models.onnx.source import open_source
+from rnn_harness.models.recording import read_recording
+from rnn_harness.models.subject import DrawingFlags
 from rnn_harness.reports.wording import TIES
 from tests.support.onnx_files import (
     FLAG,
@@ -172,9 +171,9 @@ def test_each_form_passes_on_its_real_weights(form, model, tmp_path):
 @pytest.mark.parametrize("form", REACHING)
 def test_the_values_that_reach_a_node_are_judged(form, model, inputs, tmp_path):
     path, given = form(tmp_path / "m.onnx"), inputs(x=SEQUENCE, flag=True)
-    file = read_model(str(path))
-    feeds, _ = read_feeds(given, file.model.graph)
-    (subject,) = with_real_calls(file, find_sites(path, file.model), feeds)
+    source = open_source(str(path))
+    real, _ = read_recording(given, source.graph, {}, source.fitted)
+    (subject,) = source.subjects(source.nodes, None, real, DrawingFlags())
     for call, expected in zip(subject.real, REACHING[form], strict=True):
         np.testing.assert_array_equal(call[subject.site.node.input[0]], expected)
     (case,) = model(path, "--inputs", given).json["cases"]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from onnx import helper
@@ -16,11 +16,11 @@ from ...poplibs.stream import Stream
 from ...spec.findings import Finding
 from ...spec.tensors import Array, Arrays, Shape
 from ..obstacles import Obstacle, TooLarge
+from ..subject import DrawingFlags
 from .graphs import stored_in
 from .sites import ATTENTION, QUANTISED, Declared, Site
 from .validity import Form, stated_sizes
 
-SEED = 5489
 _USUAL, _LONG = {"steps": 32, "rows": 2}, {"steps": 64, "rows": 1}  # if the file leaves them open
 _LOST_IN = {"float16": 2e-4, "bfloat16": 1.6e-3}  # a relative change that the type rounds away
 _LASTING = {"g": (-2, 0), "beta": (0, 8)}  # in units of that
@@ -29,12 +29,6 @@ _PAST_THE_CLIP, _SATURATED = 4, 25
 
 # Calls, each with the operands that are not constant by their names in the graph; and warnings.
 Drawn = tuple[list[Arrays], list[Finding]]
-
-
-class DrawingFlags(NamedTuple):
-    sequence_size: int | None = None
-    batch_size: int | None = None
-    seed: int = SEED
 
 
 def draw(site: Site, constants: Arrays, flags: DrawingFlags, seen: Arrays) -> Drawn:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from onnx import helper, shape_inference
 
-from ...spec.errors import BadInput
 from ...spec.words import printable
 from .graphs import Graph, Model, Node, is_small, subgraphs, walk
 
@@ -55,10 +54,8 @@ def declared_of(value: Any) -> Declared:
     return Declared(tensor.elem_type, shape if tensor.HasField("shape") else None)
 
 
-def find_sites(path: str, model: Model) -> list[Site]:
+def find_sites(model: Model) -> list[Site]:
     found = [each for each in walk(model.graph) if is_recurrent(each[0])]
-    if not found:
-        raise BadInput(_nothing_found(path, model))
     typed = (scopes for node, _, scopes in walk(_with_shapes(model)) if is_recurrent(node))
     sites: dict[str, Site] = {}
     copies: Counter[str] = Counter()
@@ -118,7 +115,7 @@ def _declared(graph: Graph) -> dict[str, Declared]:
     return known | {t.name: Declared(t.data_type, tuple(t.dims)) for t in graph.initializer}
 
 
-def _nothing_found(path: str, model: Model) -> str:
+def nothing_found(model: Model) -> str:
     counts = Counter(node.op_type for node, _, _ in walk(model.graph))
     del counts["Constant"]
     listed = [f"{count} {name}" for name, count in counts.most_common(_OPERATORS_LISTED)]
@@ -126,6 +123,6 @@ def _nothing_found(path: str, model: Model) -> str:
     has = ", ".join(listed) + (f" and {more} more kinds" if more else "") or "no operators"
     *others, last = OPERATORS
     return (
-        f"{path} has no {', '.join(others)} or {last} node; it has {has}. A layer that is spelled "
+        f"{', '.join(others)} or {last} node; it has {has}. A layer that is spelled "
         "out in other operators is not found; export it as one of those nodes"
     )

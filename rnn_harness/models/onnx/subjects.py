@@ -7,10 +7,11 @@ from ...spec.errors import BadInput
 from ...spec.findings import Finding
 from ...spec.tensors import Arrays
 from ..obstacles import Obstacle, reading_a_node
+from ..subject import DrawingFlags
 from .call_to_layer import OnnxSubject
 from .capture import capture, closed_owner
 from .folding import constants_of
-from .random_operands import DrawingFlags, draw
+from .random_operands import draw
 from .reading import ModelFile
 from .running import CannotOpen, CannotRun
 from .sites import OPERATORS, Site

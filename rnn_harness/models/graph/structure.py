@@ -1,0 +1,112 @@
+"""A model's graph, as the reader of any format presents it.
+
+Every value has a name that no other has, in any block. A block may read those of the blocks
+around it.
+"""
+
+import enum
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...reference.budget.precision import Precision
+from ...spec.tensors import Array
+
+# Takes the operands, with None for an absent one, and returns every result. Floats are float64.
+# It raises NotImplementedError for a form that it cannot be trusted on, and anything else for
+# operands that do not suit it.
+Compute = Callable[..., Sequence[Any]]
+
+
+class Nature(enum.Enum):
+    """How an operator's results depend on its operands, and so how it may round."""
+
+    SHAPE = enum.auto()  # reads only their shapes
+    MOVE = enum.auto()  # copies, selects or converts elements
+    PLAIN = enum.auto()  # rounds each result once
+    ACTIVATION = enum.auto()  # may be approximated, as sigmoid and tanh are
+    SUM = enum.auto()  # adds many elements up, as a mean or a normalisation does
+    PRODUCT = enum.auto()  # a matmul or a convolution
+    JUMP = enum.auto()  # is not continuous: a comparison, Floor, ArgMax or a quantiser
+    LAYER = enum.auto()  # a fused recurrent layer, which is a case of its own too
+
+
+class Port(NamedTuple):
+    """What the file says or implies of a value. An open axis has its name, or None."""
+
+    name: str
+    dtype: np.dtype[Any] | None = None  # None if it is unknown, or no tensor
+    shape: tuple[int | str | None, ...] | None = None
+
+
+@dataclass(eq=False)
+class Operator:
+    name: str  # for reports
+    kind: str  # likewise, such as Sigmoid
+    inputs: Sequence[str]  # "" for an absent one
+    outputs: Sequence[str]
+    nature: Nature = Nature.PLAIN
+    compute: Compute | None = None  # None if it has no float64 evaluation
+    result_type: str = ""  # half, bfloat16 or float; by default, that of its first float operand
+    # For a LAYER: the variance of each result, from the operands.
+    variances: Callable[[Sequence[Any], Precision], Sequence[Array]] | None = None
+    one_step: bool = False  # for a LAYER: the file gives it a single step a call
+
+
+@dataclass(eq=False)
+class Block:
+    inputs: Sequence[str]
+    operators: Sequence[Operator]  # in an order in which they can run
+    outputs: Sequence[str]
+
+
+@dataclass(eq=False)
+class Branch(Operator):
+    """Its one input chooses the block whose outputs it returns."""
+
+    blocks: Sequence[Block] = ()  # if true, and if false; they have no inputs
+
+
+@dataclass(eq=False, kw_only=True)
+class Loop(Operator):
+    """Takes (most turns, whether to start, *carried), of which the first two may be absent.
+
+    Its body takes (turn, whether to go on, *carried), and returns (whether to go on, *carried,
+    *further). The loop returns what was carried last, and each further value, stacked by turn.
+    """
+
+    body: Block
+
+
+@dataclass(eq=False, kw_only=True)
+class Graph(Block):
+    ports: Mapping[str, Port]  # for its inputs and outputs, and what its loops carry
+    # In the file's types. Each is read only if the graph is judged.
+    constants: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
+    weights: int = 0  # the elements of those
+    optional: Sequence[str] = ()  # constants that --inputs may replace; they have ports too
+    # States that the runtime keeps between calls: for an output that shows one, the input that
+    # stands for it. Such an input is never fed.
+    kept: Mapping[str, str] = field(default_factory=dict)
+
+
+def blocks_of(operator: Operator) -> Sequence[Block]:
+    if isinstance(operator, Loop):
+        return [operator.body]
+    return operator.blocks if isinstance(operator, Branch) else ()
+
+
+def walk(
+    block: Block, owners: tuple[Operator, ...] = ()
+) -> Iterator[tuple[Operator, tuple[Operator, ...]]]:
+    """Every operator, with the branches and loops that it lies in, outermost first."""
+    for operator in block.operators:
+        yield operator, owners
+        for inner in blocks_of(operator):
+            yield from walk(inner, (*owners, operator))
+
+
+def is_float(dtype: np.dtype[Any] | None) -> bool:
+    return dtype is not None and (dtype.kind == "f" or dtype.name == "bfloat16")
