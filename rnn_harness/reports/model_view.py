@@ -76,6 +76,7 @@ def _rows(results: ModelResults) -> tuple[list[str], list[list[str]]]:
 
 
 def _footnotes(titles: list[str], results: ModelResults) -> Iterator[str]:
+    yield from map(word, results.notes)
     if _FROM_FLOAT in titles:
         yield _DISTANCE
     if any(shows_a_tie(found) for _, _, found, _ in results):
@@ -115,7 +116,8 @@ def model_json(results: ModelResults) -> Iterator[str]:
         own = {name: getattr(facts, name) for name in _KEYS}
         return {"node": own | {"layer": asdict(found.case.layer) if facts.read else None}}
 
-    return suite_json(results, {"warnings": list(map(word, results.warnings))}, node)
+    lines = {key: list(map(word, getattr(results, key))) for key in ("warnings", "notes")}
+    return suite_json(results, lines, node)
 
 
 def model_page(title: str, results: ModelResults) -> Iterator[str]:

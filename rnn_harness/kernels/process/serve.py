@@ -77,6 +77,8 @@ def _point_at_nothing(*descriptors: int) -> None:
 
 
 def _answer(kernel: Kernel, request: Any) -> Any:
+    if callable(request):  # a Task
+        return request(kernel)
     outline, own, *call = request
     if own:
         from ..adapters.onnx_kernel import OnnxKernel

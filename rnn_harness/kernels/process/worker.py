@@ -17,6 +17,7 @@ from ...spec.findings import Finding, KernelFailure
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Arrays
 from ..interface import OwnNode
+from ..tasks import Task
 from . import managed_process
 from .log import Log
 
@@ -71,6 +72,10 @@ class Worker:
         request = cell_of(layer).outline, own, layer, inputs, strides_of(inputs)
         outputs: Arrays = self._exchange(request, timeout=timeout)
         return outputs
+
+    def perform(self, task: Task) -> Any:
+        self.start()
+        return self._exchange(task, timeout=math.inf if self.forks else self.timeout)
 
     def refresh(self) -> None:
         """The next call finds the kernel as it was just after its import."""
