@@ -8,7 +8,7 @@ from ..models.results import ModelResults
 from ..spec.findings import Finding
 from ..suite.results import Result, Results
 from .sentences import word
-from .wording import describe_counts, details_of, printable
+from .wording import describe_counts, details_of, group_of, printable
 
 _ELEMENTS = {
     "fail": "failure",
@@ -40,7 +40,7 @@ def junit_chunks(
     yield f'<testsuite name="rnn-harness" {attributes} skipped="{elements["skipped"]}">\n'
     seen: Counter[tuple[str, str]] = Counter()
     for position, case in enumerate(cases):
-        group, name = f"rnn-harness.{case.findings.case.layer.cell}", printable(case.name)
+        group, name = f"rnn-harness.{group_of(case.findings.case)}", printable(case.name)
         seen[group, name] += 1
         if (count := seen[group, name]) > 1:  # GitLab keeps only one case of each name
             name += f" #{count}"

@@ -9,17 +9,18 @@ from rich.table import Table
 from rich.text import Text
 
 from ..spec.findings import OVERFLOWS, Findings, Judged, doubts
-from ..verdict.rules import rules_of
 from .fit_wording import describe_largest
 from .sentences import word
 from .wording import (
     TIES,
     as_upstream,
+    axes_of,
     describe_briefly,
     describe_case,
     describe_device,
     describe_failure,
     describe_from_float,
+    measure_of,
     percentage,
     place,
     printable,
@@ -111,9 +112,8 @@ class Terminal:
         self.out.print(table)
 
     def _show_tensors(self, found: Findings) -> None:
-        case, tensors = found.case, found.tensors
+        measure, tensors = measure_of(found.case), found.tensors
         brief = found.verdict == "fail" and not as_upstream(found)
-        measure = "tolerance" if case.by_tolerance else "budget"
         table = plain_table("tensor", "verdict", f">of {measure}", "where", "data", ">checked")
         by_name: dict[str, list[Judged]] = {}
         for tensor in tensors:
@@ -129,10 +129,10 @@ class Terminal:
                 if t.note and (shown.verdict == "inconclusive" or doubts(t, *OVERFLOWS))
             ]
             table.add_row(
-                name,
+                printable(name),
                 Text(shown.verdict.upper(), STYLES[shown.verdict]),
                 percentage(shown.worst),
-                place(rules_of(case.layer).get(name), shown.index or ()),
+                place(axes_of(found, name), shown.index or ()),
                 shown.data,
                 "" if shown.checked is None else f"{math.floor(100 * shown.checked)}%",
                 *(["; ".join(notes)] if notes else []),  # a column only if it is needed

@@ -8,9 +8,9 @@ from .. import __version__
 from ..poplibs.tools import TOOLS
 from ..spec.case import Case
 from ..spec.cells.declaration import Family
-from ..spec.findings import DeviceSummary, Findings, FromFloat, Index
+from ..spec.findings import DeviceSummary, Findings, FromFloat, Index, LayerlessCase
 from ..spec.layer import Layer, cell_of, layer_options
-from ..verdict.rules import Rules
+from ..verdict.rules import rules_of
 from .fit_wording import describe_fitting
 from .sentences import word
 
@@ -63,13 +63,31 @@ def describe_layer(layer: Layer) -> list[str]:
     return _DESCRIBERS[cell_of(layer).family](layer)
 
 
-def describe_case(case: Case, subject: str = "") -> str:
+def describe_case(case: Case | LayerlessCase, subject: str = "") -> str:
+    if case.layer is None:
+        return word(case.heading)
     layer = case.layer
     types = f"dynamic {layer.weight_type}" if layer.int8 else layer.data_type
     return (
         f"{layer.cell} {', '.join(describe_layer(layer))}, {types}, phase {layer.phase}, "
         f"on {subject or case.user.name or case.device.device_type}"
     )
+
+
+def group_of(case: Case | LayerlessCase) -> str:
+    return case.group if case.layer is None else case.layer.cell
+
+
+def measure_of(case: Case | LayerlessCase) -> str:
+    return "tolerance" if case.layer is not None and case.by_tolerance else "budget"
+
+
+def axes_of(found: Findings, tensor: str) -> tuple[str, ...]:
+    """A word for each of the tensor's axes, if all have one."""
+    if found.case.layer is None:
+        return found.axes.get(tensor, ())
+    rules = rules_of(found.case.layer).get(tensor)
+    return rules.axes if rules else ()
 
 
 def describe_device(device: DeviceSummary) -> str:
@@ -90,14 +108,15 @@ def describe_from_float(distance: FromFloat) -> str:
 
 def shows_a_tie(found: Findings) -> bool:
     """Whether a pass would be taken for a near miss, without `TIES`."""
-    passed = found.verdict == "pass" and bool(found.case.layer.int8) and not found.case.by_tolerance
+    int8 = bool(found.case.layer and found.case.layer.int8)
+    passed = found.verdict == "pass" and int8 and not found.case.by_tolerance
     return passed and any((tensor.worst or 0) >= _NEARLY_ALL for tensor in found.tensors)
 
 
-def place(rules: Rules | None, index: Index) -> str:
+def place(axes: Sequence[str], index: Index) -> str:
     """An element's position, in words if its tensor's axes have any."""
-    if rules and rules.axes:
-        return ", ".join(f"{axis} {i}" for axis, i in zip(rules.axes, index, strict=False))
+    if axes:
+        return ", ".join(f"{axis} {i}" for axis, i in zip(axes, index, strict=False))
     return str(list(index))
 
 
@@ -153,7 +172,7 @@ def describe_findings(found: Findings) -> list[str]:
 def describe_failure(found: Findings) -> list[str]:
     """The findings, and how to see a failure again."""
     lines = describe_findings(found)
-    if found.verdict == "fail":
+    if found.verdict == "fail" and found.command:
         lines += [f"To repeat it with rnn-harness {__version__}:", f"  {found.command}"]
     return lines
 

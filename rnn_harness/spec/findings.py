@@ -1,10 +1,7 @@
 """What a run finds, as records. reports/sentences/ declares each kind, with its words."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
-
-if TYPE_CHECKING:
-    from .case import Case
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 Kind = str  # a key of reports.sentences.SENTENCES
 Index = tuple[int, ...]
@@ -113,11 +110,26 @@ class FromFloat(NamedTuple):
     quantiser: float  # of a faultless int8 kernel
 
 
+class LayerlessCase(Protocol):
+    """What the reports ask of a case that is no layer's, such as a function's or a graph's."""
+
+    @property
+    def layer(self) -> None: ...
+
+    @property
+    def group(self) -> str:
+        """One word for its kind, where a layer has its cell's name."""
+
+    @property
+    def heading(self) -> Finding:
+        """What it is, with its sizes, its type and its kernel."""
+
+
 @dataclass
 class Findings:
     """All that one run found."""
 
-    case: "Case"
+    case: Any  # a Case, or a LayerlessCase
     verdict: str
     command: str
     warnings: list[Finding] = field(default_factory=list)
@@ -133,6 +145,9 @@ class Findings:
     from_float: FromFloat | None = None
     fitting: Fitting | None = None
     largest: Largest | None = None
+    # Without a layer: a word for each axis of a tensor, where they are known.
+    axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    backward: frozenset[str] = frozenset()  # the tensors that are gradients
 
     @property
     def unsupported(self) -> bool:

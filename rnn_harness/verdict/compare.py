@@ -17,6 +17,7 @@ from .rules import Rules
 CHECKED_SHARE = 0.9  # of the elements, for a tensor to pass
 _ELEMENTS_AT_ONCE = 2**16  # steps are compared in spans that fit the processor's cache
 _AGREEMENT = 8  # the tight budget that close agreement stands for, over the RMS error
+_CLOSE, _CLOSE_OVERALL = 1 / 4, 1 / 32  # the error of each element, and the RMS, over the size
 _SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
 _COARSE_SAMPLES = 24  # distinct values; by chance, once in 8**24
 
@@ -48,6 +49,8 @@ def compare_by(rules: Rules, expected: Number, actual: Array) -> Comparison:
         comparison = comparison._replace(checked=1.0)  # it is zero by construction
     if not comparison.share.max() <= 1:
         return comparison
+    if rules.must_agree and comparison.checked and _disagrees(expected, actual):
+        comparison = comparison._replace(checked=0.0)
     if rules.hides_bfloat16 and (coarse := _too_coarse(expected, actual)):
         return coarse
     if rules.may_lean or precision.activation_error > precision.data.roundoff:
@@ -126,6 +129,20 @@ def _compare_span(
     tally.checked += int(np.count_nonzero(checked))
     tally.any_budget = tally.any_budget or bool(threshold.any())
     return share, unjudged
+
+
+def _disagrees(expected: Number, actual: Array) -> bool:
+    """Whether the errors, though within their budgets, are as large as a fault's."""
+    assert expected.precision
+    counted = np.isfinite(expected.budget) & (expected.value != 0)
+    if not counted.any():
+        return False
+    value = expected.value[counted]
+    size, error = np.abs(value), np.abs(actual[counted] - value)
+    with np.errstate(all="ignore"):
+        typical = max(float(np.sqrt(np.square(size).mean())), expected.precision.vanished)
+        overall = np.sqrt(np.square(error).mean()) / typical
+    return bool(overall > _CLOSE_OVERALL or (error > _CLOSE * np.maximum(size, typical)).any())
 
 
 def _too_coarse(expected: Number, actual: Array) -> Comparison | None:

@@ -29,6 +29,7 @@ class Rules(NamedTuple):
     block: int | None = None  # the width of each block of its last axis that has code of its own
     accumulated: bool = False  # it is a sum over time, in the accumulators' type
     one_step: bool = False  # its budget is for one step, which restarts from the kernel's values
+    must_agree: bool = False  # its budget may be of any width, so a pass needs close agreement too
 
 
 @lru_cache(maxsize=16)

@@ -46,7 +46,7 @@ def test_the_first_wrong_element_is_worded_by_its_rules():
     sums[:4, 2] = 0
     found = judged(sums)
     assert over_data_sets(RULES, found.tensors) == ("fail", [])
-    assert place(RULES["sums"], found.first_failure.index) == "frame 3, channel 2"
+    assert place(RULES["sums"].axes, found.first_failure.index) == "frame 3, channel 2"
     assert word(found.mismatches[0]).startswith("mismatch on element sums[3,2]: ")
 
 

@@ -52,11 +52,12 @@ def _plot(title: Html, picture: Html, down: Sequence[object], across: Sequence[o
 
 def _heat_map(heat: HeatMap) -> Html:
     words = f" on {heat.data} data: error over budget"
+    (down, across), (rows, columns) = heat.axes, heat.sizes
     picture = tag(
-        "img", src=_png(_colours(heat.shares)), alt=f"{heat.tensor}{words}, by step and unit"
+        "img", src=_png(_colours(heat.shares)), alt=f"{heat.tensor}{words}, by {down} and {across}"
     )
     title = tag("span", tag("code", heat.tensor), words)
-    return _plot(title, picture, (0, "step", heat.steps - 1), (0, "unit", heat.units - 1))
+    return _plot(title, picture, (0, down, rows - 1), (0, across, columns - 1))
 
 
 def _legend() -> Html:

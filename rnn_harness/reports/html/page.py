@@ -7,10 +7,10 @@ from ... import __version__
 from ...checking.chart_data import Figures
 from ...spec.findings import Findings
 from ...suite.results import Result, Results, worst_of
-from ...verdict.rules import rules_of
 from ..sentences import word
 from ..suite_wording import describe_cause, describe_coverage, heading_of
 from ..wording import (
+    axes_of,
     describe_counts,
     describe_device,
     describe_findings,
@@ -49,7 +49,8 @@ def run_page(title: str, found: Findings, figures: Figures) -> Iterator[str]:
     def body() -> Iterator[str]:
         yield from (tag("p", line) for line in describe_findings(found))
         yield from (tag("p", f"Warning: {word(warning)}") for warning in found.warnings)
-        yield tag("pre", found.command)
+        if found.command:
+            yield tag("pre", found.command)
         if found.device:
             yield tag("p", f"Device: {describe_device(found.device)}")
         yield charts(figures)
@@ -59,7 +60,7 @@ def run_page(title: str, found: Findings, figures: Figures) -> Iterator[str]:
                 t.data,
                 badge(t.verdict),
                 percentage(t.worst),
-                place(rules_of(found.case.layer).get(t.name), t.index) if t.index else "",
+                place(axes_of(found, t.name), t.index) if t.index else "",
                 "" if t.checked is None else f"{int(100 * t.checked)}%",
                 word(t.note),
             )

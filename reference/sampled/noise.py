@@ -1,0 +1,178 @@
+"""The rules of noise: what a correct kernel may lose at each kind of operation.
+
+A sample rounds to a grid of its own, about twice as coarse as the format's. So equal values err
+alike and small terms get lost, as in a kernel; independent noise would cancel there, where real
+errors add up. Zero, infinity and powers of two stay as they are, so no gate comes to exceed 1.
+
+A `site` is any name for a place in the equations. It has the same grid at every step.
+"""
+
+import math
+from collections.abc import Hashable
+from enum import Enum, auto
+from functools import cache
+
+import numpy as np
+
+from ..budget.number import Array
+from ..budget.precision import BOUND_AS_SIGMA, SIGMAS, Limits, Precision
+from .formats import FORMATS, ROOM, coarser
+
+_NEGLIGIBLE = 2.0**-8  # of the data's roundoff
+_MASK, _STRONGEST_DECAY = 1e6, 1024.0  # sizes of an exponential's argument
+
+
+class Kind(Enum):
+    MOVES = auto()  # copies, selects or negates values, as max, relu and a wider cast do
+    ROUNDS = auto()  # elementwise arithmetic, a running sum, or a narrower cast
+    CONTRACTS = auto()  # a matmul, a convolution or a sum, whose operands go through `operand`
+    ACTIVATION = auto()  # softplus and the like, which real code gets as a difference from 1
+    BOUNDED = auto()  # sigmoid and tanh, which 16-bit code gets in that way too
+    EXPONENTIAL = auto()
+
+
+class Noise:
+    """Adds errors to arrays of float32, or of float64, which double data need.
+
+    With `samples`, each array has that many on its first axis. Without, it is one sample.
+    Overflow is meant, so callers silence numpy's warnings.
+    """
+
+    def __init__(self, precision: Precision, seed: int, samples: int | None = None) -> None:
+        self.precision, self._samples = precision, samples
+        self._random = np.random.default_rng(seed)
+        self._grids: dict[Hashable, tuple[Array, Array]] = {}
+        self._decays: dict[Hashable, float] = {}
+        self._signs: dict[Hashable, Array] = {}
+        data = precision.data
+        self._operands = data._replace(
+            roundoff=max(data.roundoff, precision.operand_roundoff), largest=math.inf
+        )
+
+    def entered(self, value: Array, site: Hashable, stored: Limits | None = None) -> Array:
+        """An input, which a kernel may round once more after scaling it."""
+        return self._rounded(value, site, self._kept_as(stored)._replace(largest=math.inf))
+
+    def operand(self, value: Array, site: Hashable) -> Array:
+        """An operand of a contraction. Fast kernels feed their matmuls in the data type."""
+        return self._rounded(value, site, self._operands)
+
+    def slope(self, value: Array, site: Hashable) -> Array:
+        """An exponential as a factor of its own gradient.
+
+        Chunked kernels get that gradient as a difference of sums whose terms have not decayed.
+        """
+        return self._shifted(value, site, self.precision.state.roundoff)
+
+    def is_exact(self, kind: Kind, stored: Limits | None = None) -> bool:
+        """Whether `result` would leave the value as it is."""
+        slight = self._kept_as(stored).roundoff < _NEGLIGIBLE * self.precision.data.roundoff
+        return kind is Kind.MOVES or (slight and kind in (Kind.ROUNDS, Kind.CONTRACTS))
+
+    def result(
+        self,
+        kind: Kind,
+        value: Array,
+        site: Hashable,
+        stored: Limits | None = None,
+        argument: Array | None = None,
+        out: Array | None = None,
+    ) -> Array:
+        """An operation's result. `stored` is its format, if that is coarser than the state's.
+
+        An exponential needs its `argument`. `out` may be the value itself.
+        """
+        if self.is_exact(kind, stored):
+            return value
+        precision = self.precision
+        if kind is Kind.EXPONENTIAL:
+            assert argument is not None
+            value = self._shifted(value, site, value * self._running_sum_error(argument, site))
+        elif kind in (Kind.ACTIVATION, Kind.BOUNDED):
+            near_one = precision.state if kind is Kind.BOUNDED else precision.partials
+            value = self._declared(self._shifted(value, site, near_one.roundoff), site)
+        return self._rounded(value, site, self._kept_as(stored), out)
+
+    def _kept_as(self, stored: Limits | None) -> Limits:
+        return coarser(stored, self.precision.state) if stored else self.precision.state
+
+    def _running_sum_error(self, argument: Array, site: Hashable) -> float:
+        """A chunked kernel takes a decay from the difference of two running sums of logarithms."""
+        sizes, steps = np.abs(argument), self.precision.chunk_size
+        total = float(np.minimum(sizes, _STRONGEST_DECAY).sum(where=sizes < _MASK))
+        earlier = self._decays.get(site, 0.0) * (1 - 1 / steps)
+        recent = self._decays[site] = max(total / max(sizes.size, 1), earlier)
+        return 2 * steps * recent * self.precision.partials.roundoff / ROOM
+
+    def _declared(self, value: Array, site: Hashable) -> Array:
+        """An activation's declared error, which may go the same way for all values, or not."""
+        if not (size := self.precision.activation_error * BOUND_AS_SIGMA / SIGMAS):
+            return value
+        if site not in self._signs:
+            self._signs[site] = self._random.choice((-1, 1), self._samples or ())
+        signs = self._signs[site].reshape(self._leading(value)).astype(value.dtype)
+        return np.asarray(value + size * (signs + self._wave(value, (site, "declared"))))
+
+    def _shifted(self, value: Array, site: Hashable, size: Array | float) -> Array:
+        """Moves each value by up to `size`, but neither past 0 nor outwards past 1."""
+        old = np.abs(value)
+        new = np.abs(old + size * self._wave(value, (site, "shift")))
+        new = np.where(old <= 1, np.minimum(new, 1), np.where(old < np.inf, new, old))
+        return np.asarray(np.copysign(new, value))
+
+    def _wave(self, value: Array, site: Hashable) -> Array:
+        """From -1 to 1, and alike for equal values."""
+        steps, _ = self._grid(value, site, FORMATS["float"].roundoff)
+        phase = value.view(steps.dtype) * steps
+        return np.asarray(phase.astype(value.dtype) * 2.0 ** (1 - 8 * value.itemsize))
+
+    def _rounded(
+        self, value: Array, site: Hashable, limits: Limits, out: Array | None = None
+    ) -> Array:
+        if not value.ndim:  # numpy would make scalars of it
+            return self._rounded(value[None], site, limits)[0, ...]
+        steps, shift = self._grid(value, site, limits.roundoff)
+        # Times the grid's steps, the mantissa wraps around to its distance from the grid.
+        bits = value.view(steps.dtype)
+        distance = bits * steps
+        distance >>= shift
+        moved = np.subtract(bits, distance, out=distance if out is None else out.view(steps.dtype))
+        rounded: Array = moved.view(value.dtype)
+        if limits.tiny > FORMATS["float"].tiny:
+            self._keep_in_range(rounded, limits)
+        return rounded
+
+    def _keep_in_range(self, value: Array, limits: Limits) -> None:
+        """Underflows and overflows as a format with few exponents does, by adding and scaling."""
+        absorbing, overflowing = _range_factors(value.dtype, limits)
+        if self.precision.flush_subnormals:
+            value[np.abs(value) < limits.smallest_normal] = 0
+        value += absorbing
+        value -= absorbing
+        if overflowing:
+            value *= overflowing
+            value *= 1 / overflowing
+
+    def _grid(self, value: Array, site: Hashable, roundoff: float) -> tuple[Array, Array]:
+        """Each sample's steps between two powers of two, and the shift that scales a distance."""
+        key = site, roundoff, value.ndim, value.itemsize
+        if (grid := self._grids.get(key)) is None:
+            info, word = np.finfo(value.dtype), np.dtype(f"i{value.itemsize}")
+            most, spare = max(4, round(1 / (4 * roundoff))), info.bits - info.nmant
+            steps = self._random.integers(most // 2 + 1, most, self._leading(value)) << spare
+            shift = spare + most.bit_length() - 1
+            grid = self._grids[key] = np.asarray(steps, word), np.asarray(shift, word)
+        return grid
+
+    def _leading(self, value: Array) -> tuple[int, ...]:
+        return (self._samples, *[1] * (value.ndim - 1)) if self._samples else ()
+
+
+@cache
+def _range_factors(dtype: np.dtype[np.floating], limits: Limits) -> tuple[float, float]:
+    """A number whose last place is twice the format's least; a factor from its top to ours."""
+    info = np.finfo(dtype)
+    absorbing = 1.5 * 4 * limits.tiny / float(info.eps)
+    if limits.largest == math.inf:
+        return absorbing, 0.0
+    return absorbing, 2.0 ** (info.maxexp - math.ceil(math.log2(limits.largest)))
