@@ -1,12 +1,13 @@
 """A model's reports: those of a suite, and a line for each node."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from rich.text import Text
 
-from ..models.results import REAL, ModelResults, NodeFacts
+from ..models.results import REAL, ModelResults, NodeFacts, cause_of
 from ..spec.command import PROGRAM
 from ..spec.findings import Findings
 from ..suite.results import worst_of
@@ -26,7 +27,8 @@ from .wording import (
     shows_a_tie,
 )
 
-_KEYS = ("operator", "inside", "data", "calls", "rests_on")
+_KEYS = ("operator", "inside", "data", "calls", "rests_on", "original")
+_NAMES_LISTED = 5
 _FROM_FLOAT = "from float"
 _DISTANCE = (
     f"{_FROM_FLOAT}: how far the kernel's h lies from the float layer's, at most; in brackets, how "
@@ -50,6 +52,12 @@ def _layer(facts: NodeFacts, found: Findings) -> str:
     return ", ".join(parts)
 
 
+def _original(facts: NodeFacts) -> str:
+    """A layer's two directions go by one name."""
+    names = facts.original
+    return names[0] if names[1:] and names[1] == f"{names[0]} reverse" else ", ".join(names)
+
+
 def _data(facts: NodeFacts) -> str:
     """Such as: real (3 calls), drawn."""
     calls = f" ({facts.calls:,} calls)" if facts.calls > 1 else ""
@@ -67,6 +75,7 @@ def _rows(results: ModelResults) -> tuple[list[str], list[list[str]]]:
                 ">of budget": percentage(worst_of(found)),
                 _FROM_FLOAT: _distance(found),
                 "layer": _layer(facts, found),
+                "original": _original(facts),
                 "judged on": _data(facts),
                 "device": describe_device(found.device) if found.device else "",
             }
@@ -83,6 +92,38 @@ def _footnotes(titles: list[str], results: ModelResults) -> Iterator[str]:
         yield TIES
 
 
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_LISTED
+    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _warned(results: ModelResults) -> dict[str, list[str]]:
+    """Each warning about a node, with all of the nodes that have it."""
+    nodes = defaultdict(list)
+    for name, _, found, _ in results:
+        for warning in found.warnings:
+            nodes[word(warning)].append(name)
+    return nodes
+
+
+def _blocks(results: ModelResults) -> Iterator[tuple[list[str], str, list[str]]]:
+    """The nodes, the style and the lines for each cause, and then for the other warnings."""
+    causes: dict[object, tuple[list[str], str, list[str]]] = {}
+    for name, status, found, _ in results:
+        if lines := describe_failure(found):
+            if found.fitting and found.fitting.tried and not found.fitting.command:
+                lines.append(f"Those are flags of `{PROGRAM} {found.case.layer.cell}`")
+            key = tuple(lines) if found.device else cause_of(found)  # each size has its own remedy
+            causes.setdefault(key, ([], STYLES[status], lines))[0].append(name)
+    blocks = {}
+    for names, style, lines in causes.values():
+        shared = [f"These {len(names)} are alike. For {names[0]}:"] if names[1:] else []
+        blocks[tuple(names)] = names, style, shared + lines
+    for warning, names in _warned(results).items():
+        blocks.setdefault(tuple(names), (names, "yellow", []))[2].append(f"warning: {warning}")
+    yield from blocks.values()
+
+
 def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
     terminal.say(title, "bold")
     titles, rows = _rows(results)
@@ -93,13 +134,10 @@ def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
     terminal.out.print(nodes)
     for line in _footnotes(titles, results):
         terminal.say(line)
-    for name, status, found, _ in results:
-        if lines := [*describe_failure(found), *(f"warning: {word(w)}" for w in found.warnings)]:
-            terminal.say(f"\n{name}", STYLES[status])
-            for line in lines:
-                terminal.say(f"  {line}")
-            if found.fitting and found.fitting.tried and not found.fitting.command:
-                terminal.say(f"  Those are flags of `{PROGRAM} {found.case.layer.cell}`")
+    for names, style, lines in _blocks(results):
+        terminal.say(f"\n{_listed(names)}", style)
+        for line in lines:
+            terminal.say(f"  {line}")
     for warning in results.warnings:
         terminal.warn(word(warning))
     terminal.say(f"\n{describe_counts(results.counts, results.planned)}")
@@ -127,7 +165,7 @@ def model_page(title: str, results: ModelResults) -> Iterator[str]:
         yield from table([each.lstrip(">") for each in titles], cells)
         yield from (tag("p", line) for line in _footnotes(titles, results))
         yield from (tag("p", f"Warning: {word(warning)}") for warning in results.warnings)
-        for name, _, found, _ in results:
-            yield from (tag("p", f"Warning for {name}: {word(each)}") for each in found.warnings)
+        for warning, names in _warned(results).items():
+            yield tag("p", f"Warning for {', '.join(names)}: {warning}")
 
     return suite_page(title, results, nodes())

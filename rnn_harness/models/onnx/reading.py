@@ -5,6 +5,7 @@ from typing import NamedTuple
 import onnx
 
 from ...spec.errors import BadInput
+from ..other_formats import other_format
 from .external import external_tensors, load, resolve_links
 from .functions import inlined
 from .graphs import Model, is_small
@@ -28,6 +29,7 @@ def _parsed(path: str) -> Model:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as problem:
+        _refuse_other_formats(path)
         raise BadInput(f"{path}: {problem.strerror}; give an .onnx file") from None
     except MemoryError:
         raise
@@ -35,8 +37,14 @@ def _parsed(path: str) -> Model:
         model = onnx.ModelProto()
     # The operator sets come last, so a file that is cut between two fields lacks them.
     if not (model.HasField("graph") and model.opset_import):
+        _refuse_other_formats(path)
         raise BadInput(
             f"{path} is not a whole ONNX model: it is cut short, or of another format; "
-            "fetch it again, or export the model to ONNX. A checkpoint is for --load"
+            "fetch it again, or export the model to ONNX"
         )
     return model
+
+
+def _refuse_other_formats(path: str) -> None:
+    if known := other_format(path):
+        raise BadInput(f"{path} is {known}")

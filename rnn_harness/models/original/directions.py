@@ -1,0 +1,139 @@
+"""The units that are paired: one direction of a checkpoint's layer, and one of a node."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ...data.conventions import TORCH_GATES
+from ...files.archive import open_archive
+from ...files.stored import Entries
+from ...files.torch_names import (
+    cell_by_shapes,
+    from_torch_names,
+    is_torch_parameter,
+    require_plain_parameters,
+    torch_prefixes,
+)
+from ...files.value_types import read_values
+from ...reference.stepwise.int8 import WEIGHTS, Weights
+from ...spec.errors import BadInput
+from ...spec.layer import Layer
+from ...spec.tensors import Array, Arrays, Name, Role, Shape, having, suffixes
+from ...spec.words import printable
+from ..kernel_forms import BIASES, with_gates_in
+
+MATRICES = ("w_x", "w_h", "w_p")
+_NAMES_LISTED = 6
+
+
+@dataclass(eq=False, kw_only=True)
+class Direction:
+    cell: str  # empty if the shapes suit none of PyTorch's
+    reverse: bool
+    parameters: Arrays  # by stem, with the gates in PyTorch's order
+
+    @cached_property
+    def form(self) -> tuple[str, dict[str, Shape]]:
+        """What two directions must share before their values are worth comparing."""
+        return self.cell, {s: a.shape for s, a in self.parameters.items() if s in MATRICES}
+
+
+@dataclass(eq=False, kw_only=True)
+class LayerDirection(Direction):
+    module: str  # its prefix in the state dict
+    level: int
+    name: str  # such as encoder.gru[1] reverse
+
+
+@dataclass(eq=False, kw_only=True)
+class NodeDirection(Direction):
+    layer: Layer
+    steps: Arrays = field(default_factory=dict)  # between the values of a quantised matrix
+
+
+def directions_of(layer: Layer, inputs: Arrays) -> Iterator[NodeDirection]:
+    """A node's, with any quantised weights as the numbers that they stand for."""
+    inputs = with_gates_in(TORCH_GATES[layer.cell], layer, inputs)
+    for side, suffix in enumerate(suffixes(layer)[0]):
+        tensors = having(layer, Role.PARAMETER).values()
+        parameters = {t.stem: inputs[t.name] for t in tensors if t.suffix == suffix}
+        steps = {}
+        for stem in WEIGHTS if layer.int8 else ():
+            weights = Weights.among(parameters, stem)
+            parameters = {s: a for s, a in parameters.items() if not s.startswith(stem)}
+            parameters[stem], steps[stem] = weights.real, np.abs(weights.scale)
+        reverse = layer.reverse or side > 0
+        yield NodeDirection(
+            cell=layer.cell, reverse=reverse, parameters=parameters, layer=layer, steps=steps
+        )
+
+
+def read_layers(path: str, modules: Sequence[str] = ()) -> list[LayerDirection]:
+    """Every direction in the checkpoint, or those within these modules, in its own order."""
+    try:
+        with open_archive(path) as archive:
+            prefixes = _chosen(archive.entries, modules)
+            return [each for prefix in prefixes for each in _of_module(archive.entries, prefix)]
+    except BadInput as problem:
+        raise BadInput(f"--original {path}: {problem}") from None
+
+
+def _chosen(entries: Entries, modules: Sequence[str]) -> list[str]:
+    def first_place(prefix: str) -> int:
+        return next(at for at, name in enumerate(entries) if name.startswith(prefix))
+
+    prefixes = sorted(torch_prefixes(entries), key=first_place)
+    if not prefixes:
+        raise BadInput(
+            "it has no RNN, LSTM or GRU, nor a cell of one: no entry is named like weight_hh_l0 "
+            f"or weight_hh. It has {_some(list(entries))}; give the model's state_dict"
+        )
+    starts = tuple(module.removesuffix(".") + "." for module in modules)
+    for module, start in zip(modules, starts, strict=True):
+        if not any(prefix.startswith(start) for prefix in prefixes):
+            has = _some([_label(prefix) for prefix in prefixes])
+            raise BadInput(f"--module {module} holds no recurrent layer; it has {has}")
+    return [prefix for prefix in prefixes if prefix.startswith(starts or "")]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_LISTED]) + (" and more" if names[_NAMES_LISTED:] else "")
+
+
+def _label(prefix: str) -> str:
+    return printable(prefix.removesuffix(".")) or "the module"
+
+
+def _of_module(entries: Entries, prefix: str) -> Iterator[LayerDirection]:
+    require_plain_parameters(entries, prefix)
+    own = {n.removeprefix(prefix): e for n, e in entries.items() if n.startswith(prefix)}
+    own = {name: entry for name, entry in own.items() if is_torch_parameter(name)}
+    cell = cell_by_shapes(own, "") or ""
+    places: dict[tuple[int, bool], Arrays] = {} if cell else {(0, False): {}}
+    for name, entry in (
+        from_torch_names(own, cell, TORCH_GATES[cell], True) if cell else {}
+    ).items():
+        stem, level, reverse = Name.parse(name)
+        if stem in (*MATRICES, *BIASES):  # the others are gradients
+            places.setdefault((level or 0, reverse), {})[stem] = read_values(entry, True)
+    stacked = any(level for level, _ in places)
+    for (level, reverse), parameters in sorted(places.items()):
+        name = _label(prefix) + (f"[{level}]" if stacked else "") + (" reverse" if reverse else "")
+        widths = {parameters[s].shape[-1] for s in (*WEIGHTS, *BIASES) if s in parameters}
+        if cell and (len(widths) > 1 or not parameters.keys() >= set(WEIGHTS)):
+            raise BadInput(
+                f"{name} lacks weight_ih or weight_hh, or its shapes clash; give a whole state_dict"
+            )
+        yield LayerDirection(
+            cell=cell, reverse=reverse, parameters=parameters, module=prefix, level=level, name=name
+        )
+
+
+def gate_blocks(direction: Direction, stem: str) -> Array:
+    """A parameter as (gates, rows, units). A bias has one row, and is zero if it is absent."""
+    gates = 1 if stem == "w_p" else len(TORCH_GATES[direction.cell]) or 1
+    absent = np.zeros(direction.parameters["w_h"].shape[1])
+    array = np.atleast_2d(direction.parameters.get(stem, absent))
+    return array.reshape(len(array), gates, -1).swapaxes(0, 1)
