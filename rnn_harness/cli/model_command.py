@@ -23,6 +23,7 @@ from ..spec.layer import Layer
 from ..spec.options import Effect, Option, among, flag_of, options_of
 from ..spec.values import text
 from ..verdict.judge import Progress
+from .conversions import FORM_FLAGS, ORIGINAL_FLAGS, form_of, original_of
 from .outputs import EXIT_CODES, EXIT_INTERRUPTED, REPORT_FLAGS, Given, Outputs, stdout_taken
 from .progress import progress_bar
 from .syntax import FlagCommand
@@ -62,6 +63,7 @@ _DECLARATIONS = tuple(
     if (flag.effect is Effect.PRECISION or flag.name in ("empty-rows", "state-type"))
     and flag.name != "accumulators-type"  # which is for gradients
 )
+_RUNNING = (*KERNEL_FLAGS, *FORM_FLAGS, *ORIGINAL_FLAGS, _DUMP, _BY_NAME["seed"])
 _DEVICE = tuple(
     _BY_NAME[name]
     for name in ("compile-only", "device-type", "ipus", "tiles-per-ipu", "bytes-per-tile")
@@ -71,7 +73,8 @@ _DEVICE = tuple(
 def command(name: str) -> FlagCommand:
     sections = {
         "Nodes and data": (_INPUTS, _NODE, *_DRAWING),
-        "The kernel": (*_KERNEL, *_DECLARATIONS),
+        "The export": ORIGINAL_FLAGS,
+        "The kernel": (*_KERNEL, *FORM_FLAGS, *_DECLARATIONS),
         "Simulated device": _DEVICE,
         "Output": (*REPORT_FLAGS, _DUMP),
     }
@@ -118,7 +121,7 @@ def _common_case(given: Given, format: Format) -> Case:
     if user.keys() & {"kernel", "kernel_command"}:
         refuse_device_flags(device)
     if "compile_only" in given:
-        for field in among((*KERNEL_FLAGS, _DUMP, _BY_NAME["seed"]), given):
+        for field in among(_RUNNING, given):
             raise BadInput(f"--compile-only runs no kernel; drop it or {flag_of(field)}")
         for field in among(_DRAWING, given) if "inputs" in given else ():
             raise BadInput(f"{flag_of(field)} is for drawn inputs; drop it or --inputs")
@@ -145,7 +148,8 @@ def _chosen(source: Source, given: Given) -> list[str]:
 
 def _repeat_command(given: Given, node: str) -> str:
     words = [PROGRAM, "model", given["file"]]
-    for flag in (_INPUTS, *_DRAWING, *_KERNEL, *_DECLARATIONS, *_DEVICE):
+    flags = _INPUTS, *ORIGINAL_FLAGS, *_DRAWING, *_KERNEL, *FORM_FLAGS, *_DECLARATIONS, *_DEVICE
+    for flag in flags:
         words += flag.words(given[flag.field]) if flag.field in given else []
     return shlex.join([*words, *([f"--node={node}"] if node[0] == "-" else ["--node", node])])
 
@@ -161,7 +165,7 @@ def _judge(
 ) -> None:
     if "node" not in given:
         results.warnings += source.warnings()
-    real = None
+    original, real = original_of(given, source, results.notes), None
     if "inputs" in given:
         real, unused = read_recording(given["inputs"], source.graph, {}, source.fitted)
         if unused:
@@ -173,8 +177,12 @@ def _judge(
         drawing = DrawingFlags(**among(_DRAWING, given))
         advance(_SHARE_OF_READING)
         portion = (1 - 2 * _SHARE_OF_READING) / len(names)
-        setup = Setup(case, among(_DECLARATIONS, given), kernel, partial(_repeat_command, given))
+        repeat, form = partial(_repeat_command, given), form_of(given, source, kernel)
+        setup = Setup(case, among(_DECLARATIONS, given), kernel, repeat, form)
         for subject in source.subjects(names, setup, real, drawing):
             facts, outcome = judge_node(setup, subject, lambda share: advance(share * portion))
+            facts = original.compare(facts, outcome) if original else facts
             outputs.dump(outcome.findings, outcome.run)
             results.add_node(facts, outcome)
+    if original and "node" not in given:
+        original.list_left_over(results, case)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 from ..checking.check import Outcome, check_device, check_kernel
 from ..data.non_finite import non_finite_doubt, non_finite_in
@@ -17,6 +18,7 @@ from ..spec.layer import Layer, layer_options
 from ..spec.tensors import Arrays, Role, having
 from ..suite.results import worst_of
 from ..verdict.judge import Progress
+from .kernel_forms import form_warnings, offers
 from .obstacles import Obstacle
 from .results import DRAWN, REAL, NodeFacts
 from .subject import Setup, Subject, Trial
@@ -43,6 +45,7 @@ def judge_node(setup: Setup, subject: Subject, on_progress: Progress) -> tuple[N
     found.warn(subject.warnings)
     if facts.read:
         found.warn(overridden_flags(found.case, setup.declarations))
+        found.warn(list(form_warnings(found, setup.form)))
         for name in setup.declarations.keys() - layer_options(found.case.layer.cell).keys():
             flag = name.replace("_", "-")
             found.warn([Finding("idle", flag, reason=f"it is not for {facts.operator} nodes")])
@@ -177,7 +180,7 @@ def _tallied(
         with _blaming_inputs(subject, data, call):
             for trial in subject.trials_of(setup, call):
                 progress = (lambda share: None) if outcomes else on_progress
-                outcomes.append(_tried(setup, subject, data, trial, progress))
+                outcomes.append(_accepted(setup, subject, data, trial, progress))
                 if (found := outcomes[-1].findings).verdict != "pass":
                     break
         tally.findings += [each.findings for each in outcomes]
@@ -202,6 +205,16 @@ def _data_are_to_blame(found: Findings) -> bool:
 def _lacks_outputs(found: Findings) -> bool:
     remedies = found.reason.details.get("remedies", ()) if found.reason else ()
     return [each.kind for each in remedies] == ["return"]
+
+
+def _accepted(
+    setup: Setup, subject: Subject, data: str, trial: Trial, on_progress: Progress
+) -> Outcome:
+    """The outcome in the first form that the kernel takes, or else its first refusal."""
+    tries = (_tried(setup, subject, data, each, on_progress) for each in offers(trial, setup.form))
+    first = next(tries)
+    taken = (each for each in chain([first], tries) if not each.findings.ended_by("refused"))
+    return next(taken, first)
 
 
 def _tried(

@@ -1,10 +1,11 @@
 """A model's results: a suite's, with one case for each node."""
 
+import re
 from typing import NamedTuple
 
 from ..checking.chart_data import figures_of
 from ..checking.check import Outcome
-from ..spec.findings import Finding
+from ..spec.findings import Finding, Findings
 from ..suite.failures.causes import Cause
 from ..suite.results import Results, worst_of
 
@@ -18,6 +19,21 @@ class NodeFacts(NamedTuple):
     calls: int
     rests_on: tuple[str, ...]  # the kinds of data that decided its verdict
     read: bool  # as a layer; if not, its case has only a stand-in
+    original: tuple[str, ...] = ()  # the layers of --original that it was held to
+
+
+def cause_of(found: Findings) -> object:
+    """A key that is equal for nodes which did not pass for one and the same reason."""
+    reason = found.reason and (found.reason.kind, _impersonal(found.reason.subject, found))
+    why = found.reason and found.reason.details.get("why")
+    named = [each.key for each in (*found.mistakes, found.near_miss, why) if each]
+    wrong = found.first_failure.tensor if found.first_failure and not named else None
+    return found.verdict, reason, tuple(named), wrong
+
+
+def _impersonal(message: str, found: Findings) -> str:
+    """Without the node's name, and the figures that differ from node to node."""
+    return re.sub(r"\d+", "", message).replace(re.sub(r"\d+", "", found.case.name), "")
 
 
 class ModelResults(Results):
@@ -37,9 +53,8 @@ class ModelResults(Results):
         if facts.read:
             self.coverage.record(found.case, found.verdict)
         if found.verdict == "fail":
-            signature = [mistake.key for mistake in found.mistakes] or position
             self.add_cause(
-                Cause([position], found, found, figures_of(outcome), [], False, signature)
+                Cause([position], found, found, figures_of(outcome), [], False, cause_of(found))
             )
         elif found.verdict == "pass" and (share := worst_of(found) or 0) > self._closest_share:
             self._closest_share, self.closest = share, (found.case.name, figures_of(outcome))

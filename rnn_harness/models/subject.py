@@ -18,6 +18,13 @@ class DrawingFlags(NamedTuple):
     seed: int = 5489
 
 
+class KernelForm(NamedTuple):
+    """What the flags say of a kernel that takes a layer, rather than the file's own node."""
+
+    cell_order: tuple[tuple[str, ...], ...] = ()  # one for each cell
+    one_bias: bool = False
+
+
 class Setup(NamedTuple):
     """What is the same for every node."""
 
@@ -25,6 +32,7 @@ class Setup(NamedTuple):
     declarations: Mapping[str, Any]  # fields of Layer
     kernel: Kernel | None  # None for --compile-only
     command: Callable[[str], str]  # that repeats the node of this name
+    form: KernelForm | None = None  # None if the kernel takes the file's own nodes
 
 
 class Trial(NamedTuple):
