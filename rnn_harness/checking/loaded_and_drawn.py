@@ -33,7 +33,7 @@ def check_loaded_and_drawn(
 
 def _redrawn(case: Case, loaded: Arrays) -> Arrays:
     """New values for the file's sequences, states and gradients. The rows keep their lengths."""
-    drawn = generate(case.layer, "scaled", case.data_seed ^ 1)
+    drawn = generate(case.layer, "scaled", case.data_seed ^ 1, parameters=loaded)
     return {
         name: drawn[name]
         for name, tensor in inputs_of(case.layer).items()

@@ -1,7 +1,7 @@
 """The data sets: seeded inputs for a layer, rounded to its data type."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from ..device.ir.formats import BFLOAT16, round_nearest
 from ..poplibs.stream import Stream
 from ..poplibs.tools import TOOLS
 from ..spec.case import DENSE_DATA_SETS, Case
-from ..spec.cells.declaration import INPUTS
+from ..spec.cells.declaration import INPUTS, Family
 from ..spec.layer import Layer, cell_of
 from ..spec.tensors import Array, Arrays, Role, inputs_of, type_of
+from . import integer
 from .attention import normalise_keys, spread_decays
 from .int8 import quantise_weights, to_integers
 from .layouts import LAY_OUT
@@ -20,6 +21,11 @@ from .variants import TWISTS
 
 _PAST_THE_CLIP, _LARGEST_DRAWN = 1.5, 1000
 _EXTREMES = np.array([200, 1, 30])
+_FINISHERS: dict[Family, Callable[[Layer, Arrays, str, int, Arrays], None]] = {
+    Family.STEPWISE: lambda layer, drawn, *_: quantise_weights(layer, drawn),
+    Family.ATTENTION: lambda layer, drawn, *_: normalise_keys(layer, drawn),
+    Family.INTEGER: integer.quantise,
+}
 
 
 def data_of(case: Case) -> Iterator[tuple[str, Arrays]]:
@@ -27,8 +33,17 @@ def data_of(case: Case) -> Iterator[tuple[str, Arrays]]:
         yield data, generate(case.layer, data, case.data_seed, case.data_variant)
 
 
-def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ()) -> Arrays:
-    """The inputs as a kernel receives them."""
+def generate(
+    layer: Layer,
+    name: str,
+    seed: int,
+    variants: Collection[str] = (),
+    parameters: Arrays | None = None,
+) -> Arrays:
+    """The inputs as a kernel receives them.
+
+    `parameters` are those that the caller will use instead. Integers are drawn for their scales.
+    """
     if name == "poplibs":
         drawn = TOOLS[layer.cell].draw(layer, Stream(seed))
     else:
@@ -49,8 +64,7 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
         _thin_gradients(layer, drawn)
     if name != "poplibs":
         _reach_clips(layer, drawn)
-    normalise_keys(layer, drawn)
-    quantise_weights(layer, drawn)
+    _FINISHERS[cell_of(layer).family](layer, drawn, name, seed, parameters or {})
     present = ((n, tensor) for n, tensor in inputs_of(layer).items() if n in drawn)
     inputs = {n: to_data_type(drawn[n], type_of(layer, tensor)) for n, tensor in present}
     if layer.has_lengths:
@@ -64,7 +78,7 @@ def generate(layer: Layer, name: str, seed: int, variants: Collection[str] = ())
 def to_data_type(array: Array, data_type: str) -> Array:
     """Half as float16; float and bfloat16 as float32."""
     with np.errstate(over="ignore", invalid="ignore"):
-        if data_type in ("int8", "uint8"):
+        if "int" in data_type:
             return to_integers(array, data_type)
         if data_type == "bfloat16":
             return round_nearest(np.array(array, np.float64, order="C"), BFLOAT16)

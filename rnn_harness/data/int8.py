@@ -1,11 +1,11 @@
-"""Quantised weights: integers, each matrix with its scale and its zero point."""
+"""Dynamic int8's weights: integers, each matrix with its scale and its zero point."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from ..reference.stepwise.int8 import SCALE, WEIGHTS, ZERO_POINT, Weights
+from ..reference.stepwise.int8 import QUANTISERS, SCALE, WEIGHTS, ZERO_POINT, Weights
 from ..spec.errors import BadInput
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, inputs_of, suffixes
@@ -16,7 +16,8 @@ _HEADROOM = 1, 1.25, 1.5  # of the channels in turn, so that their scales differ
 
 def matrices_of(layer: Layer) -> Iterator[tuple[str, str, str]]:
     """The names of each quantised matrix, its scale and its zero point."""
-    for suffix in (suffix for sides in suffixes(layer) for suffix in sides if layer.int8):
+    dynamic = layer.int8 in QUANTISERS
+    for suffix in (suffix for sides in suffixes(layer) for suffix in sides if dynamic):
         for stem in WEIGHTS:
             yield stem + suffix, SCALE.format(stem) + suffix, ZERO_POINT.format(stem) + suffix
 

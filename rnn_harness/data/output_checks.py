@@ -33,14 +33,28 @@ def accept_outputs(
             hint = _shape_hint(layer, name, array.shape, inputs)
             problem = Finding("wrong-shape", name, found=array.shape, shape=shape, hint=hint)
             raise KernelFailure(problem)
-        if array.dtype.kind != "f":
-            raise KernelFailure(Finding("wrong-type", name, type=str(array.dtype)))
-        with np.errstate(over="ignore"):
-            outputs[name] = array.astype(f"=f{min(8, array.itemsize)}", copy=False)
+        integer = kinds[name].slot.integer
+        outputs[name] = _as_integers(name, array, integer) if integer else _as_floats(name, array)
     absent = {name: form_of(layer, kinds[name], inputs) for name in kinds if name not in returned}
     unknown = (name for name in returned if not could_be_output(cell_of(layer), name))
     warnings = (_unknown_name(layer, name, returned[name].shape, absent) for name in unknown)
     return outputs, [finding for finding in warnings if finding]
+
+
+def _as_floats(name: str, array: Array) -> Array:
+    if array.dtype.kind != "f":
+        raise KernelFailure(Finding("wrong-type", name, type=str(array.dtype)))
+    with np.errstate(over="ignore"):
+        return array.astype(f"=f{min(8, array.itemsize)}", copy=False)
+
+
+def _as_integers(name: str, array: Array, declared: str) -> Array:
+    """The array in the declared type, unless that would wrap a wrong value into a right one."""
+    if array.dtype.kind not in "iu":
+        raise KernelFailure(Finding("not-integers", name, type=str(array.dtype), wanted=declared))
+    limits = np.iinfo(declared)
+    fits = limits.min <= array.min() and array.max() <= limits.max
+    return array.astype(declared, copy=False) if fits else array
 
 
 def _shape_hint(layer: Layer, name: str, found: Shape, inputs: Arrays) -> Finding | str:

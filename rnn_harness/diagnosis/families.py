@@ -23,6 +23,8 @@ from .guesses.precision import constant_factor, narrow_format
 from .guesses.states import state_guesses
 from .guesses.timing import chunk_reversal_guesses
 from .hypothesis import Guess, Symptom
+from .integer.evidence import IntegerEvidence
+from .integer.guesses import integer_rounds, steps_off
 from .near_miss import find_near_miss, only_subnormals
 from .pattern import Axes, stepwise_axes
 from .slips.proposals import proposed_mistakes
@@ -81,6 +83,14 @@ _TOOLKITS = {
         near_miss=attention_precision.find_near_miss,
         axes=attention_pattern.axes_of,
         traits=attention_pattern.chunk_traits,
+    ),
+    Family.INTEGER: Toolkit(
+        evidence=IntegerEvidence,
+        rounds=integer_rounds,
+        derived=lambda evidence: [],
+        near_miss=lambda evidence: None,  # a coarse table and a wrong scale look alike in steps
+        axes=stepwise_axes,
+        traits=steps_off,
     ),
 }
 

@@ -61,9 +61,11 @@ def _is_of(cell: CellSpec, name: str) -> bool:
     return Name.parse(name).stem in {*stems, "lengths", "offsets", *PACKING}
 
 
-def of_one_module(entries: Entries, cell_name: str, module: str | None) -> tuple[Entries, Entries]:
+def of_one_module(
+    entries: Entries, cell_name: str, module: str | None, int8: str | None = None
+) -> tuple[Entries, Entries]:
     """The chosen module's entries, under names without its prefix; and all the others."""
-    cell, from_torch = cell_named(cell_name), cell_name in TORCH_SETTINGS
+    cell, from_torch = cell_named(cell_name, int8), cell_name in TORCH_SETTINGS
     prefix = _chosen_prefix(entries, cell, from_torch, module)
     if from_torch:
         require_plain_parameters(entries, prefix)

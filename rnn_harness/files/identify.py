@@ -10,6 +10,7 @@ import numpy as np
 from ..data.output_checks import accept_outputs
 from ..data.packing import form_of
 from ..spec.cells import CELLS, DEFAULT_CELL, cell_named, is_users, label_of
+from ..spec.cells.integer import FULL
 from ..spec.command import PROGRAM
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
@@ -31,6 +32,8 @@ from .nesting import in_tuples, is_numbered, require_named_results
 from .stored import Entries
 from .torch_names import TORCH_SETTINGS, from_torch_names, is_torch_parameter, with_both_gradients
 from .torch_packing import unpacked
+
+_ONLY_FULLY_INTEGER = {"w_h_scale", "c_scale"}  # no other layer has both
 
 
 class Request(NamedTuple):
@@ -77,7 +80,12 @@ def plan_for(archive: Archive, request: Request) -> Plan:
 def _plan(archive: Archive, request: Request, two_biases: bool = True) -> Plan:
     saved, flags, warnings = checked_settings(archive.settings), request.flags, []
     cell = _cell_for(request.path, saved.get("cell", request.cell), request.cell)
-    entries, others = of_one_module(archive.entries, cell, request.module)
+    if archive.entries.keys() >= _ONLY_FULLY_INTEGER and FULL in cell_named(cell).by_int8:
+        saved = {**saved, "int8": FULL}
+        if flags.get("int8", FULL) != FULL:
+            raise BadInput(f"its scales are those of --int8 {FULL}; drop the flag")
+    int8 = {**saved, **flags}.get("int8")
+    entries, others = of_one_module(archive.entries, cell, request.module, int8)
     if archive.data_set:
         others = without_references(others, cell)
     if not entries:

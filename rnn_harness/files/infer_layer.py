@@ -11,6 +11,7 @@ import numpy as np
 from ..reference.stepwise.int8 import QUANTISERS, SCALE, WEIGHTS
 from ..spec.cells import cell_named
 from ..spec.cells.declaration import INPUTS, UNITS, UNPROJECTED, CellSpec
+from ..spec.cells.integer import FULL
 from ..spec.errors import BadInput
 from ..spec.layer import MAX_SIZE, Layer, layer_options, omittable
 from ..spec.options import flag_of
@@ -157,7 +158,7 @@ def _from_scales(arrays: Entries, settings: Mapping[str, Any]) -> dict[str, Any]
     matrix, scale = WEIGHTS[-1], SCALE.format(WEIGHTS[-1])
     if scale not in arrays and settings.get("int8"):
         raise BadInput(f"--int8 needs quantised weights; add {scale}, or drop the flag")
-    if scale not in arrays:
+    if scale not in arrays or settings.get("int8") == FULL:
         return {}
     if not settings.get("int8"):
         raise BadInput(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.datasets import all_rounded_to, generate, to_data_type
+from ..data.integer import require_valid
 from ..data.non_finite import non_finite_doubt
 from ..data.output_checks import accept_outputs
 from ..host.resources import check_host_memory
@@ -86,10 +87,11 @@ def _read(archive: Archive, request: Request, plan: Plan) -> Loaded:
     if request.runs_nothing:
         return Loaded(layer, {}, {}, warnings)
 
+    require_valid(layer, values)
     inputs = bounds | _rounded(layer, values, warnings)
     if missing := inputs_to_draw(layer, inputs):
         seed = cell_of(layer).seed if request.seed is None else request.seed
-        drawn = generate(layer, "scaled", seed)
+        drawn = generate(layer, "scaled", seed, parameters=inputs)
         if missing[0] == cell_of(layer).sequences[0].stem:
             missing = [name for name in drawn if name not in inputs]
         inputs |= {name: drawn[name] for name in missing}
@@ -147,7 +149,7 @@ def _left_unjudged(plan: Plan, flags: Mapping[str, Any]) -> Finding | None:
 def _values(layer: Layer, name: str, entry: Stored) -> Array:
     """Reads an input. Large integers are refused, unless the layer takes integers there."""
     tensor = inputs_of(layer)[name]
-    if type_of(layer, tensor) == layer.weight_type:
+    if "int" in type_of(layer, tensor):
         return entry.read()
     return read_values(entry, tensor.role is Role.PARAMETER)
 

@@ -69,7 +69,11 @@ def _attention_bytes(case: Case) -> int:
     return sequences + max(reference, device)
 
 
-_DATA_BYTES = {Family.STEPWISE: _stepwise_bytes, Family.ATTENTION: _attention_bytes}
+_DATA_BYTES = {
+    Family.STEPWISE: _stepwise_bytes,
+    Family.ATTENTION: _attention_bytes,
+    Family.INTEGER: _stepwise_bytes,
+}
 
 
 def _loops(layer: Layer) -> int:

@@ -14,6 +14,7 @@ from .cells import DEFAULT_CELL, cell_named, name_of
 from .cells.attention import LINEAR_ATTENTION, UPDATE_RULES
 from .cells.classic import RNN_ACTIVATIONS
 from .cells.declaration import INPUTS, TYPED_STATES, CellSpec, Slot
+from .cells.integer import FULL
 from .errors import BadInput, refuse_first
 from .lengths import RAGGED
 from .options import (
@@ -203,8 +204,9 @@ class Layer:
         "kept. s0 and ds_last have it.", TENSORS, TYPED_STATES, declares=True)
     chunk_size: int = option(64, integer(1, 1024), "Declare the most steps that the kernel takes "
         "at once.", PRECISION, _ATTENTION, idle=NO_BUDGET, declares=True)
-    int8: str | None = option(None, choice(tuple(QUANTISERS)), "Dynamic int8: the weights are "
-        "integers, and the kernel quantises x and h as this runtime does.", TENSORS, "gated")
+    int8: str | None = option(None, choice((*QUANTISERS, FULL)), "The weights are integers. The "
+        "kernel quantises x and h as this runtime does; or, with full, the LSTM is integer "
+        "throughout, as in TFLite.", TENSORS, "gated")
     weight_type: str = option("int8", choice(("int8", "uint8")), "Of the weights and their zero "
         "points, with --int8.", TENSORS, "gated", idle=_NO_INT8)
     weight_scales: str = option("tensor", choice(("tensor", "channel")), "With --int8: one scale "
@@ -339,6 +341,9 @@ class Layer:
 
     def _check_combinations(self) -> None:
         conflicts = {
+            f"--int8 {FULL} is only for the lstm; use {' or '.join(QUANTISERS)}": (
+                self.int8 == FULL and FULL not in cell_named(self.cell).by_int8
+            ),
             "--reverse and --bidirectional exclude each other; drop one": (
                 self.reverse and self.bidirectional
             ),
@@ -365,7 +370,7 @@ INT8_FIELDS = ("int8", *(each.field for each in options_of(Layer) if each.idle i
 
 
 def cell_of(layer: Layer) -> CellSpec:
-    return cell_named(layer.cell)
+    return cell_named(layer.cell, layer.int8)
 
 
 def vet_step(layer: Layer, rows: int = 0) -> None:

@@ -122,7 +122,8 @@ def trace_suffixes(layer: Layer) -> tuple[str, ...]:
 
 def type_of(layer: Layer, tensor: Tensor) -> str:
     """A tensor's type. A sequence has the data type, even if it is also a state."""
-    return str(getattr(layer, "data_type" if tensor.per_step else tensor.slot.type_field))
+    field = "data_type" if tensor.per_step else tensor.slot.type_field
+    return tensor.slot.integer or str(getattr(layer, field))
 
 
 def slot_shape(layer: Layer, slot: Slot, level: int = 0) -> Shape:

@@ -16,6 +16,7 @@ from ..reference.stepwise.own_cell import OwnCell, own_cell_precision
 from ..reference.tape.tape import Step
 from ..spec.case import Case
 from ..spec.cells.declaration import Family
+from ..spec.int8_limits import FULL_OPTIONS
 from ..spec.layer import Layer, cell_of, layer_options, vet_step
 from ..spec.options import Effect
 from ..spec.tensors import Arrays, Role, outputs_of, slot_shape, suffixes, trace_suffixes
@@ -62,7 +63,12 @@ def _attention(layer: Layer) -> Reference:
     return cast(Reference, cell_of(layer).equations(phase=layer.phase, **_options(layer)))
 
 
-_BUILDERS = {Family.STEPWISE: _stepwise, Family.ATTENTION: _attention}
+def _integer(layer: Layer) -> Reference:
+    options = {name: value for name, value in _options(layer).items() if name in FULL_OPTIONS}
+    return cast(Reference, cell_of(layer).equations(**options))
+
+
+_BUILDERS = {Family.STEPWISE: _stepwise, Family.ATTENTION: _attention, Family.INTEGER: _integer}
 
 
 def reference_of(layer: Layer) -> Reference:

@@ -4,14 +4,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ..data.packing import Run
 from ..reference.stepwise.int8 import SCALE, WEIGHTS
 from ..spec.case import Case
+from ..spec.cells.declaration import Family
 from ..spec.findings import Finding, Findings
 from ..spec.layer import cell_of, layer_options
 from ..spec.options import Effect, Option
 from ..spec.tensors import Name, tensors_of
 from .judge import LOADED, judge
+
+_FAINT_STEPS = 2  # of an integer h, as a root mean square
 
 
 def untested(found: Findings, runs: Sequence[Run]) -> list[Finding]:
@@ -35,14 +40,30 @@ def untested(found: Findings, runs: Sequence[Run]) -> list[Finding]:
         remedies = [] if "scaled" in case.data_sets else [Finding("add", "--data-set scaled")]
         remedies += [Finding("lower", flag), Finding("drop", flag)]
         return [Finding("untested", flag, doubt=doubt, remedies=remedies)]
-    weights = WEIGHTS if case.layer.int8 else ()
-    return [Finding("unseen-scale", stem) for stem in weights if not _scale_shows(case, runs, stem)]
+    return _INT8_DOUBTS[cell.family](case, runs) if case.layer.int8 else []
 
 
-def _scale_shows(case: Case, runs: Sequence[Run], stem: str) -> bool:
-    """Whether a scale that is 1/128 off would fail. Values that tie, as ±1 do, can hide it."""
-    tries = (_rescaled(run, SCALE.format(stem)) for run in reversed(runs))
-    return any(judge(case, run).first_failure for run in tries)
+def _dynamic_doubts(case: Case, runs: Sequence[Run]) -> list[Finding]:
+    """Values that tie, as ±1 do, can hide a wrong scale."""
+    hidden = (stem for stem in WEIGHTS if not _factor_shows(case, runs, SCALE.format(stem)))
+    return [Finding("unseen-scale", stem) for stem in hidden]
+
+
+def _integer_doubts(case: Case, runs: Sequence[Run]) -> list[Finding]:
+    """An h of a step or two hides a wrong scale, and so do saturated gates."""
+    sizes = (np.mean(np.square(run.outputs["h"] - run.inputs["h_zero_point"])) for run in runs)
+    if np.sqrt(max(sizes)) <= _FAINT_STEPS:
+        return [Finding("faint-output", steps=_FAINT_STEPS)]
+    # The weights are changed and not their scale, which would show through the bias too.
+    return [Finding("unseen-weights", w) for w in WEIGHTS if not _factor_shows(case, runs, w)]
+
+
+_INT8_DOUBTS = {Family.STEPWISE: _dynamic_doubts, Family.INTEGER: _integer_doubts}
+
+
+def _factor_shows(case: Case, runs: Sequence[Run], stem: str) -> bool:
+    """Whether the outputs would fail if these inputs were 1/128 larger."""
+    return any(judge(case, _rescaled(run, stem)).first_failure for run in reversed(runs))
 
 
 def _rescaled(run: Run, stem: str) -> Run:

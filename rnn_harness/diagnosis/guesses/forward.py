@@ -30,9 +30,14 @@ def forward_guesses(layer: Layer, names: Collection[str], tensor: Tensor) -> Ite
     yield from option_guesses(layer)
     yield from peephole_guesses(layer)
     yield from clip_guesses(layer)
+    yield from input_guesses(layer, names)
+    yield from timing_guesses(layer, names, tensor)
+
+
+def input_guesses(layer: Layer, names: Collection[str]) -> Iterator[Guess]:
+    """The mistakes that only change what the inputs are, and so suit any reference."""
     yield from _left_out(layer, names)
     yield from _weights(layer)
-    yield from timing_guesses(layer, names, tensor)
     for call in (0, -1):
         yield Guess(Finding("stale-weights"), partial(_stale_weights, call))
 

@@ -35,9 +35,9 @@ CELL = Option(
 )
 
 
-def cell_named(name: str) -> CellSpec:
+def cell_named(name: str, int8: str | None = None) -> CellSpec:
     if name in CELLS:
-        return CELLS[name]
+        return CELLS[name].by_int8.get(int8 or "", CELLS[name])
     CELL.check(name)
     from ..own_cells.registry import users_cell  # our own cells need not pay for the import
 

@@ -6,6 +6,7 @@ from ...reference.cells.rnn import rnn
 from ...reference.stepwise.int8 import SCALE, WEIGHTS, ZERO_POINT
 from ..values import choice
 from .declaration import BLOCKS, INPUTS, UNITS, UNPROJECTED, Axis, CellSpec, Memory, Slot
+from .integer import FULL, in_integers
 
 _MATRIX = "_matrix_type"
 _X = Slot("x", (INPUTS,))
@@ -67,7 +68,7 @@ RNN = _CLASSIC._replace(
     weights_on_request=True,
 )
 
-LSTM = _CLASSIC._replace(
+_LSTM = _CLASSIC._replace(
     name="lstm",
     title="an LSTM",
     equations=lstm,
@@ -82,6 +83,7 @@ LSTM = _CLASSIC._replace(
     traces=(_GATES, _C),
     memory=Memory("b", "forget"),
 )
+LSTM = _LSTM._replace(by_int8={FULL: in_integers(_LSTM)})
 
 GRU = _CLASSIC._replace(
     name="gru",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from ...reference.attention.layer import Attention
+    from ...reference.interface import Reference
     from ...reference.tape import tape
     from ..layer import Layer
     from ..own_cells.outline import Outline
@@ -33,6 +33,7 @@ class Family(enum.Enum):
 
     STEPWISE = enum.auto()  # any cell that is declared by its step
     ATTENTION = enum.auto()
+    INTEGER = enum.auto()  # the LSTM under --int8 full
 
 
 class Nature(enum.Enum):
@@ -43,6 +44,13 @@ class Nature(enum.Enum):
     VALUE = enum.auto()
     DECAY = enum.auto()  # a logarithm
     RATE = enum.auto()  # of writing
+
+
+class Valid(NamedTuple):
+    """The values that a tensor can have."""
+
+    expected: str
+    test: Callable[[Any], Any]  # of an array, element by element
 
 
 class Slot(NamedTuple):
@@ -59,6 +67,8 @@ class Slot(NamedTuple):
     nature: Nature | None = None  # a kernel must return the gradient of a sequence that has one
     extreme: bool = False  # the data set `extreme` strains it, in place of the first sequence
     type_field: str = "data_type"  # the option that gives its type
+    integer: str = ""  # its type instead, if that is always this integer type
+    valid: Valid | None = None
 
     def when(self, layer: "Layer", level: int = 0) -> bool:
         switched_on = not self.switches or any(getattr(layer, each) for each in self.switches)
@@ -81,7 +91,7 @@ class CellSpec(NamedTuple):
     parameters: tuple[Slot, ...]
     states: tuple[Slot, ...]
     output: Slot  # at each step; it may be one of the states
-    equations: Callable[..., "tape.Step | Attention"]  # from the options that decide the maths
+    equations: Callable[..., "tape.Step | Reference"]  # from the options that decide the maths
     family: Family = Family.STEPWISE
     gates: tuple[str, ...] = ()
     # Optional looks inside, in the order of computation.
@@ -95,6 +105,8 @@ class CellSpec(NamedTuple):
     unlisted: tuple[str, ...] = ()  # fields of flags that never matter to it, so --help omits them
     widths: tuple[str, ...] = ("output_size",)  # the sizes to lower for a fit, the main one last
     memory: Memory | None = None
+    data_sets: tuple[str, ...] = ()  # if it has only these; a case then runs them all by default
+    by_int8: Mapping[str, "CellSpec"] = {}  # what a value of --int8 declares in its place
     seed: int = 5489  # of its data; std::mt19937's default
     weights_on_request: bool = False  # its command has input weights in phase fwd only if asked
     restarts: bool = True  # the reference can go on from what the kernel shows of each step

@@ -1,0 +1,1 @@
+"""The evidence and the guesses for a fully integer LSTM."""
