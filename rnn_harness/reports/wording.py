@@ -8,6 +8,7 @@ from .. import __version__
 from ..poplibs.tools import TOOLS
 from ..spec.case import Case
 from ..spec.cells.declaration import Family
+from ..spec.cells.integer import FULL
 from ..spec.findings import DeviceSummary, Findings, FromFloat, Index, LayerlessCase
 from ..spec.layer import Layer, cell_of, layer_options
 from ..verdict.rules import rules_of
@@ -55,7 +56,7 @@ def _attention(layer: Layer) -> list[str]:
     return [f"{_sizes(layer)} {heads}", layer.update_rule + decay]
 
 
-_DESCRIBERS = {Family.STEPWISE: _stepwise, Family.ATTENTION: _attention}
+_DESCRIBERS = {Family.STEPWISE: _stepwise, Family.ATTENTION: _attention, Family.INTEGER: _stepwise}
 
 
 def describe_layer(layer: Layer) -> list[str]:
@@ -67,7 +68,8 @@ def describe_case(case: Case | LayerlessCase, subject: str = "") -> str:
     if case.layer is None:
         return word(case.heading)
     layer = case.layer
-    types = f"dynamic {layer.weight_type}" if layer.int8 else layer.data_type
+    kind = "full" if layer.int8 == FULL else "dynamic"
+    types = f"{kind} {layer.weight_type}" if layer.int8 else layer.data_type
     return (
         f"{layer.cell} {', '.join(describe_layer(layer))}, {types}, phase {layer.phase}, "
         f"on {subject or case.user.name or case.device.device_type}"
@@ -99,6 +101,14 @@ def describe_device(device: DeviceSummary) -> str:
 
 
 def describe_from_float(distance: FromFloat) -> str:
+    if distance.step and distance.saturation is not None:
+        sizes = distance.kernel, distance.quantiser, distance.saturation
+        kernel, faultless, saturation = (size / distance.step for size in sizes)
+        return (
+            f"Apart from the verdict: {distance.tensor} lies up to {distance.kernel:.2g} from the "
+            f"float layer's, or {kernel:.1f} steps, on {distance.data} data. Saturation alone "
+            f"gives {saturation:.1f} steps, and with rounding {faultless:.1f}"
+        )
     return (
         f"Apart from the verdict: {distance.tensor} lies up to {distance.kernel:.2g} from the "
         f"float layer's, on {distance.data} data. Quantising x and h alone gives "

@@ -6,8 +6,9 @@ from functools import partial
 
 from ..device.compiler.targets import TARGETS, Target
 from .cells.declaration import INPUTS, UNITS, CellSpec
-from .errors import BadInput, refuse_first
-from .layer import MAX_SIZE, Layer, cell_of, layer_options
+from .errors import BadInput
+from .int8_limits import check_int8
+from .layer import MAX_SIZE, Layer, cell_of
 from .options import FORWARD_ONLY, NO_DATA, NO_WEIGHT_UPDATE, option, options_of, when
 from .values import BOOLEAN, SWITCH, choice, integer, real, text
 
@@ -82,6 +83,8 @@ def has_feedback(cell: CellSpec) -> bool:
 
 def lacking_data(cell: CellSpec) -> dict[str, str]:
     """The data sets that a cell cannot have, each with what it would need."""
+    if cell.data_sets:
+        return {name: "float inputs" for name in DATA_SETS if name not in cell.data_sets}
     lacks = {"poplibs": "one of poplibs' own cells"} if not cell.belongs_to("projecting") else {}
     if all(slot.span for slot in cell.sequences):
         lacks["extreme"] = "an x that has no range, or another such input"
@@ -245,7 +248,7 @@ class Case:
         for each in options_of(Case):
             each.check(getattr(self, each.field))
         if self.layer.int8:
-            self._check_int8()
+            check_int8(self)
         if self.user.kernel and self.user.kernel_command:
             raise BadInput("--kernel and --kernel-command exclude each other; drop one")
         if not self.user.timeout > 0:
@@ -278,21 +281,6 @@ class Case:
                 f"--shards must be from 1 to {most_shards} here: each needs a step and a tile"
             )
 
-    def _check_int8(self) -> None:
-        layer = self.layer
-        lacks = {
-            "has no backward pass, so it cannot train; use --phase fwd": layer.phase != "fwd",
-            "needs --data-type float": layer.data_type != "float",
-            "needs --reset-after true, as in PyTorch's GRU": (
-                "reset_after" in layer_options(layer.cell) and not layer.reset_after
-            ),
-            "needs input weights; drop --no-input-weights": layer.no_input_weights,
-            "has no --projection-size; drop it": layer.projection_size,
-            "has no --with-attention; drop it": layer.with_attention,
-            "cannot quantise a NaN; drop --data-variant nan": "nan" in self.data_variant,
-        }
-        refuse_first(lacks, "--int8 ")
-
     @property
     def by_tolerance(self) -> bool:
         tolerances = (self.rel_tolerance, self.abs_tolerance)
@@ -301,7 +289,7 @@ class Case:
     @property
     def data_sets(self) -> tuple[str, ...]:
         if self.data_set or "poplibs" in lacking_data(cell_of(self.layer)):
-            return self.data_set or ("scaled",)
+            return self.data_set or cell_of(self.layer).data_sets or ("scaled",)
         return ("poplibs",) if self.by_tolerance else ("poplibs", "scaled")
 
     @property

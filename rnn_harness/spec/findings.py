@@ -108,6 +108,9 @@ class FromFloat(NamedTuple):
     data: str
     kernel: float
     quantiser: float  # of a faultless int8 kernel
+    # Only for a fully integer layer.
+    saturation: float | None = None  # of one that saturates as it does, and rounds nothing
+    step: float | None = None  # the tensor's scale
 
 
 class LayerlessCase(Protocol):

@@ -8,9 +8,21 @@ from string import Formatter
 from typing import Any, Literal
 
 from ...spec.findings import Finding
-from . import calls, clues, conversions, files, mistakes, models, runs, slips, suites, training
+from . import (
+    calls,
+    clues,
+    conversions,
+    files,
+    integer,
+    mistakes,
+    models,
+    runs,
+    slips,
+    suites,
+    training,
+)
 
-TOPICS = calls, clues, conversions, files, mistakes, models, runs, slips, suites, training
+TOPICS = calls, clues, conversions, files, integer, mistakes, models, runs, slips, suites, training
 SENTENCES = {kind: words for topic in TOPICS for kind, words in topic.SENTENCES.items()}
 
 
