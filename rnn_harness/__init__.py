@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import assert_correct, onnx_kernel, suite_cases, torch_kernel, verify
+    from .api import assert_correct, onnx_kernel, stream_kernel, suite_cases, torch_kernel, verify
     from .reports.report import Report
     from .spec.errors import BadInput
     from .spec.layer import Layer
@@ -23,6 +23,7 @@ __all__ = [
     "__version__",
     "assert_correct",
     "onnx_kernel",
+    "stream_kernel",
     "suite_cases",
     "torch_kernel",
     "verify",

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from .checking.check import check_kernel
-from .data.layouts import strides_of
 from .host.resources import check_host_memory
-from .kernels.interface import Kernel, guarded_call
+from .kernels.adapters.stream_kernel import Opened, StreamKernel
+from .kernels.interface import Kernel
 from .kernels.lookup import require_extra
-from .kernels.opening import open_kernel
+from .kernels.opening import InProcess, open_kernel
 from .reports.report import Report, report_of
 from .reports.wording import details_of
 from .spec.case import Case, KernelOptions
@@ -35,11 +35,8 @@ def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Find
             return check_kernel(replace(case, user=options), worker).findings
     if timeout is not None:
         raise BadInput("a timeout needs a separate process; name the kernel as 'file.py:function'")
-    function = kernel
-    return check_kernel(
-        replace(case, user=KernelOptions(_spec_of(function))),
-        lambda layer, inputs: guarded_call(function, layer, inputs, strides_of(inputs)),
-    ).findings
+    named = replace(case, user=KernelOptions(_spec_of(kernel)))
+    return check_kernel(named, InProcess(kernel)).findings
 
 
 def _judge(kernel: Kernel | str, case: Case, timeout: float | None) -> Findings:
@@ -160,6 +157,17 @@ def torch_kernel(forward: Kernel, device: Any = "cpu") -> Kernel:
     from .kernels.adapters.torch_kernel import TorchKernel
 
     return TorchKernel(forward, device)
+
+
+def stream_kernel(opened: Opened) -> Kernel:
+    """A forward kernel made of a library that keeps its own state between calls.
+
+    `opened(layer, inputs)` gets the parameters and the initial states, and returns a function that
+    takes a block of the sequences by name, time first, and returns that block's outputs by name.
+    """
+    if not callable(opened):
+        raise BadInput(f"stream_kernel takes a function of (layer, inputs), not {opened!r}")
+    return StreamKernel(opened)
 
 
 def _words(given: str | Iterable[str]) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ def checked_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
             raise BadInput(f"the layer's description has no setting {name!r}; remove it")
         default = defaults[name]
         kinds: Any = {tuple: list, float: (int, float), type(None): (str, type(None))}
-        item = int if name == "variable_time_steps" else str
+        item = int if name in ("variable_time_steps", "cuts") else str
         if not isinstance(value, kinds.get(type(default), type(default))) or (
             isinstance(value, list) and not all(isinstance(each, item) for each in value)
         ):

@@ -27,6 +27,7 @@ from .options import (
     options_of,
     when,
 )
+from .streams import OTHER_STREAMS, blocks_of
 from .values import BOOLEAN, SWITCH, choice, integer, list_of, real, text, within
 
 DATA_TYPES = ("half", "float", "bfloat16")
@@ -48,6 +49,10 @@ _ACTIVATION = choice(ACTIVATIONS, {"silu": "swish"}, complaint="Unsupported nonl
 _FRACTION = real()._replace(expected="from 0 up to 1", allows=within(lambda x: 0 <= x < 1))
 _SLOPE = real()._replace(expected="above 0, and at most 10", allows=within(lambda x: 0 < x <= 10))
 _LIMITS = 0.75, 1.3  # of a clip in the suite. No binary type holds the second exactly
+_CUTS = list_of(integer(0))._replace(
+    expected="a list of block sizes such as 4,0,1, not all of them 0",
+    allows=lambda sizes: all(map(integer(0).allows, sizes)) and (any(sizes) or not sizes),
+)
 
 _ATTENTION = LINEAR_ATTENTION.name  # a group of options, like "lstm" or "gated"
 
@@ -60,6 +65,14 @@ _NO_HARD_SIGMOID = when(
 )
 _FORGET_COUPLED = when(lambda case: case.layer.coupled_gate == "forget", "that gate is coupled")
 _NO_INT8 = when(lambda case: not case.layer.int8, "it is for --int8")
+_SPARE_CUTS = when(
+    lambda case: len(case.layer.cuts) > len(blocks_of(case.layer)),
+    "the sequence ends before its last sizes",
+)
+_NO_OTHER_WEIGHTS = when(
+    lambda case: case.layer.other_stream == "none" or not cell_of(case.layer).parameters,
+    "it needs --other-stream, and a cell with weights",
+)
 _NO_EMPTY_ROW = when(lambda case: 0 not in case.layer.lengths, "no row has a length of 0")
 
 
@@ -215,6 +228,12 @@ class Layer:
         "gated", idle=_NO_INT8)
     range_rows: int = option(0, integer(0, MAX_SIZE), "With --int8: declare how many rows share "
         "the range of h. Default: all.", PRECISION, "gated", idle=_NO_INT8)
+    cuts: tuple[int, ...] = option((), _CUTS, "For a stream_kernel: the steps in each block, the "
+        "last size repeating. Default 2,1,S-4,1.", DATA, idle=_SPARE_CUTS)
+    other_stream: str = option("none", choice(OTHER_STREAMS), "For a stream_kernel: run a second "
+        "stream first and close it, or feed an older or a newer one in turns.", DATA)
+    same_weights: bool = option(False, SWITCH, "The other stream has the same weights.", DATA,
+        idle=_NO_OTHER_WEIGHTS)
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -281,6 +300,7 @@ class Layer:
             "accumulators_type": self.accumulators_type or self.data_type,
             "omit": tuple(sorted(set(self.omit))),
             "variable_time_steps": tuple(map(index, self.variable_time_steps)),
+            "cuts": tuple(map(index, self.cuts)),
         }
         given = self.state_type
         unstated = not given or given is _BY_DEFAULT or isinstance(given, _Unstated)

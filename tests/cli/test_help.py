@@ -17,6 +17,7 @@ EVERY_COMMAND = [*COMMANDS.values(), pytest.param(OWN_CELL, id="own-cell")]
 COMPANIONS = {
     "--data-set cancelling": "--input-size 2",
     **dict.fromkeys(("--int8", "--weight-type", "--weight-scales"), "--kernel mine.py:run"),
+    "--other-stream": "--kernel mine.py:run",
 }
 CASES = """
 rnn --seq-len 2
@@ -123,6 +124,7 @@ def test_every_listed_value_is_accepted(cli, refusal, command, rest):
             others = others.replace("--phase all", "")
         others += " --compile-only" * (flag == "--device-type" and command == "model")
         needs = COMPANIONS.get(typed) or COMPANIONS.get(flag, "")
+        needs = "" if needs in others else needs
         line = f"{command.partition(' --cell')[0] if flag == '--cell' else command} {typed}"
         assert not refusal(f"{line} {others} {needs}"), line
 

@@ -8,6 +8,7 @@ from string import Formatter
 from typing import Any, Literal
 
 from ...spec.findings import Finding
+<<<<<<< Updated upstream
 from . import (
     calls,
     clues,
@@ -23,6 +24,11 @@ from . import (
 )
 
 TOPICS = calls, clues, conversions, files, integer, mistakes, models, runs, slips, suites, training
+=======
+from . import calls, clues, files, mistakes, models, runs, slips, streams, suites, training
+
+TOPICS = calls, clues, files, mistakes, models, runs, slips, streams, suites, training
+>>>>>>> Stashed changes
 SENTENCES = {kind: words for topic in TOPICS for kind, words in topic.SENTENCES.items()}
 
 
