@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 
 from ..data.datasets import data_of
@@ -22,6 +22,7 @@ from ..verdict.judge import LOADED, Progress, judge, overall
 from ..verdict.remedies import remedies_for
 from ..verdict.tensor_verdicts import Judgement
 from ..verdict.untested_options import untested
+from .streams import untested_cuts, with_cuts
 
 
 @dataclass
@@ -55,6 +56,7 @@ def check_kernel(
     someone will use, such as a node's: each has to be judged, whether or not the kernel returns it.
     `doubts` gives the caller's reasons why a faulty kernel could have passed.
     """
+    case = with_cuts(case, kernel)
     found = Findings(case, "inconclusive", command_line(case), idle_flags(case))
     outcome, runs, started = Outcome(found), [], time.perf_counter()
     portion = 1 if loaded else 1 / len(case.data_sets)
@@ -87,6 +89,10 @@ def check_kernel(
         found.warnings = [each for each in found.warnings if each.kind != "may-be-output"]
         if verdict == "pass":
             own_doubts = own_doubts or untested(found, runs)
+            if uncut := untested_cuts(case, runs):
+                own_doubts += uncut
+                # The built-in cases were made for any kernel, so not each can judge a stream.
+                found.case = replace(case, tentative=case.tentative or case.spare_seeds > 0)
             outcome.sound = not own_doubts
         found.from_float = outcome.run and from_float(case.layer, outcome.run)
     found.seconds = time.perf_counter() - started

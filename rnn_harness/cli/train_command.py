@@ -15,6 +15,7 @@ from ..spec.command import DATA_FLAGS, PROGRAM, device_flags, layer_flags, overr
 from ..spec.errors import BadInput
 from ..spec.layer import INT8_FIELDS
 from ..spec.options import Option, among
+from ..spec.streams import UNCUT
 from ..spec.values import choice
 from ..training.recipe import (
     REFUSED,
@@ -52,7 +53,7 @@ _OWN_HELP = {
 class _TrainCommand(FlagCommand):
     """The cell decides the flags and how they may be cut short."""
 
-    refused = (*REFUSED, *REFUSED_WORDS, *INT8_FIELDS, ("data_set", TWICE))
+    refused = (*REFUSED, *REFUSED_WORDS, *INT8_FIELDS, *UNCUT, ("data_set", TWICE))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cell = self.cell = _cell_in(args)

@@ -20,9 +20,11 @@ from ..spec.case import Case, can_cancel
 from ..spec.errors import BadInput
 from ..spec.findings import Findings, KernelFailure
 from ..spec.layer import Layer, layer_options
+from ..spec.streams import blocks_of
 from ..verdict.judge import LOADED, judge
 from .evidence import Evidence, output_elements
 from .search import evidence_of, explain
+from .streams import TELLING_BLOCKS
 
 # A size below the first number grows by the second. That keeps a width's remainder in a short
 # vector, keeps the width within a block of 16, and keeps equal widths equal.
@@ -97,10 +99,17 @@ def _at_an_ordinary_size(case: Case, caller: _Caller) -> Evidence | None:
 
 
 def _larger_cases(case: Case) -> Iterator[Case]:
-    """Grows every small size, and then all but one, since a fault may need that one small."""
+    """Grows every small size, and then all but one, since a fault may need that one small.
+
+    A stream first goes on for further blocks, if it takes them.
+    """
     sizes = [size for size in _GROWTH if size in layer_options(case.layer.cell)]
     choices = [sizes, *([size for size in sizes if size != kept] for kept in reversed(sizes))]
-    for layer in dict.fromkeys(_grown(case.layer, choice) for choice in choices):
+    layers = [_grown(case.layer, choice) for choice in choices]
+    if case.layer.cuts:
+        cuts = *blocks_of(case.layer), *TELLING_BLOCKS
+        layers[:0] = [replace(n, cuts=cuts, sequence_size=sum(cuts)) for n in (*layers, case.layer)]
+    for layer in dict.fromkeys(layers):
         if layer != case.layer:
             yield replace(case, layer=layer, seed=_next_seed(case), after=())
 

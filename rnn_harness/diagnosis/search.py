@@ -1,8 +1,8 @@
 """The search for what explains a failure: a mistake, or else a near miss or a pattern.
 
-The kernel's outputs are judged again under each guess. The family's listed guesses are tried first,
-round by round, and then those that are derived from the errors. A guess is named only if the
-failure goes away under it.
+The kernel's outputs are judged again under each guess. A stream's mistakes are tried first, then
+the family's listed guesses, round by round, and then those that are derived from the errors. A
+guess is named only if the failure goes away under it.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from .evidence import Calls, Evidence
 from .families import Toolkit, toolkit_of
 from .hypothesis import Guess
 from .pattern import ask_for_traces, traits_of
+from .streams import stream_mistakes
 
 
 class Diagnosis(NamedTuple):
@@ -41,6 +42,8 @@ def explain(own: Evidence, larger: Evidence | None = None) -> Diagnosis:
     if evidence.sufficient:
         if early := toolkit.early_near_miss(evidence):
             return Diagnosis([], early)
+        if mistakes := stream_mistakes(evidence, own):
+            return Diagnosis(_merged(mistakes))
         if guesses := next(filter(None, map(evidence.best, toolkit.rounds(evidence))), []):
             guesses = [guess for guess in guesses if not guess.fallback] or guesses
             confirmed = _counterparts(toolkit, guesses, own) if larger else guesses

@@ -23,6 +23,7 @@ from ..spec.errors import BadInput
 from ..spec.findings import DeviceSummary, Finding, Findings
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import flag_of
+from ..spec.streams import stream_fields
 from ..spec.tensors import Array, Arrays, Role, having, outputs_of, suffixes, trace_suffixes
 from .support import Support
 
@@ -112,6 +113,8 @@ def require_cell(name: str) -> None:
 def blueprint(case: Case, packed_lengths: tuple[int, ...] | None, emit_gates: bool) -> Blueprint:
     layer, device = case.layer, case.device
     require_cell(layer.cell)
+    for field in stream_fields(layer):
+        raise BadInput(f"{flag_of(field)} is for a stream; give a stream_kernel with --kernel")
     try:
         SUPPORT.require(layer)
     except NotImplementedError as problem:

@@ -20,6 +20,7 @@ from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import Effect
 from ..spec.tensors import outputs_of
 from ..spec.values import spell
+from . import layer_cuts
 
 Symptom = tuple[str, str]  # failures with the same one fail in the same way
 _STEPS, _FINALS, _DX = ("steps", "forward"), ("finals", "forward"), ("steps", "backward")
@@ -103,12 +104,14 @@ def suspects(case: Case) -> frozenset[Trait]:
         Trait("variable-time-steps"): case.layer.has_lengths,
         EARLIER_CALLS: case.after or len(case.data_sets) > 1,
     }
+    implied |= {Trait("cuts", name): True for name in layer_cuts.features(case.layer)}
     return frozenset([*traits_of(case), *(trait for trait in implied if implied[trait])])
 
 
 def needs_of(shrunk: Case, original: Case) -> list[Finding]:
     """Returns the options, data, phase and earlier calls without which the shrunk case passes."""
     needs = [Finding("with-flag", str(trait)) for trait in traits_of(shrunk)]
+    needs += layer_cuts.needs_of(shrunk.layer)
     data, *more = shrunk.data_sets
     if not more and data != "scaled" and "scaled" in original.data_sets:
         needs.append(Finding("with-flag", f"--data-set {data}"))
@@ -184,6 +187,8 @@ def resized(case: Case, size: str, value: int) -> Iterator[Case | None]:
     elif size == "sequence_size":  # a short row may have to stay short, or a full one full
         ways = [tuple(min(length, value) for length in lengths)]
         ways.append(tuple(value if n >= steps else min(n, max(1, value - 1)) for n in lengths))
+    if size == "sequence_size" and layer.cuts:
+        return (changed(case, **sizes, cuts=cuts) for cuts in layer_cuts.resized(layer, value))
     return (changed(case, **sizes, variable_time_steps=way) for way in ways)
 
 
@@ -206,6 +211,8 @@ def simpler(case: Case) -> Iterator[Case | None]:
         yield changed(case, bidirectional=False, reverse=True)
     yield from (changed(case, omit=omit) for omit in _without(layer.omit))
     yield from _simpler_lengths(case)
+    fewer = _without(layer.cuts)
+    yield from (changed(case, cuts=cuts) for cuts in layer_cuts.simpler(layer, fewer))
     for field, of in _sharers(layer).items():
         for size in range(getattr(layer, of), getattr(layer, field), getattr(layer, of))[:3]:
             yield changed(case, **{field: size})
@@ -261,7 +268,7 @@ def _sharers(layer: Layer) -> dict[str, str]:
 def _unusual_settings(layer: Layer, with_form: bool = False) -> dict[str, Any]:
     """Returns the simplest layer's value for each field in which this layer differs from it."""
     options = layer_options(layer.cell, Effect.EQUATIONS, Effect.TENSORS, Effect.DATA)
-    apart = {"data_type", "phase", "omit", *([] if with_form else _form_fields(layer))}
+    apart = {"data_type", "phase", "omit", "cuts", *([] if with_form else _form_fields(layer))}
     apart |= {name for name, option in options.items() if option.declares}
     plain = {name: o.plain or o.default for name, o in options.items() if name not in apart}
     return {name: value for name, value in plain.items() if getattr(layer, name) != value}

@@ -6,11 +6,13 @@ from itertools import product
 
 from ...spec.case import Case
 from ...spec.layer import DATA_TYPES, PHASES
+from ...spec.streams import STREAM
 from .building import Context, Flags, Kind, kinds_of
 from .families import FAMILIES
 from .generated import MARK, Space
 from .opt_in_options import opted
 from .selection import Filters, chosen_cells
+from .streams import stream_cases
 
 
 def spaces_for(filters: Filters, common: Flags, options: Collection[str]) -> list[Space]:
@@ -18,9 +20,10 @@ def spaces_for(filters: Filters, common: Flags, options: Collection[str]) -> lis
     if filters.excludes(f"/{MARK}") and filters.excludes(f"/{MARK}+"):
         return []
     cells = chosen_cells(filters.cell)
-    spaces = [Space(cell, common) for cell in cells]
+    stream = [STREAM] if STREAM in options else []  # it has one space, for all its options
+    spaces = [] if stream else [Space(cell, common) for cell in cells]
     for cell in cells:
-        if own := [option.field for option in opted(cell.name, options)]:
+        if own := [option.field for option in opted(cell.name, options)] + stream:
             spaces.append(Space(cell, common, own))
     return [s for s in spaces if not filters.name or any(_may_match(s, p) for p in filters.name)]
 
@@ -34,6 +37,13 @@ def builtin_cases(
     spaces: list[Space], filters: Filters, common: Flags, options: Collection[str]
 ) -> Iterator[Case]:
     """Yields more than the filters allow: the caller still has to apply them."""
+    cases = _every_case(spaces, filters, common, options)
+    return stream_cases(cases) if STREAM in options else cases
+
+
+def _every_case(
+    spaces: list[Space], filters: Filters, common: Flags, options: Collection[str]
+) -> Iterator[Case]:
     # The default cells always come, since a list of expected failures may name their cases.
     kinds = kinds_of(chosen_cells(())) | kinds_of(chosen_cells(filters.cell))
     kinds = dict(sorted(kinds.items(), key=lambda item: item[1].cell.family.value))

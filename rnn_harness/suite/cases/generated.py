@@ -15,12 +15,14 @@ from ...spec.case import Case
 from ...spec.cells.declaration import CellSpec
 from ...spec.command import idle_flags
 from ...spec.errors import BadInput
+from ...spec.streams import STREAM
 from ...spec.tensors import Array
 from .building import Context, Flags, kinds_of, merged
 from .covering import Row, Rules, cover, mask_of, wanted
 from .factors import Group, factors_of, stand_in_for
 from .families import FAMILIES
 from .opt_in_options import opted_in
+from .streams import stream_factors, stream_plan
 
 MARK = "mix"  # starts the last part of every generated name
 _IMPOSSIBLE = "rows-1 empty-row"
@@ -31,7 +33,8 @@ class Space:
     """A cell's factors, with their values numbered for covering.py. A row makes a case.
 
     `common` holds flags for every case, such as the kernel. With `opted`, the fields of some
-    options on request, the space covers only the combinations that have one of them.
+    options on request, the space covers only the combinations that have one of them. With STREAM
+    among them, it is the whole space of a stream.
     """
 
     def __init__(self, cell: CellSpec, common: Flags, opted: Collection[str] = ()) -> None:
@@ -39,6 +42,8 @@ class Space:
         self.key = cell.name, self.opted  # names it to other processes
         self.plan = FAMILIES[cell.family].plan
         self.factors = factors_of(cell, self.plan, opted)
+        if STREAM in opted:
+            self.plan, self.factors = stream_plan(self.plan, cell), stream_factors(self.factors)
         self.kinds = kinds_of([cell])
         self.leading = sum(factor.group is Group.CONTEXT for factor in self.factors)
         numbers = count(1)

@@ -8,6 +8,7 @@ from ...kernels.simulated import SUPPORT
 from ...spec.errors import BadInput
 from ...spec.layer import Layer, layer_options
 from ...spec.options import Option, options_of
+from ...spec.streams import STREAM
 
 OPT_IN = {each.field: each for each in options_of(Layer) if each.opt_in}
 OF_THE_DEVICE = frozenset(OPT_IN.keys() & SUPPORT.options)
@@ -31,8 +32,8 @@ def options_named(given: Iterable[str], source: str = "--options") -> frozenset[
                 f"{source}: {declaration.name} applies to every case; drop it there, and give "
                 f"the suite --{declaration.name} {declaration.type.metavar}"
             )
-        if field != ALL and field not in OPT_IN:
-            names = ", ".join(each.name for each in OPT_IN.values())
+        if field not in (ALL, STREAM, *OPT_IN):
+            names = ", ".join([*(each.name for each in OPT_IN.values()), STREAM])
             raise BadInput(f"{source} must be {ALL}, or any of {names}; not {word!r}")
         chosen |= OPT_IN.keys() if field == ALL else {field}
     return frozenset(chosen)
@@ -43,7 +44,7 @@ def options_declared(names: Collection[str], kernel: str | None) -> frozenset[st
     # A kernel may keep settings of its own there, such as a compiler's flags.
     ours = (ALL, *OPT_IN, *_DECLARATIONS)
     meant = any(get_close_matches(field, ours, cutoff=0.8) for _, field in _spelled(names))
-    return options_named(names if meant else (), f"the `options` of {kernel}")
+    return options_named(names if meant else {STREAM} & set(names), f"the `options` of {kernel}")
 
 
 def opted(cell: str, fields: Collection[str]) -> list[Option]:

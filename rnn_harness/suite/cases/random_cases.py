@@ -6,10 +6,12 @@ from random import Random
 
 from ...spec.case import Case
 from ...spec.layer import DATA_TYPES
+from ...spec.streams import FIXED, STREAM
 from .building import Context, Flags, kinds_of
 from .families import FAMILIES
 from .opt_in_options import opted
 from .selection import chosen_cells
+from .streams import randomly_cut
 
 
 def random_cases(
@@ -24,14 +26,17 @@ def random_cases(
 
     Every second case draws from `options` too, and its name then says which it got.
     """
+    phases = phases or (("fwd",) if STREAM in options else ("fwd", "all"))
+    unfit = FIXED.keys() if STREAM in options else set()
     kinds = kinds_of(chosen_cells(cells)) if count else {}
     for number in range(1, count + 1):
         random = Random(f"{common.get('seed', 0)}/{number}")
         kind = random.choice(list(kinds.values()))
         data_type = random.choice(data_types or DATA_TYPES)
-        context = Context(kind, data_type, random.choice(phases or ("fwd", "all")), common)
+        context = Context(kind, data_type, random.choice(phases), common)
         case = FAMILIES[kind.cell.family].random_case(context, f"random-{number}", random)
-        yield case if number % 2 else _with_options(case, options)
+        case = case if number % 2 else _with_options(case, set(options) - unfit)
+        yield randomly_cut(case, random) if STREAM in options else case
 
 
 def _with_options(case: Case, options: Collection[str]) -> Case:
