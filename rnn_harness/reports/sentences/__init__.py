@@ -8,7 +8,6 @@ from string import Formatter
 from typing import Any, Literal
 
 from ...spec.findings import Finding
-<<<<<<< Updated upstream
 from . import (
     calls,
     clues,
@@ -19,16 +18,25 @@ from . import (
     models,
     runs,
     slips,
+    streams,
     suites,
     training,
 )
 
-TOPICS = calls, clues, conversions, files, integer, mistakes, models, runs, slips, suites, training
-=======
-from . import calls, clues, files, mistakes, models, runs, slips, streams, suites, training
-
-TOPICS = calls, clues, files, mistakes, models, runs, slips, streams, suites, training
->>>>>>> Stashed changes
+TOPICS = (
+    calls,
+    clues,
+    conversions,
+    files,
+    integer,
+    mistakes,
+    models,
+    runs,
+    slips,
+    streams,
+    suites,
+    training,
+)
 SENTENCES = {kind: words for topic in TOPICS for kind, words in topic.SENTENCES.items()}
 
 
