@@ -4,39 +4,15 @@ In a template, `{0}` is the subject and the other fields are details. A list's f
 separator, and a finding within a finding is put into words too.
 """
 
+from importlib import import_module
+from pkgutil import iter_modules
 from string import Formatter
 from typing import Any, Literal
 
 from ...spec.findings import Finding
-from . import (
-    calls,
-    clues,
-    conversions,
-    files,
-    integer,
-    mistakes,
-    models,
-    runs,
-    slips,
-    streams,
-    suites,
-    training,
-)
+from . import mistakes
 
-TOPICS = (
-    calls,
-    clues,
-    conversions,
-    files,
-    integer,
-    mistakes,
-    models,
-    runs,
-    slips,
-    streams,
-    suites,
-    training,
-)
+TOPICS = [import_module(f".{topic.name}", __name__) for topic in iter_modules(__path__)]
 SENTENCES = {kind: words for topic in TOPICS for kind, words in topic.SENTENCES.items()}
 
 
