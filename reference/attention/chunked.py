@@ -75,11 +75,11 @@ def _halves(sequence: Array, half: int) -> tuple[Array, Array]:
     return blocks[..., 0, :, :], blocks[..., 1, :, :]
 
 
-def _corners(square: Array, half: int) -> Array:
-    """A view of the lower left quarter of each block on the diagonal."""
+def _corners(square: Array, half: int, row: int = 1, column: int = 0) -> Array:
+    """A view of one quarter of each block on the diagonal: by default, the lower left."""
     count = square.shape[-1] // (2 * half)
     blocks = square.reshape(*square.shape[:-2], count, 2, half, count, 2, half)
-    return np.asarray(np.einsum("...ninj->...nij", blocks[..., 1, :, :, 0, :]))
+    return np.asarray(np.einsum("...ninj->...nij", blocks[..., row, :, :, column, :]))
 
 
 class Chunk:
@@ -149,5 +149,11 @@ def _alike(a: Array, b: Array) -> Array:
 
 
 def _inverse(below: Array) -> Array:
-    """(I + below)⁻¹. It is transposed first, as LAPACK swaps no rows of an upper triangle."""
-    return np.linalg.inv((below + np.eye(below.shape[-1], dtype=below.dtype)).mT).mT
+    """(I + below)⁻¹, by blocks that double: that of [[A, 0], [C, D]] has -D⁻¹·C·A⁻¹ below."""
+    size = below.shape[-1]
+    inverse = np.eye(size) - np.float64(below)
+    for half in (2**level for level in range(1, size.bit_length() - 1)):
+        first, second = _corners(inverse, half, 0, 0), _corners(inverse, half, 1, 1)
+        corner = _corners(inverse, half)
+        corner[...] = second @ corner @ first
+    return np.asarray(inverse, below.dtype)

@@ -21,7 +21,8 @@ def _sigmoid(z: Array) -> Array:
 
 def _phi(z: Array) -> Array:
     """The standard normal distribution function."""
-    return np.asarray((1 + np.vectorize(math.erf, otypes=[z.dtype])(z / math.sqrt(2))) / 2)
+    erf = np.fromiter(map(math.erf, (z / math.sqrt(2)).ravel().tolist()), z.dtype, z.size)
+    return np.asarray((1 + erf.reshape(z.shape)) / 2)
 
 
 def _gelu_tanh(z: Array) -> Array:

@@ -22,9 +22,9 @@ _SHORTEST_BLOCK, _BLOCKS_IN_THE_NEXT = 16, 4
 
 @cache
 def _signs(dtype: np.dtype[Any]) -> Array:
-    """Drawing is slow, so every step takes a stretch of these."""
+    """Drawing is slow, so every step takes a stretch of these. They come twice, to wrap round."""
     bits = np.random.RandomState(0).randint(0, 2, (SAMPLES, _SIGNS), dtype=np.int8)
-    return (2 * bits - 1).astype(dtype)
+    return np.tile(2 * bits - 1, 2).astype(dtype)
 
 
 class Noise:
@@ -34,8 +34,8 @@ class Noise:
         """`first` is the value after one step. Units that are alike there go on to err alike."""
         signs, digits = _signs(first.budget.dtype), first.value.astype(np.float32).view(np.uint32)
         kinds = (digits * np.uint32(2654435761)) // np.uint32(2**32 // _SIGNS)  # Knuth's hash
-        self.lasting = _LASTING * signs[:, kinds]
-        self.fresh = np.tile(signs, 2 + digits.size // _SIGNS)
+        self.lasting = _LASTING * signs.take(kinds, axis=1)
+        self.fresh = signs if digits.size <= _SIGNS else np.tile(signs, 1 + digits.size // _SIGNS)
         self.stream, self.size = stream, digits.size
 
     def at(self, step: int) -> Array:

@@ -48,16 +48,19 @@ def _lasting(a: Matrix, b: Matrix, steps: int, drift: BlockSums | None) -> Array
     """
     x = a.rough.T.reshape(steps, -1, len(a.value))
     signed = np.copysign(np.sqrt(b.number.budget), b.rough).reshape(steps, -1, b.value.shape[1])
-    floor = np.zeros((), x.dtype)
+    floor, counts, shorter = np.zeros((), x.dtype), np.ones((steps, 1, 1), x.dtype), 1
     for at, length in enumerate(block_lengths(steps)):
-        starts = np.arange(0, steps, length)
-        counts = np.diff(starts, append=steps).astype(x.dtype)[:, None, None]
-        means = np.square(np.add.reduceat(x, starts) / counts)
-        errors = np.square(_LASTING * np.add.reduceat(signed, starts))
+        x, signed, counts = (_summed(each, length // shorter) for each in (x, signed, counts))
+        means, errors, shorter = np.square(x / counts), np.square(_LASTING * signed), length
         if drift:
             errors = np.fmax(errors, np.reshape(drift.variances[at], errors.shape))
         floor = np.fmax(floor, np.tensordot(means, errors, axes=((0, 1), (0, 1))))
     return floor
+
+
+def _summed(blocks: Array, count: int) -> Array:
+    """The sum of each `count` blocks. numpy's reduceat is ten times slower along a first axis."""
+    return np.stack([blocks[at : at + count].sum(axis=0) for at in range(0, len(blocks), count)])
 
 
 def _repeated(a: Matrix, b: Matrix) -> Array:

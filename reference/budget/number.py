@@ -199,7 +199,9 @@ def total(first: Number, *rest: Number | None) -> Number:
     terms = [first, *(term for term in rest if term is not None)]
     if len(terms) == 1:
         return first
-    value = reduce(np.add, (term.value for term in terms))
+    value = first.value
+    for term in terms[1:]:
+        value = value + term.value
     if not first.precision:
         return Number(value)
     # No partial sum is larger than the sum of the terms of one sign. A fused kernel may keep the

@@ -33,7 +33,9 @@ class Matrix:
 
     @cached_property
     def T(self) -> "Matrix":
-        return Matrix(self.number.map(np.transpose))
+        other = Matrix(self.number.map(np.transpose))
+        other.rough = self.rough.T
+        return other
 
     @cached_property
     def rough(self) -> Array:
@@ -41,26 +43,31 @@ class Matrix:
 
     @cached_property
     def square(self) -> Array:
-        return self.number.square()
+        return np.square(self.rough)
 
     @cached_property
     def column_sizes(self) -> Array:
-        return np.asarray(self.number.size().sum(axis=0))
+        return _column_sums(np.abs(self.rough))
 
     @cached_property
     def column_sigmas(self) -> Array:
-        return np.asarray(np.sqrt(self.number.budget).sum(axis=0))
+        return _column_sums(np.sqrt(self.number.budget))
 
     @cached_property
     def lane_sizes(self) -> Array:
         """The size of each column's sum over every 16th row, from each of the first 16."""
         whole = len(self.value) // _LANES * _LANES
-        lanes = self.rough[:whole].reshape(-1, _LANES, self.value.shape[1])
-        return np.asarray(np.abs(lanes.sum(axis=0)))
+        lane = np.arange(whole) % _LANES == np.arange(_LANES)[:, None]
+        return np.asarray(np.abs(lane.astype(self.rough.dtype) @ self.rough[:whole]))
 
     @cached_property
     def largest(self) -> float:
         return float(np.sqrt(self.square.max()))
+
+
+def _column_sums(matrix: Array) -> Array:
+    """A product with ones is faster than numpy's sum, in either memory order."""
+    return np.asarray(np.ones(len(matrix), matrix.dtype) @ matrix)
 
 
 def times(x: Number, weights: Matrix) -> Number:

@@ -98,7 +98,8 @@ class Scan:
 
     def run(self, span: slice, values: Values) -> Iterator[tuple[slice, Values]]:
         """The value of every node, for the span or for its parts in turn."""
-        if found := self._at_once(span, dict(values)):
+        judged = _all_judged(self.progress.entering.values())
+        if judged and (found := self._at_once(span, dict(values))):
             yield span, found
             return
         # An overflow or a NaN bears on the steps after it, even across a restart.

@@ -62,8 +62,10 @@ class Option(NamedTuple):
         return (self.help + default + (" Repeatable." if self.repeatable else "")).strip()
 
     def check(self, value: Any) -> None:
+        if value is self.default:
+            return
         for item in value if self.repeatable else [value]:
-            if not (item is self.default is None or self.type.allows(item)):
+            if not self.type.allows(item):
                 raise self.refusal(item)
 
     def refusal(self, value: Any) -> BadInput:
