@@ -8,6 +8,7 @@ from typing import Any
 
 from .checking.check import check_kernel
 from .host.resources import check_host_memory
+from .host.threads import one_blas_thread
 from .kernels.adapters.stream_kernel import Opened, StreamKernel
 from .kernels.interface import Kernel
 from .kernels.lookup import require_extra
@@ -39,6 +40,7 @@ def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Find
     return check_kernel(named, InProcess(kernel)).findings
 
 
+@one_blas_thread()
 def _judge(kernel: Kernel | str, case: Case, timeout: float | None) -> Findings:
     for attempt in case.attempts:
         found = _check_case(kernel, attempt, timeout)

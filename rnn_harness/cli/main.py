@@ -38,6 +38,7 @@ def _dispatch(words: list[str]) -> int:
     # Imported here, so that Ctrl-C during start-up is handled too.
     import click
 
+    from ..host.threads import one_blas_thread
     from ..spec.cells import DEFAULT_CELL, is_users
     from ..spec.values import folded
     from .guides import OVERVIEW
@@ -64,7 +65,8 @@ def _dispatch(words: list[str]) -> int:
     command = module.command(name or DEFAULT_CELL)
     usage_name = f"rnn-harness {name or f'[{DEFAULT_CELL}]'}"
     try:
-        with command.make_context(usage_name, words, max_content_width=100) as context:
+        context = command.make_context(usage_name, words, max_content_width=100)
+        with context, one_blas_thread():
             return int(command.invoke(context))
     except click.exceptions.Exit as done:
         return done.exit_code
