@@ -11,21 +11,25 @@ from .host.resources import check_host_memory
 from .host.threads import one_blas_thread
 from .kernels.adapters.stream_kernel import Opened, StreamKernel
 from .kernels.interface import Kernel
-from .kernels.lookup import require_extra
+from .kernels.lookup import find_kernel, require_extra
 from .kernels.opening import InProcess, open_kernel
 from .reports.report import Report, report_of
 from .reports.wording import details_of
 from .spec.case import Case, KernelOptions
 from .spec.cells import name_of
-from .spec.errors import BadInput
+from .spec.declarations import Declarations
+from .spec.errors import BadInput, refuse_first
 from .spec.findings import Findings
 from .spec.layer import Layer
+from .spec.options import options_of
 from .spec.own_cells.public import Cell
 from .suite.cases.builtin import builtin_cases, spaces_for
 from .suite.cases.opt_in_options import options_named
 from .suite.cases.random_cases import random_cases
 from .suite.cases.selection import Filters
 from .suite.running.runner import is_undecided
+
+Function = Callable[..., Any]
 
 
 def _check_case(kernel: Kernel | str, case: Case, timeout: float | None) -> Findings:
@@ -63,29 +67,94 @@ def _spec_of(kernel: Kernel) -> str:
     return "FILE.py:FUNCTION"
 
 
+def _check_function(
+    kernel: Function | str, reference: Function | str, args: Any, seed: int, declared: Declarations
+) -> Findings:
+    require_extra("torch", "torch", needed_by="a reference of your own")
+    from .functions.arguments import drawn
+    from .functions.check import check_function
+
+    kernel, reference, args = (
+        find_kernel(each) if isinstance(each, str) else each for each in (kernel, reference, args)
+    )
+    if not (callable(kernel) and callable(reference)):
+        raise BadInput(
+            "the kernel and the reference must be functions or modules; do not call them"
+        )
+    try:
+        ready = drawn(args, seed)
+    except NotImplementedError as problem:
+        raise BadInput(f"args declines its own default sizes: {problem}") from problem
+    return check_function(kernel, reference, ready, seed=seed, declared=declared).findings
+
+
+def _findings(
+    kernel: Function | str,
+    layer: Layer | Case | None,
+    reference: Function | str | None,
+    args: Any,
+    data_sets: Iterable[str],
+    seed: int | None,
+    timeout: float | None,
+    declarations: dict[str, Any],
+) -> Findings:
+    known = [each.field for each in options_of(Declarations)]
+    for name in declarations.keys() - known:
+        raise TypeError(f"unexpected keyword argument {name!r}; to declare: {', '.join(known)}")
+    if layer is not None:
+        conflicts = {
+            "give a layer, or reference and args; not both": (
+                reference is not None or args is not None
+            ),
+            f"{', '.join(declarations)} belongs in the Layer": declarations,
+        }
+        refuse_first(conflicts)
+        return _judge(kernel, _as_case(layer, data_sets, seed), timeout)
+    if reference is None or args is None:
+        raise BadInput("give a layer, or both reference and args")
+    conflicts = {
+        "data_sets is for a layer; here the data are args": data_sets,
+        "a timeout needs a separate process; `rnn-harness suite` has one": timeout is not None,
+    }
+    refuse_first(conflicts)
+    next(each for each in options_of(Case) if each.field == "seed").check(seed)
+    return _check_function(kernel, reference, args, seed or 0, Declarations(**declarations))
+
+
 def verify(
-    kernel: Kernel | str,
-    layer: Layer | Case,
+    kernel: Function | str,
+    layer: Layer | Case | None = None,
     *,
+    reference: Function | str | None = None,
+    args: Any = None,
     data_sets: Iterable[str] = (),
     seed: int | None = None,
     timeout: float | None = None,
+    **declarations: Any,
 ) -> Report:
-    """Judge a kernel on a layer, or on one of `suite_cases()`.
+    """Judge a kernel on a layer, on one of `suite_cases()`, or against a reference in PyTorch.
 
-    A function is called in this process. A string is read as for --kernel, and runs in a process
-    of its own, where a crash, or a call longer than `timeout` seconds, is only a failure.
+    A function is called in this process. For a layer, a string is read as for --kernel, and runs in
+    a process of its own, where a crash, or a call longer than `timeout` seconds, is only a failure.
+
+    A `reference` has the kernel's signature. `args` is a tuple or a dict of their arguments, or a
+    function that returns one. A kernel that is looser than it says so by `declarations`:
+    operand_type, state_type, activation_error, flush_subnormals and chunk_size.
     """
-    return report_of(_judge(kernel, _as_case(layer, data_sets, seed), timeout))
+    found = _findings(kernel, layer, reference, args, data_sets, seed, timeout, declarations)
+    return report_of(found)
 
 
 def assert_correct(
-    kernel: Kernel | str,
-    layer: Layer | Case,
+    kernel: Function | str,
+    layer: Layer | Case | None = None,
     *,
+    reference: Function | str | None = None,
+    args: Any = None,
     data_sets: Iterable[str] = (),
     seed: int | None = None,
     timeout: float | None = None,
+    **declarations: Any,
 ) -> Report:
     """Like `verify`, but raises AssertionError unless the verdict is a pass.
 
@@ -93,7 +162,7 @@ def assert_correct(
     So does a case that the suite would call undecided: one whose data cannot settle it.
     """
     __tracebackhide__ = True
-    found = _judge(kernel, _as_case(layer, data_sets, seed), timeout)
+    found = _findings(kernel, layer, reference, args, data_sets, seed, timeout, declarations)
     report = report_of(found)
     if report.unsupported or (found.case.tentative and is_undecided(found)):
         from unittest import SkipTest

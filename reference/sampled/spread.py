@@ -29,6 +29,11 @@ class Spread:
                 self._squares += np.square(error, out=error)
                 self.count += 1
 
+    @property
+    def strays(self) -> Array:
+        """Where any sample differs from the exact value."""
+        return np.asarray(self._squares != 0)
+
     def number(
         self, precision: Precision, stored: Limits | None = None, firm_zeros: bool = False
     ) -> Number:

@@ -1,0 +1,162 @@
+"""Names the tensors in arguments, modules and results, and makes fresh copies of them."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ..kernels.interface import describe_exception
+from ..spec.errors import BadInput
+
+Tensor = Any  # PyTorch's own types are not read, as it may be absent
+Tensors = dict[str, Tensor]
+Function = Callable[..., Any]
+Args = tuple[Any, ...] | dict[str, Any]
+_POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds PyTorch's generators, and gives the caller's states back afterwards."""
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    with torch.random.fork_rng(devices):
+        (torch.manual_seed if devices else torch.default_generator.manual_seed)(seed)
+        yield
+
+
+def drawn(args: Any, seed: int, /, **sizes: Any) -> Args:
+    """The arguments, from whatever the user gave as `args`. NotImplementedError passes through."""
+    if callable(args):
+        try:
+            with seeded(seed):
+                args = args(**sizes)
+        except NotImplementedError:
+            raise
+        except Exception as problem:
+            raise BadInput(f"args raised {describe_exception(problem)}") from problem
+    if isinstance(args, Mapping) and all(isinstance(name, str) for name in args):
+        return dict(args)
+    if isinstance(args, tuple | list):
+        return tuple(args)
+    raise BadInput(
+        "args must be a tuple of arguments, such as (x,), a dict of named ones, or a function "
+        f"that returns either; not {type(args).__name__}"
+    )
+
+
+def by_name(reference: Function, args: Args) -> dict[str, Any]:
+    """Each argument, under the name of the reference's parameter."""
+    if isinstance(args, dict):
+        return args
+    names, rest = [], "args"
+    with suppress(TypeError, ValueError):  # a built-in function may have no signature
+        signed = reference.forward if isinstance(reference, torch.nn.Module) else reference
+        for each in inspect.signature(signed).parameters.values():
+            names += [each.name] if each.kind in _POSITIONAL else []
+            rest = each.name if each.kind is each.VAR_POSITIONAL else rest
+    names += [f"{rest}[{at}]" for at in range(len(args) - len(names))]
+    return dict(zip(names, args, strict=False))
+
+
+def leaves(name: str, value: Any, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Everything in the value that holds nothing further, each named as Python would reach it."""
+    if id(value) in within:
+        return
+    parts = _parts(value)
+    if parts is None:
+        yield name.removeprefix("."), value
+    for suffix, part in parts or ():
+        yield from leaves(name + suffix, part, (*within, id(value)))
+
+
+def _parts(value: Any) -> list[tuple[str, Any]] | None:
+    if isinstance(value, torch.Tensor | type | ModuleType):
+        return None
+    if isinstance(value, Mapping):
+        return [(f"[{key!r}]", part) for key, part in value.items()]
+    if isinstance(value, tuple | list):
+        return [(f"[{at}]", part) for at, part in enumerate(value)]
+    if isinstance(value, torch.nn.Module):
+        plain = [(name, part) for name, part in vars(value).items() if torch.is_tensor(part)]
+        own = value.named_parameters(recurse=False), value.named_buffers(recurse=False)
+        groups = *own, plain, value.named_children()
+        return [(f".{name}", part) for group in groups for name, part in group]
+    if isinstance(value, partial):
+        bound = [(f".{name}", part) for name, part in value.keywords.items()]
+        return [("", value.func), (".args", value.args), *bound]
+    if isinstance(getattr(value, "__self__", None), torch.nn.Module):
+        return [("", value.__self__)]
+    if callable(value):
+        return None
+    names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+    return [(f".{name}", getattr(value, name, None)) for name in names] or None
+
+
+def tensors_in(values: Mapping[str, Any]) -> Tensors:
+    found = (pair for name, value in values.items() for pair in leaves(name, value))
+    return {name: value for name, value in found if isinstance(value, torch.Tensor)}
+
+
+def named_tensors(reference: Function, args: Args) -> Tensors:
+    return tensors_in(by_name(reference, args))
+
+
+def memory_of(tensor: Tensor) -> Tensor:
+    """The bytes of its whole storage."""
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def copied(value: Any, replaced: Mapping[int, Tensor] = {}, gradients: bool = True) -> Any:
+    """A deep copy, but for the tensors whose ids are `replaced`.
+
+    Each tensor keeps its strides, what lies in its gaps, and the memory that it shares with others.
+    """
+    memo, storages = dict[int, Any](replaced), dict[Any, Any]()
+    try:
+        for _, leaf in leaves("", value):
+            if isinstance(leaf, torch.Tensor) and id(leaf) not in memo:
+                memo[id(leaf)] = _fresh(leaf, storages, gradients and leaf.requires_grad)
+            elif callable(leaf) or isinstance(leaf, ModuleType):
+                memo[id(leaf)] = leaf
+        return copy.deepcopy(value, memo)
+    except Exception as problem:
+        raise BadInput(
+            "the kernel and the reference each need a copy of their arguments and modules, but "
+            f"copying raised {describe_exception(problem)}; wrap the call in a function that "
+            "takes only dense tensors and plain values"
+        ) from problem
+
+
+def _fresh(tensor: Tensor, storages: dict[Any, Any], requires_grad: bool) -> Tensor:
+    source = tensor.untyped_storage()
+    if source not in storages:
+        storages[source] = memory_of(tensor).clone().untyped_storage()
+    fresh = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    fresh.set_(storages[source], tensor.storage_offset(), tensor.shape, tensor.stride())
+    fresh = fresh.conj() if tensor.is_conj() else fresh
+    fresh = (torch._neg_view(fresh) if tensor.is_neg() else fresh).detach()
+    if isinstance(tensor, torch.nn.Parameter):
+        fresh = torch.nn.Parameter(fresh, requires_grad)
+        vars(fresh).update(vars(tensor))
+    elif requires_grad and not tensor.is_leaf:  # as it is no leaf, it may be updated in place
+        fresh = _Computed.apply(fresh.requires_grad_())
+    else:
+        fresh.requires_grad_(requires_grad)
+    return fresh
+
+
+class _Computed(torch.autograd.Function):  # type: ignore[misc]
+    """The same memory, as the result of an operation."""
+
+    @staticmethod
+    def forward(context: Any, leaf: Tensor) -> Tensor:
+        return leaf.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return gradient

@@ -1,0 +1,145 @@
+"""Checks one function on one set of arguments, from the reference's run to the diagnosis."""
+
+import time
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from ..checking.check import Outcome
+from ..data.packing import Run
+from ..spec.declarations import Declarations
+from ..spec.findings import Finding, Findings, Judged, KernelFailure, doubts
+from ..verdict.decide import decide, over_data_sets
+from .arguments import Args, Function, named_tensors, seeded
+from .calls import Hooks
+from .expected import Budget, Expected
+from .judging import DATA, Answer, Judge, answer_of
+from .memory import require_room_for
+from .results import gradient_name, type_name
+
+_NOTHING_DECLARED, _NO_HOOKS = Declarations(), Hooks()
+
+
+class OneCall(NamedTuple):
+    """The case of a check on ready arguments."""
+
+    kernel: str
+    reference: str
+    layer: None = None
+    group: str = "function"
+    tentative: bool = False
+
+    @property
+    def heading(self) -> Finding:
+        return Finding("against", self.kernel, reference=self.reference)
+
+
+def check_function(
+    kernel: Function,
+    reference: Function,
+    args: Args,
+    *,
+    seed: int = 0,
+    gradients: bool = True,
+    diagnose: bool = True,
+    repeat: int = 1,
+    declared: Declarations = _NOTHING_DECLARED,
+    hooks: Hooks = _NO_HOOKS,
+) -> Outcome:
+    """Without `gradients`, both run under no_grad. The kernel is called `repeat` times.
+
+    Raises BadInput if the reference raises, cannot be followed, or needs too much memory.
+    """
+    found = Findings(OneCall(_name_of(kernel), _name_of(reference)), "inconclusive", "")
+    outcome, started = Outcome(found), time.perf_counter()
+    require_room_for(named_tensors(reference, args).values())
+    own_doubts, broken = [], False
+    with seeded(seed), torch.inference_mode(False), torch.enable_grad():
+        try:
+            expected = Expected(reference, args, gradients, seed, hooks)
+            judge, found.backward = Judge(Budget(expected, declared)), expected.backward
+            ask = partial(answer_of, kernel, expected, hooks)
+            for call in range(1, repeat + 1):
+                answer = ask(args, expected.incoming)
+                _note(outcome, judge, answer)
+                if found.first_failure and call > 1:
+                    found.warn([Finding("wrong-call", DATA, call=call, calls=repeat)])
+                if found.first_failure or found.reason:
+                    break
+        except KernelFailure as problem:
+            found.reason, broken = problem.finding, True
+        except NotImplementedError as problem:
+            found.reason = Finding("unsupported", f": {problem}".removesuffix(": "))
+        else:
+            own_doubts = _unjudged_gradients(expected, answer)
+            found.warn(_cautions(kernel, expected, answer))
+            if found.first_failure:
+                judge.budget.require_repeatable()
+        found.seconds = time.perf_counter() - started
+        outcome.sound = not (found.first_failure or found.reason or own_doubts)
+        decide(found, own_doubts, broken)
+        if diagnose and found.first_failure and not broken:
+            from .diagnosis import add_advice
+
+            add_advice(outcome, judge, answer, ask, declared)
+    return outcome
+
+
+def _name_of(function: Function) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _note(outcome: Outcome, judge: Judge, answer: Answer) -> None:
+    found, (judgement, rules) = outcome.findings, judge.judge(answer)
+    outcome.run, outcome.judgement = Run(DATA, {}, answer.arrays), judgement
+    found.tensors, found.first_failure = judgement.tensors, judgement.first_failure
+    found.mismatches = judgement.mismatches
+    found.warn(judgement.warnings)
+    verdict, still_open = over_data_sets(rules, found.tensors)
+    forward = [n for name, n in judge.budget.numbers.items() if name not in found.backward]
+    if verdict == "pass" and not (any(n.value.any() for n in forward) if forward else rules):
+        still_open = list(rules) or ["anything"]  # a kernel that does nothing would pass too
+    if still_open:
+        remedies = [_remedy(each) for each in found.tensors if each.name in still_open]
+        kinds = {remedy.kind: remedy for remedy in remedies or [Finding("some-result")]}
+        found.reason = Finding("undecided", tensors=still_open, remedies=list(kinds.values()))
+
+
+def _remedy(tensor: Judged) -> Finding:
+    if doubts(tensor, "overflow"):
+        return Finding("finite-results")
+    return Finding("careful-reference" if doubts(tensor, "wide-budget") else "larger-results")
+
+
+def _unjudged_gradients(expected: Expected, answer: Answer) -> list[Finding]:
+    reference = expected.call
+    if not reference.differentiable:
+        asked = any(source not in reference.own for source in reference.gradients)
+        if asked or (reference.gradients and answer.call.differentiable):
+            return [Finding("no-gradients", tensors=list(reference.gradients)[:5])]
+        return []
+    unmatched = [
+        source
+        for source, gradient in reference.gradients.items()
+        if gradient is not None and source not in answer.pairs
+        if isinstance(reference.originals[source], torch.nn.Parameter)
+    ]
+    return [Finding("no-counterpart", tensors=unmatched[:5])] if unmatched else []
+
+
+def _cautions(kernel: Function, expected: Expected, answer: Answer) -> list[Finding]:
+    call, reference = answer.call, expected.call
+    cautions = [Finding("against-itself")] if kernel == expected.reference else []
+    for name, dtype in answer.types.items():
+        if dtype != (wanted := expected.tensors[name].dtype):
+            types = type_name(dtype), type_name(wanted)
+            cautions.append(Finding("other-type", name, found=types[0], wanted=types[1]))
+    alone = [name for name in expected.exact if name in reference.own and name not in answer.pairs]
+    alone += [
+        gradient_name(call, source)
+        for source in call.gradients
+        if source not in answer.pairs.values()
+        if isinstance(call.originals[source], torch.nn.Parameter)
+    ]
+    return cautions + ([Finding("one-sided", tensors=alone[:5])] if alone else [])

@@ -1,0 +1,259 @@
+"""Runs the reference as it is written, and notes each operator on a tape."""
+
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..reference.sampled.noise import Kind
+from ..spec.errors import BadInput, Unfollowable
+from .arguments import Tensor, leaves, memory_of
+from .memory import Forecast
+from .operators import Operator, limits_of, operator_of
+from .tape import OPERAND, Buffer, Step, Tape, View, aten
+
+_PLACEMENT = "device", "layout", "memory_format", "non_blocking", "pin_memory"
+_LEAVES = ("numpy", "__array__", "tolist", "data_ptr", "__dlpack__", "__float__", "__complex__")
+_EXITS = {getattr(torch.Tensor, name): f"Tensor.{name}" for name in _LEAVES}
+_FROM_LISTS = torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor
+# These lead only to text, or to a choice that every replay then follows.
+_LOOKS = torch.Tensor.__format__, torch.Tensor.__bool__, torch.Tensor.__int__
+_WATCHED = {*_EXITS, *_FROM_LISTS, *_LOOKS, torch.Tensor.item}
+_AS_NUMBER = aten._local_scalar_dense.default
+_LARGEST_COUNT = 256  # every float type of 16 bits holds the whole numbers up to it
+_STAY = "keep its values in tensors, and use PyTorch's operators on them"
+
+
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.tape, self.backward = Tape(), False
+        self.looking = False  # see _LOOKS
+        self._forecast, self._refusal = Forecast(), list[BadInput]()
+        self._buffers: dict[int, tuple[Buffer, Any]] = {}
+        self._sites: dict[Any, int] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # that would import the compiler, which takes a second
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        try:
+            with unfused(), _Exits(self), self:
+                yield
+        finally:
+            if self._refusal:  # the reference may have caught it
+                raise self._refusal[0] from None
+
+    def refuse(self, operator: str, reason: str, remedy: str) -> NoReturn:
+        self._refusal.append(Unfollowable.because(f"{operator} {reason}", remedy))
+        raise self._refusal[0]
+
+    def view(self, tensor: Tensor, made: bool = False) -> View:
+        """Memory that is new, and that no step has `made`, keeps its present values."""
+        storage, dtype = tensor.untyped_storage(), tensor.dtype
+        known = self._buffers.get(id(storage))
+        buffer = known[0] if known else self._new_buffer(tensor, storage, made)
+        if dtype is not buffer.dtype and dtype.to_real() is not buffer.dtype:
+            self.refuse("Tensor.view(dtype)", "reads a value's bits", "use arithmetic there")
+        shape, stride, offset = tensor.shape, tensor.stride(), tensor.storage_offset()
+        return View(buffer, shape, stride, offset, dtype, tensor.is_conj(), tensor.is_neg())
+
+    def carries_rounding(self, tensor: Tensor) -> bool:
+        """Whether Python would get a value from it that differs from one replay to the next."""
+        if not limits_of(tensor.dtype):
+            return False
+        buffer = self.view(tensor).buffer
+        given = buffer.initial is not None and not buffer.written
+        return buffer.size > 1 if given else buffer.inexact
+
+    def _new_buffer(self, tensor: Tensor, storage: Any, made: bool) -> Buffer:
+        dtype, key = tensor.dtype.to_real(), id(storage)
+        buffer = Buffer(dtype, size := storage.nbytes() // dtype.itemsize)
+        if not made:
+            with torch._C._DisableTorchDispatch():
+                memory = memory_of(tensor)[: size * dtype.itemsize]
+                buffer.initial = memory.to("cpu", copy=True).view(dtype)
+                buffer.inexact = buffer.rounded_on_entry = not _counts(buffer.initial)
+        buffers, forecast = self._buffers, self._forecast
+
+        def forget(_: object) -> None:
+            del buffers[key]
+            forecast.values -= size
+
+        buffers[key] = buffer, weakref.ref(storage, forget)
+        forecast.values += size
+        self.tape.doubles |= dtype is torch.float64
+        return buffer
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():
+            operator = operator_of(function)
+            if operator.composite:  # it arrives whole only in inference mode
+                with self:
+                    return function.decompose(*args, **kwargs)
+            if operator.views:
+                return function(*args, **kwargs)
+            if operator.random:
+                remedy = "pass the random values in as an argument, or call eval() on a module"
+                self.refuse(operator.name, "is random", remedy)
+            if function is _AS_NUMBER and not self.looking and self.carries_rounding(args[0]):
+                self.refuse(operator.name, "makes a Python number of a tensor", _STAY)
+            return self._run(operator, args, kwargs)
+
+    def _run(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        tensors: list[Tensor] = []
+        pattern = _pattern(args, tensors)
+        named = {k: v for k, v in kwargs.items() if k not in _PLACEMENT}
+        named = dict(zip(named, _pattern(named.values(), tensors), strict=True)) if named else named
+        operands = self._views(operator, tensors)
+        result = operator.function(*args, **kwargs)
+        returned = [each for each in flattened(result) if isinstance(each, torch.Tensor)]
+        if operator.sized_by_values:
+            if not any(limits_of(each.dtype) for each in returned):
+                self.tape.jumps |= any(view.buffer.inexact for view in operands)
+                return result  # such as positions, which then enter as constants
+            operands = list(map(self._frozen, tensors, operands))
+        fresh = [id(each.untyped_storage()) not in self._buffers for each in returned]
+        results = [
+            self.view(t, True) if new else None for t, new in zip(returned, fresh, strict=True)
+        ]
+        changed = [each for each, new in zip(returned, fresh, strict=True) if new]
+        views = [view for view in results if view]
+        if operator.writes:
+            places = (args[at] if at < len(args) else kwargs.get(n) for at, n in operator.writes)
+            for each in (t for place in places for t in flattened(place) if t is not None):
+                changed.append(each)
+                views.append(view := self._written(each))
+                operands = [
+                    view if t is each else v for t, v in zip(tensors, operands, strict=True)
+                ]
+        if views and not operator.allocates:
+            step = Step(operator, operands, results, pattern, named, views)
+            self._add(step, operator, changed)
+        return result
+
+    def _views(self, operator: Operator, tensors: list[Tensor]) -> list[View]:
+        try:
+            return [self.view(each) for each in tensors]
+        except RuntimeError:
+            self.refuse(operator.name, "takes a tensor that is not dense", "use a dense one")
+
+    def _written(self, tensor: Tensor) -> View:
+        view = self.view(tensor)
+        buffer = view.buffer
+        buffer.written, buffer.exponential = True, False
+        size = tensor.untyped_storage().nbytes() // buffer.dtype.itemsize
+        buffer.size = max(buffer.size, size)  # an `out` argument may have grown
+        return view
+
+    def _frozen(self, tensor: Tensor, view: View) -> View:
+        """A mask as it is in this run, since it decides a shape."""
+        return self.view(tensor.clone()) if view.dtype is torch.bool else view
+
+    def _add(self, step: Step, operator: Operator, changed: list[Tensor]) -> None:
+        """Decides how the step rounds."""
+        first, floats = step.changed[0], [v for v in step.operands if limits_of(v.dtype)]
+        stored, kind = limits_of(first.dtype), operator.kind
+        inexact = any(view.buffer.inexact for view in step.operands)
+        if stored and operator.casts:
+            source = limits_of(step.operands[-1].dtype)
+            kind = kind if source and source.roundoff <= stored.roundoff else Kind.ROUNDS
+        if stored and kind is not Kind.MOVES and (inexact or not all(map(_counts, changed))):
+            inexact, step.kind = True, kind
+            step.site = self._sites.setdefault((operator.name, first.shape), len(self._sites))
+        if stored and operator.takes_type and not floats:
+            step.kwargs["dtype"] = first.dtype
+        for view in step.changed:
+            view.buffer.inexact |= inexact
+        first.buffer.exponential = step.kind is Kind.EXPONENTIAL
+        if self.backward and operator.function is aten.mul.Tensor and len(floats) == 2:
+            step.slope = floats[1].buffer.exponential and floats[0].shape == floats[1].shape
+        if inexact and floats and (operator.jumps or not limits_of(step.changed[-1].dtype)):
+            self.tape.jumps = True
+        self.tape.steps.append(step)
+        try:
+            self._forecast.update(self.tape.steps)
+        except BadInput as refusal:
+            self._refusal.append(refusal)
+            raise
+
+
+class _Exits(TorchFunctionMode):  # type: ignore[misc]
+    """Notices values that leave PyTorch, which the dispatcher never hears of."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if function not in _WATCHED:
+            return function(*args, **kwargs or {})
+        recorder = self._recorder
+        if function in _FROM_LISTS:
+            listed = leaves("", [each for each in args if isinstance(each, list | tuple)])
+            if any(torch.is_tensor(t) and recorder.carries_rounding(t) for _, t in listed):
+                recorder.refuse(
+                    "torch.tensor", "makes Python numbers of tensors", "use torch.stack"
+                )
+        elif function not in _LOOKS and recorder.carries_rounding(args[0]):
+            if function in _EXITS:
+                recorder.refuse(_EXITS[function], "takes values out of PyTorch", _STAY)
+            wide = torch.promote_types(args[0].dtype, torch.float64)
+            return args[0].detach().reshape(()).to(wide)  # it acts as the number, and is followed
+        recorder.looking = function in _LOOKS
+        try:
+            return function(*args, **kwargs or {})
+        finally:
+            recorder.looking = False
+
+
+def flattened(result: Any) -> Sequence[Any]:
+    if not isinstance(result, list | tuple):
+        return (result,)
+    return [each for part in result for each in flattened(part)]
+
+
+def _pattern(values: Iterable[Any], tensors: list[Tensor]) -> list[Any]:
+    """The values with a placeholder for each tensor, which goes to `tensors`."""
+    pattern: list[Any] = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+            value = OPERAND
+        elif isinstance(value, list | tuple):
+            value = _pattern(value, tensors)
+        pattern.append(value)
+    return pattern
+
+
+def _counts(values: Tensor) -> bool:
+    """Whether all are small whole numbers, as positions and masks are. No type rounds those."""
+    if not limits_of(values.dtype):
+        return True
+    if values.is_complex() or values.element_size() < 2:
+        return False
+    return bool(torch.equal(values.clamp(-_LARGEST_COUNT, _LARGEST_COUNT).round(), values))
+
+
+@contextmanager
+def unfused() -> Iterator[None]:
+    """Has nn.LSTM, attention and scripts run as plain operators, which show their roundings."""
+    with ExitStack() as stack:
+        for library in (torch.backends.mkldnn, torch.backends.cudnn):
+            stack.callback(setattr, library, "enabled", library.enabled)
+            library.enabled = False
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        stack.enter_context(torch.jit.optimized_execution(False))
+        yield

@@ -1,0 +1,213 @@
+"""Runs a tape again on the CPU: exactly, or as several samples with noise.
+
+Every tensor has the samples on a new first axis. Common operators take them all in one call.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..reference.sampled.noise import Kind, Noise
+from ..spec.errors import Unfollowable
+from ..spec.tensors import Array, Arrays
+from ..spec.words import shortened
+from .arguments import Tensor
+from .operators import Operator, limits_of
+from .recording import flattened
+from .tape import OPERAND, Buffer, Step, Tape, View, aten
+
+_PRODUCTS = {
+    aten.mm.default: torch.bmm,
+    aten.bmm.default: torch.matmul,
+    aten.addmm.default: torch.baddbmm,
+}
+# Their second argument names the axes that they work along.
+_ALONG_AXES = {
+    *(aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.cumsum.default),
+    *(aten.cat.default, aten.stack.default, aten.flip.default),
+}
+
+
+class Replay:
+    def __init__(self, dtype: Any, samples: int = 1, noise: Noise | None = None) -> None:
+        self._samples, self._noise, self._exact = samples, noise, noise is None
+        self._types = _Widened(dtype)
+        self._held: dict[Buffer, Tensor] = {}
+        self._entered = 0
+
+    def run(self, tape: Tape, wanted: Mapping[str, View]) -> Arrays:
+        """The wanted values, with the samples first, and a complex one's two parts last."""
+        held = self._held
+        with (
+            torch.inference_mode(),
+            torch.autocast("cpu", enabled=False),
+            torch._C.DisableTorchFunction(),
+            np.errstate(all="ignore"),
+        ):
+            for step in tape.steps:
+                if step.operator:
+                    self._step(step, step.operator)
+                else:
+                    held[step.changed[0].buffer] = self._memory(step.operands[0].buffer)
+                for buffer in step.last_uses:
+                    held.pop(buffer, None)
+            return {name: _array(self._tensor(view)) for name, view in wanted.items()}
+
+    def _memory(self, buffer: Buffer) -> Tensor:
+        """Any tensor at the start of the buffer's samples, which lie one after another."""
+        if (memory := self._held.get(buffer)) is not None:
+            return memory
+        stored, initial = limits_of(buffer.dtype), buffer.initial
+        shape, unwritten = (self._samples, buffer.size), math.nan if stored else 0
+        memory = torch.full(shape, unwritten, dtype=self._types[buffer.dtype])
+        if initial is not None:
+            memory[:, : len(initial)] = initial
+            if self._noise and stored and buffer.rounded_on_entry:
+                self._entered -= 1
+                memory = torch.from_numpy(
+                    self._noise.entered(memory.numpy(), self._entered, stored)
+                )
+        self._held[buffer] = memory
+        return memory
+
+    def _tensor(self, view: View, axes: int = 0) -> Tensor:
+        """With `axes`, it has at least so many after the samples', to broadcast as it did."""
+        buffer, shape, stride, offset, dtype, conjugated, negated = view
+        memory = self._memory(buffer)
+        if (missing := axes - len(shape)) > 0:
+            shape, stride = (1,) * missing + tuple(shape), (0,) * missing + stride
+        if dtype is buffer.dtype:
+            tensor = memory.as_strided((self._samples, *shape), (buffer.size, *stride), offset)
+        else:
+            strides = buffer.size, *(2 * each for each in stride), 1
+            parts = memory.as_strided((self._samples, *shape, 2), strides, 2 * offset)
+            tensor = torch.view_as_complex(parts)
+        tensor = tensor.conj() if conjugated else tensor
+        return torch._neg_view(tensor) if negated else tensor
+
+    def _step(self, step: Step, operator: Operator) -> None:
+        broadcasts = operator.elementwise or operator.function in _PRODUCTS
+        axes = len(step.changed[0].shape) if broadcasts else 0
+        operands = [self._tensor(view, axes) for view in step.operands]
+        noise, kind = self._noise, step.kind
+        argument = _array(operands[0]).copy() if noise and kind is Kind.EXPONENTIAL else None
+        if noise and kind is Kind.CONTRACTS:
+            for at, view in enumerate(step.operands):
+                if view.buffer.inexact and limits_of(view.dtype) and view not in step.changed:
+                    operands[at] = _moved(operands[at], noise.operand, (step.site, at))
+        elif noise and step.slope:
+            operands[1] = _moved(operands[1], noise.slope, step.site)
+        if (result := self._together(step, operator, operands)) is None:
+            self._in_turn(step, operator, operands)
+        elif made := step.results[0]:
+            self._store(made, result)
+        if noise and kind is not Kind.MOVES:
+            for view in step.changed:
+                if (stored := limits_of(view.dtype)) and not noise.is_exact(kind, stored):
+                    values = _array(self._tensor(view))
+                    noise.result(kind, values, step.site, stored, argument, out=values)
+
+    def _together(self, step: Step, operator: Operator, operands: list[Tensor]) -> Tensor | None:
+        """The result for all samples from one call, or None if the operator has no such form."""
+        function = operator.function
+        known = operator.elementwise or function in _PRODUCTS or function in _ALONG_AXES
+        if not known or len(step.results) != 1 or operator.foreign:
+            return None
+        args, kwargs = self._bound(step, operands)
+        if function in _ALONG_AXES:
+            axes = args[1] if len(args) > 1 else 0
+            if axes is None or axes == [] or not (step.operands[0].shape or len(operands) > 1):
+                return None
+            args[1:2] = [[a + (a >= 0) for a in axes] if type(axes) is list else axes + (axes >= 0)]
+        with suppress(RuntimeError):  # as from a form that takes only a scalar there
+            return _PRODUCTS.get(function, function)(*args, **kwargs)
+        return None
+
+    def _in_turn(self, step: Step, operator: Operator, operands: list[Tensor]) -> None:
+        results = [view and self._tensor(view) for view in step.results]
+        for sample in range(self._samples):
+            pairs = zip(operands, step.operands, strict=True)
+            args, kwargs = self._bound(step, [t[sample].view(view.shape) for t, view in pairs])
+            try:
+                returned = flattened(operator.function(*args, **kwargs))
+                tensors = (each for each in returned if isinstance(each, torch.Tensor))
+                for result, tensor in zip(results, tensors, strict=False):
+                    if result is not None:
+                        self._require_wide(operator, tensor, result)
+                        result[sample].copy_(tensor)
+            except Unfollowable:
+                raise
+            except Exception as problem:
+                raise _without_float64(operator, f"raised {shortened(str(problem))}") from None
+
+    def _require_wide(self, operator: Operator, tensor: Tensor, result: Tensor) -> None:
+        if self._exact and operator.foreign and tensor.dtype != result.dtype:
+            raise _without_float64(operator, f"gave {tensor.dtype}")
+
+    def _bound(self, step: Step, operands: list[Tensor]) -> tuple[list[Any], dict[str, Any]]:
+        tensors = iter(operands)
+        args, kwargs = self._filled(step.args, tensors), step.kwargs
+        if kwargs:
+            kwargs = dict(zip(kwargs, self._filled(list(kwargs.values()), tensors), strict=True))
+        return args, kwargs
+
+    def _filled(self, pattern: Sequence[Any], tensors: Iterator[Tensor]) -> list[Any]:
+        filled = []
+        for value in pattern:
+            if value is OPERAND:
+                value = next(tensors)
+            elif type(value) is list:
+                value = self._filled(value, tensors)
+            elif type(value) is torch.dtype:
+                value = self._types[value]
+            filled.append(value)
+        return filled
+
+    def _store(self, view: View, result: Tensor) -> None:
+        """Takes the result's memory for the buffer's, if it has the recorded layout."""
+        size = view.buffer.size
+        wanted, strides = (size, *view.stride), result.stride()
+        alike = strides == wanted or all(
+            length == 1 or a == b
+            for length, a, b in zip(result.shape, strides, wanted, strict=True)
+        )
+        fills = result.numel() == self._samples * size and not view.offset
+        if alike and fills and result.dtype is self._types[view.buffer.dtype]:
+            self._held[view.buffer] = result
+        else:
+            self._tensor(view).copy_(result)
+
+
+class _Widened(dict[Any, Any]):
+    """The type that stands for each of PyTorch's in a replay."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __missing__(self, dtype: Any) -> Any:
+        wide = self._real.to_complex() if dtype.is_complex else self._real
+        return self.setdefault(dtype, wide if limits_of(dtype) else dtype)
+
+
+def _array(tensor: Tensor) -> Array:
+    """It shares the tensor's memory, unless that is still to be conjugated or negated."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    array: Array = tensor.numpy(force=True)
+    return array
+
+
+def _moved(tensor: Tensor, move: Callable[[Array, Any], Array], site: Any) -> Tensor:
+    moved = torch.from_numpy(move(_array(tensor), site))
+    return torch.view_as_complex(moved.contiguous()) if tensor.is_complex() else moved
+
+
+def _without_float64(operator: Operator, what: str) -> Unfollowable:
+    return Unfollowable.because(
+        f"{operator.name} does not run in float64 on the CPU (it {what})",
+        "spell it in plain PyTorch operators",
+    )

@@ -1,0 +1,145 @@
+"""A reference's operators in the order in which they ran.
+
+Values belong to buffers, as tensors' do to storages. So views and updates in place need no rules.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from ..reference.sampled.noise import Kind
+from .arguments import Tensor
+from .operators import Operator, operator_of
+
+aten = torch.ops.aten
+OPERAND = object()  # holds a tensor's place among a step's arguments
+_PADDED = {aten.select_backward.default: aten.select.int, aten.slice_backward.default: aten.slice}
+_COPIES = aten.clone.default, aten.copy_.default
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    dtype: Any  # of the parts, if it is complex
+    size: int
+    initial: Tensor = None  # its values, if no step makes them
+    inexact: bool = False  # rounding can reach it, unlike counts, positions and masks of those
+    rounded_on_entry: bool = False  # so it was from the start
+    written: bool = False  # in place
+    exponential: bool = False
+
+
+class View(NamedTuple):
+    buffer: Buffer
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    offset: int
+    dtype: Any
+    conjugated: bool = False
+    negated: bool = False
+
+    @property
+    def whole(self) -> bool:
+        """Whether it shows each of its buffer's values once, as it is."""
+        plain = not (self.conjugated or self.negated or self.dtype.is_complex or 0 in self.stride)
+        return plain and math.prod(self.shape) == self.buffer.size
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    operator: Operator | None  # None hands the operand's memory on to the result
+    operands: Sequence[View]
+    results: Sequence[View | None]  # for each tensor that it returns, unless that is an operand
+    args: Sequence[Any] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    changed: Sequence[View] = ()  # the results and the operands that it writes
+    kind: Kind = Kind.MOVES
+    site: int = 0
+    slope: bool = False  # it is an exponential's backward pass
+    last_uses: Sequence[Buffer] = ()
+
+    def buffers(self) -> set[Buffer]:
+        return {view.buffer for view in (*self.operands, *self.changed)}
+
+
+@dataclass
+class Tape:
+    steps: list[Step] = field(default_factory=list)
+    jumps: bool = False  # rounding could flip a comparison
+    doubles: bool = False  # it has values in float64
+    peak: int = 0  # the most values that a replay holds at once
+
+    @property
+    def activates(self) -> bool:
+        return any(step.kind in (Kind.ACTIVATION, Kind.BOUNDED) for step in self.steps)
+
+    def finish(self, wanted: Iterable[View]) -> None:
+        """Plans a replay's memory. Only the `wanted` values last to its end."""
+        kept = {view.buffer for view in wanted}
+        self._mark_last_uses(kept)
+        self.steps = list(_without_copies(self.steps))
+        self._mark_last_uses(kept)
+
+    def _mark_last_uses(self, kept: set[Buffer]) -> None:
+        later, held = set(kept), 0
+        for step in reversed(self.steps):
+            step.last_uses = tuple(step.buffers() - later)
+            later.update(step.last_uses)
+        self.peak = sum(buffer.size for buffer in kept)
+        for step in self.steps:
+            for buffer in step.buffers() & later:
+                later.remove(buffer)
+                held += buffer.size
+            self.peak = max(self.peak, held)
+            held -= sum(buffer.size for buffer in step.last_uses)
+
+
+def _without_copies(steps: list[Step]) -> Iterator[Step]:
+    """Autograd copies a whole sequence for each step that a loop reads or writes.
+
+    That takes quadratic time, and would round every element at every step. A replay touches only
+    the step's own part.
+    """
+    following, merged = [*steps[1:], None], None
+    for step, after in zip(steps, following, strict=False):
+        assert step.operator
+        if step is merged:
+            continue
+        if step.operator.function in _COPIES and _can_take(step, step.operands[-1]):
+            yield Step(None, step.operands[-1:], step.changed, changed=step.changed)
+        elif step.operator.function in _PADDED and after and (added := _added_in(step, after)):
+            yield from added
+            merged = after
+        else:
+            yield step
+
+
+def _can_take(step: Step, source: View) -> bool:
+    """Whether the step's result could live in the source's memory."""
+    (result,) = step.changed
+    alike = source[1:] == result[1:] and source.whole and result.whole
+    return alike and source.buffer in step.last_uses and source.buffer is not result.buffer
+
+
+def _added_in(padding: Step, addition: Step) -> list[Step]:
+    """For a part that is padded with zeros and then added to a total, an addition in place."""
+    assert padding.operator and addition.operator
+    (padded,), operands = padding.changed, addition.operands
+    totals = [view for view in operands if view.buffer is not padded.buffer]
+    plain = addition.operator.function is aten.add.Tensor and not addition.kwargs
+    if not (plain and len(totals) == 1 and padded in operands and _can_take(addition, totals[0])):
+        return []
+    (result,), (part,) = addition.changed, padding.operands
+    alone = padded.buffer in addition.last_uses and part.buffer is not totals[0].buffer
+    if not alone or padded.shape != result.shape:
+        return []
+    whole = torch.empty_strided(result.shape, result.stride, device="meta")
+    place = _PADDED[padding.operator.function](whole, *padding.args[2:])
+    view = View(result.buffer, place.shape, place.stride(), place.storage_offset(), result.dtype)
+    add = Step(
+        operator_of(aten.add_.Tensor), (view, part), (None,), (OPERAND, OPERAND), {}, (view,)
+    )
+    add.kind, add.site = addition.kind, addition.site
+    return [Step(None, totals, (result,), changed=(result,)), add]
