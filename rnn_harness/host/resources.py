@@ -30,10 +30,12 @@ def memory_limit() -> int:
 
 
 def check_host_memory(case: Case) -> None:
-    needed, limit = memory_needed(case), memory_limit()
-    if needed > limit:
+    require_memory(memory_needed(case), "lower the sizes, or use --compile-only")
+
+
+def require_memory(needed: int, remedy: str) -> None:
+    if needed > (limit := memory_limit()):
         raise BadInput(
             f"this run needs about {needed / 2**30:,.1f} GiB of host memory, and the limit is "
-            f"{limit / 2**30:,.1f} GiB ({USABLE_SHARE:.0%} of what this computer allows); lower "
-            "the sizes, or use --compile-only"
+            f"{limit / 2**30:,.1f} GiB ({USABLE_SHARE:.0%} of what this computer allows); {remedy}"
         )
