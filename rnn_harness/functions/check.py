@@ -130,7 +130,7 @@ def _unjudged_gradients(expected: Expected, answer: Answer) -> list[Finding]:
 
 def _cautions(kernel: Function, expected: Expected, answer: Answer) -> list[Finding]:
     call, reference = answer.call, expected.call
-    cautions = [Finding("against-itself")] if kernel == expected.reference else []
+    cautions = [Finding("own-reference")] if kernel == expected.reference else []
     for name, dtype in answer.types.items():
         if dtype != (wanted := expected.tensors[name].dtype):
             types = type_name(dtype), type_name(wanted)

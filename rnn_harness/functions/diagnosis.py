@@ -174,7 +174,7 @@ class _Search:
         for name, tensor in self.tensors.items():
             dense = tensor.detach().contiguous().clone()
             if not tensor.is_contiguous() and self._passes(self._again(self._with(name, dense))):
-                yield Finding("strides-ignored", name)
+                yield Finding("strides-ignored", tensors=[name])
         for name, tensor in self.tensors.items():
             for a, b in _axis_pairs(tensor.shape) if tensor.is_floating_point() else ():
                 swapped = tensor.detach().transpose(a, b).contiguous().view(tensor.shape).clone()

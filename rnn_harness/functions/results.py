@@ -63,7 +63,7 @@ def require_same_outputs(call: Call, reference: Call) -> None:
     )
     if ours.keys() != theirs.keys() or any(bool(ours[n]) != bool(theirs[n]) for n in ours):
         wanted, found = ([f"{n} = {v}" if v else n for n, v in d.items()] for d in (ours, theirs))
-        raise KernelFailure(Finding("other-outputs", found=_some(found), wanted=_some(wanted)))
+        raise KernelFailure(Finding("other-results", found=_some(found), wanted=_some(wanted)))
 
 
 def _some(names: list[str], most: int = 8) -> list[str]:

@@ -3,7 +3,7 @@
 # fmt: off
 SENTENCES = {
     "against": "{0} against {reference}",
-    "other-outputs": "the kernel returns {found:, }, and the reference {wanted:, }",
+    "other-results": "the kernel returns {found:, }, and the reference {wanted:, }",
     "other-order": ". Are its axes in another order?",
     "other-type": "the kernel's {0} is {found}, and the reference's {wanted}",
     "not-stored": "the reference leaves a tensor in {0}, and the kernel none",
@@ -21,7 +21,7 @@ SENTENCES = {
         "whose gradient was not judged. Give both the same parameters, or call "
         "requires_grad_(False) on those of the reference",
     "one-sided": "only one of the kernel and the reference has {tensors:, }, which went unjudged",
-    "against-itself": "the kernel is the reference itself",
+    "own-reference": "the kernel is the reference itself",
     # Diagnoses.
     "not-kept": "the kernel changes elements of {0} that the reference leaves untouched",
     "other-parameters": "the kernel and the reference have different values of {tensors:, }; "
@@ -30,7 +30,6 @@ SENTENCES = {
         "require one",
     "result-axes": "matches if axes {first} and {second} of {0} are swapped",
     "argument-axes": "matches if the kernel reads {0} with axes {first} and {second} swapped",
-    "strides-ignored": "matches if {0} is contiguous: its strides are ignored",
     "found-in": "the values of {0} are returned as {other}",
     "independent": "the kernel ignores {tensors: and }: its {0} stays the same where the "
         "reference's changes",
