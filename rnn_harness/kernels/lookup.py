@@ -11,7 +11,15 @@ from ..spec.importing import import_place
 from .interface import Kernel, describe_exception
 
 _ONNX_KERNELS = ("onnxruntime", "onnx.reference")
-_FORMS = "file.py:function, module:function, torch, torch:DEVICE, onnxruntime or onnx.reference"
+_LITERT_KERNELS = {
+    "litert": "optimised",
+    "litert:reference": "reference",
+    "litert:stream": "stream",
+}
+_FORMS = (
+    "file.py:function, module:function, torch, torch:DEVICE, onnxruntime, onnx.reference, litert, "
+    "litert:reference or litert:stream"
+)
 
 
 def find_kernel(spec: str) -> Kernel:
@@ -25,6 +33,11 @@ def find_kernel(spec: str) -> Kernel:
         from .adapters import onnx_runtimes
 
         return onnx_runtimes.runtime if spec == "onnxruntime" else onnx_runtimes.reference
+    if spec in _LITERT_KERNELS:
+        require_extra("litert", "ai_edge_litert.interpreter")
+        from .adapters import litert_kernel
+
+        return cast(Kernel, getattr(litert_kernel, _LITERT_KERNELS[spec]))
     place, _, name = spec.rpartition(":")
     if not place or not name:
         raise BadInput(f"--kernel must be {_FORMS}; not {spec!r}")

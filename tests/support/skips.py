@@ -4,6 +4,7 @@ import re
 
 # The packages that pip knows by another name, or that need more. Otherwise it is the module's.
 _PACKAGES = {
+    "ai_edge_litert": "ai-edge-litert",
     "fla": "fla-core triton",
     "opencv": "opencv-python-headless",
     "keras": "keras jax",
