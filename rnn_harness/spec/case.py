@@ -202,7 +202,8 @@ class KernelOptions:
 
     # fmt: off
     kernel: str | None = option(None, text("SPEC"), "Judge file.py:function, module:function, "
-        "torch, torch:DEVICE, onnxruntime or onnx.reference in place of the simulated device.")
+        "torch, torch:DEVICE, onnxruntime, onnx.reference, litert, litert:reference or "
+        "litert:stream in place of the simulated device.")
     kernel_command: str | None = option(None, text("CMD"), "Judge a program, run without a shell. "
         "Its last argument is a folder of .npy files, to which it adds its outputs.")
     timeout: float = option(60.0, real(0.001, 10**6), "Seconds for each call of the kernel.",
