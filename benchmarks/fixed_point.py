@@ -6,6 +6,7 @@ gives Q0.15.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -18,6 +19,12 @@ def saturate(values, bits):
 
 def wrap(values, bits):
     return (values + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+
+
+def tabulated(function):
+    """The same activation, computed once for every int16."""
+    table = cache(lambda bits: function(np.arange(-32768, 32768), bits))
+    return lambda z, bits=12: table(bits)[z + 32768]
 
 
 # Shifts to the right
@@ -97,11 +104,13 @@ def _two_over_one_plus(values):
     return x
 
 
+@tabulated
 def newton_sigmoid(z, bits=12):
     upper = saturate(2 * _two_over_one_plus(_exp_of_minus(np.abs(z), bits)), 16)
     return np.select([z > 0, z < 0], [upper, ONE - upper], _constant(0.5))
 
 
+@tabulated
 def newton_tanh(z, bits=12):
     quotient = _two_over_one_plus(_exp_of_minus(np.abs(z), bits - 1))
     return np.sign(z) * saturate(4 * (quotient - _constant(1, 13)), 16)
@@ -119,11 +128,13 @@ def _interpolated(size, bits):
     return np.where(index < 255, between, 65535 << bits)
 
 
+@tabulated
 def table_sigmoid(z, bits=12):
     upper = np.minimum(ties_up(_interpolated(3 * np.abs(z), 9), 10), ONE)
     return np.where(z >= 0, upper, 32768 - upper)
 
 
+@tabulated
 def table_tanh(z, bits=12):
     thrice = 3 * z << 12 - bits if bits <= 12 else ties_up(3 * z, bits - 12)
     return np.sign(z) * ties_up(_interpolated(np.abs(thrice), 8) - 2**23, 8)

@@ -1,12 +1,13 @@
 """Fully integer LSTM kernels of several makes, with faults to plant. They know no reference."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import fixed_point as fp
-from rnn_harness import Layer
+from rnn_harness import Layer, stream_kernel
 
 
 class Make(NamedTuple):
@@ -147,7 +148,7 @@ class Kernel:
         h_part = make.rescale(h_sum + h_bias, h_factor)
         x_part = x_part if fault == "x-part-unsaturated" else narrow(x_part, 16)
         sums = narrow(x_part + (narrow(h_part, 16) if make.saturates_h_part else h_part), 16)
-        sums = (sums + 64) // 128 * 128 if fault == "nearest-table-entry" else sums
+        sums = fp.saturate((sums + 64) // 128 * 128, 16) if fault == "nearest-table-entry" else sums
         return dict(zip(layer.cell_order, np.split(sums, 4, axis=-1), strict=True))
 
     def _step(self, layer, given, x, h, c):
@@ -191,6 +192,24 @@ class Kernel:
             h = rescale(sums, factor / given["h_scale"])
         h = h + given["h_zero_point"] * (-1 if fault == "h-zero-point-sign" else 1)
         return fp.wrap(h, 8) if fault == "h-wraps" else fp.saturate(h, 8)
+
+
+def streaming(kernel, saves=("h", "c")):
+    """The kernel as a library that keeps its own state. What it does not save is wiped."""
+
+    def opened(layer, inputs):
+        def feed(block):
+            if not len(block["x"]):
+                return {}
+            results = kernel(replace(layer, sequence_size=len(block["x"])), inputs | block)
+            for name in "hc":
+                inputs.pop(f"{name}0", None)
+            inputs.update({f"{name}0": results[f"{name}_last"] for name in saves})
+            return {"h": results["h"]}
+
+        return feed
+
+    return stream_kernel(opened)
 
 
 correct, showing = Kernel(), Kernel(shows=True)

@@ -41,13 +41,16 @@ def quantise_weights(layer: Layer, drawn: Arrays) -> None:
 def _off_centre(layer: Layer, turn: int, channels: int) -> Array:
     """Each zero point's distance from the middle. They differ as far as the runtime lets them.
 
-    ONNX Runtime has one zero point for all channels, and for int8 channels only 0.
+    ONNX Runtime has one zero point for all channels of both directions, and for int8 channels
+    only 0.
     """
     turns = np.full(channels, turn)
     if layer.int8 != "onnxruntime":
         turns += np.arange(channels)
     elif (layer.weight_type, layer.weight_scales) == ("int8", "channel"):
         return np.zeros(channels, int)
+    elif layer.weight_scales == "channel" and layer.bidirectional:
+        turns %= len(WEIGHTS)
     return np.take(_OFF_CENTRE, turns, mode="wrap")
 
 

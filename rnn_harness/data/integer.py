@@ -19,15 +19,15 @@ class _Recipe(NamedTuple):
     x_range: float  # the width of all 256 steps
     h_range: float
     cell_exponents: tuple[int, ...]  # taken in turn by the seed
-    x_zero_point: int | None = None  # otherwise drawn, like h's
+    one_sided: bool = False  # x's zero point is at one end, as after a ReLU
 
 
 _RECIPES = {
     # Weights as large as trained ones: a wrong scale then moves h by more than the tables do. A
     # coarse c shows how its products are rounded.
     "scaled": _Recipe(2.5, 4, 2, 2, (-11, -9, -10)),
-    # Each part of the sums saturates, and so do c and h. x is never negative, as after a ReLU.
-    "extreme": _Recipe(2.5, 12, 8, 1.4, (-15, -14, -13, -12), -128),
+    # Each part of the sums saturates, and so do c and h.
+    "extreme": _Recipe(2.5, 12, 8, 1.4, (-15, -14, -13, -12), one_sided=True),
 }
 _GAINS = {"input": 1.15, "forget": 1.0, "cell": 0.7, "output": 0.85}  # so that the scales differ
 _PEEPHOLE_GAINS = 0.7, 0.5, 1.0
@@ -61,8 +61,8 @@ def _draw_scales(layer: Layer, drawn: Arrays, data: str, seed: int) -> None:
         drawn[f"{stem}_scale"] = (width / 255 * stream.uniform((1,), 0.9, 1.1)).astype(np.float32)
         sign = (-1) ** (seed + turn)
         drawn[f"{stem}_zero_point"] = sign * np.rint(stream.uniform((1,), *_OFF_CENTRE))
-    if recipe.x_zero_point is not None:
-        drawn["x_zero_point"][:] = recipe.x_zero_point
+    if recipe.one_sided:
+        drawn["x_zero_point"] = np.where(drawn["x_zero_point"] < 0, -128, 127)
     exponent = recipe.cell_exponents[seed % len(recipe.cell_exponents)]
     # On extreme data the clip may lie beyond int16, as it does in real models.
     if layer.cell_clip and data == "scaled":

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from .cells.integer import FULL
 from .errors import refuse_first
-from .layer import INT8_FIELDS, Layer, layer_options
-from .options import Effect
+from .layer import INT8_FIELDS, layer_options
+from .options import Effect, Option
 
 if TYPE_CHECKING:
     from .case import Case
@@ -15,34 +15,29 @@ FULL_OPTIONS = (
     *("int8", "data_type", "accumulators_type", "omit", "cell_order", "reverse", "batch_first"),
     *("cell_clip", "coupled_gate", "peepholes", "projection_size", "activation_error"),
 )
+_NOT_DYNAMIC = ("projection_size", "with_attention")
+
+
+def lacks_option(int8: str | None, option: Option) -> bool:
+    if int8 != FULL:
+        return bool(int8) and option.field in _NOT_DYNAMIC
+    free = option.effect in (Effect.SIZE, Effect.DATA) and option.field not in INT8_FIELDS
+    return not (free or option.field in FULL_OPTIONS)
 
 
 def check_int8(case: "Case") -> None:
-    layer = case.layer
+    layer, options = case.layer, layer_options(case.layer.cell)
     lacks = {
         "has no backward pass, so it cannot train; use --phase fwd": layer.phase != "fwd",
         "needs --data-type float": layer.data_type != "float",
-        "cannot quantise a NaN; drop --data-variant nan": "nan" in case.data_variant,
-    }
-    refuse_first(lacks | (_full(case) if layer.int8 == FULL else _dynamic(layer)), "--int8 ")
-
-
-def _dynamic(layer: Layer) -> dict[str, bool]:
-    return {
         "needs --reset-after true, as in PyTorch's GRU": (
-            "reset_after" in layer_options(layer.cell) and not layer.reset_after
+            "reset_after" in options and not layer.reset_after
         ),
         "needs input weights; drop --no-input-weights": layer.no_input_weights,
-        "has no --projection-size; drop it": bool(layer.projection_size),
-        "has no --with-attention; drop it": layer.with_attention,
+        "cannot quantise a NaN; drop --data-variant nan": "nan" in case.data_variant,
+        f"{FULL} is judged in steps; drop the tolerance": layer.int8 == FULL and case.by_tolerance,
     }
-
-
-def _full(case: "Case") -> dict[str, bool]:
-    lacks = {f"{FULL} is judged in steps, and not by a tolerance; drop that": case.by_tolerance}
-    for field, option in layer_options(case.layer.cell).items():
-        value, free = getattr(case.layer, field), option.effect in (Effect.SIZE, Effect.DATA)
-        if field not in FULL_OPTIONS and (field in INT8_FIELDS or not free):
-            flag = " ".join(option.words(value))
-            lacks[f"{FULL} has no {flag}; drop it"] = value != option.default
-    return lacks
+    for field, option in options.items():
+        if (value := getattr(layer, field)) != option.default and lacks_option(layer.int8, option):
+            lacks[f"{layer.int8} has no {' '.join(option.words(value))}; drop it"] = True
+    refuse_first(lacks, "--int8 ")

@@ -12,7 +12,7 @@ from typing import Any
 from ..reference.stepwise.int8 import QUANTISERS
 from .cells import DEFAULT_CELL, cell_named, name_of
 from .cells.attention import LINEAR_ATTENTION, UPDATE_RULES
-from .cells.classic import RNN_ACTIVATIONS
+from .cells.classic import DYNAMIC_INT8, RNN_ACTIVATIONS
 from .cells.declaration import INPUTS, TYPED_STATES, CellSpec, Slot
 from .cells.integer import FULL
 from .errors import BadInput, refuse_first
@@ -217,9 +217,8 @@ class Layer:
         "kept. s0 and ds_last have it.", TENSORS, TYPED_STATES, declares=True)
     chunk_size: int = option(64, integer(1, 1024), "Declare the most steps that the kernel takes "
         "at once.", PRECISION, _ATTENTION, idle=NO_BUDGET, declares=True)
-    int8: str | None = option(None, choice((*QUANTISERS, FULL)), "The weights are integers. The "
-        "kernel quantises x and h as this runtime does; or, with full, the LSTM is integer "
-        "throughout, as in TFLite.", TENSORS, "gated")
+    int8: str | None = option(None, choice((*QUANTISERS, FULL)), f"{DYNAMIC_INT8} With {FULL}, an "
+        "LSTM is integer throughout, as in TFLite.", TENSORS, "gated", declares=True)
     weight_type: str = option("int8", choice(("int8", "uint8")), "Of the weights and their zero "
         "points, with --int8.", TENSORS, "gated", idle=_NO_INT8)
     weight_scales: str = option("tensor", choice(("tensor", "channel")), "With --int8: one scale "
@@ -361,9 +360,6 @@ class Layer:
 
     def _check_combinations(self) -> None:
         conflicts = {
-            f"--int8 {FULL} is only for the lstm; use {' or '.join(QUANTISERS)}": (
-                self.int8 == FULL and FULL not in cell_named(self.cell).by_int8
-            ),
             "--reverse and --bidirectional exclude each other; drop one": (
                 self.reverse and self.bidirectional
             ),

@@ -14,6 +14,7 @@ from ...spec.case import Case
 from ...spec.errors import BadInput
 from ...spec.findings import Finding, Kind
 from ...spec.layer import Layer
+from ...spec.streams import blocks_of
 from ...spec.tensors import inputs_of
 from ..evidence import Evidence
 from ..guesses.chunk_edges import edge_guesses
@@ -21,6 +22,7 @@ from ..guesses.forward import input_guesses
 from ..guesses.layout import layout_guesses
 from ..guesses.options import option_guesses
 from ..hypothesis import (
+    Damage,
     Edges,
     Guess,
     Hypothesis,
@@ -152,19 +154,30 @@ def _started_afresh(states: Collection[str], raw: bool, call: Hypothesis) -> Hyp
 
 def _wiped_states(symptom: Symptom) -> Iterator[Guess]:
     """A stream's calls are judged as one sequence, so there a wiped state shows within it."""
-    lost = (g for g in edge_guesses(symptom) if g.mistake.kind != "state-narrowed")
-    always = (
-        Guess(Finding("wiped-each-step", " and ".join(states)), partial(_always_wiped, states))
-        for states in alone_and_together(symptom.layer.states)
-    )
-    for guess in chain(lost, always):
+    for guess in _between_calls(symptom):
         yield guess
         yield guess._replace(apply=partial(_to_bytes_of_zero, guess))
 
 
-def _always_wiped(states: tuple[str, ...], call: Hypothesis) -> Hypothesis:
-    after = np.ones((call.layer.sequence_size, call.layer.batch_size, 1), bool)
-    return call._replace(edges=Edges(after, states, "zero"))
+def _between_calls(symptom: Symptom) -> Iterator[Guess]:
+    """Without cuts, the calls may have any one length."""
+    layer = symptom.layer
+    if not layer.cuts:
+        yield from (g for g in edge_guesses(symptom) if g.mistake.kind != "state-narrowed")
+    for states in alone_and_together(layer.states):
+        ways: dict[Kind, Damage] = {"state-cleared" if layer.cuts else "wiped-each-step": "zero"}
+        if layer.cuts and any(f"{state}0" in symptom.call.inputs for state in states):
+            ways["state-unsaved"] = "initial"
+        for kind, damage in ways.items():
+            mistake = Finding(kind, " ".join(states), tensors=states)
+            yield Guess(mistake, partial(_wiped, states, damage))
+
+
+def _wiped(states: tuple[str, ...], damage: Damage, call: Hypothesis) -> Hypothesis:
+    layer = call.layer
+    after = np.full((layer.sequence_size, layer.batch_size, 1), not layer.cuts)
+    after[np.cumsum(blocks_of(layer)) - 1] = True
+    return call._replace(edges=Edges(after, states, damage))
 
 
 def _to_bytes_of_zero(guess: Guess, call: Hypothesis) -> Hypothesis:

@@ -118,7 +118,8 @@ SENTENCES = {
     "unsaturated": "{0} is not saturated to int{bits}",
     "rescale-truncates": "the rescale to {0} truncates, where it should round",
     "state-wiped": "the state is wiped between calls: zero is taken for {0}",
-    "wiped-each-step": "the state ({0}) is wiped after every step, as between calls of one step",
+    "wiped-each-step": "the state ({tensors:, }) is wiped after every step, as between calls of "
+        "one step",
     "starts-at-integer-0": "without h0, h starts at the integer 0, and not at its zero point",
     "slip": "{slip}{caveats}",
     "option-ignored": "--{0} is ignored",

@@ -3,11 +3,12 @@
 from ...reference.cells.gru import gru
 from ...reference.cells.lstm import lstm
 from ...reference.cells.rnn import rnn
-from ...reference.stepwise.int8 import SCALE, WEIGHTS, ZERO_POINT
+from ...reference.stepwise.int8 import QUANTISERS, SCALE, WEIGHTS, ZERO_POINT
 from ..values import choice
 from .declaration import BLOCKS, INPUTS, UNITS, UNPROJECTED, Axis, CellSpec, Memory, Slot
 from .integer import FULL, in_integers
 
+DYNAMIC_INT8 = "The weights are integers, and the kernel quantises x and h as this runtime does."
 _MATRIX = "_matrix_type"
 _X = Slot("x", (INPUTS,))
 _H = Slot("h", (UNITS,), optional=True)
@@ -93,6 +94,7 @@ GRU = _CLASSIC._replace(
     sequences=(_X, Slot("attention", (), switches=("with_attention",), span=(0, 1))),
     parameters=(*_WEIGHTS, _B_H._replace(switches=("reset_after", *_B_H.switches)), *_QUANTISED),
     traces=(_GATES,),
+    own={"int8": {"type": choice(tuple(QUANTISERS)), "help": DYNAMIC_INT8}},
     forms={"reset-after": {"reset_after": True}},  # runtimes tend to offer only one of the two
     memory=Memory("b", "update", lambda layer: 1 if layer.origin_mode else -1),
     seed=1002,
