@@ -17,7 +17,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from benchmarks import hard_data, int8, options, slips, streams, users_cells
+from benchmarks import hard_data, int8, integer, options, slips, streams, users_cells
 from benchmarks.kernels import NUMPY_KERNELS, Narrow
 from benchmarks.rivals import RIVALS
 from rnn_harness import BadInput, Layer
@@ -338,6 +338,8 @@ def main():
         met &= users_cells.measure(pool, 4 + shift)
         print()
         met &= int8.measure(pool, 7 + shift)
+        print()
+        met &= integer.measure(pool, 7 + shift)
         print()
         met &= streams.measure(pool, 8 + shift)
         if runtime("torch"):

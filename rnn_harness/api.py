@@ -182,6 +182,7 @@ def suite_cases(
     options: str | Iterable[str] = (),
     random: int = 0,
     seed: int | None = None,
+    int8: str | None = None,
 ) -> list[Case]:
     """The built-in suite, in a fixed order, chosen as by the flags of `rnn-harness suite`.
 
@@ -190,7 +191,7 @@ def suite_cases(
     cells = [cell] if isinstance(cell, str) or not isinstance(cell, Iterable) else cell
     filters = Filters(tuple(map(name_of, cells)), *map(_words, (data_type, phase, name)))
     filters.check()
-    common = {} if seed is None else {"seed": seed}
+    common = {flag: value for flag, value in (("seed", seed), ("int8", int8)) if value is not None}
     opted = options_named(_words(options), "options")
     cases = [
         *builtin_cases(spaces_for(filters, common, opted), filters, common, opted),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..spec.case import Case
 from ..spec.cells import cell_named
+from ..spec.int8_limits import lacks_option
 from ..spec.layer import DATA_TYPES, PHASES, Layer, cell_of, layer_options
 from ..spec.options import Effect, Option
 from .cases.generated import Space
@@ -41,6 +42,7 @@ class Coverage:
         self.requested: Collection[str] | None = None  # fields of options; None for a file alone
         self._reached: defaultdict[str, dict[Scope, Sizes]] = defaultdict(dict)
         self._tested: set[str] = set()  # the fields of options on request
+        self._kinds: set[tuple[str, str | None]] = set()  # each cell, with its --int8
         self._statuses: defaultdict[tuple[str, Trait], Counter[str]] = defaultdict(Counter)
 
     def record(self, case: Case, status: str) -> None:
@@ -48,6 +50,7 @@ class Coverage:
         context = Trait("data-type", layer.data_type), Trait("phase", layer.phase)
         for trait in (Trait("cell", layer.cell), *context, *traits_of(case, with_form=True)):
             self._statuses[layer.cell, trait][status] += 1
+        self._kinds.add((layer.cell, layer.int8))
         self._tested |= {o.field for o in opted_in(layer) if status in RAN and not o.idle(case)}
         scopes = [self._reached[layer.cell].setdefault(scope, {}) for scope in _scopes(layer)]
         for name in layer_options(layer.cell, Effect.SIZE) if status in RAN else ():
@@ -67,7 +70,8 @@ class Coverage:
     def left_out(self) -> list[str]:
         """In words, what the built-in cases of the cells, types and phases that ran never have."""
         found: list[str] = []
-        for cell in sorted(self.largest) if self.requested is not None else ():
+        in_float = [cell for cell in sorted(self.largest) if (cell, None) in self._kinds]
+        for cell in in_float if self.requested is not None else ():
             ran = {
                 trait.value
                 for (own, trait), statuses in self._statuses.items()
@@ -79,8 +83,13 @@ class Coverage:
 
     def untested(self) -> list[Option]:
         """The options on request that these cells have, and on which no case reached a verdict."""
-        cells = {cell for cell, _ in self._statuses}
-        fields = {option.field for cell in cells for option in opted(cell, OPT_IN)} - self._tested
+        possible = (
+            option.field
+            for cell, int8 in self._kinds
+            for option in opted(cell, OPT_IN)
+            if not lacks_option(int8, option)
+        )
+        fields = set(possible) - self._tested
         return [option for name, option in OPT_IN.items() if name in fields]
 
     def always_skipped(self) -> dict[str, list[Trait]]:

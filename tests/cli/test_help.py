@@ -122,6 +122,8 @@ def test_every_listed_value_is_accepted(cli, refusal, command, rest):
         typed, others = f"{flag} {value}", rest
         if flag in ("--phase", "--int8"):
             others = others.replace("--phase all", "")
+        if flag == "--int8":  # which the file's lines cannot have
+            others = others.replace("cases.txt", "")
         others += " --compile-only" * (flag == "--device-type" and command == "model")
         needs = COMPANIONS.get(typed) or COMPANIONS.get(flag, "")
         needs = "" if needs in others else needs

@@ -8,7 +8,7 @@ from ...spec.case import Case
 from ...spec.layer import DATA_TYPES, PHASES
 from ...spec.streams import STREAM
 from .building import Context, Flags, Kind, kinds_of
-from .families import FAMILIES
+from .families import supplier_for
 from .generated import MARK, Space
 from .opt_in_options import opted
 from .selection import Filters, chosen_cells
@@ -17,7 +17,7 @@ from .streams import stream_cases
 
 def spaces_for(filters: Filters, common: Flags, options: Collection[str]) -> list[Space]:
     """The chosen cells' spaces. Covering one takes time, so only those that a filter may match."""
-    if filters.excludes(f"/{MARK}") and filters.excludes(f"/{MARK}+"):
+    if "int8" in common or (filters.excludes(f"/{MARK}") and filters.excludes(f"/{MARK}+")):
         return []
     cells = chosen_cells(filters.cell)
     stream = [STREAM] if STREAM in options else []  # it has one space, for all its options
@@ -55,11 +55,12 @@ def _every_case(
     )
     yield from {case.name: case for case in generated if case}.values()
     for kind, data_type, phase in product(kinds.values(), DATA_TYPES, PHASES):
-        supplier, context = FAMILIES[kind.cell.family], Context(kind, data_type, phase, common)
+        context = Context(kind, data_type, phase, common)
         for option in opted(kind.cell.name, options):
-            yield from supplier.option_scenarios(context, option)
+            yield from supplier_for(context).option_scenarios(context, option)
 
 
 def scenario_cases(kinds: Mapping[str, Kind], common: Flags) -> Iterator[Case]:
     for kind, data_type, phase in product(kinds.values(), DATA_TYPES, ("fwd", "all", "bwd", "wu")):
-        yield from FAMILIES[kind.cell.family].scenarios(Context(kind, data_type, phase, common))
+        context = Context(kind, data_type, phase, common)
+        yield from supplier_for(context).scenarios(context)

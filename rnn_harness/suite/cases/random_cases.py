@@ -1,14 +1,16 @@
 """Seeded random cases, for the combinations that nobody thought of."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
 from ...spec.case import Case
+from ...spec.errors import BadInput
 from ...spec.layer import DATA_TYPES
 from ...spec.streams import FIXED, STREAM
 from .building import Context, Flags, kinds_of
-from .families import FAMILIES
+from .families import supplier_for
 from .opt_in_options import opted
 from .selection import chosen_cells
 from .streams import randomly_cut
@@ -34,7 +36,7 @@ def random_cases(
         kind = random.choice(list(kinds.values()))
         data_type = random.choice(data_types or DATA_TYPES)
         context = Context(kind, data_type, random.choice(phases), common)
-        case = FAMILIES[kind.cell.family].random_case(context, f"random-{number}", random)
+        case = supplier_for(context).random_case(context, f"random-{number}", random)
         case = case if number % 2 else _with_options(case, set(options) - unfit)
         yield randomly_cut(case, random) if STREAM in options else case
 
@@ -44,7 +46,8 @@ def _with_options(case: Case, options: Collection[str]) -> Case:
         random = Random(f"{case.seed}/{option.name}")
         label, value = random.choice(list(option.tried.items()))
         layer = replace(case.layer, **{option.field: value}, **option.tried_with)
-        other = replace(case, layer=layer, name=f"{case.name}+{label}", tentative=True)
-        if random.random() < 0.4 and not option.idle(other):
-            case = other
+        with suppress(BadInput):  # an int8 layer lacks some options
+            other = replace(case, layer=layer, name=f"{case.name}+{label}", tentative=True)
+            if random.random() < 0.4 and not option.idle(other):
+                case = other
     return case
