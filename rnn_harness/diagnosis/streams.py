@@ -32,7 +32,7 @@ Saving = Callable[[int], int | Literal["zero", "initial"]]
 # Opening sets the state always, to zero, where one is given, for the first stream, or never.
 Opening = Literal["always", "zero", "given", "once", "never"]
 _FORGETFUL: tuple[Opening, ...] = ("given", "once", "never")
-_Key = tuple[bool | None, str, Shape]  # a state's stream, or None for all; its stem; its shape
+States = dict[str, Array | None]  # by the initial state's name; None for zeros
 
 
 class Library(NamedTuple):
@@ -77,10 +77,10 @@ def _guesses(layer: Layer, states: tuple[str, ...]) -> Iterator[tuple[Kind, Libr
         yield "empty-block-resets", library._replace(saves=lambda steps: steps or "initial")
     yield "first-frame-saved", library._replace(saves=lambda steps: min(steps, 1))
     yield "early-frame-saved", library._replace(saves=lambda steps: max(steps - 1, 0))
-    shared = library._replace(shares_states=True)
+    yield from (("state-left-over", library._replace(opens=way)) for way in _FORGETFUL)
     if layer.other_stream not in INTERLEAVED:
-        yield from (("state-left-over", shared._replace(opens=way)) for way in _FORGETFUL)
         return
+    shared = library._replace(shares_states=True)
     own_weights = not layer.same_weights and bool(having(layer, Role.PARAMETER))
     ways: tuple[Opening, ...] = ("always", "zero", *_FORGETFUL)
     for way in ways:
@@ -108,13 +108,14 @@ class _Replay:
 
     def left_by(self, library: Library) -> float | None:
         """The largest error that the library leaves unexplained, or None if it does not fit."""
-        memory: dict[_Key, Array | None] = {}
+        statics: dict[tuple[Shape, ...], States] = {}  # a state of another shape lies elsewhere
         left, most = 0.0, _MOST_LEFT * self.error
         for call in self.history:
             judged = call.call in self.budgets
             if not (judged or library.opens in _FORGETFUL):
                 continue
-            for span, results in _replayed(library, call, memory):
+            shapes = tuple(final.shape for final in having(call.layer, Role.FINAL).values())
+            for span, results in _replayed(library, call, statics.setdefault(shapes, {})):
                 if judged:
                     distance = _distance(call.outputs[self.output][span], results[self.output])
                     if distance > min(self.budgets[call.call], most):
@@ -128,42 +129,42 @@ def _distance(actual: Array, expected: Array) -> float:
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0))
 
 
-def _replayed(
-    library: Library, call: Hypothesis, memory: dict[_Key, Array | None]
-) -> Iterator[tuple[slice, Arrays]]:
-    """Yields the results of the judged stream's blocks. In `memory`, None is a state of zeros."""
+def _replayed(library: Library, call: Hypothesis, static: States) -> Iterator[tuple[slice, Arrays]]:
+    """Yields the results of the judged stream's blocks. `static` has what was saved last."""
     layer = call.layer
     given = {True: call.inputs, False: other_inputs(layer, call.inputs)}
     sequences, parameters = having(layer, Role.SEQUENCE), having(layer, Role.PARAMETER)
-    finals = having(layer, Role.FINAL).values()
+    finals = {Role.INITIAL.stem(t.slot): t for t in having(layer, Role.FINAL).values()}
+    faulty = [name for name, final in finals.items() if final.slot.stem in library.states]
+    kept: dict[bool, States] = {}
     for turn in schedule(layer):
         inputs = given[turn.judged]
-        keys: dict[str, _Key] = {}
-        for final in finals:
-            stem = final.slot.stem
-            shared = library.shares_states and stem in library.states
-            keys[Role.INITIAL.stem(final.slot)] = None if shared else turn.judged, stem, final.shape
         if turn.first:
-            newest = inputs
-            for name, key in keys.items():
-                way = library.opens if key[1] in library.states else "always"
-                sets = {"given": name in inputs, "once": key not in memory, "never": False}
-                if sets.get(way, True):
-                    memory[key] = None if way == "zero" else inputs.get(name)
+            newest, kept[turn.judged] = inputs, {name: inputs.get(name) for name in finals}
+            kept[turn.judged] |= {n: _opening(library.opens, n, inputs, static) for n in faulty}
+            static |= kept[turn.judged]
+        states = kept[turn.judged]
+        states |= {name: static[name] for name in faulty if library.shares_states}
         start = {name: (newest if library.shares_weights else inputs)[name] for name in parameters}
-        start |= {n: state for n, key in keys.items() if (state := memory.get(key)) is not None}
+        start |= {name: state for name, state in states.items() if state is not None}
         block = {name: inputs[name][turn.span] for name in sequences}
         saved = library.saves(turn.steps)
         counts = {n for n in (turn.steps, saved) if isinstance(n, int) and n}
         after = {count: _run(layer, start, block, count) for count in counts}
-        for final, (name, key) in zip(finals, keys.items(), strict=True):
-            point = saved if key[1] in library.states else turn.steps
+        for name, final in finals.items():
+            point = saved if name in faulty else turn.steps
             if isinstance(point, str):
-                memory[key] = inputs.get(name) if point == "initial" else None
+                states[name] = inputs.get(name) if point == "initial" else None
             elif point:
-                memory[key] = after[point][final.name]
+                states[name] = after[point][final.name]
+        static |= states
         if turn.judged and turn.steps:
             yield turn.span, after[turn.steps]
+
+
+def _opening(way: Opening, name: str, inputs: Arrays, static: States) -> Array | None:
+    stale = {"given": name not in inputs, "once": name in static, "never": True}.get(way)
+    return static.get(name) if stale else None if way == "zero" else inputs.get(name)
 
 
 def _run(layer: Layer, start: Arrays, block: Arrays, steps: int) -> Arrays:

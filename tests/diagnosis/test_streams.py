@@ -35,6 +35,7 @@ def diagnosis(library, layer):
         (libraries.SharesItsWeights, LSTM, {"other_stream": "newer"}),
         (libraries.StateInTheModel, LSTM, {"other_stream": "newer", "same_weights": True}),
         (libraries.NeverResets, LSTM, STATELESS),  # from the first data set
+        (libraries.NeverResets, LSTM, STATELESS | {"other_stream": "older"}),
         (libraries.NeverResets, ATTENTION, {"other_stream": "closed", "omit": ("s0",)}),
     ],
 )
