@@ -11,7 +11,7 @@ from ..spec.errors import BadInput
 from ..spec.findings import Finding
 from ..spec.layer import cell_of
 from ..spec.options import flag_of
-from ..spec.streams import STREAM, UNCUT, blocks_of, default_cuts, stream_fields
+from ..spec.streams import STREAM, UNCUT, blocks_of, default_cuts, obstacle, stream_fields
 from ..spec.tensors import Role, having
 from ..verdict.judge import judge
 
@@ -20,17 +20,19 @@ _CUTS_TRIED, _STEPS_TRIED = 3, 4  # a state may take a few steps to reach the ou
 
 def with_cuts(case: Case, kernel: Kernel) -> Case:
     """Spells out a stream's default cuts. Refuses cuts that the kernel would ignore."""
-    layer = case.layer
-    if _is_stream(case, kernel):
-        cuts = layer.cuts or default_cuts(layer.sequence_size)
-        return replace(case, layer=replace(layer, cuts=cuts))
-    fields = [field for call in (case, *case.after) for field in stream_fields(call.layer)]
-    if fields and case.user.name:  # else the results are a file's
+    layer, streams = case.layer, _is_stream(case, kernel)
+    given = [field for call in (case, *case.after) for field in stream_fields(call.layer)]
+    if given and case.user.name and not streams:  # with no name, the results are a file's
         raise BadInput(
-            f"{flag_of(fields[0])} is for a kernel from stream_kernel, and {case.user.name} takes "
+            f"{flag_of(given[0])} is for a kernel from stream_kernel, and {case.user.name} takes "
             "whole sequences; drop it, or overrule a dump's with --cuts {} --other-stream none"
         )
-    return case
+    own, lacking = stream_fields(layer), obstacle(layer)
+    if own and lacking:
+        raise BadInput(f"{flag_of(own[0])} is for a stream, which has no {lacking}; drop one")
+    if lacking or not (streams or own):
+        return case
+    return replace(case, layer=replace(layer, cuts=layer.cuts or default_cuts(layer.sequence_size)))
 
 
 def _is_stream(case: Case, kernel: Kernel) -> bool:

@@ -23,7 +23,7 @@ from .hypothesis import Hypothesis, alone_and_together
 
 # No two mistakes agree on these blocks, as some do on blocks of one step or two.
 TELLING_BLOCKS = (3, 4, 1, 2, 5)
-_BUDGETS = 4  # a replay never restarts from the kernel's state, so their rounding drifts apart
+_BUDGETS = 8  # a replay never restarts from the kernel's state, so their rounding drifts apart
 _MOST_LEFT = 0.1  # of the largest error
 _TIE = 1.5  # times what the best replay leaves
 
@@ -109,16 +109,18 @@ class _Replay:
     def left_by(self, library: Library) -> float | None:
         """The largest error that the library leaves unexplained, or None if it does not fit."""
         statics: dict[tuple[Shape, ...], States] = {}  # a state of another shape lies elsewhere
-        left, most = 0.0, _MOST_LEFT * self.error
+        left, most, drifted = 0.0, _MOST_LEFT * self.error, False
         for call in self.history:
             judged = call.call in self.budgets
             if not (judged or library.opens in _FORGETFUL):
                 continue
+            drifted |= not judged  # what other data leave behind is known only roughly
+            limit = most if drifted else min(self.budgets[call.call], most)
             shapes = tuple(final.shape for final in having(call.layer, Role.FINAL).values())
             for span, results in _replayed(library, call, statics.setdefault(shapes, {})):
                 if judged:
                     distance = _distance(call.outputs[self.output][span], results[self.output])
-                    if distance > min(self.budgets[call.call], most):
+                    if distance > limit:
                         return None
                     left = max(left, distance)
         return left if 0 < most < np.inf else None

@@ -23,7 +23,7 @@ _FIXED = {
     "with_real_time_steps": (False, "lengths"),
     "packed": (False, "packed sequences"),
     "batch_first": (False, "batch-first blocks"),
-    "output_all_sequence": (True, "last output"),
+    "output_all_sequence": (True, "last-only output"),
 }
 FIXED: dict[str, Any] = {field: value for field, (value, _) in _FIXED.items()}
 

@@ -18,6 +18,7 @@ from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.options import Effect
+from ..spec.streams import UNCUT
 from ..spec.tensors import outputs_of
 from ..spec.values import spell
 from . import layer_cuts
@@ -104,7 +105,7 @@ def suspects(case: Case) -> frozenset[Trait]:
         Trait("variable-time-steps"): case.layer.has_lengths,
         EARLIER_CALLS: case.after or len(case.data_sets) > 1,
     }
-    implied |= {Trait("cuts", name): True for name in layer_cuts.features(case.layer)}
+    implied |= {Trait(*feature): True for feature in layer_cuts.features(case.layer)}
     return frozenset([*traits_of(case), *(trait for trait in implied if implied[trait])])
 
 
@@ -144,6 +145,8 @@ def sizes_of(case: Case) -> dict[str, int]:
     layer = case.layer
     steps, rows, *widths = layer_options(layer.cell, Effect.SIZE)
     derived = {*_sharers(layer), *(["input_size"] if layer.no_input_weights else [])}
+    if layer.cuts and layer.sequence_size == 2:  # the fewest that a stream can have
+        derived.add(steps)
     optional = (o.field for o in layer_options(layer.cell, Effect.TENSORS).values() if o.noun)
     fields = steps, rows, *reversed(widths), *optional
     return {field: n for field in fields if field not in derived and (n := getattr(layer, field))}
@@ -211,8 +214,7 @@ def simpler(case: Case) -> Iterator[Case | None]:
         yield changed(case, bidirectional=False, reverse=True)
     yield from (changed(case, omit=omit) for omit in _without(layer.omit))
     yield from _simpler_lengths(case)
-    fewer = _without(layer.cuts)
-    yield from (changed(case, cuts=cuts) for cuts in layer_cuts.simpler(layer, fewer))
+    yield from (changed(case, **each) for each in layer_cuts.simpler(layer, _without(layer.cuts)))
     for field, of in _sharers(layer).items():
         for size in range(getattr(layer, of), getattr(layer, field), getattr(layer, of))[:3]:
             yield changed(case, **{field: size})
@@ -268,7 +270,7 @@ def _sharers(layer: Layer) -> dict[str, str]:
 def _unusual_settings(layer: Layer, with_form: bool = False) -> dict[str, Any]:
     """Returns the simplest layer's value for each field in which this layer differs from it."""
     options = layer_options(layer.cell, Effect.EQUATIONS, Effect.TENSORS, Effect.DATA)
-    apart = {"data_type", "phase", "omit", "cuts", *([] if with_form else _form_fields(layer))}
+    apart = {"data_type", "phase", "omit", *UNCUT, *([] if with_form else _form_fields(layer))}
     apart |= {name for name, option in options.items() if option.declares}
     plain = {name: o.plain or o.default for name, o in options.items() if name not in apart}
     return {name: value for name, value in plain.items() if getattr(layer, name) != value}

@@ -30,7 +30,6 @@ def diagnosis(library, layer):
         # On so few steps, each of these looks like another mistake.
         (libraries.SavesTheFirstFrame, LSTM, {"sequence_size": 3}),
         (libraries.SavesAFrameEarly, LSTM, {"cuts": (1,)}),
-        (libraries.SharesItsState, LSTM, {"other_stream": "older"}),
         (libraries.SharesItsState, ATTENTION, {"other_stream": "newer"}),
         (libraries.SharesItsWeights, LSTM, {"other_stream": "newer"}),
         (libraries.StateInTheModel, LSTM, {"other_stream": "newer", "same_weights": True}),
@@ -48,6 +47,18 @@ def test_the_line_says_what_is_lost_or_shared():
     assert "(c) is lost" in diagnosis(libraries.SavesOnlyItsFirstState(), LSTM)[0]
     (line,) = diagnosis(libraries.AllStatic(), replace(LSTM, other_stream="newer"))
     assert line.endswith("(h, c) is shared between streams, and so are the weights")
+
+
+class StaticAndNeverReset(libraries.Library):
+    def open(self, stream):
+        stream["state"] = self.static(stream)
+
+
+def test_one_static_state_is_shared_or_left_over_as_the_case_shows():
+    layer = Layer("rnn", 2, 1, 4, 4, "float", omit=("h0",))
+    assert "left over" in diagnosis(StaticAndNeverReset(), layer)[0]
+    (line,) = diagnosis(StaticAndNeverReset(), replace(layer, other_stream="newer"))
+    assert "shared between streams" in line
 
 
 def without_feedback(layer, inputs):

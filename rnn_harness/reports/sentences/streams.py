@@ -23,6 +23,7 @@ SENTENCES = {
     # What a failure needs.
     "with-empty-block": "an empty block ({0})",
     "with-block": "a block of {steps:,} steps ({0})",
+    "with-stream": "a second stream ({0})",
     "with-calls": "{calls:,} calls of one step ({0})",
 }
 # fmt: on

@@ -202,6 +202,8 @@ def test_other_kernels_refuse_them_too(cli):
 def test_senseless_and_idle_cuts_are_named():
     with pytest.raises(BadInput, match="not all of them 0"):
         replace(GRU, cuts=(0,))
+    with pytest.raises(BadInput, match="--cuts is for a stream, which has no reverse"):
+        verify(stream_kernel(libraries.Library()), replace(GRU, cuts=(2,), reverse=True))
     layer = replace(GRU, cuts=(5, 4, 2), same_weights=True)
     warnings = assert_correct(stream_kernel(libraries.Library()), layer).warnings
     assert [warning.split()[0] for warning in warnings] == ["--cuts", "--same-weights"]

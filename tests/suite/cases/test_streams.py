@@ -33,6 +33,7 @@ def test_other_suites_have_no_cuts():
     assert not any(stream_fields(case.layer) for case in cases)
 
 
+@pytest.mark.sweep
 def test_the_suite_finds_cuts_that_a_narrow_library_takes(cli):
     only = "--cell rnn --data-type float --name mix --exclude long-block --exclude hundreds"
     result = cli(f"suite --kernel {STREAMS}:for_audio {only} --jobs 1 --json -")
@@ -84,8 +85,12 @@ class WrapsEarly(libraries.Library):
         (RaisesWhenEmpty, "empty-block", "an empty block (--cuts 1,0)"),
         (LosesALongBlock, "long-then-steps", "a block of 21 steps (--cuts 21)"),
         (WrapsEarly, "uneven-blocks", "6 calls of one step (--cuts 1)"),
-        (libraries.SharesItsWeights, "interleaved-with-newer", "--other-stream newer"),
-        (libraries.NeverSaves, "long-then-steps", "more than 1 steps"),
+        (
+            libraries.SharesItsWeights,
+            "interleaved-with-newer",
+            "a second stream (--other-stream newer)",
+        ),
+        (libraries.SavesTheFirstFrame, "long-then-steps", "more than 2 steps"),
     ],
 )
 def test_cuts_shrink_to_what_a_failure_needs(library, name, need):
@@ -93,3 +98,4 @@ def test_cuts_shrink_to_what_a_failure_needs(library, name, need):
     runner = Runner(library)
     shrunk = investigate(runner, Failed.of(0, runner.run(case).findings), shrinking=True)
     assert word(shrunk.needs()[-1]) == need
+    assert Runner(libraries.Library).run(shrunk.smallest.case).findings.verdict == "pass"
