@@ -11,6 +11,7 @@ from ..spec.cells.declaration import Family
 from ..spec.cells.integer import FULL
 from ..spec.findings import DeviceSummary, Findings, FromFloat, Index, LayerlessCase
 from ..spec.layer import Layer, cell_of, layer_options
+from ..spec.values import spell
 from ..verdict.rules import rules_of
 from .fit_wording import describe_fitting
 from .sentences import word
@@ -70,8 +71,9 @@ def describe_case(case: Case | LayerlessCase, subject: str = "") -> str:
     layer = case.layer
     kind = "full" if layer.int8 == FULL else "dynamic"
     types = f"{kind} {layer.weight_type}" if layer.int8 else layer.data_type
+    cuts = f"cuts {spell(layer.cuts)}, " if layer.cuts else ""
     return (
-        f"{layer.cell} {', '.join(describe_layer(layer))}, {types}, phase {layer.phase}, "
+        f"{layer.cell} {', '.join(describe_layer(layer))}, {types}, phase {layer.phase}, {cuts}"
         f"on {subject or case.user.name or case.device.device_type}"
     )
 

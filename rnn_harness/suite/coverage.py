@@ -9,6 +9,7 @@ from ..spec.cells import cell_named
 from ..spec.int8_limits import lacks_option
 from ..spec.layer import DATA_TYPES, PHASES, Layer, cell_of, layer_options
 from ..spec.options import Effect, Option
+from ..spec.streams import FIXED, STREAM
 from .cases.generated import Space
 from .cases.opt_in_options import OPT_IN, opted, opted_in
 from .layer_case import Trait, traits_of
@@ -90,6 +91,7 @@ class Coverage:
             if not lacks_option(int8, option)
         )
         fields = set(possible) - self._tested
+        fields -= FIXED.keys() if STREAM in (self.requested or ()) else set()
         return [option for name, option in OPT_IN.items() if name in fields]
 
     def always_skipped(self) -> dict[str, list[Trait]]:
