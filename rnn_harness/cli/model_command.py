@@ -1,16 +1,20 @@
 """The command `model`, which judges the recurrent nodes of a file."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 
+from ..checking.check import Outcome
 from ..kernels.opening import open_kernel
 from ..kernels.process.worker import Worker
 from ..models.formats import FORMATS, Format, Source, format_of
+from ..models.graph.judging import judge_graph
+from ..models.graph.recurrence import Recurrence, find_recurrence
 from ..models.judging import judge_node
-from ..models.recording import read_recording
-from ..models.results import ModelResults
+from ..models.recording import Recording, read_recording, write_frame
+from ..models.results import ModelResults, NodeFacts
+from ..models.selection import Selection, select
 from ..models.subject import DrawingFlags, Setup
 from ..reports.junit import junit_chunks
 from ..reports.model_view import model_json, model_page, show_model
@@ -21,7 +25,7 @@ from ..spec.errors import BadInput
 from ..spec.findings import Finding
 from ..spec.layer import Layer
 from ..spec.options import Effect, Option, among, flag_of, options_of
-from ..spec.values import text
+from ..spec.values import SWITCH, text
 from ..verdict.judge import Progress
 from .conversions import FORM_FLAGS, ORIGINAL_FLAGS, form_of, original_of
 from .outputs import EXIT_CODES, EXIT_INTERRUPTED, REPORT_FLAGS, Given, Outputs, stdout_taken
@@ -29,7 +33,7 @@ from .progress import progress_bar
 from .syntax import FlagCommand
 
 _SHARE_OF_READING = 0.15  # of the progress bar; and as much again for running the model
-_NAMES_LISTED = 12
+_SHARE_OF_A_GRAPH = 0.8  # of the rest
 
 _BY_NAME = {o.name: o for record in (Layer, DeviceOptions) for o in options_of(record)}
 _BY_NAME |= {each.name: each for each in (*DATA_FLAGS, *KERNEL_FLAGS)}
@@ -40,11 +44,16 @@ def _reworded(name: str, help: str) -> Option:
 
 
 # fmt: off
-_INPUTS = Option("inputs", text("FILE"), "The model's inputs by name, as .npz. The model runs "
-    "once, and each node is judged on the values that reach it, as well as on drawn ones.")
-_NODE = Option("node", text("NAME"), "Only the node of this name.", repeatable=True)
+_INPUTS = Option("inputs", text("FILE"), "The model's inputs by name, as .npz. They are judged "
+    "as well as drawn ones. A stream's may have a first axis of frames, and need no state.")
+_STATE = Option("state", text("OUTPUT=INPUT"), "This output feeds that input in the next call. "
+    "Give every pair, or `none`. Default: they are found.", repeatable=True)
+_NODE = Option("node", text("NAME"), "Only the node of this name, or `graph`.", repeatable=True)
+_FUSED_ONLY = Option("fused-only", SWITCH, "Leave the graph out: for a kernel of layers.")
 _DRAWING = (
-    _reworded("sequence-size", "Steps to draw. Default: the file's, or else 32."),
+    _reworded("sequence-size", "Steps or frames to draw. Default: the file's, or else 32."),
+    _reworded("sequence-size", "A frame's length, if the file leaves it open. Default: one that "
+        "the model takes.")._replace(name="frame-size", stored_as="frame_size"),
     _reworded("batch-size", "Rows to draw. Default: the file's, or else 2."),
     _reworded("seed", "For the drawn inputs."),
 )
@@ -55,13 +64,16 @@ _KERNEL = (
     *(flag for flag in KERNEL_FLAGS if flag.name != "kernel"),
 )
 _DUMP = Option("dump", text("FILE"), "Save one node's inputs, outputs and reference results as "
-    ".npz, for --load.")
+    ".npz, for --load. Of the graph, it saves one frame, for --inputs.")
 # fmt: on
-_DECLARATIONS = tuple(
-    flag
-    for flag in options_of(Layer)
-    if (flag.effect is Effect.PRECISION or flag.name in ("empty-rows", "state-type"))
-    and flag.name != "accumulators-type"  # which is for gradients
+_DECLARATIONS = (
+    _reworded("data-type", "Declare that the runtime computes a float file in this type."),
+    *(
+        flag
+        for flag in options_of(Layer)
+        if (flag.effect is Effect.PRECISION or flag.name in ("empty-rows", "state-type"))
+        and flag.name != "accumulators-type"  # which is for gradients
+    ),
 )
 _RUNNING = (*KERNEL_FLAGS, *FORM_FLAGS, *ORIGINAL_FLAGS, _DUMP, _BY_NAME["seed"])
 _DEVICE = tuple(
@@ -72,7 +84,7 @@ _DEVICE = tuple(
 
 def command(name: str) -> FlagCommand:
     sections = {
-        "Nodes and data": (_INPUTS, _NODE, *_DRAWING),
+        "Nodes and data": (_INPUTS, _STATE, _NODE, _FUSED_ONLY, *_DRAWING),
         "The export": ORIGINAL_FLAGS,
         "The kernel": (*_KERNEL, *FORM_FLAGS, *_DECLARATIONS),
         "Simulated device": _DEVICE,
@@ -84,8 +96,8 @@ def command(name: str) -> FlagCommand:
         positional="file",
         callback=_run,
         options_metavar=f"{'|'.join(f'FILE{each.suffix}' for each in FORMATS)} [OPTIONS]",
-        help="Judge each RNN, LSTM, GRU, LinearAttention and DynamicQuantizeLSTM node of an ONNX "
-        "file, with its real weights.",
+        help="Judge a model's recurrences, with its real weights: each fused node, such as an "
+        "LSTM, and the graph if that carries a state in a loop or from call to call.",
         epilog="Exit codes: 0 pass, 1 a node failed, 2 bad input or no such node, 3 a node could "
         "not be judged, 4 a node did not fit.",
     )
@@ -99,12 +111,18 @@ def _run(given: Given, outputs: Outputs) -> int:
     with ExitStack() as stack:
         with progress_bar("judging the nodes") as advance:
             source = format.open(given["file"])
-            names = _chosen(source, given)
+            recurrence = find_recurrence(source.graph, given.get("state", ()))
+            # The simulated device has only fused layers.
+            fused_only = given.get("fused_only") or ("compile_only" in given and source.nodes)
+            asked = given.get("node", ())
+            chosen = select(given["file"], source, recurrence, asked, bool(fused_only))
+            if "dump" in given:
+                chosen.to_dump()
             outputs.begin([case], source.data_files)
             advance(_SHARE_OF_READING)
-            results = stack.enter_context(closing(ModelResults(len(names))))
+            results = stack.enter_context(closing(ModelResults(len(chosen.names))))
             try:
-                _judge(source, names, case, given, results, outputs, advance)
+                _judge(source, recurrence, chosen, case, given, results, outputs, advance)
             except KeyboardInterrupt:
                 results.interrupted = True
         title = f"{given['file']} on {case.user.name or case.device.device_type}"
@@ -133,56 +151,81 @@ def _common_case(given: Given, format: Format) -> Case:
     return Case(Layer(), user=KernelOptions(**user))
 
 
-def _chosen(source: Source, given: Given) -> list[str]:
-    if not (names := source.nodes):
-        raise BadInput(f"{given['file']} has no {source.nothing_found()}")
-    listed = ", ".join(names[:_NAMES_LISTED]) + (" and more" if names[_NAMES_LISTED:] else "")
-    for name in given.get("node", ()):
-        if name not in names:
-            raise BadInput(f"--node {name} names no recurrent node; the file has {listed}")
-    chosen = [name for name in names if name in given.get("node", names)]
-    if "dump" in given and len(chosen) > 1:
-        raise BadInput(f"--dump saves one node; choose it with --node, from {listed}")
-    return chosen
-
-
 def _repeat_command(given: Given, node: str) -> str:
     words = [PROGRAM, "model", given["file"]]
     flags = _INPUTS, *ORIGINAL_FLAGS, *_DRAWING, *_KERNEL, *FORM_FLAGS, *_DECLARATIONS, *_DEVICE
-    for flag in flags:
+    for flag in (*flags, _STATE):
         words += flag.words(given[flag.field]) if flag.field in given else []
     return shlex.join([*words, *([f"--node={node}"] if node[0] == "-" else ["--node", node])])
 
 
 def _judge(
     source: Source,
-    names: Sequence[str],
+    recurrence: Recurrence,
+    chosen: Selection,
     case: Case,
     given: Given,
     results: ModelResults,
     outputs: Outputs,
     advance: Progress,
 ) -> None:
-    if "node" not in given:
-        results.warnings += source.warnings()
+    results.warnings += [] if "node" in given else source.warnings()
+    results.warnings += recurrence.pairing.doubts + chosen.warnings
+    results.states = pairs = recurrence.pairing.pairs
+    if fed := [Finding("feeds", output, input=name) for output, name in pairs.items()]:
+        results.notes.append(Finding("states", pairs=fed))
+    if "frame_size" in given and not chosen.graph:
+        results.warnings.append(Finding("idle", "frame-size", reason="it is for a whole graph"))
     original, real = original_of(given, source, results.notes), None
     if "inputs" in given:
-        real, unused = read_recording(given["inputs"], source.graph, {}, source.fitted)
+        real, unused = read_recording(
+            given["inputs"], source.graph, pairs, source.fitted, source.keeps_state
+        )
         if unused:
             results.warnings.append(Finding("not-inputs", names=unused))
     with ExitStack() as stack:
         kernel = stack.enter_context(closing(open_kernel(case.user))) if case.user.name else None
         if isinstance(kernel, Worker):
             kernel.start()  # a mistyped name should not wait for the model to run
-        drawing = DrawingFlags(**among(_DRAWING, given))
-        advance(_SHARE_OF_READING)
-        portion = (1 - 2 * _SHARE_OF_READING) / len(names)
         repeat, form = partial(_repeat_command, given), form_of(given, source, kernel)
         setup = Setup(case, among(_DECLARATIONS, given), kernel, repeat, form)
-        for subject in source.subjects(names, setup, real, drawing):
-            facts, outcome = judge_node(setup, subject, lambda share: advance(share * portion))
+        if form and chosen.nodes and not recurrence.spelled_out:  # its nodes hold every state
+            chosen = chosen._replace(graph="")
+            results.planned = len(chosen.nodes)
+        advance(_SHARE_OF_READING)
+        drawing = DrawingFlags(**among(_DRAWING, given))
+        for facts, outcome in _cases(source, recurrence, chosen, setup, real, drawing, advance):
             facts = original.compare(facts, outcome) if original else facts
-            outputs.dump(outcome.findings, outcome.run)
+            if "dump" in given and outcome.findings.case.name == chosen.to_dump():
+                _dump(given, outputs, outcome)
             results.add_node(facts, outcome)
     if original and "node" not in given:
         original.list_left_over(results, case)
+
+
+def _dump(given: Given, outputs: Outputs, outcome: Outcome) -> None:
+    if outcome.run and outcome.findings.case.layer is None:
+        arrays = outcome.run.inputs | outcome.run.outputs
+        outputs.write("dump", given["dump"], partial(write_frame, arrays))
+    else:
+        outputs.dump(outcome.findings, outcome.run)
+
+
+def _cases(
+    source: Source,
+    recurrence: Recurrence,
+    chosen: Selection,
+    setup: Setup,
+    real: Recording | None,
+    drawing: DrawingFlags,
+    advance: Progress,
+) -> Iterator[tuple[NodeFacts, Outcome]]:
+    """The graph comes first, since recording what reaches the nodes takes the model apart."""
+    left = 1 - 2 * _SHARE_OF_READING
+    if chosen.graph:
+        most = left * (_SHARE_OF_A_GRAPH if chosen.nodes else 1)
+        progress = lambda share: advance(share * most)  # noqa: E731
+        yield judge_graph(chosen.graph, source, recurrence, setup, real, drawing, progress)
+        left -= most
+    for subject in source.subjects(chosen.nodes, setup, real, drawing) if chosen.nodes else ():
+        yield judge_node(setup, subject, lambda share: advance(share * left / len(chosen.nodes)))

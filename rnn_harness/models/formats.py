@@ -26,6 +26,7 @@ class Source(ABC):
     nodes: Sequence[str]  # the names of its fused recurrent nodes, which may be none
     graph: Graph
     data_files: Collection[str] = ()  # others that it reads
+    keeps_state = False  # the runtime keeps its fused nodes' states from one call to the next
 
     @abstractmethod
     def subjects(

@@ -19,6 +19,7 @@ from ..spec.tensors import Arrays, Role, having
 from ..suite.results import worst_of
 from ..verdict.judge import Progress
 from .kernel_forms import form_warnings, offers
+from .narrow_types import advise_a_type
 from .obstacles import Obstacle
 from .results import DRAWN, REAL, NodeFacts
 from .subject import Setup, Subject, Trial
@@ -46,6 +47,8 @@ def judge_node(setup: Setup, subject: Subject, on_progress: Progress) -> tuple[N
     if facts.read:
         found.warn(overridden_flags(found.case, setup.declarations))
         found.warn(list(form_warnings(found, setup.form)))
+        if setup.declarations.get("data_type") not in (None, found.case.layer.data_type):
+            found.warn([Finding("idle", "data-type", reason="the node is that narrow already")])
         for name in setup.declarations.keys() - layer_options(found.case.layer.cell).keys():
             flag = name.replace("_", "-")
             found.warn([Finding("idle", flag, reason=f"it is not for {facts.operator} nodes")])
@@ -235,6 +238,7 @@ def _tried(
         _advise(found, data, inputs)
     if found.reason and found.unsupported:  # a suite would skip it
         found.reason = Finding("refused", found.reason.subject.rstrip(". \n"))
+    advise_a_type(outcome)
     if trial.note and found.verdict != "pass":
         found.warn([trial.note])
     elif trial.note and trial.note.kind == "as-states":

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+from zipfile import ZipFile
 
 import numpy as np
 
+from ..files.writing import whole_file
 from ..spec.errors import BadInput
 from ..spec.tensors import Array, Arrays
-from .graph.structure import Graph, Port, is_float
+from .graph.structure import Graph, Port, describe, is_float
 
 Pairs = Mapping[str, str]  # for an output, the input that it feeds in the next call
 
@@ -31,13 +33,16 @@ class Recording(NamedTuple):
 
 
 def read_recording(
-    path: str, graph: Graph, pairs: Pairs, adapt: Callable[[str, Array], Array]
+    path: str, graph: Graph, pairs: Pairs, adapt: Callable[[str, Array], Array], keeps: bool = False
 ) -> tuple[Recording, list[str]]:
-    """The model's calls, and the names of the file's other arrays."""
+    """The model's calls, and the names of the file's other arrays.
+
+    A model is a stream if it has pairs, or if its nodes' runtime `keeps` their states.
+    """
     ports = {name: graph.ports[name] for name in (*graph.inputs, *graph.optional)}
     ports = {name: port for name, port in ports.items() if name not in graph.kept.values()}
     try:
-        arrays = _read(path)
+        arrays = {graph.aliases.get(name, name): array for name, array in _read(path).items()}
         if missing := [n for n in graph.inputs if n not in arrays and n not in pairs.values()]:
             wanted = ", ".join(describe(ports[name]) for name in missing)
             raise BadInput(f"it lacks {wanted}, and has {', '.join(arrays) or 'none'}; add that")
@@ -45,15 +50,23 @@ def read_recording(
         start = {name: given.pop(name) for name in pairs.values() if name in given}
         for name, array in start.items():
             _require_shape(ports[name], array, array.shape, ". A state is only the first frame's")
-        frames = _cut(ports, given, bool(pairs))
+        frames = _cut(ports, given, bool(pairs) or keeps)
     except BadInput as problem:
         raise BadInput(f"--inputs {path}: {problem}") from None
-    start = zero_states(graph, pairs, frames[0] | start) | start
+    start = first_states(graph, pairs, frames[0] | start) | start
     return Recording(frames, start, pairs), [name for name in arrays if name not in ports]
 
 
-def zero_states(graph: Graph, pairs: Pairs, frame: Arrays) -> Arrays:
-    """An open axis of a state is as long as its namesake in the frame, or else as the rows."""
+def write_frame(arrays: Arrays, path: str) -> None:
+    """As np.savez would, if it took every name."""
+    with whole_file(path) as file, ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array.astype(np.float32) if array.dtype.kind == "V" else array)
+
+
+def first_states(graph: Graph, pairs: Pairs, frame: Arrays) -> Arrays:
+    """Zeros. An open axis is as long as its namesake in the frame, or else as the rows."""
     sizes: dict[int | str | None, int] = {}
     for name in (name for name in graph.inputs if name in frame):
         for axis, size in zip(graph.ports[name].shape or (), frame[name].shape, strict=False):
@@ -65,15 +78,9 @@ def zero_states(graph: Graph, pairs: Pairs, frame: Arrays) -> Arrays:
         if port.shape is None or port.dtype is None:
             raise BadInput(f"the file gives the state {port.name} no shape; add it to --inputs")
         shape = [n if isinstance(n, int) else sizes.get(n, rows) for n in port.shape]
-        states[port.name] = np.zeros(shape, port.dtype)
+        stored = graph.constants.get(port.name)
+        states[port.name] = stored() if stored else np.zeros(shape, port.dtype)
     return states
-
-
-def describe(port: Port) -> str:
-    if port.dtype is None:
-        raise BadInput(f"the model's input {port.name} is no tensor; drop --inputs")
-    sizes = ", ".join(str(size or "?") for size in port.shape or ())
-    return f"{port.name} ({port.dtype}{'' if port.shape is None else f', shape ({sizes})'})"
 
 
 def _read(path: str) -> Arrays:
@@ -119,7 +126,8 @@ def _require_shape(port: Port, array: Array, shape: Sequence[int], hint: str) ->
 def _converted(port: Port, array: Array) -> Array:
     """Floats are rounded to the model's type. Any other conversion has to be exact."""
     wanted, dtype = describe(port), port.dtype
-    assert dtype is not None
+    if dtype is None:
+        raise BadInput(f"the model's input {port.name} is no tensor; drop --inputs")
     if dtype.kind == "O" and array.dtype.kind == "U":
         return array.astype(dtype)
     rounds = is_float(dtype) or dtype.kind == "V"

@@ -1,6 +1,7 @@
 """A model's results: a suite's, with one case for each node."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..checking.chart_data import figures_of
@@ -20,6 +21,7 @@ class NodeFacts(NamedTuple):
     rests_on: tuple[str, ...]  # the kinds of data that decided its verdict
     read: bool  # as a layer; if not, its case has only a stand-in
     original: tuple[str, ...] = ()  # the layers of --original that it was held to
+    cell: bool = False  # it is a graph that computes a state from itself, as a cache does not
 
 
 def cause_of(found: Findings) -> object:
@@ -44,6 +46,7 @@ class ModelResults(Results):
         self.nodes: list[NodeFacts] = []
         self.warnings: list[Finding] = []  # about no one node
         self.notes: list[Finding] = []  # lines that say what was judged, and against what
+        self.states: Mapping[str, str] = {}  # for an output, the input that it feeds
         self._closest_share = -1.0
 
     def add_node(self, facts: NodeFacts, outcome: Outcome) -> None:
@@ -58,6 +61,10 @@ class ModelResults(Results):
             )
         elif found.verdict == "pass" and (share := worst_of(found) or 0) > self._closest_share:
             self._closest_share, self.closest = share, (found.case.name, figures_of(outcome))
+
+    def advice(self, cause: Cause) -> list[Finding]:
+        """None, since the file fixes every option."""
+        return []
 
     @property
     def verdict(self) -> str:

@@ -16,6 +16,7 @@ class DrawingFlags(NamedTuple):
     sequence_size: int | None = None
     batch_size: int | None = None
     seed: int = 5489
+    frame_size: int | None = None
 
 
 class KernelForm(NamedTuple):

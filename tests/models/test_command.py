@@ -252,7 +252,7 @@ def test_files_that_are_no_whole_model(model, path):
         path.write_bytes(content)
         assert_refused(model(path), "not a whole ONNX model")
     result = model(save(path, [make_node("Tanh", ["x"], ["y"])]))
-    assert_refused(result, "it has 1 Tanh. A layer that is spelled out in other operators")
+    assert_refused(result, "it has 1 Tanh. Nor does it carry a state")
 
 
 def test_external_data_that_is_cut_or_missing(model, path):

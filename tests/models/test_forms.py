@@ -14,7 +14,7 @@ from onnx.helper import make_node
 
 from rnn_harness.models.onnx.source import open_source
 from rnn_harness.models.recording import read_recording
-from rnn_harness.models.subject import DrawingFlags
+from rnn_harness.models.subject import DrawingFlags, Setup
 from rnn_harness.reports.wording import TIES
 from tests.support.onnx_files import (
     FLAG,
@@ -173,7 +173,7 @@ def test_the_values_that_reach_a_node_are_judged(form, model, inputs, tmp_path):
     path, given = form(tmp_path / "m.onnx"), inputs(x=SEQUENCE, flag=True)
     source = open_source(str(path))
     real, _ = read_recording(given, source.graph, {}, source.fitted)
-    (subject,) = source.subjects(source.nodes, None, real, DrawingFlags())
+    (subject,) = source.subjects(source.nodes, Setup(None, {}, None, str), real, DrawingFlags())
     for call, expected in zip(subject.real, REACHING[form], strict=True):
         np.testing.assert_array_equal(call[subject.site.node.input[0]], expected)
     (case,) = model(path, "--inputs", given).json["cases"]
@@ -389,5 +389,5 @@ def test_silero_vad_passes_as_shipped(model, inputs):
     for words in ([], ["--inputs", inputs(input=0.2 * voice.reshape(20, -1), h=state, c=state)]):
         (case,) = model(data / "silero_vad_16k_sequence.onnx", *words).json["cases"]
         assert (case["name"], case["verdict"]) == ("/recurrent/LSTM", "pass")
-    spelled_out = model(data / "silero_vad.onnx")
-    assert spelled_out.code == 2 and "Conv" in spelled_out.err
+    spelled_out = model(data / "silero_vad.onnx", "--sequence-size", 4)
+    assert (spelled_out.code, spelled_out.json["states"]) == (0, {"stateN": "state"})

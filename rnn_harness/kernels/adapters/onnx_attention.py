@@ -92,7 +92,7 @@ def read_outputs(layer: Layer, node: Node, values: Mapping[str, Array]) -> Array
         ((_, states),) = checked({"states": values[node.output[2]]}, node_result_shapes(layer))
         results["output"] = states.reshape(result_shapes(layer)["output"])
     outputs = from_results(layer, results)
-    if (rest := _split_scale(node, layer)[1]) != 1:
+    if (rest := split_scale(node, layer)[1]) != 1:
         outputs["y"] = outputs["y"].astype(np.float64) / rest
     return outputs
 
@@ -154,7 +154,7 @@ def read_node(node: Node, values: Mapping[str, Array]) -> tuple[Layer, Arrays]:
     if node.doc_string == _SHOWS_STATES:
         layer, inputs = _with_a_query_for_each_row(layer, inputs)
     with np.errstate(over="ignore"):
-        q = (inputs["q"].astype(np.float64) * _split_scale(node, layer)[0]).astype(given["q"].dtype)
+        q = (inputs["q"].astype(np.float64) * split_scale(node, layer)[0]).astype(given["q"].dtype)
     if (np.isinf(q) != np.isinf(inputs["q"])).any():
         raise inexpressible(node, f"scale, {scale:g}, with so large a query")
     return layer, with_state_type(layer, inputs | {"q": widened(q)})
@@ -202,7 +202,7 @@ def _layer(node: Node, given: Arrays, unread: dict[str, Any]) -> Layer:
         raise inexpressible(node, f"settings: {problem}") from None
 
 
-def _split_scale(node: Node, layer: Layer) -> tuple[float, float]:
+def split_scale(node: Node, layer: Layer) -> tuple[float, float]:
     """The node's scale over ours, 1/√K: a power of two that q can take, and the rest, for y."""
     usual = 1 / math.sqrt(layer.key_size)
     given = next((each.f for each in node.attribute if each.name == "scale"), 0.0)

@@ -14,9 +14,9 @@ from ...spec.findings import Finding, NoVerdict
 from ...spec.layer import Layer, cell_of
 from ...spec.tensors import Array, Arrays, Role, having, trace_suffixes
 from ...spec.words import shortened
-from ..interface import OwnNode, describe_exception, identify
+from ..interface import OwnNode, describe_exception, from_torch, identify, require_unchanged
 from . import onnx_attention
-from .onnx_models import SUPPORT, Model, model_of, result_shapes
+from .onnx_models import SUPPORT, Model, model_of, result_shapes, widened
 from .onnx_to_layer import from_results, read_outputs
 from .runtime_form import run_plain
 
@@ -30,6 +30,7 @@ class OnnxKernel:
 
     def __init__(self, evaluate: Evaluate) -> None:
         self.evaluate = evaluate
+        self.held = b""  # a whole model, which is sent once for all of a stream's frames
 
     def __call__(self, layer: Layer, inputs: Arrays) -> Arrays:
         by_family: dict[Family, Callable[[Layer, Arrays], Arrays]] = {
@@ -63,7 +64,7 @@ class OnnxKernel:
         names = ", ".join(output.name for output in model.graph.output)
         if not isinstance(returned, Iterable) or isinstance(returned, Mapping | str | np.ndarray):
             raise TypeError(f"evaluate must return a list [{names}], not {type(returned).__name__}")
-        results = [np.array(result) for result in returned]  # a runtime may reuse its buffers
+        results = [np.array(from_torch(each)) for each in returned]  # it may reuse its buffers
         if len(results) != len(model.graph.output):
             raise ValueError(f"evaluate must return [{names}], but its list has {len(results)}")
         return results
@@ -98,6 +99,22 @@ class OnnxKernel:
         for name, tensor in having(layer, Role.FINAL).items():
             outputs[name] = np.stack([level[name] for level in levels]).reshape(tensor.shape)
         return _with_empty_rows_kept(layer, inputs, outputs)
+
+
+def takes_models(kernel: object) -> bool:
+    return isinstance(kernel, OnnxKernel)
+
+
+def hold_model(kernel: OnnxKernel, model: bytes) -> None:
+    kernel.held = model
+
+
+def run_held_model(kernel: OnnxKernel, feeds: Arrays) -> list[Array]:
+    """`evaluate` gets a fresh copy of the model each time, which it may change."""
+    copies = {name: array.copy() for name, array in feeds.items()}
+    results = kernel.run_model(onnx.load_model_from_string(kernel.held), copies)
+    require_unchanged(feeds, copies)
+    return list(map(widened, results))
 
 
 def _takes_two_arguments(function: Evaluate) -> bool:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -32,15 +34,17 @@ def _refusing(*patterns: str) -> Iterator[None]:
     r"Opset \d+ is under development|Unsupported model IR version|No Op registered for",
 )
 def _with_runtime(model: Model, feeds: Arrays) -> list[Array]:
+    return list(_session(model.SerializeToString()).run(None, feeds))
+
+
+@lru_cache(maxsize=1)  # a stream brings the same model with every frame
+def _session(model: bytes) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # a session serves one small call; a pool would only spin
+    options.intra_op_num_threads = 1  # a session serves small calls; a pool would only spin
     options.log_severity_level = _FATAL  # it would print each refusal, as well as raise it
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    return list(session.run(None, feeds))
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 @_refusing("Unknown activation function")

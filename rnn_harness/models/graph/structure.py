@@ -52,7 +52,10 @@ class Operator:
     result_type: str = ""  # half, bfloat16 or float; by default, that of its first float operand
     # For a LAYER: the variance of each result, from the operands.
     variances: Callable[[Sequence[Any], Precision], Sequence[Array]] | None = None
+    # For a LAYER, if that is quicker than one by one: every sample's results, from its operands.
+    together: Callable[[Sequence[Sequence[Any]]], list[Sequence[Array]]] | None = None
     one_step: bool = False  # for a LAYER: the file gives it a single step a call
+    states: Sequence[tuple[str, str]] = ()  # for a LAYER: each initial state, and its final one
 
 
 @dataclass(eq=False)
@@ -88,8 +91,9 @@ class Graph(Block):
     weights: int = 0  # the elements of those
     optional: Sequence[str] = ()  # constants that --inputs may replace; they have ports too
     # States that the runtime keeps between calls: for an output that shows one, the input that
-    # stands for it. Such an input is never fed.
+    # stands for it. Such an input is never fed, and starts as its constant if it has one.
     kept: Mapping[str, str] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names that users may give
 
 
 def blocks_of(operator: Operator) -> Sequence[Block]:
@@ -108,5 +112,16 @@ def walk(
             yield from walk(inner, (*owners, operator))
 
 
+def describe(port: Port) -> str:
+    sizes = ", ".join(str(size or "?") for size in port.shape or ())
+    shape = "" if port.shape is None else f", shape ({sizes})"
+    return f"{port.name} ({'no tensor' if port.dtype is None else port.dtype}{shape})"
+
+
 def is_float(dtype: np.dtype[Any] | None) -> bool:
     return dtype is not None and (dtype.kind == "f" or dtype.name == "bfloat16")
+
+
+def is_count(dtype: np.dtype[Any] | None) -> bool:
+    """Whether it is for counts and flags. Narrower integers are quantised values."""
+    return dtype is not None and (dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize > 2))

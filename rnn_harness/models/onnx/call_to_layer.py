@@ -16,6 +16,7 @@ from ...kernels.process.worker import Worker
 from ...spec.findings import Finding
 from ...spec.layer import Layer, cell_of, layer_options
 from ...spec.tensors import Arrays, Role, having, inputs_of
+from ..narrow_types import narrowed
 from ..obstacles import reading_a_node
 from ..subject import Setup, Subject, Trial
 from .graphs import Model, Node
@@ -48,6 +49,7 @@ class OnnxSubject(Subject):
                     raise ValueError(f"{name} has shape {inputs[name].shape}, not {shape}")
             require_defined(self.model, node, self.constants | call)
         own = {f: v for f, v in setup.declarations.items() if f in layer_options(layer.cell)}
+        layer, inputs = narrowed(layer, inputs, own.pop("data_type", "float"))
         layer = replace(layer, **own)
         return layer, with_state_type(layer, inputs) if "state_type" in own else inputs
 

@@ -1,4 +1,4 @@
-"""Runs a model once, and records the values that reach its recurrent nodes.
+"""Runs a model, and records the values inside it, such as those that reach its recurrent nodes.
 
 A node in an If or a Loop may run never or often, with other shapes each time. So each operand
 leaves the model as two flat streams, of its elements and of its shapes, to which every call adds.
@@ -12,9 +12,10 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from ...spec.tensors import Array, Arrays
-from .graphs import Graph, Node, ancestry, subgraphs
+from ..recording import Recording
+from .graphs import Graph, Model, Node, ancestry, subgraphs, walk
 from .reading import ModelFile
-from .running import evaluate
+from .running import OLDEST_IR, opened
 from .sites import Site
 
 _TAPPABLE = ("If", "Loop", "Scan")
@@ -26,7 +27,7 @@ def closed_owner(site: Site) -> str:
 
 
 def capture(
-    file: ModelFile, sites: Sequence[Site], constants: Mapping[str, Arrays], feeds: Arrays
+    file: ModelFile, sites: Sequence[Site], constants: Mapping[str, Arrays], real: Recording
 ) -> dict[str, list[Arrays]]:
     """For each site, the operands of each call that are not among its constants.
 
@@ -38,13 +39,30 @@ def capture(
         names = [name for name in site.operands if name not in constants[site.name]]
         streams[site.name] = {name: taps.tap(site, name) for name in names or site.operands[:1]}
     wanted = [name for own in streams.values() for pair in own.values() for name in pair]
-    needed = _cut_down(file.model.graph, wanted)
-    results = evaluate(file.model, file.folder, {n: a for n, a in feeds.items() if n in needed})
-    calls = {}
-    for site_name, own in streams.items():
-        arrays = (_split(*(results[name] for name in pair)) for pair in own.values())
-        calls[site_name] = [dict(zip(own, call, strict=True)) for call in zip(*arrays, strict=True)]
+    if len(real.frames) == 1:  # then the nodes themselves need not run
+        real = real._replace(pairs={})
+    needed = _cut_down(file.model.graph, [*wanted, *real.pairs])
+    run = opened(file.model, file.folder)
+    calls: dict[str, list[Arrays]] = {name: [] for name in streams}
+    for _, results in real.play(lambda feeds: run({n: feeds[n] for n in needed & feeds.keys()})):
+        for site_name, own in streams.items():
+            arrays = (_split(*(results[name] for name in pair)) for pair in own.values())
+            calls[site_name] += (dict(zip(own, c, strict=True)) for c in zip(*arrays, strict=True))
     return calls
+
+
+def show_values(model: Model, places: Sequence[tuple[int, str]]) -> None:
+    """Adds an output for each value, with the elements of all its turns as floats.
+
+    A place has the position in `walk` of the node that computes the value, and that value's name.
+    """
+    if not places:
+        return
+    nodes, taps = list(walk(model.graph)), _Taps(model.graph)
+    model.ir_version = max(model.ir_version, OLDEST_IR)
+    for position, name in places:
+        stream = taps.floats(name, *nodes[position][1:])
+        model.graph.output.append(helper.make_tensor_value_info(stream, TensorProto.FLOAT, [None]))
 
 
 def _split(elements: Array, shapes: Array) -> Iterator[Array]:
@@ -92,19 +110,25 @@ class _Taps:
         shape = self._add(graph, "Shape", name)
         shapes = self._add(graph, "Concat", self._add(graph, "Shape", shape), shape, axis=0)
         elements = self._add(graph, "Reshape", name, self._flat)
-        streams = []
-        for stream, kind in ((elements, _element_type(site, name)), (shapes, TensorProto.INT64)):
-            for depth in reversed(range(len(site.owners))):
-                owner, (outer, inner) = site.owners[depth], site.scopes[depth : depth + 2]
-                if owner.op_type == "If":
-                    stream = self._out_of_if(owner, inner, stream, kind)
-                elif owner.op_type == "Loop":
-                    stream = self._out_of_loop(owner, inner, stream, kind)
-                else:
-                    stacked = self._out_of_scan(owner, inner, stream, kind)
-                    stream = self._add(outer, "Reshape", stacked, self._flat)
-            streams.append(stream)
-        return streams
+        kinds = (elements, _element_type(site, name)), (shapes, TensorProto.INT64)
+        return [self._out(stream, kind, site.owners, site.scopes) for stream, kind in kinds]
+
+    def floats(self, name: str, owners: Sequence[Node], scopes: Sequence[Graph]) -> str:
+        wide = self._add(scopes[-1], "Cast", name, to=TensorProto.FLOAT)
+        elements = self._add(scopes[-1], "Reshape", wide, self._flat)
+        return self._out(elements, TensorProto.FLOAT, owners, scopes)
+
+    def _out(self, stream: str, kind: int, owners: Sequence[Node], scopes: Sequence[Graph]) -> str:
+        for depth in reversed(range(len(owners))):
+            owner, (outer, inner) = owners[depth], scopes[depth : depth + 2]
+            if owner.op_type == "If":
+                stream = self._out_of_if(owner, inner, stream, kind)
+            elif owner.op_type == "Loop":
+                stream = self._out_of_loop(owner, inner, stream, kind)
+            else:
+                stacked = self._out_of_scan(owner, inner, stream, kind)
+                stream = self._add(outer, "Reshape", stacked, self._flat)
+        return stream
 
     def _out_of_if(self, owner: Node, taken: Graph, stream: str, kind: int) -> str:
         for branch in subgraphs(owner):

@@ -29,7 +29,7 @@ def constants_of(file: ModelFile, site: Site, fed: Collection[str]) -> Arrays:
     fixed = [name for name in site.operands if not sources[name] & varying]
 
     at_hand = {
-        name: _array(tensor, file.folder)
+        name: array_of(tensor, file.folder)
         for name in fixed
         if isinstance(tensor := stored.get(name), TensorProto)
     }
@@ -52,8 +52,13 @@ def constants_of(file: ModelFile, site: Site, fed: Collection[str]) -> Arrays:
     return at_hand | dict(zip(wanted, folded.values(), strict=True))
 
 
-def _array(tensor: Any, folder: str) -> Array:
+def array_of(tensor: Any, folder: str) -> Array:
     """External data is read into a copy, so that the model stays small."""
+    if not isinstance(tensor, TensorProto):  # it is sparse
+        dense, at = array_of(tensor.values, folder), array_of(tensor.indices, folder)
+        whole = np.zeros(tensor.dims, dense.dtype)
+        whole.flat[at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), whole.shape)] = dense
+        return whole
     if tensor.data_location == TensorProto.EXTERNAL:
         tensor = copy(tensor)
         load(tensor, folder)

@@ -1,12 +1,13 @@
 """Computes values of a model that are not under test: weights, and what reaches a node."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...host.resources import usable_cores
-from ...spec.tensors import Array, Arrays
+from ...spec.tensors import Arrays
 from ..obstacles import brief
 from .external import external_tensors, load
 from .graphs import Model
@@ -23,35 +24,44 @@ class CannotOpen(CannotRun):
     """No runtime accepts the model, so the inputs are not to blame."""
 
 
-def evaluate(model: Model, folder: str, feeds: Arrays) -> dict[str, Array]:
+def evaluate(model: Model, folder: str, feeds: Arrays) -> Arrays:
+    return opened(model, folder)(feeds)
+
+
+def opened(model: Model, folder: str) -> Callable[[Arrays], Arrays]:
     """By ONNX Runtime; or, if that is absent or lacks an operator, by onnx's own evaluator."""
     model.ir_version = max(model.ir_version, OLDEST_IR)
-    complaints = []
-    for start in (_with_runtime, _with_reference):
-        run = None
+    names = [each.name for each in model.graph.output]
+    complaints: list[str] = []
+
+    def run_on(run: Callable[..., Any], feeds: Arrays) -> Arrays:
         try:
-            run = start(model, folder)
             with np.errstate(all="ignore"):
-                results = map(np.asarray, run(None, feeds))
-            return dict(zip((each.name for each in model.graph.output), results, strict=True))
+                return dict(zip(names, map(np.asarray, run(None, feeds)), strict=True))
+        except MemoryError:
+            raise
+        except Exception as problem:  # it took the model, so the values are at fault
+            raise CannotRun([*complaints, brief(problem)][0]) from None
+
+    for start in (with_runtime, _with_reference):
+        try:
+            return partial(run_on, start(model, folder))
         except ImportError:
             continue
         except MemoryError:
             raise
         except Exception as problem:
             complaints.append(brief(problem))
-            if run:  # it took the model, so the values are at fault
-                raise CannotRun(complaints[0]) from None
     raise CannotOpen(complaints[0])
 
 
-def _with_runtime(model: Model, folder: str) -> Callable[..., Any]:
+def with_runtime(model: Model, folder: str, threads: int = 0) -> Callable[..., Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL
-    options.intra_op_num_threads = usable_cores()
-    # One run does not repay what any of these cost in time and memory.
+    options.intra_op_num_threads = threads or usable_cores()
+    # A few runs do not repay what any of these cost in time and memory.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -52,4 +52,11 @@ def model_around(
     model = helper.make_model(
         graph, opset_imports=opsets, ir_version=max(source.ir_version, OLDEST_IR)
     )
+    declare_type(model, layer.data_type)
     return bytes(model.SerializeToString())
+
+
+def declare_type(model: Model, data_type: str) -> None:
+    """Tells `evaluate` the type to compute in, since a float model may be declared narrower."""
+    if data_type:
+        model.metadata_props.add(key="rnn_harness.data_type", value=data_type)

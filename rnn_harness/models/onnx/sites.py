@@ -22,7 +22,7 @@ _RECURRENT = re.compile(
     "|(?i:delta_?(net|rule)|mamba|selective_?scan|wkv|retention|recurren)"
 )
 # These only cache their inputs, as CausalConvWithState does, or could hold anything.
-_STATEFUL = re.compile("State|^(Loop|Scan|EPContext|Snpe|ATen)$")
+_STATEFUL = re.compile("State|^(EPContext|Snpe|ATen)$")
 _OPERATORS_LISTED = 12
 
 
@@ -54,14 +54,15 @@ def declared_of(value: Any) -> Declared:
     return Declared(tensor.elem_type, shape if tensor.HasField("shape") else None)
 
 
-def find_sites(model: Model) -> list[Site]:
+def find_sites(model: Model, twin: Graph) -> list[Site]:
+    """`twin` is from `with_shapes`."""
     found = [each for each in walk(model.graph) if is_recurrent(each[0])]
-    typed = (scopes for node, _, scopes in walk(_with_shapes(model)) if is_recurrent(node))
+    typed = (scopes for node, _, scopes in walk(twin) if is_recurrent(node))
     sites: dict[str, Site] = {}
     copies: Counter[str] = Counter()
     known: dict[int, tuple[Graph, dict[str, Declared]]] = {}  # a graph's nodes share its record
     for (node, owners, scopes), twins in zip(found, typed, strict=True):
-        name = stem = _printable(node.name or node.op_type)
+        name = stem = printable_name(node.name or node.op_type)
         while name in sites:
             copies[stem] += 1
             name = f"{stem}#{copies[stem] + 1}"
@@ -74,7 +75,7 @@ def find_sites(model: Model) -> list[Site]:
 def stateful_operators(model: Model) -> Counter[str]:
     """Counts the other nodes that may carry a state, unless a recurrent node lies in them."""
     return Counter(
-        _printable(node.op_type)
+        printable_name(node.op_type)
         for node, _, _ in walk(model.graph)
         if _STATEFUL.search(str(node.op_type)) and not is_recurrent(node)
         if not any(is_recurrent(each) for inner in subgraphs(node) for each, _, _ in walk(inner))
@@ -85,12 +86,12 @@ def is_recurrent(node: Node) -> bool:
     return bool(_RECURRENT.search(str(node.op_type)))
 
 
-def _printable(name: str | bytes) -> str:
+def printable_name(name: str | bytes) -> str:
     """A name as reports show it, and as --node takes it."""
     return printable(name.decode(errors="backslashreplace") if isinstance(name, bytes) else name)
 
 
-def _with_shapes(model: Model) -> Graph:
+def with_shapes(model: Model) -> Graph:
     """A twin of the graph, without the weights: inference would copy those several times."""
     graph = model.graph
     inputs = {each.name: each for each in graph.input}
@@ -122,7 +123,4 @@ def nothing_found(model: Model) -> str:
     more = len(counts) - len(listed)
     has = ", ".join(listed) + (f" and {more} more kinds" if more else "") or "no operators"
     *others, last = OPERATORS
-    return (
-        f"{', '.join(others)} or {last} node; it has {has}. A layer that is spelled "
-        "out in other operators is not found; export it as one of those nodes"
-    )
+    return f"{', '.join(others)} or {last} node; it has {has}"

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...data.datasets import to_data_type
 from ...spec.errors import BadInput
 from ...spec.findings import Finding
 from ...spec.tensors import Arrays
+from ..graph.structure import is_float
 from ..obstacles import Obstacle, reading_a_node
+from ..recording import Recording
 from ..subject import DrawingFlags
 from .call_to_layer import OnnxSubject
 from .capture import capture, closed_owner
@@ -14,7 +17,7 @@ from .folding import constants_of
 from .random_operands import draw
 from .reading import ModelFile
 from .running import CannotOpen, CannotRun
-from .sites import OPERATORS, Site
+from .sites import OPERATORS, QUANTISED, Site
 
 
 def with_constants(file: ModelFile, site: Site, feeds: Arrays) -> OnnxSubject:
@@ -48,7 +51,25 @@ def with_drawn_calls(subject: OnnxSubject, flags: DrawingFlags) -> OnnxSubject:
     return replace(subject, drawn=drawn, warnings=subject.warnings + warnings)
 
 
-def with_real_calls(file: ModelFile, sites: Sequence[Site], feeds: Arrays) -> list[OnnxSubject]:
+def in_type(subject: OnnxSubject, data_type: str | None) -> OnnxSubject:
+    """With operands that the declared type holds, since a runtime may round any or none."""
+    if data_type in (None, "float") or subject.operator == QUANTISED:
+        return subject
+
+    def rounded(arrays: Arrays) -> Arrays:
+        floats = {
+            n: a for n, a in arrays.items() if is_float(a.dtype) and a.dtype.name != "bfloat16"
+        }
+        return arrays | {
+            n: to_data_type(a, str(data_type)).astype(a.dtype) for n, a in floats.items()
+        }
+
+    real, drawn = (list(map(rounded, calls)) for calls in (subject.real, subject.drawn))
+    return replace(subject, constants=rounded(subject.constants), real=real, drawn=drawn)
+
+
+def with_real_calls(file: ModelFile, sites: Sequence[Site], real: Recording) -> list[OnnxSubject]:
+    feeds = real.frames[0] | real.start
     subjects, ready = [with_constants(file, site, feeds) for site in sites], []
     for subject in (each for each in subjects if not each.obstacle):
         if owner := closed_owner(subject.site):
@@ -59,7 +80,7 @@ def with_real_calls(file: ModelFile, sites: Sequence[Site], feeds: Arrays) -> li
         return subjects
     constants = {subject.site.name: subject.constants for subject in ready}
     try:
-        calls = capture(file, [subject.site for subject in ready], constants, feeds)
+        calls = capture(file, [subject.site for subject in ready], constants, real)
     except CannotRun as problem:
         cause = f"the model does not run on these --inputs: {problem}; mend them, or"
         if isinstance(problem, CannotOpen):

@@ -1,0 +1,62 @@
+"""Chooses a file's cases: its fused nodes, and its graph if that carries a state of its own."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..spec.errors import BadInput
+from ..spec.findings import Finding
+from .formats import Source
+from .graph.recurrence import Recurrence
+
+_NAMES_LISTED = 12
+
+
+class Selection(NamedTuple):
+    nodes: list[str]
+    graph: str  # the name of that case, if there is one
+    warnings: list[Finding]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.graph, *self.nodes] if self.graph else self.nodes
+
+    def to_dump(self) -> str:
+        if len(self.nodes) > 1:
+            raise BadInput(
+                f"--dump saves one node; choose it with --node, from {_listed(self.names)}"
+            )
+        return self.names[-1]
+
+
+def select(
+    path: str, source: Source, recurrence: Recurrence, asked: Sequence[str], fused_only: bool
+) -> Selection:
+    """`asked` has the values of --node."""
+    graph = "graph" if recurrence.worth_running else ""
+    while graph in source.nodes:
+        graph += "#2"
+    whole = Selection(list(source.nodes), graph, [])
+    if not whole.names:
+        raise BadInput(
+            f"{path} has no {source.nothing_found()}. Nor does it carry a state in a loop, or from "
+            "an output to an input. Export an unrolled layer as one step; or, if an output does "
+            "feed an input, say so with --state OUTPUT=INPUT"
+        )
+    for name in set(asked) - set(whole.names):
+        raise BadInput(
+            f"--node {name} names no recurrent node; the file has {_listed(whole.names)}"
+        )
+    nodes = [name for name in source.nodes if name in (asked or source.nodes)]
+    if fused_only and (graph in asked or not nodes):
+        raise BadInput("--fused-only leaves nothing that was asked for to judge; drop it")
+    if fused_only or (asked and graph not in asked):
+        left_out = graph and recurrence.spelled_out and not asked
+        return Selection(nodes, "", [Finding("graph-left-out")] if left_out else [])
+    if graph and (excess := recurrence.excess):
+        others = "; --fused-only judges its fused nodes" if nodes else "; export a part of it"
+        raise BadInput(f"{path}: its graph has {excess}{others}")
+    return Selection(nodes, graph, [])
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMES_LISTED]) + (" and more" if names[_NAMES_LISTED:] else "")
