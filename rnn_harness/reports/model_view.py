@@ -43,7 +43,8 @@ def _distance(found: Findings) -> str:
 
 def _layer(facts: NodeFacts, found: Findings) -> str:
     """Such as: LSTM in Loop, S=4 B=1 I=8 O=8, float, bidirectional."""
-    layer = found.case.layer
+    if (layer := found.case.layer) is None:
+        return word(found.case.heading)
     operator = layer.cell.upper() if layer.int8 else facts.operator  # its type says the rest
     parts = [" in ".join([operator, *reversed(facts.inside)])]
     if facts.read:
@@ -155,7 +156,7 @@ def model_json(results: ModelResults) -> Iterator[str]:
         return {"node": own | {"layer": asdict(found.case.layer) if facts.read else None}}
 
     lines = {key: list(map(word, getattr(results, key))) for key in ("warnings", "notes")}
-    return suite_json(results, lines, node)
+    return suite_json(results, {**lines, "states": results.states}, node)
 
 
 def model_page(title: str, results: ModelResults) -> Iterator[str]:

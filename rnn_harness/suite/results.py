@@ -57,9 +57,9 @@ class Results:
     def add(self, position: int, found: Findings, status: str) -> None:
         self.statuses[position] = status
         self._stored[position] = found.case.name, self._spool.add(found)
-        layer = found.case.layer
-        direction = "forward" if layer.phase == "fwd" else "backward"
-        self._contexts[f"{layer.cell} {direction} in {layer.data_type}"].add(status)
+        if layer := found.case.layer:
+            direction = "forward" if layer.phase == "fwd" else "backward"
+            self._contexts[f"{layer.cell} {direction} in {layer.data_type}"].add(status)
         if status == "inconclusive" and found.reason and found.ended_by("no-result"):
             self.errors[position] = found.reason.subject
 

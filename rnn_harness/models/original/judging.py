@@ -44,6 +44,8 @@ class Original:
     def compare(self, facts: NodeFacts, outcome: Outcome) -> NodeFacts:
         """Changes the outcome, and returns the facts with the node's partners."""
         found, run = outcome.findings, outcome.run
+        if facts.cell:
+            _doubt(found, Finding("cell-not-compared"))
         if not facts.read:
             return facts
         name, layer = found.case.name, found.case.layer
