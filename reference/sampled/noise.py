@@ -50,8 +50,16 @@ class Noise:
         )
 
     def entered(self, value: Array, site: Hashable, stored: Limits | None = None) -> Array:
-        """An input, which a kernel may round once more after scaling it."""
-        return self._rounded(value, site, self._kept_as(stored)._replace(largest=math.inf))
+        """An input, which a kernel may round once more after scaling it.
+
+        Unless it is wider than the data, it may also be a matmul's operand where the reference has
+        a plain product.
+        """
+        own = self._kept_as(stored)
+        limits = (
+            own if own.roundoff < self.precision.data.roundoff else coarser(own, self._operands)
+        )
+        return self._rounded(value, site, limits._replace(largest=math.inf))
 
     def operand(self, value: Array, site: Hashable) -> Array:
         """An operand of a contraction. Fast kernels feed their matmuls in the data type."""

@@ -35,19 +35,25 @@ class Spread:
         return np.asarray(self._squares != 0)
 
     def number(
-        self, precision: Precision, stored: Limits | None = None, firm_zeros: bool = False
+        self,
+        precision: Precision,
+        stored: Limits | None = None,
+        firm_zeros: bool = False,
+        gain: float = 1,
     ) -> Number:
         """The budget of a result whose format is `stored`. What is or could be infinite, or is
         NaN, is unjudged. With `firm_zeros`, a zero in every sample is one by construction.
+        `gain` multiplies the samples' spread.
         """
         limits = coarser(stored or precision.data, precision.data)
         finite = np.isfinite(self._squares)
         value = np.where(finite, self.exact, 0)
         with np.errstate(all="ignore"):
-            own = np.where(finite, self._squares, 0) * (_GAIN / self.count)
+            own = np.where(finite, self._squares, 0) * (gain**2 * _GAIN / self.count)
             variance = _pooled(own, precision, firm_zeros)
             tiny = limits.smallest_normal if precision.flush_subnormals else limits.tiny
-            variance += np.square(limits.roundoff * value) + tiny * tiny
+            roundoff = max(limits.roundoff, precision.operand_roundoff)
+            variance += np.square(roundoff * value) + tiny * tiny
             number = Number(value, variance, precision)
             fits = np.abs(value) + number.threshold <= (stored or precision.data).largest
         return number.unjudged(~(finite & fits))

@@ -18,6 +18,7 @@ from ..spec.errors import BadInput, ReferenceRaised, Unfollowable
 from ..spec.tensors import Array, Arrays
 from .arguments import Args, Function, Tensor, Tensors, copied
 from .calls import Call, Hooks
+from .feedback import Feedback
 from .memory import RESULT_BYTES, STEP_BYTES, VALUE_BYTES, require
 from .operators import TYPE_NAMES, limits_of
 from .recording import Recorder, unfused
@@ -38,6 +39,7 @@ class Expected:
         with _blamed_on_the_reference():
             with recorder.recording():
                 call.forward(Hooks())
+            self.feedback = Feedback(recorder.tape.steps)
             self.incoming = _incoming(call.differentiable, seed, hooks)
             sent, recorder.backward = copied(self.incoming), True
             with recorder.recording():
@@ -58,7 +60,8 @@ class Expected:
         self.views = {n: v for n, v in views.items() if n not in self.untouched and all(v.shape)}
         self.tape.finish(self.views.values())
         require(others + VALUE_BYTES * self.tape.peak)
-        self.exact = self.replayed(Replay(torch.float64), first=True)
+        exact = self.replayed(Replay(torch.float64), self.feedback)
+        self.exact = {name: values[0] for name, values in exact.items()}
         # These elements have to match to the bit: those left alone, and a logarithm of zero.
         self.fixed = {n: np.isneginf(e) & np.isneginf(self.real[n]) for n, e in self.exact.items()}
         for name in before.keys() & self.exact.keys():
@@ -73,10 +76,9 @@ class Expected:
         after = self.tensors.get(name)
         return after is given and after.shape == self.call.originals[name].shape
 
-    def replayed(self, replay: Replay, first: bool = False) -> Arrays:
-        results = replay.run(self.tape, self.views)
-        shaped = {n: values.reshape(-1, *self.real[n].shape) for n, values in results.items()}
-        return {name: values[0] for name, values in shaped.items()} if first else shaped
+    def replayed(self, replay: Replay, feedback: Feedback | None = None) -> Arrays:
+        results = replay.run(self.tape, self.views, feedback)
+        return {name: each.reshape(-1, *self.real[name].shape) for name, each in results.items()}
 
     @property
     def data_type(self) -> str:
@@ -143,7 +145,9 @@ class Budget:
     def _number(self, name: str) -> Number:
         expected, spread = self.expected, self.spreads[name]
         firm_zeros = not (expected.tape.jumps or name in expected.backward)
-        number = spread.number(self.precision, limits_of(expected.tensors[name].dtype), firm_zeros)
+        stored = limits_of(expected.tensors[name].dtype)
+        gain = expected.feedback.gain(self.precision.chunk_size)
+        number = spread.number(self.precision, stored, firm_zeros, gain)
         real = self.loose(name, expected.real[name])
         with np.errstate(all="ignore"):
             error = np.where(np.isfinite(real), np.abs(real - spread.exact), 0)

@@ -157,11 +157,10 @@ class Judge:
     def _kept_wide(self, name: str) -> bool:
         """Whether the result's type is the reference's choice. Many just never cast back."""
         expected, wide = self.expected, self.expected.tensors[name]
-        given = expected.call.given.values()
+        alike = {each.dtype for each in expected.call.given.values() if each.shape == wide.shape}
         forward = (expected.tensors[n] for n in self.budget.numbers if n not in expected.backward)
-        return any(each.element_size() < wide.element_size() for each in forward) or any(
-            (each.shape, each.dtype) == (wide.shape, wide.dtype) for each in given
-        )
+        narrower = any(each.element_size() < wide.element_size() for each in forward)
+        return narrower or alike == {wide.dtype}
 
     def _by_one_rounding(self, name: str, actual: Array) -> Comparison | None:
         """The errors as shares of the reference's own type's rounding, if any is past that."""

@@ -26,6 +26,7 @@ _LOOKS = torch.Tensor.__format__, torch.Tensor.__bool__, torch.Tensor.__int__
 _WATCHED = {*_EXITS, *_FROM_LISTS, *_LOOKS, torch.Tensor.item}
 _AS_NUMBER = aten._local_scalar_dense.default
 _LARGEST_COUNT = 256  # every float type of 16 bits holds the whole numbers up to it
+_UNRANDOM = "pass the random values in as an argument, or call eval() on a module"
 _STAY = "keep its values in tensors, and use PyTorch's operators on them"
 
 
@@ -104,8 +105,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if operator.views:
                 return function(*args, **kwargs)
             if operator.random:
-                remedy = "pass the random values in as an argument, or call eval() on a module"
-                self.refuse(operator.name, "is random", remedy)
+                self.refuse(operator.name, "is random", _UNRANDOM)
             if function is _AS_NUMBER and not self.looking and self.carries_rounding(args[0]):
                 self.refuse(operator.name, "makes a Python number of a tensor", _STAY)
             return self._run(operator, args, kwargs)
@@ -115,9 +115,12 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         pattern = _pattern(args, tensors)
         named = {k: v for k, v in kwargs.items() if k not in _PLACEMENT}
         named = dict(zip(named, _pattern(named.values(), tensors), strict=True)) if named else named
-        operands = self._views(operator, tensors)
+        operands = [self.view(each) for each in self._dense(operator, tensors)]
+        generator = torch.get_rng_state() if operator.foreign else None  # it may lack the tag
         result = operator.function(*args, **kwargs)
-        returned = [each for each in flattened(result) if isinstance(each, torch.Tensor)]
+        if generator is not None and not torch.equal(generator, torch.get_rng_state()):
+            self.refuse(operator.name, "is random", _UNRANDOM)
+        returned = self._dense(operator, flattened(result))
         if operator.sized_by_values:
             if not any(limits_of(each.dtype) for each in returned):
                 self.tape.jumps |= any(view.buffer.inexact for view in operands)
@@ -142,11 +145,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._add(step, operator, changed)
         return result
 
-    def _views(self, operator: Operator, tensors: list[Tensor]) -> list[View]:
-        try:
-            return [self.view(each) for each in tensors]
-        except RuntimeError:
-            self.refuse(operator.name, "takes a tensor that is not dense", "use a dense one")
+    def _dense(self, operator: Operator, values: Iterable[Any]) -> list[Tensor]:
+        """The tensors among the values."""
+        tensors = [each for each in values if isinstance(each, torch.Tensor)]
+        for each in tensors:
+            if each.layout is not torch.strided or each.is_quantized or each.is_nested:
+                self.refuse(operator.name, "has a sparse or packed tensor", "use a dense one")
+        return tensors
 
     def _written(self, tensor: Tensor) -> View:
         view = self.view(tensor)

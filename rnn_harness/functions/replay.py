@@ -16,6 +16,7 @@ from ..spec.errors import Unfollowable
 from ..spec.tensors import Array, Arrays
 from ..spec.words import shortened
 from .arguments import Tensor
+from .feedback import Feedback
 from .operators import Operator, limits_of
 from .recording import flattened
 from .tape import OPERAND, Buffer, Step, Tape, View, aten
@@ -39,7 +40,7 @@ class Replay:
         self._held: dict[Buffer, Tensor] = {}
         self._entered = 0
 
-    def run(self, tape: Tape, wanted: Mapping[str, View]) -> Arrays:
+    def run(self, tape: Tape, wanted: Mapping[str, View], feedback: Feedback | None) -> Arrays:
         """The wanted values, with the samples first, and a complex one's two parts last."""
         held = self._held
         with (
@@ -53,6 +54,8 @@ class Replay:
                     self._step(step, step.operator)
                 else:
                     held[step.changed[0].buffer] = self._memory(step.operands[0].buffer)
+                if feedback and step in feedback.watched:
+                    feedback.observe(step, lambda view: _array(self._tensor(view)))
                 for buffer in step.last_uses:
                     held.pop(buffer, None)
             return {name: _array(self._tensor(view)) for name, view in wanted.items()}
