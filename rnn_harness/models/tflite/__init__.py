@@ -1,0 +1,1 @@
+"""Reads and runs TFLite files. LiteRT itself runs only in a kernel's process."""
