@@ -71,7 +71,10 @@ class Format(NamedTuple):
         return source
 
 
-FORMATS = (Format("onnx", ".onnx", b"", "onnxruntime", "onnxruntime", ("onnx",)),)
+FORMATS = (
+    Format("onnx", ".onnx", b"", "onnxruntime", "onnxruntime", ("onnx",)),
+    Format("tflite", ".tflite", b"TFL3", "litert", "litert", ("ai_edge_litert",)),
+)
 
 
 def format_of(path: str) -> Format:

@@ -146,9 +146,9 @@ def _judged(setup: Setup, subject: Subject, on_progress: Progress) -> _Decided:
         return outcome, rests_on if found.verdict == "fail" else ()
 
     passes = [each for each in everything if each.verdict == "pass"]
-    # A caution about one kind of data is void if the other needs none.
+    # A caution about one call is void if another needs none.
     tallies = [tally for tally in (real, drawn) if tally.passed]
-    unseen = [{w.key for each in tally.findings for w in each.warnings} for tally in tallies]
+    unseen = [{w.key for w in each.warnings} for each in passes]
     warnings = [w for each in passes for w in each.warnings]
     found.warnings = []
     found.warn([w for w in warnings if w.kind not in _UNSEEN or all(w.key in u for u in unseen)])

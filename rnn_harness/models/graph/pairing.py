@@ -101,7 +101,7 @@ def _links(graph: Graph, flow: Flow, inputs: Sequence[str]) -> Iterator[_Link]:
             words = [[word for word in stems[each] if word.isalpha()] for each in (output, name)]
             akin = bool(words[0]) and words[0] == words[1]
             same = akin and stems[output] == stems[name]
-            said = _says_state(name), _says_state(output)
+            said = says_state(name), says_state(output)
             hinted = same or (said[0] and (said[1] or port.shape is not None))
             others = [reach[n][output] for n in inputs if n != name and output in reach[n]]
             distance = reach[name].get(output, math.inf)
@@ -125,7 +125,7 @@ def _stem(name: str) -> list[str]:
     return [word for word in _words(name) if not _AFFIX.fullmatch(word)]
 
 
-def _says_state(name: str) -> bool:
+def says_state(name: str) -> bool:
     return any(map(_STATE_WORD.fullmatch, _words(name)))
 
 

@@ -9,21 +9,15 @@ from typing import Any, NamedTuple
 from onnx import helper, shape_inference
 
 from ...spec.words import printable
+from ..naming import listed, names_a_recurrence
 from .graphs import Graph, Model, Node, is_small, subgraphs, walk
 
 ATTENTION, QUANTISED = "LinearAttention", "DynamicQuantizeLSTM"
 # The operators that can be judged, each with its cell.
 OPERATORS = {"RNN": "rnn", "LSTM": "lstm", "GRU": "gru", ATTENTION: "linear-attention"}
 OPERATORS[QUANTISED] = "lstm"
-# Others of the kind are listed too, so that no file passes without them. ONNX Runtime has AttnLSTM,
-# GRUUnit, GatedDeltaNet, GatedDeltaNetStateReplay and Mamba2Verify; the rest are for custom ones.
-_RECURRENT = re.compile(
-    f"RNN|LSTM|GRU|SSM|{ATTENTION}$|Rnn|Lstm|Gru|(^|_)(rnn|lstm|gru)"
-    "|(?i:delta_?(net|rule)|mamba|selective_?scan|wkv|retention|recurren)"
-)
 # These only cache their inputs, as CausalConvWithState does, or could hold anything.
 _STATEFUL = re.compile("State|^(EPContext|Snpe|ATen)$")
-_OPERATORS_LISTED = 12
 
 
 class Declared(NamedTuple):
@@ -83,7 +77,7 @@ def stateful_operators(model: Model) -> Counter[str]:
 
 
 def is_recurrent(node: Node) -> bool:
-    return bool(_RECURRENT.search(str(node.op_type)))
+    return names_a_recurrence(str(node.op_type))
 
 
 def printable_name(name: str | bytes) -> str:
@@ -119,8 +113,5 @@ def _declared(graph: Graph) -> dict[str, Declared]:
 def nothing_found(model: Model) -> str:
     counts = Counter(node.op_type for node, _, _ in walk(model.graph))
     del counts["Constant"]
-    listed = [f"{count} {name}" for name, count in counts.most_common(_OPERATORS_LISTED)]
-    more = len(counts) - len(listed)
-    has = ", ".join(listed) + (f" and {more} more kinds" if more else "") or "no operators"
     *others, last = OPERATORS
-    return f"{', '.join(others)} or {last} node; it has {has}"
+    return f"{', '.join(others)} or {last} node; it has {listed(counts)}"
