@@ -18,6 +18,7 @@ Usage: {PROGRAM} [COMMAND] [OPTIONS]
   no tolerance to tune. A failure names the first wrong step and the mistake.
 
 Commands:
+  function          Check a PyTorch function against your own reference.
   model             Judge each recurrent node of an ONNX file.
   rnn, lstm, gru    Check one layer, on your kernel or on a simulated device.
   linear-attention  The same for Gated DeltaNet, KDA, GLA and Mamba-2.
@@ -54,6 +55,7 @@ _ON_YOUR_KERNEL = {
     "Your kernel, with gradients": "--sequence-size 8 --phase all --kernel mine.py:run"
 }
 _SAVED = {"Inputs and outputs that were saved elsewhere": "--load results.npz"}
+_FUNCTIONS = "--kernel my.py:fast --reference my.py:naive --args my.py:args"
 _FIT = "Does training fit the simulated device?"
 _GUIDES = {
     LINEAR_ATTENTION.name: Guide(
@@ -62,6 +64,13 @@ _GUIDES = {
             "Your kernel, across chunks": "--sequence-size 130 --kernel mine.py:run",
             _FIT: "--sequence-size 64 --phase all --compile-only",
             **_SAVED,
+        },
+    ),
+    "function": Guide(
+        "kernel reference args size data-type phase layout scale json html",
+        {
+            "At the default sizes": _FUNCTIONS,
+            "At another size, forward alone": f"{_FUNCTIONS} --size steps=65 --phase fwd",
         },
     ),
     "model": Guide(
@@ -77,6 +86,7 @@ _GUIDES = {
         {
             "A forward LSTM kernel": "--cell lstm --phase fwd --kernel mine.py:run",
             "Every case, for CI": "--kernel mine.py:run --junit report.xml",
+            "A PyTorch function, against your own reference": _FUNCTIONS,
             "Your own cases, one on each line": "cases.txt --kernel mine.py:run",
         },
     ),

@@ -14,8 +14,10 @@ from ..spec.case import Case, KernelOptions
 from ..spec.cells import DEFAULT_CELL
 from ..spec.command import case_flags
 from ..spec.errors import BadInput
+from ..spec.function_case import COMMAND, AnyCase
 from ..spec.words import split_words
 from .cases import AFTER, build_case, read_arguments
+from .function_cases import build_function_case, read_function_line
 from .spelling import UnknownFlag
 
 MAX_BYTES = 16 * 2**20
@@ -56,23 +58,40 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
             parts = []
 
 
-def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Case]:
-    """Returns a case for each line, named by its words. A line's own flags win over `common`."""
-    cases, problems, unknown_flag = [], [], False
+def _layer_case(
+    words: list[str], cell: str, common: Mapping[str, Any], loaded: set[KernelOptions]
+) -> Case:
+    if words[:1] == [COMMAND]:
+        raise BadInput("it is a function's case; give the suite --kernel, --reference and --args")
+    own_cell, given = read_arguments(words, cell, lambda c: (*case_flags(c), AFTER))
+    own_kernel = given.keys() & _KERNELS
+    shared = {k: v for k, v in common.items() if not (own_kernel and k in _KERNELS)}
+    case = build_case(own_cell, shared | given)
+    fault_of(case)
+    if own_kernel and case.user not in loaded:
+        with closing(open_kernel(case.user)) as kernel:
+            kernel.start()  # raises BadInput if it is missing, or does not load
+        loaded.add(case.user)
+    return case
+
+
+def read_suite(path: str, cell: str, common: Mapping[str, Any]) -> list[Any]:
+    """Returns a case for each line, named by its words. A line's own flags win over `common`.
+
+    If `cell` is the command `function`, they are a function's cases.
+    """
+    cases: list[AnyCase] = []
+    problems, unknown_flag = [], False
     loaded: set[KernelOptions] = set()
     for number, line in read_lines(path):
         try:
             words = split_words(line)
             words = words[1:] if words[0] == "rnn-harness" else words
-            own_cell, given = read_arguments(words, cell, lambda c: (*case_flags(c), AFTER))
-            own_kernel = given.keys() & _KERNELS
-            shared = {k: v for k, v in common.items() if not (own_kernel and k in _KERNELS)}
-            case = build_case(own_cell, shared | given)
-            fault_of(case)
-            if own_kernel and case.user not in loaded:
-                with closing(open_kernel(case.user)) as kernel:
-                    kernel.start()  # raises BadInput if it is missing, or does not load
-                loaded.add(case.user)
+            if cell == COMMAND:
+                given = read_function_line(words[1:] if words[:1] == [COMMAND] else words)
+                case: AnyCase = build_function_case({**common, **given})
+            else:
+                case = _layer_case(words, cell, common, loaded)
             cases.append(replace(case, name=" ".join(words)))
         except BadInput as problem:
             problems.append(f"line {number}: {problem}")

@@ -21,9 +21,9 @@ from ..files.writing import (
 )
 from ..kernels.protected_files import Watch, files_named, in_use, paths_in
 from ..reports.unfinished import is_report, unfinished_report
-from ..spec.case import Case
 from ..spec.errors import BadInput
 from ..spec.findings import Finding, Findings
+from ..spec.function_case import AnyCase
 from ..spec.layer import cell_of
 from ..spec.options import Option
 from ..spec.values import text
@@ -55,7 +55,7 @@ def stdout_taken(given: Given) -> bool:
     return any(standard_stream(path) is sys.stdout for _, path in _paths(given))
 
 
-def _inputs(given: Given, cases: Collection[Case]) -> Iterator[str]:
+def _inputs(given: Given, cases: Collection[AnyCase]) -> Iterator[str]:
     for path in (given[name] for name in _INPUTS if name in given):
         yield "/dev/stdin" if path == "-" else path
         if os.path.isdir(path):
@@ -63,7 +63,8 @@ def _inputs(given: Given, cases: Collection[Case]) -> Iterator[str]:
                 yield from map(str, (*Path(path).glob("*.[nN][pP][yY]"), Path(path, "layer.json")))
     for options in {case.user for case in cases}:
         yield from files_named(options)
-    yield from {cell_of(call.layer).file for case in cases for call in (case, *case.after)}
+    layers = (call.layer for case in cases if case.layer for call in (case, *case.after))
+    yield from {cell_of(layer).file for layer in layers}
 
 
 def void_older_reports(words: Sequence[str]) -> None:
@@ -94,7 +95,7 @@ class Outputs:
         self._watch: Watch | None = None
         self._problems: list[BadInput | OSError] = []
 
-    def begin(self, cases: Collection[Case], also_read: Iterable[str] = ()) -> None:
+    def begin(self, cases: Collection[AnyCase], also_read: Iterable[str] = ()) -> None:
         """Refuse now whatever could not be written after the run."""
         if self._given.get("dump") == STDOUT:
             raise BadInput("--dump needs a file name, not -")

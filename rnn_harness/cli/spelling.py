@@ -11,7 +11,7 @@ from ..spec.options import Option, options_of
 from ..spec.values import nearest, spellings_of, suggestion
 
 # Each has a module NAME_command with a function `command(name)`. The cells share layer_command.
-OTHER_COMMANDS = ("model", "suite", "train")
+OTHER_COMMANDS = ("function", "model", "suite", "train")
 COMMANDS = spellings_of((*CELLS, *OTHER_COMMANDS))
 
 # What other libraries call the same thing, by field.

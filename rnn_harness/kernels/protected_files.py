@@ -14,6 +14,7 @@ from typing import Any
 from ..files.writing import identity
 from ..spec.case import KernelOptions
 from ..spec.errors import BadInput
+from ..spec.function_case import FunctionOptions
 from ..spec.words import split_words
 
 _VARIABLE = "RNN_HARNESS_WATCH"  # reaches a worker, however many processes lie between
@@ -22,8 +23,9 @@ _EVENTS = {"open", "exec", "import", "ctypes.dlopen", "subprocess.Popen", "os.sy
 
 def files_named(options: KernelOptions) -> Iterator[str]:
     """Every part of the flags that may be a path."""
-    if options.kernel:
-        yield options.kernel.rpartition(":")[0]
+    others = (options.reference, options.args) if isinstance(options, FunctionOptions) else ()
+    for spec in filter(None, (options.kernel, *others)):
+        yield spec.rpartition(":")[0]
     with suppress(BadInput, ValueError, IndexError):  # starting the program reports these
         words = split_words(options.kernel_command or "")
         yield shutil.which(words[0]) or words[0]

@@ -55,6 +55,7 @@ def suite_json(
             "left_out": coverage.left_out(),
             "always_skipped": {c: list(map(str, t)) for c, t in coverage.always_skipped().items()},
             "untested_options": [option.name for option in coverage.untested()],
+            "never_judged": coverage.never_judged(),
             "combinations": coverage.combinations,
             "covered": coverage.covered,
         },

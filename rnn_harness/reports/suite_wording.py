@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..spec.layer import layer_options
 from ..suite.coverage import Coverage, Sizes
 from ..suite.failures.causes import Cause
 from ..suite.results import Results
@@ -32,6 +31,8 @@ def describe_verdict(results: Results) -> str:
         notes.append(f"--max-skipped is {results.max_skipped}")
     if contexts := results.never_decided:
         notes.append(f"no case could decide {', '.join(contexts)}")
+    if unjudged := results.coverage.never_judged():
+        notes.append(f"never judged: {', '.join(unjudged)}")
     return "; ".join([f"{line} ({_share_of(ran, planned)})", *notes])
 
 
@@ -42,8 +43,8 @@ def _share_of(part: int, whole: int) -> str:
 
 def describe_coverage(results: Results) -> list[str]:
     coverage, lines = results.coverage, list[str]()
-    for cell in sorted(coverage.largest):
-        lines += _describe_sizes(coverage, cell)
+    for cell, sizes in sorted(coverage.largest.items()):
+        lines += _describe_sizes(coverage, cell) if sizes else []
     for cell, traits in coverage.always_skipped().items():
         what = ", ".join(map(str, traits)) if cell in coverage.largest else "every case"
         lines.append(f"Always skipped, {cell}: {what}")
@@ -57,7 +58,7 @@ def describe_coverage(results: Results) -> list[str]:
 
 def _describe_sizes(coverage: Coverage, cell: str) -> Iterator[str]:
     def counted(sizes: Sizes) -> str:
-        return ", ".join(f"{size:,} {layer_options(cell)[f].noun}" for f, size in sizes.items())
+        return ", ".join(f"{size:,} {coverage.nouns[cell, f]}" for f, size in sizes.items())
 
     results, types = defaultdict(list), defaultdict(list)
     for scope, sizes in coverage.stopped_short(cell).items():

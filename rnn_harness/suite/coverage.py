@@ -1,18 +1,19 @@
 """Records the sizes and options that a suite judged, since its verdict is only about those."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..spec.case import Case
 from ..spec.cells import cell_named
+from ..spec.function_case import OWN_TYPES, AnyCase, FunctionCase
 from ..spec.int8_limits import lacks_option
-from ..spec.layer import DATA_TYPES, PHASES, Layer, cell_of, layer_options
+from ..spec.layer import DATA_TYPES, PHASES, cell_of, layer_options
 from ..spec.options import Effect, Option
 from ..spec.streams import FIXED, STREAM
+from .case_kinds import Labels, kind_of, labels_of
 from .cases.generated import Space
 from .cases.opt_in_options import OPT_IN, opted, opted_in
-from .layer_case import Trait, traits_of
+from .layer_case import Trait
 
 RAN = ("pass", "fail", "expected failure", "unexpected pass", "compiled")  # statuses
 _NEARLY_ALL = 0.9  # some cases pass by chance, such as the reverse of one step
@@ -27,13 +28,18 @@ class Scope(NamedTuple):
     results: str
 
 
-def _scopes(layer: Layer) -> list[Scope]:
+def _results_and_sizes(case: AnyCase) -> tuple[list[str], Sizes]:
     results = ["outputs"]
+    if case.layer is None:
+        return results if case.phase == "fwd" else [*results, "gradients"], case.sizes
+    layer = case.layer
     if layer.phase != "fwd" and not layer.ignore_input_gradient:
         results.append("input gradients")
     if layer.phase in ("wu", "all") and cell_of(layer).parameters:
         results.append("weight gradients")
-    return [Scope(layer.data_type, each) for each in results]
+    names = layer_options(layer.cell, Effect.SIZE)
+    unused = "input_size" if layer.no_input_weights else None
+    return results, {name: getattr(layer, name) for name in names if name != unused}
 
 
 class Coverage:
@@ -41,43 +47,58 @@ class Coverage:
         self.largest: defaultdict[str, Sizes] = defaultdict(dict)  # by cell
         self.combinations = self.covered = 0  # of the generated cases' values
         self.requested: Collection[str] | None = None  # fields of options; None for a file alone
+        self.known_gaps: Sequence[str] = ()  # in words, what the plan of the suite left out
+        self.nouns: dict[tuple[str, str], str] = {}  # what each cell's sizes count
         self._reached: defaultdict[str, dict[Scope, Sizes]] = defaultdict(dict)
+        self._judged: set[Labels] = set()
         self._tested: set[str] = set()  # the fields of options on request
         self._kinds: set[tuple[str, str | None]] = set()  # each cell, with its --int8
         self._statuses: defaultdict[tuple[str, Trait], Counter[str]] = defaultdict(Counter)
 
-    def record(self, case: Case, status: str) -> None:
-        layer = case.layer
-        context = Trait("data-type", layer.data_type), Trait("phase", layer.phase)
-        for trait in (Trait("cell", layer.cell), *context, *traits_of(case, with_form=True)):
-            self._statuses[layer.cell, trait][status] += 1
-        self._kinds.add((layer.cell, layer.int8))
-        self._tested |= {o.field for o in opted_in(layer) if status in RAN and not o.idle(case)}
-        scopes = [self._reached[layer.cell].setdefault(scope, {}) for scope in _scopes(layer)]
-        for name in layer_options(layer.cell, Effect.SIZE) if status in RAN else ():
-            for own in (self.largest[layer.cell], *scopes):
-                if not (name == "input_size" and layer.no_input_weights):
-                    own[name] = max(own.get(name, 0), getattr(layer, name))
+    def record(self, case: AnyCase, status: str) -> None:
+        kind, (cell, data_type, phase) = kind_of(case), labels_of(case)
+        context = Trait("cell", cell), Trait("data-type", data_type), Trait("phase", phase)
+        for trait in (*context, *kind.traits_of(case, with_form=True)):
+            self._statuses[cell, trait][status] += 1
+        if status in RAN:
+            self._judged.add(labels_of(case))
+        if case.layer is not None:
+            self._kinds.add((cell, case.layer.int8))
+            tested = (each.field for each in opted_in(case.layer) if not each.idle(case))
+            self._tested.update(tested if status in RAN else ())
+        results, sizes = _results_and_sizes(case)
+        scopes = [self._reached[cell].setdefault(Scope(data_type, each), {}) for each in results]
+        for own in (self.largest[cell], *scopes) if status in RAN else ():
+            for name, size in sizes.items():
+                own[name] = max(own.get(name, size), size)
+                self.nouns[cell, name] = kind.noun_of(case, name)
+
+    def never_judged(self) -> list[str]:
+        """The types and gradients that a function's verdict is not about. A layer's suite has all
+        of those unless a flag says otherwise, but a function's has what `args` makes."""
+        judged = [each for each in self._judged if each.cell == FunctionCase.group]
+        if not (types := {each.data_type for each in judged}):
+            return []
+        forward_only = sorted(types - {each.data_type for each in judged if each.phase != "fwd"})
+        gradients = [f"gradients in {each}" for each in forward_only]
+        others = ["other types"] if OWN_TYPES in types else sorted({*DATA_TYPES} - types)
+        return (["gradients"] if len(gradients) == len(types) else gradients) + others
 
     def stopped_short(self, cell: str) -> dict[Scope, Sizes]:
         """Returns each scope's sizes that stayed below the cell's largest; {} if it had none."""
         largest, found = self.largest[cell], {}
         for scope, sizes in sorted(self._reached[cell].items()):
             smaller = {name: size for name, size in sizes.items() if size < largest[name]}
-            if smaller or not sizes:
+            if smaller or (largest and not sizes):
                 found[scope] = smaller
         return found
 
     def left_out(self) -> list[str]:
         """In words, what the built-in cases of the cells, types and phases that ran never have."""
-        found: list[str] = []
+        found = list(self.known_gaps)
         in_float = [cell for cell in sorted(self.largest) if (cell, None) in self._kinds]
         for cell in in_float if self.requested is not None else ():
-            ran = {
-                trait.value
-                for (own, trait), statuses in self._statuses.items()
-                if own == cell and trait.flag in ("data-type", "phase") and statuses.keys() & RAN
-            }
+            ran = {value for own, *values in self._judged if own == cell for value in values}
             options = [option.field for option in opted(cell, self._tested)]
             found += Space(cell_named(cell), {}, options).left_out({*DATA_TYPES, *PHASES} - ran)
         return list(dict.fromkeys(found))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from ..checking.chart_data import Figures
 from ..spec.findings import Finding, Findings
+from ..spec.function_case import AnyCase
+from .case_kinds import kind_of, labels_of
 from .cases.selection import is_listed, matches
 from .coverage import RAN, Coverage
 from .failures.causes import Cause
-from .layer_case import sizes_of, traits_of
 from .running.runner import is_undecided
 from .spool import Spool
 
@@ -57,9 +58,10 @@ class Results:
     def add(self, position: int, found: Findings, status: str) -> None:
         self.statuses[position] = status
         self._stored[position] = found.case.name, self._spool.add(found)
-        if layer := found.case.layer:
-            direction = "forward" if layer.phase == "fwd" else "backward"
-            self._contexts[f"{layer.cell} {direction} in {layer.data_type}"].add(status)
+        if isinstance(found.case, AnyCase):  # a model's graph is not
+            cell, data_type, phase = labels_of(found.case)
+            direction = "forward" if phase == "fwd" else "backward"
+            self._contexts[f"{cell} {direction} in {data_type}"].add(status)
         if status == "inconclusive" and found.reason and found.ended_by("no-result"):
             self.errors[position] = found.reason.subject
 
@@ -82,9 +84,10 @@ class Results:
     def advice(self, cause: Cause) -> list[Finding]:
         """Says what a cause without a diagnosis needs, and names any option that never works."""
         case = cause.smallest.case
-        whole = [str(t) for t in traits_of(case) if self.coverage.fails_wholly(case.layer.cell, t)]
+        kind, cell = kind_of(case), labels_of(case).cell
+        whole = [str(t) for t in kind.traits_of(case) if self.coverage.fails_wholly(cell, t)]
         advice = [Finding("needs", needs=cause.needs)] if cause.needs else []
-        if whole and cause.shrunk and max(sizes_of(case).values()) <= 3:
+        if whole and cause.shrunk and max(kind.sizes_of(case).values(), default=0) <= 3:
             advice.append(Finding("whole-option", flags=whole))
         return advice
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..checking.chart_data import Figures, figures_of
 from ..kernels.simulated import shows_its_fault
 from ..spec.case import Case
+from ..spec.function_case import AnyCase
 from .cases.selection import is_listed
 from .failures.causes import find_causes, find_excuses
 from .failures.investigate import Failed
@@ -22,20 +23,21 @@ _MOST_ROUNDS = 8
 
 
 class Suite(NamedTuple):
-    cases: Sequence[Case]
+    cases: Sequence[AnyCase]
     uncovered: Sequence[Uncovered] = ()  # one for each space of generated cases
     expected_failures: Sequence[str] = ()
     shrink: bool = True
     illustrate: bool = False  # find the pass that came closest to its budget
-    listed_elsewhere: Sequence[Case] = ()  # other shards' expected failures; positions below 0
+    listed_elsewhere: Sequence[AnyCase] = ()  # other shards' expected failures; positions below 0
     requested: frozenset[str] | None = None  # fields of options; None for a suite file alone
+    left_out: Sequence[str] = ()  # in words, what no case has
 
 
 def run_suite(suite: Suite, results: Results, pool: Pool, on_case: Callable[[], None]) -> None:
     """Fills in `results`, which stay whole if this is cut short, and closes the pool."""
-    results.coverage.requested = suite.requested
+    results.coverage.requested, results.coverage.known_gaps = suite.requested, suite.left_out
     failures: list[Failed] = []
-    closest: tuple[float, int, Case] | None = None
+    closest: tuple[float, int, AnyCase] | None = None
     with closing(pool):
         cases, start = suite.cases, 0
         for round in range(1, _MOST_ROUNDS + 1):
@@ -79,7 +81,7 @@ def _for_coverage(results: Results, position: int) -> str:
 
 def _excuses(
     pool: Pool, suite: Suite, results: Results, earlier: list[Failed], fresh: list[Failed]
-) -> dict[int, Case]:
+) -> dict[int, AnyCase]:
     """Maps the position of each generated case that fails as a listed one does to a shrunk case."""
     if not (suite.expected_failures and any(failed.case.generated for failed in fresh)):
         return {}
@@ -92,7 +94,7 @@ def _excuses(
     return {position: smallest for position, smallest in excuses if position >= 0}
 
 
-def _batches(cases: Sequence[Case], start: int) -> Iterator[list[tuple[int, Case]]]:
+def _batches(cases: Sequence[AnyCase], start: int) -> Iterator[list[tuple[int, AnyCase]]]:
     size = min(_LARGEST_BATCH, -(-len(cases) // _FEWEST_BATCHES) or 1)
     for at in range(0, len(cases), size):
         yield list(enumerate(cases[at : at + size], start + at))
@@ -111,5 +113,5 @@ def _further_cases(pool: Pool, uncovered: Sequence[Uncovered], errors: set[str])
             return cases
 
 
-def _illustrate(runner: KernelRunner, case: Case) -> Iterator[Figures]:
+def _illustrate(runner: KernelRunner, case: AnyCase) -> Iterator[Figures]:
     yield figures_of(runner.run(case, fresh=runner.refreshes_cheaply(case)))

@@ -8,6 +8,10 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from . import managed_process
+from .managed_process import Stage
+
+Announce = Callable[[Stage], None]
+Answer = Callable[[Any, Announce], Any]
 
 
 def open_files() -> set[str] | None:
@@ -27,12 +31,12 @@ def open_files() -> set[str] | None:
 class Forks:
     """Passes each request to a copy of this process, which itself never calls the kernel."""
 
-    def __init__(self, answer: Callable[[Any], Any], timeout: float, requests: int) -> None:
+    def __init__(self, answer: Answer, timeout: float, requests: int) -> None:
         """`requests` is the descriptor that the harness closes when it gives up on us."""
         self.answer, self.timeout, self.requests = answer, timeout, requests
         self._process: multiprocessing.process.BaseProcess | None = None
 
-    def __call__(self, request: Any) -> Any:
+    def __call__(self, request: Any, announce: Announce) -> Any:
         if request is None:
             return self._end(managed_process.SECONDS_TO_EXIT)
         if not self._process:
@@ -44,17 +48,21 @@ class Forks:
             theirs.close()
         with suppress(OSError, EOFError):
             self._ours.send(request)
-            if self._ours not in wait([self._ours, self.requests], self.timeout):
-                self._end(0)
-                return managed_process.timed_out(self.timeout)
-            return self._ours.recv()
+            timeout = self.timeout
+            while self._ours in wait([self._ours, self.requests], timeout):
+                if not isinstance(reply := self._ours.recv(), Stage):
+                    return reply
+                announce(reply)
+                timeout = reply.seconds
+            self._end(0)
+            return managed_process.timed_out(timeout)
         return managed_process.crashed(self._end(managed_process.SECONDS_TO_EXIT))
 
     def _run(self, connection: Connection) -> None:
         self._ours.close()
         with suppress(EOFError):
             while True:
-                connection.send(self.answer(connection.recv()))
+                connection.send(self.answer(connection.recv(), connection.send))
 
     def _end(self, patience: float) -> int:
         process, self._process = self._process, None

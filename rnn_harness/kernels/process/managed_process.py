@@ -6,12 +6,19 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...spec.findings import Finding, KernelFailure
 from .log import Log
 
 SECONDS_TO_EXIT = 2  # by itself, before it is killed
+
+
+class Stage(NamedTuple):
+    """A worker's word that it has moved on to another part of a request, with its own time-out."""
+
+    name: str
+    seconds: float
 
 
 def start(arguments: Sequence[str], log: Log, **streams: Any) -> subprocess.Popen[bytes]:

@@ -1,8 +1,7 @@
 """The worker's side: loads a Python kernel, and answers requests until its input closes.
 
-Each message is one pickle. A request is the outline of a user's cell, a model file's node and the
-arguments of a call, or None to ask for a fresh start. A reply is the outputs, or an exception of
-ours to raise.
+Each message is one pickle. A request of None asks for a fresh start. A reply is an answer, or an
+exception of ours to raise, and may follow any number of `Stage`s.
 """
 
 import faulthandler
@@ -12,7 +11,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...spec.errors import BadInput
 from ...spec.findings import KernelFailure, NoVerdict
@@ -20,8 +19,20 @@ from ..interface import Kernel, guarded_call
 from ..lookup import find_kernel
 from ..protected_files import in_use, start_watching
 
+if TYPE_CHECKING:
+    from .forks import Announce, Answer
 
-def serve(spec: str, forking: bool, timeout: float) -> None:
+Loaded = tuple["Answer", tuple[str, ...]]  # with the options that the kernel declares
+
+
+def load(spec: str) -> Loaded:
+    """Loads a layer's kernel. A request is then the outline of a user's cell, a model file's node
+    and the arguments of a call, and the answer is the outputs."""
+    kernel = find_kernel(spec)
+    return lambda request, announce: _answer(kernel, request), _declared_options(kernel)
+
+
+def serve(load: Callable[[str], Loaded], spec: str, forking: bool, timeout: float) -> None:
     """The first reply says whether the kernel runs in forks, and which options it declares."""
     # The pipes move to private descriptors, out of reach of whatever the kernel reads or prints.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -43,21 +54,29 @@ def serve(spec: str, forking: bool, timeout: float) -> None:
 
         before = open_files()
     try:
-        kernel = find_kernel(spec)
-        answer: Callable[[Any], Any] = partial(_answer, kernel)
-        options = _declared_options(kernel)
+        loaded, options = load(spec)
         for output in outputs_used:
             raise in_use(output)
     except BadInput as problem:
         reply(problem)
         return
+
+    def answer_and_flush(request: Any, announce: "Announce") -> Any:
+        try:
+            return loaded(request, announce)
+        finally:
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):  # the kernel may have closed or replaced it
+                    stream.flush()
+
+    answer: Answer = answer_and_flush
     if forking := forking and before is not None and open_files() == before:
         answer = Forks(answer, timeout, requests.fileno())
     reply((forking, options))
     while requests.peek(1):
-        reply(answer(pickle.load(requests)))
+        reply(answer(pickle.load(requests), reply))
     if forking:
-        answer(None)
+        answer(None, reply)
 
 
 def _declared_options(kernel: Kernel) -> tuple[str, ...]:
@@ -94,7 +113,3 @@ def _answer(kernel: Kernel, request: Any) -> Any:
         return NotImplementedError(str(problem))  # a subclass of the kernel's might not unpickle
     except (KernelFailure, NoVerdict) as problem:
         return problem
-    finally:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):  # the kernel may have closed or replaced it
-                stream.flush()

@@ -20,6 +20,7 @@ from ..interface import OwnNode
 from ..tasks import Task
 from . import managed_process
 from .log import Log
+from .managed_process import Stage
 
 _LEAST_SECONDS_TO_LOAD = 60  # importing a framework can take longer than any call
 
@@ -27,23 +28,27 @@ _LEAST_SECONDS_TO_LOAD = 60  # importing a framework can take longer than any ca
 # The worker must run this very copy of the package, wherever it is, and see the same modules.
 _BOOT = (
     "import sys; spec, forking, timeout, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from rnn_harness.kernels.process.serve import serve; "
-    "serve(spec, forking == 'True', float(timeout))"
+    "from rnn_harness.kernels.process.serve import serve; from {} import load; "
+    "serve(load, spec, forking == 'True', float(timeout))"
 )
 
 
 class Worker:
     """The process starts on the first call, and again on the call after it is lost."""
 
+    loader = "rnn_harness.kernels.process.serve"  # the module whose `load` gets the spec
+
     def __init__(
         self, spec: str, timeout: float, log: Log | None = None, forking: bool = False
     ) -> None:
         self.spec, self.timeout, self.log = spec, timeout, log or Log(echo=True)
         path = [*sys.path, str(Path(__file__).parents[3])]
-        self._command = [sys.executable, "-u", "-c", _BOOT, spec, str(forking), str(timeout), *path]
+        boot = _BOOT.format(self.loader)
+        self._command = [sys.executable, "-u", "-c", boot, spec, str(forking), str(timeout), *path]
         self._process: subprocess.Popen[bytes] | None = None
         self.forks = False
         self.options: tuple[str, ...] = ()  # as the kernel declares them, once it has started
+        self.stage: Stage | None = None  # the last that it announced, within the latest request
 
     def start(self) -> None:
         if not self._process:
@@ -62,20 +67,22 @@ class Worker:
         else:
             how = end.subject or f"code {end.details['code']}"
             cause = f"its process ended with {how}; import it in Python to see why"
-        return BadInput(f"--kernel: cannot load {self.spec}: {cause}")
+        return BadInput(f"{self._cannot_load()}: {cause}")
+
+    def _cannot_load(self) -> str:
+        return f"--kernel: cannot load {self.spec}"
 
     def __call__(
         self, layer: Layer, inputs: Mapping[str, Array], own: OwnNode | None = None
     ) -> Arrays:
-        self.start()
-        timeout = math.inf if self.forks else self.timeout  # it times its own forks
         request = cell_of(layer).outline, own, layer, inputs, strides_of(inputs)
-        outputs: Arrays = self._exchange(request, timeout=timeout)
+        outputs: Arrays = self.perform(request)
         return outputs
 
-    def perform(self, task: Task) -> Any:
+    def perform(self, request: Task | tuple[Any, ...]) -> Any:
         self.start()
-        return self._exchange(task, timeout=math.inf if self.forks else self.timeout)
+        timeout = math.inf if self.forks else self.timeout  # it times its own forks
+        return self._exchange(request, timeout=timeout)
 
     def refresh(self) -> None:
         """The next call finds the kernel as it was just after its import."""
@@ -104,18 +111,22 @@ class Worker:
             self.log.close()
 
     def _exchange(self, *requests: Any, timeout: float) -> Any:
-        process, replies = self._process, []
+        process, replies, self.stage = self._process, [], None
+        deadline = time.monotonic() + timeout
         assert process
 
         def talk() -> None:  # in a thread, since reading and writing a pipe have no timeout
+            nonlocal timeout, deadline
             assert process.stdin and process.stdout
             with suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):
                 process.stdin.writelines(map(pickle.dumps, requests))
                 process.stdin.flush()
-                replies.append(pickle.load(process.stdout))
+                while isinstance(reply := pickle.load(process.stdout), Stage):
+                    self.stage, timeout = reply, math.inf if self.forks else reply.seconds
+                    deadline = time.monotonic() + timeout
+                replies.append(reply)
 
         talker = threading.Thread(target=talk, daemon=True)
-        deadline = time.monotonic() + timeout
         try:
             talker.start()
             while not replies and process.poll() is None and time.monotonic() < deadline:

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from ...spec.case import Case
 from ...spec.cells import CELL, CELLS, cell_named
 from ...spec.cells.declaration import CellSpec
+from ...spec.function_case import AnyCase
 from ...spec.layer import Layer
 from ...spec.options import options_of
+from ..case_kinds import labels_of
+
+Selected = TypeVar("Selected", bound=AnyCase)
 
 
 def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-def is_listed(patterns: Sequence[str], case: Case) -> bool:
+def is_listed(patterns: Sequence[str], case: AnyCase) -> bool:
     """A generated case is listed only by its whole name: no glob foresees which mixtures fail."""
     return case.name in patterns if case.generated else any(matches(case.name, p) for p in patterns)
 
@@ -48,9 +51,9 @@ class Filters(NamedTuple):
     def excludes(self, name: str) -> bool:
         return any(picks(pattern, name) for pattern in self.exclude)
 
-    def select(self, cases: Iterable[Case]) -> Iterator[Case]:
+    def select(self, cases: Iterable[Selected]) -> Iterator[Selected]:
         for case in cases:
-            own = case.layer.cell, case.layer.data_type, case.layer.phase
+            own = labels_of(case)
             allowed = all(
                 not words or word in words for word, words in zip(own, self, strict=False)
             )

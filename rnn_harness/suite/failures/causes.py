@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...checking.chart_data import Figures, figures_of
-from ...spec.case import Case
 from ...spec.findings import Finding, Findings
+from ...spec.function_case import AnyCase
+from ..case_kinds import kind_of
 from ..cases.selection import is_listed, matches
-from ..layer_case import changed, sizes_of, suspects
 from ..running.runner import KernelRunner
 from .investigate import Failed, investigate
 
@@ -28,8 +28,9 @@ class Cause(NamedTuple):
 
 def _plainest_first(failures: Sequence[Failed]) -> list[Failed]:
     def order(failed: Failed) -> tuple[int, int, int]:
-        work = math.prod(sizes_of(failed.case).values())
-        return len(suspects(failed.case)), int(math.log(work, 100)), failed.position
+        kind = kind_of(failed.case)
+        work = math.prod(kind.sizes_of(failed.case).values())
+        return len(kind.suspects(failed.case)), int(math.log(work, 100)), failed.position
 
     return sorted(failures, key=order)
 
@@ -57,10 +58,10 @@ def _without_near_miss(cause: Cause) -> Cause:
     return cause._replace(first=first, smallest=smallest)
 
 
-def _mends(runner: KernelRunner, cause: Cause, case: Case) -> bool:
+def _mends(runner: KernelRunner, cause: Cause, case: AnyCase) -> bool:
     """Whether the cause's mistake is something to declare, and the case then no longer fails."""
     declarations = cause.smallest.mistakes[0].details.get("declarations")
-    declared = changed(case, **declarations) if declarations else None
+    declared = kind_of(case).changed(case, **declarations) if declarations else None
     return declared is not None and runner.run(declared).findings.verdict != "fail"
 
 
@@ -87,7 +88,7 @@ def _grouped(runner: KernelRunner, failures: Sequence[Failed], may_shrink: bool)
 
 def find_excuses(
     runner: KernelRunner, task: tuple[Sequence[Failed], Sequence[str]]
-) -> Iterator[tuple[int, Case]]:
+) -> Iterator[tuple[int, AnyCase]]:
     """Yields the position of each generated case that fails as a listed one does, with the
     shrunk case. A mixture that a glob happens to match may have a new cause, and excuses no other.
     """

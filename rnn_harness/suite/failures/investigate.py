@@ -3,12 +3,12 @@
 from functools import partial
 from typing import NamedTuple
 
-from ...spec.case import Case
 from ...spec.errors import BadInput
 from ...spec.findings import Failure, Finding, Findings
+from ...spec.function_case import AnyCase
 from ...spec.tensors import Name
-from .. import layer_case
-from ..layer_case import INCIDENTAL, Symptom, Trait, may_show_as, suspects, symptom_of
+from ..case_kinds import kind_of
+from ..layer_case import INCIDENTAL, Symptom, Trait
 from ..running.runner import KernelRunner
 from .shrink import shrink
 
@@ -20,14 +20,15 @@ Mistakes = set[tuple[str, str]]
 
 class Failed(NamedTuple):
     position: int
-    case: Case
+    case: AnyCase
     symptom: Symptom
     first_failure: Failure | None
     reason: Finding | None
 
     @classmethod
     def of(cls, position: int, found: Findings) -> "Failed":
-        return cls(position, found.case, symptom_of(found), found.first_failure, found.reason)
+        symptom = kind_of(found.case).symptom_of(found)
+        return cls(position, found.case, symptom, found.first_failure, found.reason)
 
 
 def _key(mistake: Finding) -> tuple[str, str]:
@@ -49,10 +50,12 @@ class Investigation:
 
     def __init__(self, runner: KernelRunner, leader: Failed, strict: bool) -> None:
         self.runner, self.leader, self.strict = runner, leader, strict
+        self.kind = kind_of(leader.case)
         self.first = runner.run(leader.case, fresh=strict, diagnose=True)
         self.smallest, self.shrunk = self.first.findings, False
         self._timeouts = 0
-        self._code_paths = {layer_case.code_path_of(leader.case): True}  # whether each fails alike
+        self._declined: set[AnyCase] = set()
+        self._code_paths = {self.kind.code_path_of(leader.case): True}  # whether each fails alike
         self._same_mistake: dict[frozenset[Trait], bool] = {}
 
     def shrink(self) -> bool:
@@ -75,13 +78,13 @@ class Investigation:
         self.shrunk = self.smallest.verdict == "fail"
         return self.shrunk
 
-    def _shrinks_to(self, keep: Mistakes, case: Case) -> bool:
+    def _shrinks_to(self, keep: Mistakes, case: AnyCase) -> bool:
         found = self._failing_alike(case, diagnose=bool(keep))
         if found and (not keep or keep & _mistakes(found)):
             self.smallest = found
         return self.smallest is found
 
-    def _failing_alike(self, case: Case | None, diagnose: bool = False) -> Findings | None:
+    def _failing_alike(self, case: AnyCase | None, diagnose: bool = False) -> Findings | None:
         if case is None or self._timeouts >= _MOST_TIMEOUTS:
             return None
         try:
@@ -89,8 +92,9 @@ class Investigation:
         except BadInput:  # a planted fault that no longer applies
             return None
         self._timeouts += found.ended_by("timeout")
-        leader = self.leader
-        alike = may_show_as(symptom_of(found), leader.case, leader.symptom, gradients=False)
+        self._declined |= {case} if found.unsupported else set()
+        leader, symptom = self.leader, self.kind.symptom_of(found)
+        alike = self.kind.may_show_as(symptom, leader.case, leader.symptom, gradients=False)
         return found if found.verdict == "fail" and alike else None
 
     def _blames_a_setting(self) -> bool:
@@ -101,49 +105,56 @@ class Investigation:
         case, mistakes = self.smallest.case, self.smallest.mistakes
         if not mistakes:
             return case
-        activations = () if self._blames_a_setting() else layer_case.activations_of(case)
+        activations = () if self._blames_a_setting() else self.kind.activations_of(case)
         return case.user, sorted(map(_key, mistakes)), activations
 
     def needs(self) -> list[Finding]:
         """Returns the sizes and the options without which the shrunk case passes."""
         case, found = self.smallest.case, []
-        for field, size in layer_case.sizes_of(case).items():
-            if size > 1 and not self._timeouts:
-                beyond = any(map(self._failing_alike, layer_case.resized(case, field, size + 1)))
+        for field, size in self.kind.sizes_of(case).items():
+            # Nothing is known of a smaller size that was never taken.
+            smaller = set(self.kind.resized(case, field, size - 1)) if size > 1 else set()
+            if not (smaller <= self._declined or self._timeouts):
+                beyond = any(map(self._failing_alike, self.kind.resized(case, field, size + 1)))
                 kind, bound = ("more-than", size - 1) if beyond else ("exactly", size)
-                found.append(Finding(kind, field, size=bound, noun=layer_case.noun_of(case, field)))
-        return found + layer_case.needs_of(case, self.leader.case)
+                found.append(Finding(kind, field, size=bound, noun=self.kind.noun_of(case, field)))
+        return found + self.kind.needs_of(case, self.leader.case)
 
     def explains(self, other: Failed) -> bool:
         """Whether `other` has the shrunk case's symptom and all that it needs. In doubt, no."""
-        smallest, theirs = self.smallest.case, suspects(other.case)
-        if not (self.shrunk and may_show_as(symptom_of(self.smallest), other.case, other.symptom)):
+        smallest, theirs = self.smallest.case, self.kind.suspects(other.case)
+        symptom = self.kind.symptom_of(self.smallest)
+        if not (self.shrunk and self.kind.may_show_as(symptom, other.case, other.symptom)):
             return False
-        lacking = suspects(smallest) - theirs - INCIDENTAL
+        lacking = self.kind.suspects(smallest) - theirs - INCIDENTAL
         if {trait.flag for trait in lacking} - {trait.flag for trait in theirs}:
             return False
         if lacking and not self._blames_a_setting():
             return False  # the same slip in two activations is two faults
         # Another value of an option, or a size in place of another, gets a closer look.
-        doubtful = lacking or layer_case.larger_sizes(smallest, than=other.case)
+        doubtful = lacking or self.kind.larger_sizes(smallest, than=other.case)
         if doubtful and not self._has_the_same_mistake(other.case):
             return False
-        if (path := layer_case.code_path_of(other.case)) not in self._code_paths:
+        if (path := self.kind.code_path_of(other.case)) not in self._code_paths:
             self._code_paths[path] = not self.smallest.first_failure or self._fails_on(other.case)
         return self._code_paths[path]
 
-    def _has_the_same_mistake(self, case: Case) -> bool:
-        traits = suspects(case)
+    def _has_the_same_mistake(self, case: AnyCase) -> bool:
+        traits = self.kind.suspects(case)
         if traits not in self._same_mistake:
             theirs = _mistakes(self.runner.run(case, fresh=self.strict, diagnose=True).findings)
-            between = suspects(self.smallest.case) <= traits <= suspects(self.leader.case)
+            least, most = (
+                self.kind.suspects(each) for each in (self.smallest.case, self.leader.case)
+            )
+            # Most of a function's mistakes have no name, so having none makes no two alike.
+            between = case.layer is not None and least <= traits <= most
             same = bool(theirs & _mistakes(self.smallest))
             self._same_mistake[traits] = same or (between and not theirs)
         return self._same_mistake[traits]
 
-    def _fails_on(self, other: Case) -> bool:
+    def _fails_on(self, other: AnyCase) -> bool:
         """Whether the leader fails alike on the other case's code path."""
-        moved = layer_case.on_code_path(self.leader.case, of=other)
+        moved = self.kind.on_code_path(self.leader.case, of=other)
         if not (found := self._failing_alike(moved, diagnose=bool(self.smallest.mistakes))):
             return False
         return not found.mistakes or bool(_mistakes(found) & _mistakes(self.smallest))

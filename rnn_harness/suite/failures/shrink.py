@@ -5,21 +5,20 @@ rows and units; and then the same for each earlier call.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
-from ...spec.case import Case
-from ..layer_case import resized, simpler, sizes_of
+from ...spec.function_case import AnyCase
+from ..case_kinds import kind_of, with_earlier_calls
 
 # A fault comes and goes with a size, so all the small ones are tried, and then the usual edges.
 _FIRST_TRIED = (*range(1, 10), *(2**power + past for power in range(4, 11) for past in (0, 1)))
 _MOST_CALLS_SHRUNK = 4
 
 
-def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:
-    tried = {case}
+def shrink(case: AnyCase, still_fails: Callable[[AnyCase], bool]) -> AnyCase:
+    kind, tried = kind_of(case), {case}
 
-    def accepts(candidate: Case | None) -> bool:
+    def accepts(candidate: AnyCase | None) -> bool:
         nonlocal case
         if candidate is None or candidate in tried:
             return False
@@ -30,23 +29,23 @@ def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:
         return True
 
     def accepts_size(size: str, value: int) -> bool:
-        return any(map(accepts, resized(case, size, value)))
+        return any(map(accepts, kind.resized(case, size, value)))
 
-    def accepts_call(at: int, call: Case) -> bool:
-        return accepts(replace(case, after=(*case.after[:at], call, *case.after[at + 1 :])))
+    def accepts_call(at: int, call: AnyCase) -> bool:
+        return accepts(with_earlier_calls(case, (*case.after[:at], call, *case.after[at + 1 :])))
 
     while True:
         before = case
         # A quick cut in the size that costs most makes every later try cheap.
-        size, value = next(iter(sizes_of(case).items()))
-        any(accepts_size(size, n) for n in (2, 3, 9) if n < value)
-        while any(map(accepts, simpler(case))):
+        for size, value in list(kind.sizes_of(case).items())[:1]:
+            any(accepts_size(size, n) for n in (2, 3, 9) if n < value)
+        while any(map(accepts, kind.simpler(case))):
             pass
-        for size, value in sizes_of(case).items():
-            _minimise(partial(accepts_size, size), value)
+        for size in kind.sizes_of(case):  # one may take another down with it
+            _minimise(partial(accepts_size, size), kind.sizes_of(case).get(size, 0))
         if case == before and len(case.after) <= _MOST_CALLS_SHRUNK:
-            for at, call in enumerate(case.after):
-                shrink(call, partial(accepts_call, at))
+            for at in range(len(case.after)):
+                shrink(case.after[at], partial(accepts_call, at))
         if case == before:
             return case
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from ...checking.check import Outcome
 from ...kernels.opening import open_kernel
@@ -12,12 +12,18 @@ from ...spec.case import Case, KernelOptions
 from ...spec.command import command_line
 from ...spec.errors import BadInput
 from ...spec.findings import Finding, Findings, KernelFailure, NoVerdict
-from ..layer_case import call_unjudged, check
+from ...spec.function_case import AnyCase, FunctionOptions
+from ..case_kinds import kind_of, with_earlier_calls
+from ..functions.worker import FunctionWorker
+from ..layer_case import call_unjudged
 
 _OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
-_FOR_WANT_OF_DATA = ("undecided", "untested", "unseen-scale")  # reasons for having no verdict
+# Reasons for having no verdict.
+_FOR_WANT_OF_DATA = ("undecided", "untested", "unseen-scale", "no-reference")
 # A crash lists the stack from the kernel outwards. From this frame on, it is all the harness.
-_OWN_FRAMES = re.compile(r'  File "[^\n]*", line \d+ in guarded_call\n.*', re.DOTALL)
+_OWN_FRAMES = re.compile(
+    r'  File "[^\n]*(", line \d+ in guarded_call\n|functions.(kernel_)?calls\.py").*', re.DOTALL
+)
 
 
 class KernelRunner:
@@ -27,9 +33,11 @@ class KernelRunner:
         self._log = Log()
         self._kernel: Any = None
         self._options: KernelOptions | None = None
-        self.history: list[Case] = []
+        self.history: list[AnyCase] = []
         self.loaded: set[KernelOptions] = set()  # the kernels that could be imported before
-        self.passed: Case | None = None  # the first scenario that did; a generated case may be slow
+        self.passed: AnyCase | None = (
+            None  # the first scenario that did; a generated case may be slow
+        )
         self.trusts_failures, self.errors = False, 0  # see `_confirmed`
         return self
 
@@ -43,24 +51,27 @@ class KernelRunner:
             self._kernel.refresh()
         self.history = []
 
-    def _open(self, case: Case) -> None:
+    def open(self, case: AnyCase) -> Any:
+        """Returns the case's kernel, in its process."""
         if case.user != self._options:
             if self._kernel:
                 self._kernel.close()
-            self._kernel = open_kernel(case.user, self._log, forking=True)
+            opener = FunctionWorker if isinstance(case.user, FunctionOptions) else open_kernel
+            self._kernel = opener(cast(Any, case.user), self._log, forking=True)
             self._options, self.history = case.user, []
+        return self._kernel
 
-    def refreshes_cheaply(self, case: Case) -> bool:
+    def refreshes_cheaply(self, case: AnyCase) -> bool:
         """Whether a fresh process costs no import of the case's kernel."""
         if not case.user.kernel:
             return True
-        self._open(case)
+        self.open(case)
         self._kernel.start()
         return bool(self._kernel.forks)
 
-    def declared_options(self, case: Case) -> tuple[str, ...]:
+    def declared_options(self, case: AnyCase) -> tuple[str, ...]:
         """Returns the options that the case's Python kernel says it has."""
-        self._open(case)
+        self.open(case)
         self._kernel.start()
         return tuple(self._kernel.options)
 
@@ -71,7 +82,7 @@ class KernelRunner:
         """
         if not case.user.name:
             return False
-        self._open(case)
+        self.open(case)
         self._remember(case)
         try:
             call_unjudged(case, self._kernel)
@@ -81,19 +92,19 @@ class KernelRunner:
             return isinstance(problem, NotImplementedError)
         return False
 
-    def _remember(self, case: Case) -> None:
+    def _remember(self, case: Any) -> None:
         if case.user.kernel:  # a program starts afresh for every call
-            self.history += [*case.after, replace(case, after=(), user=KernelOptions())]
+            self.history += [*case.after, replace(case, after=(), user=type(case.user)())]
 
-    def run(self, case: Case, fresh: bool = False, diagnose: bool = False) -> Outcome:
+    def run(self, case: AnyCase, fresh: bool = False, diagnose: bool = False) -> Outcome:
         if not case.user.name:
-            return check(case, None, diagnose)
-        self._open(case)
+            return kind_of(case).check(case, None, diagnose)
+        self.open(case)
         if fresh:
             self.refresh()
         self._log.clear()
-        outcome = check(case, self._kernel, diagnose)
-        self._remember(case)
+        outcome = kind_of(case).check(case, self._kernel, diagnose)
+        self._remember(outcome.findings.case)
         if outcome.findings.verdict == "fail":
             printed = _OWN_FRAMES.sub("", self._log.tail())[-_OUTPUT_KEPT:].strip()
             outcome.findings.warnings += [Finding("printed", text=printed)] if printed else []
@@ -106,7 +117,7 @@ def is_undecided(found: Findings) -> bool:
 
 
 def run_batch(
-    runner: KernelRunner, cases: Sequence[tuple[int, Case]]
+    runner: KernelRunner, cases: Sequence[tuple[int, AnyCase]]
 ) -> Iterator[tuple[int, Findings]]:
     """Yields each case's position and findings. These hold the case as it has to be repeated."""
     for at, (position, case) in enumerate(cases):
@@ -119,14 +130,14 @@ def run_batch(
                     break
             runner.loaded.add(case.user)
         except BadInput as problem:
-            if case.user not in runner.loaded:
+            if case.user not in runner.loaded or case.layer is None:
                 raise
             found = Findings(case, "inconclusive", command_line(case))
             found.reason = Finding("not-loaded", problem=str(problem))
         yield position, found
 
 
-def _confirmed(runner: KernelRunner, case: Case) -> Findings:
+def _confirmed(runner: KernelRunner, case: AnyCase) -> Findings:
     """Runs a case. A failure in a used process is confirmed in a fresh one: alone, or else after
     the earlier calls, which then become part of the case.
 
@@ -136,13 +147,13 @@ def _confirmed(runner: KernelRunner, case: Case) -> Findings:
     history = tuple(runner.history)
     found = runner.run(case).findings
     if found.verdict == "pass" and not case.generated:
-        runner.passed = runner.passed or case
+        runner.passed = runner.passed or found.case
     if found.verdict != "fail":
         if found.ended_by("no-result") and not _still_passes(runner, found):
             runner.refresh()
         return found
     if history and not runner.trusts_failures:
-        for attempt in (case, replace(case, after=history + case.after)):
+        for attempt in (case, with_earlier_calls(case, history + case.after)):
             again = runner.run(attempt, fresh=True).findings
             if again.verdict == "fail":
                 found = again
@@ -154,7 +165,7 @@ def _confirmed(runner: KernelRunner, case: Case) -> Findings:
     # An error can leave a GPU unusable, and only a case that passed could show that.
     runner.errors += not found.first_failure
     checkable = runner.passed or found.first_failure or runner.errors > 1
-    by_itself = found.case == case
+    by_itself = found.case.after == case.after
     runner.trusts_failures = bool(checkable and by_itself and not runner.refreshes_cheaply(case))
     if not (runner.trusts_failures and _still_passes(runner, found)):
         runner.refresh()

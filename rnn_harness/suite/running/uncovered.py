@@ -6,6 +6,7 @@ which could hide a second fault.
 """
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -51,8 +52,8 @@ class Uncovered:
         self.total = count(self.owed)
         self._rules, self._judged = space.rules, list[Row]()
 
-    def record(self, case: Case, status: str, smallest: Case | None = None) -> None:
-        """Takes any case of the suite. For an expected failure, `smallest` is its shrunk form."""
+    def record(self, case: Any, status: str, smallest: Any = None) -> None:
+        """Takes any Case of the suite. For an expected failure, `smallest` is its shrunk form."""
         row = self.rows.get(case.name)
         if status == "skipped":
             self.refused += [row] if row else []

@@ -1,0 +1,1 @@
+"""The suite of a function that is judged against the reference of its author."""
