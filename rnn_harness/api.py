@@ -20,6 +20,7 @@ from .spec.cells import name_of
 from .spec.declarations import Declarations
 from .spec.errors import BadInput, refuse_first
 from .spec.findings import Findings
+from .spec.function_case import AnyCase, FunctionCase, Functions
 from .spec.layer import Layer
 from .spec.options import options_of
 from .spec.own_cells.public import Cell
@@ -90,7 +91,7 @@ def _check_function(
 
 def _findings(
     kernel: Function | str,
-    layer: Layer | Case | None,
+    layer: Layer | AnyCase | None,
     reference: Function | str | None,
     args: Any,
     data_sets: Iterable[str],
@@ -101,6 +102,13 @@ def _findings(
     known = [each.field for each in options_of(Declarations)]
     for name in declarations.keys() - known:
         raise TypeError(f"unexpected keyword argument {name!r}; to declare: {', '.join(known)}")
+    if isinstance(layer, FunctionCase):
+        from .suite.functions.in_python import judge_case
+
+        refuse_first({"data_sets is for a layer; here the data are args": data_sets})
+        seed, declared = layer.seed if seed is None else seed, Declarations(**declarations)
+        case = replace(layer, seed=seed, declared=declared)
+        return judge_case(Functions(kernel, reference, args), case, timeout)
     if layer is not None:
         conflicts = {
             "give a layer, or reference and args; not both": (
@@ -123,7 +131,7 @@ def _findings(
 
 def verify(
     kernel: Function | str,
-    layer: Layer | Case | None = None,
+    layer: Layer | AnyCase | None = None,
     *,
     reference: Function | str | None = None,
     args: Any = None,
@@ -147,7 +155,7 @@ def verify(
 
 def assert_correct(
     kernel: Function | str,
-    layer: Layer | Case | None = None,
+    layer: Layer | AnyCase | None = None,
     *,
     reference: Function | str | None = None,
     args: Any = None,
@@ -183,20 +191,37 @@ def suite_cases(
     random: int = 0,
     seed: int | None = None,
     int8: str | None = None,
-) -> list[Case]:
+    reference: Function | str | None = None,
+    args: Any = None,
+) -> list[Any]:
     """The built-in suite, in a fixed order, chosen as by the flags of `rnn-harness suite`.
 
     Pass each case to `verify` or `assert_correct`. `str(case)` is its name; `case.layer` its layer.
+    With a `reference` and its `args`, they are the cases of a function, and have no layer.
     """
     cells = [cell] if isinstance(cell, str) or not isinstance(cell, Iterable) else cell
     filters = Filters(tuple(map(name_of, cells)), *map(_words, (data_type, phase, name)))
     filters.check()
-    common = {flag: value for flag, value in (("seed", seed), ("int8", int8)) if value is not None}
-    opted = options_named(_words(options), "options")
-    cases = [
-        *builtin_cases(spaces_for(filters, common, opted), filters, common, opted),
-        *random_cases(random, common, opted, *filters[:3]),
-    ]
+    if reference is None and args is None:
+        given = {"seed": seed, "int8": int8}
+        common = {flag: value for flag, value in given.items() if value is not None}
+        opted = options_named(_words(options), "options")
+        cases: list[AnyCase] = [
+            *builtin_cases(spaces_for(filters, common, opted), filters, common, opted),
+            *random_cases(random, common, opted, *filters[:3]),
+        ]
+    else:
+        conflicts = {
+            "give both reference and args": reference is None or args is None,
+            "cell, options, random and int8 are for a layer's suite": any(
+                (filters.cell, options, random, int8)
+            ),
+        }
+        refuse_first(conflicts)
+        require_extra("torch", "torch", needed_by="a reference of your own")
+        from .suite.functions.in_python import function_cases
+
+        cases = [*function_cases(reference, args, filters, seed or 0)]
     if chosen := list(filters.select(cases)):
         return chosen
     raise BadInput(f"no case matches {filters}; see the names with `rnn-harness suite --list`")

@@ -2,9 +2,10 @@
 
 import importlib
 import os
+import sys
 from functools import reduce
 from types import ModuleType
-from typing import cast
+from typing import Any, cast
 
 from ..spec.errors import BadInput
 from ..spec.importing import import_place
@@ -41,18 +42,38 @@ def find_kernel(spec: str) -> Kernel:
     place, _, name = spec.rpartition(":")
     if not place or not name:
         raise BadInput(f"--kernel must be {_FORMS}; not {spec!r}")
-    module = _load(place)
+    kernel = _attribute(_load(place, "--kernel"), place, name, "--kernel")
+    if not callable(kernel):
+        raise BadInput(f"--kernel: {name} in {place} is not a function")
+    return cast(Kernel, kernel)
+
+
+def find_named(spec: str, flag: str) -> Any:
+    """Imports no file twice, as that would draw a module's weights anew."""
+    place, _, name = spec.rpartition(":")
+    if not place or not name:
+        raise BadInput(f"{flag} must be file.py:name or module:name; not {spec!r}")
+    return _attribute(_imported(place) or _load(place, flag), place, name, flag)
+
+
+def _imported(place: str) -> ModuleType | None:
+    for module in list(sys.modules.values()) if os.path.isfile(place) else ():
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        same_name = os.path.basename(file) == os.path.basename(place)
+        if same_name and os.path.realpath(file) == os.path.realpath(place):
+            return module
+    return None
+
+
+def _attribute(module: ModuleType, place: str, name: str, flag: str) -> Any:
     try:
-        kernel = reduce(getattr, name.split("."), module)
+        return reduce(getattr, name.split("."), module)
     except AttributeError:
         homes = {name: getattr(value, "__module__", "") for name, value in vars(module).items()}
         own = [name for name, home in homes.items() if home == module.__name__]
         raise BadInput(
-            f"--kernel: {place} has no {name}; it has {', '.join(own) or 'no functions'}"
+            f"{flag}: {place} has no {name}; it has {', '.join(own) or 'no functions'}"
         ) from None
-    if not callable(kernel):
-        raise BadInput(f"--kernel: {name} in {place} is not a function")
-    return cast(Kernel, kernel)
 
 
 def require_extra(extra: str, *modules: str, needed_by: str = "this kernel") -> None:
@@ -66,10 +87,10 @@ def require_extra(extra: str, *modules: str, needed_by: str = "this kernel") -> 
             ) from None
 
 
-def _load(place: str) -> ModuleType:
+def _load(place: str, flag: str) -> ModuleType:
     if place.endswith(".py") and not os.path.isfile(place):
-        raise BadInput(f"--kernel: there is no file {place}")
+        raise BadInput(f"{flag}: there is no file {place}")
     try:
         return import_place(place)
     except (Exception, SystemExit) as problem:
-        raise BadInput(f"--kernel: cannot import {place}: {describe_exception(problem)}") from None
+        raise BadInput(f"{flag}: cannot import {place}: {describe_exception(problem)}") from None

@@ -154,7 +154,7 @@ class Findings:
 
     @property
     def unsupported(self) -> bool:
-        return self.verdict != "fail" and self.ended_by("unsupported")
+        return self.verdict != "fail" and any(map(self.ended_by, ("unsupported", "args-declined")))
 
     def ended_by(self, kind: Kind) -> bool:
         return self.reason is not None and self.reason.kind == kind
