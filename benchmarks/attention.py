@@ -20,6 +20,7 @@ import numpy as np
 
 from benchmarks.attention_faults import FAULTS
 from benchmarks.attention_kernels import CORRECT
+from benchmarks.rivals import FLA_NEGLIGIBLE_ERROR
 from rnn_harness import BadInput, Layer
 from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import generate
@@ -63,7 +64,7 @@ REAL = {
 }
 # The RMS error that flash-linear-attention's tests allow, as a share of the tensor's RMS.
 THEIR_LIMITS = {"y": 0.005, "s_last": 0.005, "dg": 0.02, "dbeta": 0.02}
-THEIR_USUAL_LIMIT, THEIR_NEGLIGIBLE_ERROR = 0.008, 1e-6
+THEIR_USUAL_LIMIT = 0.008
 
 
 def their_rule_rejects(layer, inputs, outputs):
@@ -73,7 +74,7 @@ def their_rule_rejects(layer, inputs, outputs):
     for name, exact in exact_results(layer, inputs).items():
         error = np.abs(outputs.get(name, exact) - exact)
         close = rms(error) < THEIR_LIMITS.get(name, THEIR_USUAL_LIMIT) * rms(exact)
-        if not (close or error.max() <= THEIR_NEGLIGIBLE_ERROR):
+        if not (close or error.max() <= FLA_NEGLIGIBLE_ERROR):
             return True
     return False
 

@@ -6,6 +6,7 @@ from rnn_harness.poplibs.tolerance import default_tolerances, share_of_tolerance
 
 # torch.testing.assert_close's default rtol and atol, from its documentation.
 ASSERT_CLOSE = {"half": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5), "float": (1.3e-6, 1e-5)}
+FLA_NEGLIGIBLE_ERROR = 1e-6  # flash-linear-attention's tests accept this on any tensor
 
 
 def upstream(layer, actual, exact, baseline):

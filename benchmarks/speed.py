@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Cost(NamedTuple):
     seconds: float
     peak_bytes: int  # resident, in the largest of the command's processes
     output: bytes
+    processor_seconds: float  # of all its processes
 
 
 class Figure(NamedTuple):
@@ -55,7 +57,9 @@ def cost(command: list[str]) -> Cost:
         if process.returncode and not excused:
             sys.exit(f"{' '.join(command)} exited with {process.returncode}")
         output.seek(0)
-        return Cost(seconds, usage.ru_maxrss * RSS_UNIT, output.read())
+        return Cost(
+            seconds, usage.ru_maxrss * RSS_UNIT, output.read(), usage.ru_utime + usage.ru_stime
+        )
 
 
 def harness(line: str) -> list[str]:
@@ -176,6 +180,31 @@ def attention() -> Iterator[Figure]:
     yield Figure("Linear attention's suite, numpy kernel", suite.seconds, 120, " s")
 
 
+def functions() -> Iterator[Figure]:
+    def timed(*sizes: int) -> tuple[float, float, int]:
+        run = cost([sys.executable, "-m", "benchmarks.timed_function", *map(str, sizes)])
+        return *map(float, run.output.split()), run.peak_bytes
+
+    if not find_spec("torch"):
+        print("Functions are left out, since they need PyTorch", file=sys.stderr)
+        return
+    shapes = (128, 2, 16), (256, 4, 128), (1024, 4, 128)
+    checks, references, peaks = zip(*(timed(*shape) for shape in shapes), strict=True)
+    for shape, check, reference in zip(shapes, checks, references, strict=True):
+        yield time_ratio(f"Function's check / its reference, {shape}", check, reference, 30)
+    idle = timed(2, 1, 2)[2]
+    yield time_ratio("Its time at 4x the steps", checks[2], checks[1], 4.8)
+    yield memory_ratio("Its memory at 4x the steps", peaks[2] - idle, peaks[1] - idle, 4.8)
+    yield Figure(f"Its peak memory, {shapes[2]}", peaks[2] / 1e9, 4, " GB")
+    names = {"kernel": "fast", "reference": "naive", "args": "args"}
+    flags = " ".join(f"--{flag} benchmarks/timed_function.py:{n}" for flag, n in names.items())
+    suite = cost(harness(f"suite --jobs 2 {flags}"))
+    detail = f"{suite.seconds:.0f} s by the clock"
+    yield Figure(
+        "Its suite's processor time / 2 cores", suite.processor_seconds / 2, 120, " s", detail
+    )
+
+
 def kokoro() -> str:
     if path := os.environ.get("KOKORO_ONNX"):
         return path
@@ -201,7 +230,10 @@ def models() -> Iterator[Figure]:
             yield memory_ratio("Its memory / its file", run.peak_bytes, os.path.getsize(path), 4)
 
 
-PARTS = {part.__name__: part for part in (starting, checking, growing, suites, attention, models)}
+PARTS = {
+    part.__name__: part
+    for part in (starting, checking, growing, suites, attention, functions, models)
+}
 
 
 def main(names: list[str]) -> int:
