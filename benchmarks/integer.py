@@ -1,6 +1,6 @@
 """The verdict on fully integer LSTM kernels. Part of `make score`.
 
-`python -m benchmarks.integer [SEED]` runs it alone, with LiteRT's kernels if they are installed.
+`python -m benchmarks.integer [SEED]` runs it alone, with the real kernels that are installed.
 docs/measurements.md explains the method.
 """
 
@@ -12,6 +12,7 @@ import sys
 from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from itertools import product
 from multiprocessing import get_context
 
@@ -24,13 +25,13 @@ from rnn_harness.spec.case import Case
 
 SHAPES = (  # S, B, I, O
     ((8, 3, 32, 32), {}),
-    ((12, 4, 7, 9), {"omit": ("h0", "c0"), "reverse": True}),
-    ((28, 1, 28, 20), {"cell_clip": 10.0, "batch_first": True}),
+    ((12, 4, 7, 9), {"omit": ("h0", "c0")}),
+    ((28, 1, 28, 20), {"cell_clip": 10.0, "batch_first": True, "reverse": True}),
     ((9, 3, 12, 16), {"peepholes": True, "cell_clip": 1.3}),
     ((9, 3, 17, 32), {"projection_size": 12}),
     ((10, 2, 33, 17), {"coupled_gate": "input", "omit": ("b",)}),
-    ((6, 2, 257, 128), {"cell_order": ("input", "forget", "cell", "output")}),
-    ((100, 1, 16, 24), {}),
+    ((6, 2, 257, 128), {"cell_order": ("input", "forget", "cell", "output"), "omit": ("h0", "c0")}),
+    ((100, 1, 16, 24), {"omit": ("h0", "c0")}),
 )
 LAYERS = [Layer("lstm", *sizes, "float", int8="full", **options) for sizes, options in SHAPES]
 VARIANTS = ((), ("long-memory",), ("positive",), ())
@@ -41,18 +42,37 @@ def only_h(kernel):
     return lambda layer, inputs: {"h": kernel(layer, inputs)["h"]}
 
 
+def tflite_micro(layer, inputs):
+    """Its reference kernel, from the package tflite-micro. That cannot set the states."""
+    from tflite_micro.python.tflite_micro.runtime import Interpreter
+
+    from rnn_harness.kernels.adapters.litert_graph import flatbuffer
+    from rnn_harness.kernels.adapters.litert_layers import graph_of
+
+    if inputs.keys() & {"h0", "c0", "w_c", "w_p"} or layer.coupled_gate or layer.reverse:
+        raise NotImplementedError
+    interpreter = Interpreter.from_bytes(flatbuffer(graph_of(layer, inputs)), arena_size=2**22)
+    interpreter.set_input(inputs["x"], 0)
+    interpreter.invoke()
+    return {"h": interpreter.get_output(0)}
+
+
 @cache
 def correct_kernels():
     kernels = {name: Kernel(name, shows=True) for name in MAKES}
     for name in ("litert", "litert:reference"):
         with suppress(BadInput):
             kernels[name] = find_kernel(name)
+    if "litert" in kernels and find_spec("tflite_micro"):
+        kernels["TFLite Micro"] = tflite_micro
     return kernels
 
 
 def score_correct(job):
     case, records = job, []
     for (name, kernel), hidden in product(correct_kernels().items(), (False, True)):
+        if kernel is tflite_micro and not hidden:  # it shows nothing else
+            continue
         found = check_kernel(case, only_h(kernel) if hidden else kernel, diagnose=False).findings
         if not found.unsupported:
             records.append((name, found.verdict, found.command + (" (h alone)" if hidden else "")))
@@ -88,11 +108,11 @@ def measure(pool, seed=7):
     for records in pool.imap(score_correct, cases):
         for name, verdict, command in records:
             verdicts[name][verdict] += 1
-            misses += [f"{name}: {verdict}: {command}"] if verdict != "pass" else []
+            misses += [f"{name}: {command}"] if verdict == "fail" else []
     print(f"| Correct integer kernel | Runs | False alarms | Inconclusive |\n{'|---' * 4}|")
     for name, counts in verdicts.items():
         print(f"| {name} | {counts.total()} | {counts['fail']} | {counts['inconclusive']} |")
-    print("\nNot passed:", *misses or ["none"], sep="\n  ")
+    print("\nFalse alarms:", *misses or ["none"], sep="\n  ")
     total = sum(verdicts.values(), Counter())
 
     runs = pool.map(score_faulty, faulty_jobs(seed))

@@ -58,7 +58,7 @@ FAULTS = {
     "w_h-takes-w_x's-scales": Fault("w_h takes the scales of w_x"),
     "x-part-unsaturated": Fault("x·w_x + b is not saturated"),
     "sums-wrap": Fault("the gates' sums wrap"),
-    "c-wraps": Fault("c wraps", lambda layer: not layer.cell_clip),
+    "c-wraps": Fault("c wraps", lambda layer: not (layer.cell_clip or layer.coupled_gate)),
     "h-wraps": Fault("h wraps"),
     "h-truncates": Fault("truncates"),
     "c-truncates": Fault("truncates"),

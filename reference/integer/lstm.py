@@ -32,7 +32,8 @@ CELL_EXPONENTS = range(-15, -8)  # c's scale is a power of two, and LiteRT has a
 # The largest errors of gemmlowp's functions over every int16, in steps of GATE_SCALE. The table of
 # TFLite Micro and CMSIS-NN is closer: 1.1 and 2.5.
 SIGMOID_ERROR, TANH_ERROR = 6.4, 12.1
-BITS = {"x part": 16, "h part": 16, "sum": 16, "c": 16, "hidden": 8, "h": 8}  # where it saturates
+# The places at which a value saturates, and the width of each.
+BITS = {"x part": 16, "h part": 16, "sum": 16, "peephole": 16, "c": 16, "hidden": 8, "h": 8}
 _HALF_A_STEP = 0.501  # with room for the rescale's first rounding, which is far smaller for h
 
 
@@ -44,6 +45,7 @@ class IntegerLstm:
     reverse: bool
     activation_error: float = 0.0  # declared by the kernel, on top of the libraries'
     saturates_h_part: bool = False  # before it is added, as TFLite Micro does and LiteRT does not
+    mirrors_hidden: bool = False  # LiteRT negates its zero point, which moves where it saturates
 
     def exact(self, inputs: Values, rounds: bool = True) -> dict[str, Array]:
         """The results with exact activations, where only the stored values round, if any do."""
@@ -57,7 +59,7 @@ class IntegerLstm:
         outputs: Mapping[str, Array] = {},
         on_progress: Callable[[float], None] = lambda share: None,
     ) -> Numbers:
-        """A kernel keeps to one order of saturation, so the one that fits better is taken."""
+        """A kernel keeps to one library's way to saturate, so the one that fits best is taken."""
 
         def misses(results: Mapping[str, Interval]) -> int:
             return sum(
@@ -65,10 +67,12 @@ class IntegerLstm:
             )
 
         lstm = replace(self, activation_error=precision.activation_error)
+        others = [replace(lstm, saturates_h_part=True)]
+        others += [replace(lstm, mirrors_hidden=True)] if "w_p" in inputs else []
         results = lstm.sweep(inputs, outputs)
-        if misses(results):
-            other = replace(lstm, saturates_h_part=True).sweep(inputs, outputs)
-            results = min(results, other, key=misses)
+        for other in others:
+            if misses(results):
+                results = min(results, other.sweep(inputs, outputs), key=misses)
         on_progress(1)
         # The budget ends halfway between the last right integer and the first wrong one.
         return {
@@ -122,7 +126,7 @@ class IntegerLstm:
             row = PEEPHOLES.index(gate)
             factor = given["c_scale"] * given["w_c_scale"][row] / SUM_SCALE
             peep = self.rescaled("sum", np.sort(c * given["w_c"][row], axis=0), factor)
-            total = self.saturated("sum", total + peep)
+            total = self.saturated("peephole", total + peep)
         sigmoid = (1 + np.tanh(total * SUM_SCALE / 2)) / 2
         return self._inexact(sigmoid / GATE_SCALE, SIGMOID_ERROR).clip(0, 1 / GATE_SCALE)
 
@@ -185,7 +189,8 @@ class IntegerLstm:
         return either(ideal, other)
 
     def zero_point(self, name: str, use: str, given: Values) -> Array:
-        return given[f"{name}_zero_point"]
+        mirrored = self.mirrors_hidden and name == "hidden"
+        return given[f"{name}_zero_point"] * (-1 if mirrored else 1)
 
     def entering(
         self, step: int, h: Interval, c: Interval, given: Values

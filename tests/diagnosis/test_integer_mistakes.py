@@ -14,7 +14,13 @@ LAYERS = [
 ]
 
 
-@pytest.mark.parametrize("name", FAULTS)
+# A fault with no name costs the whole search, so one of them is a sample.
+SWEPT = [name for name, fault in FAULTS.items() if not fault.diagnosis and name != "w_h-scale-1%"]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.sweep] if n in SWEPT else []) for n in FAULTS]
+)
 def test_a_planted_fault(name):
     fault = FAULTS[name]
     report = verify(Kernel(fault=name), next(filter(fault.needs, LAYERS)))

@@ -64,6 +64,21 @@ def test_every_make_passes_with_and_without_c(make, options):
         assert report_on(Kernel(make, shows=shows), layer, drawn(layer, data)).verdict == "pass"
 
 
+@pytest.mark.parametrize(("further", "verdict"), [(0, "pass"), (3, "fail")])
+def test_activations_may_err_as_far_as_their_bounds_even_in_a_coupled_gate(further, verdict):
+    def sigmoid(z):
+        high = 32768 / (1 + np.exp(-z / 4096)) + lstm.SIGMOID_ERROR + further
+        return np.minimum(high.astype(int), 32767)
+
+    def tanh(z, bits=12):
+        low = 32768 * np.tanh(np.abs(z) / 2**bits) - lstm.TANH_ERROR
+        return np.sign(z) * np.ceil(low).astype(int)
+
+    layer = integer_layer(2, 32, coupled_gate="input", omit=("c0",))
+    kernel = Kernel(LITERT._replace(sigmoid=sigmoid, tanh=tanh), shows=True)
+    assert report_on(kernel, layer, drawn(layer, c_scale=2**-15)).verdict == verdict
+
+
 def test_a_kernel_has_to_keep_to_one_order_of_saturation():
     layer = integer_layer(1, 64)
     inputs = drawn(layer, "extreme", w_h_scale=0.1)
@@ -73,6 +88,15 @@ def test_a_kernel_has_to_keep_to_one_order_of_saturation():
         report_on(lambda *_, h=h: {"h": h}, layer, inputs).verdict for h in (one, other, mixed)
     ]
     assert verdicts == ["pass", "pass", "fail"]
+
+
+def test_a_projections_input_may_saturate_at_the_mirrored_range():
+    layer = integer_layer(projection_size=8)
+    inputs = drawn(layer, "extreme")
+    for factor, verdict in ((1, "pass"), (-1, "pass"), (0, "fail")):
+        taken = inputs | {"hidden_zero_point": factor * inputs["hidden_zero_point"]}
+        results = Kernel(shows=True)(layer, taken)
+        assert report_on(lambda *_, r=results: r, layer, inputs).verdict == verdict
 
 
 def test_the_cell_may_stop_a_step_short_of_int16s_end():

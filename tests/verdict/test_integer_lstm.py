@@ -11,6 +11,7 @@ from benchmarks.integer_kernels import correct, showing
 from rnn_harness import verify
 from rnn_harness.checking.check import check_kernel
 from rnn_harness.data.datasets import generate
+from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.spec.case import Case
 from tests.support.integer import drawn, integer_layer, report_on
 from tests.support.judging import changed, gate
@@ -114,6 +115,11 @@ def test_the_gru_and_the_device_say_that_they_lack_it(cli):
     assert "the simulated device has no --int8" in cli(LINE).err
 
 
+def test_onnx_runtime_declines_it():
+    pytest.importorskip("onnxruntime")
+    assert verify(find_kernel("onnxruntime"), LAYER).unsupported
+
+
 @pytest.fixture
 def saved(tmp_path):
     """Saves a run with no description of its layer. A change of None drops an array."""
@@ -180,3 +186,21 @@ def test_the_c_example_passes(cli, tmp_path):
     for flags, code in ((like_a_file, 0), ("--reverse --omit h0 --omit b", 0), ("--peepholes", 3)):
         line = f"{LINE} --batch-size 3 {flags} --kernel-command"
         assert cli(line, shlex.quote(str(program))).code == code
+
+
+@pytest.mark.parametrize(
+    "options", [{"projection_size": 5}, {"peepholes": True, "coupled_gate": "input"}]
+)
+def test_litert_passes_with_the_options_that_only_it_has(options):
+    pytest.importorskip("ai_edge_litert")
+    assert verify(find_kernel("litert"), integer_layer(**options)).verdict == "pass"
+
+
+def test_the_kernel_like_litert_has_its_bits():
+    """That is what ties the activations' bounds to the library."""
+    pytest.importorskip("ai_edge_litert")
+    layer = integer_layer(16, 8, 12, 64)
+    for data, seed in [("scaled", n) for n in range(3)] + [("extreme", n) for n in range(4)]:
+        inputs = drawn(layer, data, seed)
+        ours, theirs = showing(layer, inputs), find_kernel("litert")(layer, inputs)
+        assert all(np.array_equal(ours[name], theirs[name]) for name in "hc")

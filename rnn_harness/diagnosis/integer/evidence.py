@@ -15,6 +15,7 @@ from ..evidence import Evidence
 from ..hypothesis import Edges, Guess, Hypothesis
 
 _ROUNDING_OF_FACTORS = 0.01  # steps
+_EARLY_STEPS = 2, 16
 
 
 @dataclass(frozen=True)
@@ -72,16 +73,18 @@ class IntegerEvidence(Evidence):
         return lstm.expectations(hypothesis.inputs, precision_of(self.case), hypothesis.outputs)
 
     def ruled_out(self, hypothesis: Hypothesis) -> bool:
-        """Judges one wrong row, as far as its first wrong step."""
+        """Judges one wrong row, as far as its first wrong step. Most guesses fail sooner."""
         layer, symptom = hypothesis.layer, self.symptom
         if not self.kind.per_step or layer.batch_size != symptom.layer.batch_size:
             return self.fails(hypothesis)
         wrong = symptom.wrong[:: -1 if symptom.layer.reverse else 1]
         turn, row, _ = np.argwhere(wrong)[0].tolist()
         steps = layer.sequence_size
-        window = slice(steps - 1 - turn, steps) if layer.reverse else slice(0, turn + 1)
+        counts = [count for count in _EARLY_STEPS if count <= turn] + [turn + 1]
+        windows = (slice(steps - n, steps) if layer.reverse else slice(0, n) for n in counts)
         outputs = {name: a for name, a in hypothesis.outputs.items() if name in ("h", "c")}
-        return self.fails(hypothesis._replace(outputs=outputs).cropped([row], window))
+        by_step = hypothesis._replace(outputs=outputs)
+        return any(self.fails(by_step.cropped([row], window)) for window in windows)
 
     def fits(self, guess: Guess) -> bool:
         return not self.ruled_out(guess.apply(self.symptom.call)) and self.holds(guess)

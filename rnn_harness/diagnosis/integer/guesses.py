@@ -117,6 +117,8 @@ def _with_scales_of(stem: str, source: str, gates: Any, call: Hypothesis) -> Hyp
 
 def _saturations(layer: Layer) -> Iterator[Guess]:
     yield _of_scheme(Finding("sums-wrap"), wraps=_SUMS)
+    if layer.peepholes:
+        yield _of_scheme(Finding("sums-wrap"), wraps=(*_SUMS, "peephole"))
     yield _of_scheme(Finding("x-part-unsaturated"), unsaturated=("x part",))
     # Beyond ±8 a gate hardly moves, so a kernel that saturates no sum at all looks the same.
     yield _of_scheme(Finding("x-part-unsaturated"), unsaturated=_SUMS)
