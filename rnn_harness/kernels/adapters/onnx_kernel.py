@@ -37,6 +37,7 @@ class OnnxKernel:
             Family.STEPWISE: partial(run_plain, SUPPORT, self._run_stack),
             Family.ATTENTION: self._run_attention,
         }
+        by_family[Family.INTEGER] = by_family[Family.STEPWISE]  # whose SUPPORT declines it
         return by_family[cell_of(layer).family](layer, inputs)
 
     def run_own(self, own: OwnNode, layer: Layer, inputs: Arrays) -> Arrays:
