@@ -79,6 +79,14 @@ def test_activations_may_err_as_far_as_their_bounds_even_in_a_coupled_gate(furth
     assert report_on(kernel, layer, drawn(layer, c_scale=2**-15)).verdict == verdict
 
 
+def test_the_cells_products_may_round_apart_or_together():
+    layer = integer_layer()
+    inputs = drawn(layer, c_scale=2**-9)
+    for together in (False, True):
+        kernel = Kernel(MICRO._replace(one_rounding=together), shows=True)
+        assert report_on(kernel, layer, inputs).verdict == "pass"
+
+
 def test_a_kernel_has_to_keep_to_one_order_of_saturation():
     layer = integer_layer(1, 64)
     inputs = drawn(layer, "extreme", w_h_scale=0.1)
