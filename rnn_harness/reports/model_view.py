@@ -38,7 +38,10 @@ _DISTANCE = (
 
 def _distance(found: Findings) -> str:
     distance = found.from_float
-    return f"{distance.kernel:.2g} ({distance.quantiser:.2g})" if distance else ""
+    if not distance:
+        return ""
+    share = "" if distance.saturation is None else f"; saturation {distance.saturation:.2g}"
+    return f"{distance.kernel:.2g} ({distance.quantiser:.2g}{share})"
 
 
 def _layer(facts: NodeFacts, found: Findings) -> str:
