@@ -114,6 +114,25 @@ FAULTS = {
         "counter-wraps": (_SAVED, "h.copy_(states[(len(states) - 1) % 256])"),
     },
 }  # fmt: skip
+# The cases whose names have this part run first. The others follow, so it only saves time.
+LIKELY_CASES = {
+    "last-cached-state-missing": "steps-16",
+    "lone-last-step-unsaved": "steps-17",
+    "keys-past-64-dropped": "keys-65",
+    "odd-last-value-unwritten": "values-3",
+    "rows-past-32-wrap": "rows-33",
+    "last-tile-unmasked": "steps-1",
+    "short-block-loses-window": "frames-1",
+    "block-longer-than-buffer": "frames-65",
+    "counter-wraps": "frames-257",
+    **dict.fromkeys(("softplus-overflows", "decay-factored-overflows"), "/a-"),
+    "small-keys-not-normalised": "/k-",
+    "values-saturate": "/v-",
+    **{f"strides-of-{name}-ignored": "/strided" for name in ("v", "state", "dy")},
+    **dict.fromkeys(
+        ("mask-cached-by-shape", "bias-cached-by-shape", "buffer-not-cleared"), "new-data"
+    ),
+}
 
 
 def host(name, fault=""):

@@ -1,12 +1,13 @@
 """One run of a pair, or of a host's suite, under our verdict and the rivals'."""
 
 import warnings
+from functools import cache
 from typing import NamedTuple
 
 import torch
 
 from benchmarks.functions.data import Data
-from benchmarks.functions.faults import host
+from benchmarks.functions.faults import LIKELY_CASES, host
 from benchmarks.functions.pairs import PAIRS
 from benchmarks.functions.rivals import is_finite, rejecting
 from rnn_harness import BadInput, suite_cases, verify
@@ -71,6 +72,12 @@ class PairRun(NamedTuple):
         return Record(self, report.verdict, rivals | ours, _worst(report), _summary(report))
 
 
+@cache
+def _cases(name, data_type, seed):
+    module = host(name)
+    return suite_cases(reference=module.naive, args=module.args, data_type=data_type, seed=seed)
+
+
 class SuiteRun(NamedTuple):
     host: str
     fault: str  # or "" for the correct kernel
@@ -96,12 +103,13 @@ class SuiteRun(NamedTuple):
 
     def score(self):
         """A faulty kernel's suite stops at its first failure."""
-        module, worst, failures, undecided = host(self.host, self.fault), 0, [], 0
-        cases = suite_cases(
-            reference=module.naive, args=module.args, data_type=self.data_type, seed=self.seed
+        cases, likely = (
+            _cases(self.host, self.data_type, self.seed),
+            LIKELY_CASES.get(self.fault, ""),
         )
-        for case in cases:
-            report = verify(module.fast, case)
+        worst, failures, undecided = 0, [], 0
+        for case in sorted(cases, key=lambda case: likely not in str(case)):
+            report = verify(host(self.host, self.fault).fast, case)  # with no memory of other cases
             worst = max(worst, _worst(report))
             undecided += report.verdict == "inconclusive"
             if report.verdict == "fail":
