@@ -14,7 +14,7 @@ def args(steps=40, rows=2, keys=8, values=8, dtype=torch.bfloat16):
     v = torch.randn(rows, 2, steps, values, dtype=dtype)
     bias, s0 = torch.empty(2, keys).uniform_(1, 5), torch.randn(rows, 2, keys, values)
     leaves = (each.clone().requires_grad_() for each in (q, k, v, a, bias, s0))
-    return *leaves, steps - torch.arange(rows) * steps // (rows + 1)
+    return *leaves, torch.cat([torch.tensor([steps]), torch.randint(steps + 1, (rows - 1,))])
 
 
 def naive(q, k, v, a, bias, s0, lengths):
