@@ -100,8 +100,13 @@ def changed(case: FunctionCase, **changes: Any) -> FunctionCase:
 
 
 def resized(case: FunctionCase, size: str, value: int) -> Iterator[FunctionCase]:
-    """Yields the case at that size; and with those that equalled it too, as `args` may demand."""
+    """Yields the case at that size; and with those that equalled it too, as `args` may demand.
+
+    A size reaches 1 only from nearby, since 1 often has code of its own, with faults of its own.
+    """
     was = case.sizes[size]
+    if value == 1 and was > 3:
+        return
     yield changed(case, size=settings(case.sizes | {size: value}))
     if value < was:
         tied = (Setting(each.name, value) if each.value == was else each for each in case.size)

@@ -72,7 +72,7 @@ class Sizing:
         self.allowance = max(_AFFORDABLE, _SHORT_RUNS * self.sample.work)
         self.most_work = 4 * self.allowance
         own = defaults.get(self.steps, 0)
-        lengths = (own if 64 < own <= 2 * _LONG else _LONG, 128, 96, 64, own)
+        lengths = (own if 64 < own <= 2 * _LONG else _LONG, 80, 96, 128, 64, own)
         self.long = self._narrowed(self._with_steps(self.short, lengths), [self.steps])
         # What a kernel is likeliest to take, if it declines the others.
         self.usual = self._with_steps(defaults, [128] if own > 2 * _LONG else [])
