@@ -17,7 +17,7 @@ SENTENCES = {
     "with-earlier-calls": "earlier calls",
     "with-later-calls": "a further call before its results are read",
     "function-case": "{parts:, }, on {kernel} against {reference}",
-    "args-declined": "args declines these sizes{0}",
+    "args-declined": "args declines this case{0}",
     "no-reference": "{problem}",
     "not-set-up": "the kernel was not judged: {problem}",
     "whole-option": "Nearly every case with {flags: or } fails. If the kernel is not meant to have "

@@ -22,6 +22,8 @@ from ..running.runner import KernelRunner
 from .sizing import NO_DTYPE, Argument, Signature, Sizes, Sizing, Survey
 
 _EDGES = sorted([1, 2, 3, 8, 48, 1025, *(2**n + past for n in range(4, 9) for past in (-1, 0, 1))])
+_COSTLY = 0.4  # of what a case may cost. Such a case is no pair's, and none of these edges'
+_LESSER_EDGES = (127, 255, 256)
 # Two sizes take the first values of each row that `args` accepts and that are cheap enough.
 _PAIRS = (
     ((1, 1),),
@@ -81,7 +83,7 @@ class _Scenarios:
 
     def __init__(self, sizing: Sizing, common: FunctionCase) -> None:
         self.sizing, self.common = sizing, common
-        self.affords = partial(sizing.affords, gradients=common.phase != "fwd")
+        self.share = partial(sizing.share, gradients=common.phase != "fwd")
         self.arguments = sizing.sample.arguments
 
     def case(self, name: str, sizes: Sizes, own: Sizes | None = None, **more: Any) -> FunctionCase:
@@ -103,12 +105,12 @@ class _Scenarios:
 
     def defaults(self) -> Iterator[FunctionCase]:
         """The sizes that the user chose run once, whatever they cost."""
-        if not self.sizing.affords(defaults := self.sizing.defaults, gradients=True):
+        if self.sizing.share(defaults := self.sizing.defaults) > 1:
             yield self.case("defaults", defaults, defaults)
 
     def every(self, other_types: Sequence[str | None]) -> Iterator[FunctionCase]:
         sizing = self.sizing
-        plain = sizing.defaults if sizing.affords(sizing.defaults, gradients=True) else sizing.long
+        plain = sizing.defaults if sizing.share(sizing.defaults) <= 1 else sizing.long
         yield self.case("plain", plain, spare_seeds=2)
         for scenarios in (self._scales(), self._layouts(), self._edges(), self._pairs()):
             yield from scenarios
@@ -122,8 +124,10 @@ class _Scenarios:
                 sizes = sizing.around(own := {name: value}, start)
                 if not sizing.accepts(sizes):  # it may want multiples of something
                     values += [n * default for n in (1, 2, 3) if n * default not in values]
-                elif not self.affords(sizes):
+                elif self.share(sizes) > 1:
                     break
+                elif self.share(sizes) > _COSTLY and value in _LESSER_EDGES:
+                    continue
                 else:
                     start = {other: min(size, sizing.short[other]) for other, size in sizes.items()}
                 yield self.case(_label(own), sizes, own)
@@ -132,14 +136,14 @@ class _Scenarios:
         sizing = self.sizing
 
         def fits(own: Sizes) -> bool:
-            return sizing.accepts(sizes := sizing.around(own)) and sizing.affords(sizes, True)
+            return sizing.accepts(sizes := sizing.around(own)) and self.share(sizes) <= _COSTLY
 
         for names in combinations(sizing.defaults, 2):
             for row in _PAIRS:
                 for own in (dict(zip(names, values, strict=True)) for values in row):
                     # Each alone comes first, so that `args` is never asked for far too much.
                     alone = (sizing.around({name: size}) for name, size in own.items())
-                    if all(sizing.affords(sizes, True) for sizes in alone) and fits(own):
+                    if all(sizing.share(sizes) <= 1 for sizes in alone) and fits(own):
                         yield self.case(_label(own), sizing.around(own), own)
                         break
 

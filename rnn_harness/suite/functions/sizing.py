@@ -73,7 +73,8 @@ class Sizing:
         self.most_work = 4 * self.allowance
         own = defaults.get(self.steps, 0)
         lengths = (own if 64 < own <= 2 * _LONG else _LONG, 80, 96, 128, 64, own)
-        self.long = self._narrowed(self._with_steps(self.short, lengths), [self.steps])
+        long = self._narrowed(self._with_steps(self.short, lengths), [self.steps])
+        self.long = long if self.share(long) <= 1 else self.short
         # What a kernel is likeliest to take, if it declines the others.
         self.usual = self._with_steps(defaults, [128] if own > 2 * _LONG else [])
 
@@ -85,8 +86,9 @@ class Sizing:
     def accepts(self, sizes: Sizes) -> bool:
         return not self.survey(sizes).problem
 
-    def affords(self, sizes: Sizes, gradients: bool) -> bool:
-        return self.survey(sizes).work <= (self.allowance if gradients else self.most_work)
+    def share(self, sizes: Sizes, gradients: bool = True) -> float:
+        """The share that these sizes take of what one case may cost."""
+        return self.survey(sizes).work / (self.allowance if gradients else self.most_work)
 
     def around(self, own: Sizes, start: Sizes | None = None) -> Sizes:
         """Returns all the sizes for a case that is about some. Others may have to go with them,

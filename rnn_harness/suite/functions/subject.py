@@ -2,15 +2,17 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+import random
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from numbers import Integral
 
+import numpy as np
 import torch
 
 from ...checking.check import Outcome
-from ...functions.arguments import Args, Tensors, copied, drawn, named_tensors
+from ...functions.arguments import Args, Tensors, copied, drawn, leaves, named_tensors
 from ...functions.check import check_function
 from ...kernels.interface import describe_exception
 from ...spec.errors import BadInput, ReferenceRaised, Unfollowable
@@ -137,10 +139,33 @@ class Subject:
                 raise BadInput(NO_DTYPE)
             given["dtype"] = _DTYPES[case.data_type]
         try:
-            args = drawn(self.args, case.seed, **given)
+            with _other_generators_seeded(case.seed):
+                args = drawn(self.args, case.seed, **given)
         except NotImplementedError as problem:
             raise _Declined(f": {problem}".removesuffix(": ")) from None
+        usual = case.data_type in (None, *signature.data_types[:1])
+        if not (usual or given["dtype"] in _types_in(args)):
+            raise _Declined(f": it makes nothing of type {case.data_type}")
         return _twisted(case, args, named_tensors(self.reference, args))
+
+
+@contextmanager
+def _other_generators_seeded(seed: int) -> Iterator[None]:
+    """`args` may draw from numpy's or Python's too, and a command has to repeat its case."""
+    python, numpy = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def _types_in(args: Args) -> set[object]:
+    """Those of its tensors, and any that it hands to the functions by itself."""
+    found = (leaf.dtype if torch.is_tensor(leaf) else leaf for _, leaf in leaves("", args))
+    return {each.to_real() for each in found if isinstance(each, torch.dtype)}
 
 
 def _twisted(case: FunctionCase, args: Args, tensors: Tensors) -> Args:

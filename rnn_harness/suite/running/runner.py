@@ -20,6 +20,7 @@ from ..layer_case import call_unjudged
 _OUTPUT_KEPT = 1500  # bytes of what a failing kernel printed last
 # Reasons for having no verdict.
 _FOR_WANT_OF_DATA = ("undecided", "untested", "unseen-scale", "no-reference")
+_NEVER_CALLED = ("args-declined", "no-reference", "not-set-up")
 # A crash lists the stack from the kernel outwards. From this frame on, it is all the harness.
 _OWN_FRAMES = re.compile(
     r'  File "[^\n]*(", line \d+ in guarded_call\n|functions.(kernel_)?calls\.py").*', re.DOTALL
@@ -104,7 +105,8 @@ class KernelRunner:
             self.refresh()
         self._log.clear()
         outcome = kind_of(case).check(case, self._kernel, diagnose)
-        self._remember(outcome.findings.case)
+        if not any(map(outcome.findings.ended_by, _NEVER_CALLED)):
+            self._remember(outcome.findings.case)
         if outcome.findings.verdict == "fail":
             printed = _OWN_FRAMES.sub("", self._log.tail())[-_OUTPUT_KEPT:].strip()
             outcome.findings.warnings += [Finding("printed", text=printed)] if printed else []

@@ -1,8 +1,10 @@
 """A function's cases reach each kind of fault, and suit any `args`."""
 
+import random
 from functools import cache
 from unittest import SkipTest
 
+import numpy as np
 import pytest
 
 from rnn_harness import BadInput, assert_correct, suite_cases, verify
@@ -159,6 +161,25 @@ def test_the_users_sizes_stand_in_for_those_that_a_kernel_declines():
 
     assert verify(six_steps_only, cases()["float/fwd/gate-strided"]).verdict == "fail"
     assert verify(six_steps_only, cases()["float/fwd/steps-17"]).unsupported
+
+
+def test_a_type_that_args_ignores_is_not_taken_for_judged():
+    own = by_name(lambda dtype=torch.float32: scans.args(), name="plain")
+    assert_correct(scans.wrong_in_half, own["float/all/plain"])
+    assert verify(scans.wrong_in_half, own["half/all/plain"]).unsupported
+
+
+def test_a_case_has_the_same_values_whatever_args_draws_from():
+    def args():
+        seen.append((torch.rand(()).item(), np.random.rand(), random.random()))
+        return scans.args()
+
+    seen = []
+    case = by_name(args)["own/fwd/plain"]
+    for seed in (5, 5, 6):
+        assert_correct(scans.fast, case, seed=seed)
+    first, again, other = seen[-3:]
+    assert first == again and not {*first} & {*other}
 
 
 def declines(steps=3):

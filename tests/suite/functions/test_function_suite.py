@@ -43,7 +43,7 @@ def test_only_the_kernel_is_blamed_and_each_trouble_costs_one_case(cli, tmp_path
         (15, "pass", ""),
         (16, "inconclusive", "the reference was running when its process ended"),
         (17, "undecided", "the reference raised AssertionError: not so many"),
-        (31, "skipped", "args declines these sizes: a prime"),
+        (31, "skipped", "args declines this case: a prime"),
         (32, "inconclusive", "args raised ZeroDivisionError"),
         (33, "pass", ""),
         (48, "fail", "the kernel timed out after 0.5 s"),
