@@ -347,8 +347,12 @@ def main():
 
             print()
             met &= attention.measure(pool, 7 + shift)
-        else:
-            print("Linear attention is left out, since its kernels need PyTorch.")
+    if runtime("torch"):
+        from benchmarks.functions import score as reach
+
+        met &= reach.measure(9 + shift)
+    else:
+        print("Linear attention and Reach are left out, since their kernels need PyTorch.")
     print("Every target is met." if met else "A target is missed.")
     return 0 if met else 1
 
