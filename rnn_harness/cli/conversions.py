@@ -6,9 +6,8 @@ from ..data.conventions import TORCH_GATES
 from ..kernels.interface import Kernel
 from ..kernels.process.worker import Worker
 from ..models.formats import Source
-from ..models.original.directions import read_layers
-from ..models.original.judging import NONLINEARITIES, Original
-from ..models.original.wiring import wirings_of
+from ..models.original.directions import LayerDirection, read_layers
+from ..models.original.judging import NONLINEARITIES
 from ..models.subject import KernelForm
 from ..spec.errors import BadInput
 from ..spec.findings import Finding
@@ -39,18 +38,18 @@ FORM_FLAGS = (
 # fmt: on
 
 
-def original_of(given: Given, source: Source, notes: list[Finding]) -> Original | None:
-    """Also adds the note that says what the nodes are judged against."""
+def original_layers(given: Given, notes: list[Finding]) -> list[LayerDirection]:
+    """Those of --original, if it was given. It adds the note on what the nodes are held to."""
     if "original" not in given:
         for field in among(ORIGINAL_FLAGS, given):
             raise BadInput(f"{flag_of(field)} describes a checkpoint; give --original too")
         notes += [] if "compile_only" in given else [Finding("against-itself")]
-        return None
+        return []
     layers = read_layers(given["original"], given.get("module", ()))
     if "nonlinearity_type" in given and not any(each.cell == "rnn" for each in layers):
         raise BadInput("--nonlinearity-type is for an RNN, and --original has none; drop it")
     notes.append(Finding("against-original", given["original"]))
-    return Original(layers, wirings_of(source.graph), given.get("nonlinearity_type", ""))
+    return layers
 
 
 def form_of(given: Given, source: Source, kernel: Kernel | None) -> KernelForm | None:

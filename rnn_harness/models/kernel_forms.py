@@ -15,7 +15,7 @@ from ..spec.tensors import Arrays, Role, having
 from .subject import KernelForm, Trial
 
 BIASES = ("b", "b_h")
-_OF_FORM = {"gate-order", "bias-ignored"}  # the mistakes that may be a kernel's design
+_OF_FORM = {"gate-order", "bias-ignored", "option-unused"}  # mistakes that may be by design
 
 
 def with_gates_in(order: Sequence[str], layer: Layer, inputs: Arrays) -> Arrays:

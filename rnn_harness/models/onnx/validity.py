@@ -5,14 +5,17 @@ A kernel gets the node in a model of its own, or as a layer, and so would not no
 
 from collections.abc import Mapping
 
-from onnx import checker, defs, helper, shape_inference
+from onnx import TensorProto, checker, defs, helper, shape_inference
 
+from ...spec.errors import BadInput
 from ...spec.tensors import Arrays
 from ..obstacles import brief
-from .graphs import Model, Node
-from .sites import Declared, Site
+from .graphs import Model, Node, stored_in
+from .running import CannotOpen, CannotRun
+from .sites import Declared, Site, declared_of
 
 Form = tuple[int | str, ...]  # for each axis its size, or the name of a size that operands share
+_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
 def stated_sizes(site: Site, constants: Arrays, forms: Mapping[str, Form]) -> dict[str, int]:
@@ -48,3 +51,23 @@ def require_defined(model: Model, node: Node, operands: Arrays) -> None:
         shape_inference.infer_node_outputs(defs.get_schema(node.op_type, versions[0]), node, types)
     except (defs.SchemaError, checker.ValidationError, shape_inference.InferenceError) as problem:
         raise ValueError(brief(problem)) from None
+
+
+def blame_for(problem: CannotRun, model: Model) -> BadInput:
+    """The error for a model that fails on --inputs, which have the declared types and shapes."""
+    stored = stored_in(model.graph)
+    inputs = (declared_of(each) for each in model.graph.input if each.name not in stored)
+    fixed = all(kind in _FLOATS and shape is not None and all(shape) for kind, shape in inputs)
+    if isinstance(problem, CannotOpen):
+        cause = "the file itself is at fault, since no runtime here opens it"
+    elif fixed:
+        cause = "the file itself is broken, since it fails on inputs of the very shapes it declares"
+    else:
+        cause = (
+            "either the file is broken, or it needs other sizes or values than those of --inputs, "
+            "which suit all that it declares"
+        )
+    return BadInput(
+        f"{cause}: {str(problem).rstrip('. ')}. Mend that, or drop --inputs to judge each fused "
+        "node on drawn ones"
+    )

@@ -4,12 +4,13 @@ Both sides' weights are at hand, so nothing is inferred from outputs, and data c
 """
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
-from ...data.conventions import TORCH_GATES, TORCH_PARAMETERS, TORCH_PROJECTION
+from ...data.conventions import TORCH_GATES
 from ...data.datasets import all_rounded_to
 from ...reference.budget.precision import LIMITS, SCAN_ROUNDOFF
 from ...reference.stepwise.int8 import WEIGHTS
@@ -19,10 +20,9 @@ from ...spec.options import Effect
 from ...spec.tensors import Array
 from ...spec.values import spell
 from ..kernel_forms import BIASES
-from .directions import MATRICES, Direction, NodeDirection, gate_blocks
+from .directions import MATRICES, TORCH_NAMES, Direction, NodeDirection, gate_blocks
 from .likeness import RELATED, Order, best_order, same_values
 
-_THEIRS = TORCH_PARAMETERS | TORCH_PROJECTION
 _BOTH = "the biases"
 _HALF_A_STEP = 0.501
 _INT8_STEPS = 127  # on each side of zero
@@ -54,7 +54,7 @@ class _Rounding(NamedTuple):
         limits, step = LIMITS[self.data_type], self.steps.get(stem, np.zeros(1))
         step = step.reshape(len(error), 1, -1) if step.size > 1 else step
         bound = max(2 * limits.roundoff, SCAN_ROUNDOFF) * size + 4 * limits.tiny
-        return np.asarray((np.abs(error) <= bound + _HALF_A_STEP * step).all(axis=(-2, -1)))
+        return np.asarray((np.abs(error) < bound + _HALF_A_STEP * step).all(axis=(-2, -1)))
 
 
 def differences(node: NodeDirection, layer: Direction, original: Layer) -> list[Finding]:
@@ -70,20 +70,21 @@ def differences(node: NodeDirection, layer: Direction, original: Layer) -> list[
         return any(each.kind == "other-values" for each in findings)
 
     found = under(_Rounding(node.layer.data_type, node.steps))
-    for narrowing, rounding in _narrowings(node) if unexplained(found) else ():
+    for narrowing, rounding in _narrowings(node, layer) if unexplained(found) else ():
         if not unexplained(rest := under(rounding)):
             found = [*rest, narrowing]
             break
     return [*found, *_of_equations(node, original)]
 
 
-def _narrowings(node: NodeDirection) -> Iterator[tuple[Finding, _Rounding]]:
-    """Each coarser form that the node's weights have, although the node does not declare it."""
-    matrices = {stem: node.parameters[stem] for stem in WEIGHTS}
+def _narrowings(node: NodeDirection, layer: Direction) -> Iterator[tuple[Finding, _Rounding]]:
+    """Each coarser form that the node's weights have, and the layer's have not."""
+    matrices = [(stem, node.parameters[stem], layer.parameters[stem]) for stem in WEIGHTS]
     for data_type in ("half", "bfloat16"):
-        if any(all_rounded_to([each], data_type) for each in matrices.values()):
+        rounded = partial(all_rounded_to, data_type=data_type)
+        if any(rounded([ours]) and not rounded([theirs]) for _, ours, theirs in matrices):
             yield Finding("weights-rounded", data_type), _Rounding(data_type, node.steps)
-    steps = {s: step for s, w in matrices.items() if (step := _grid_step(w)) is not None}
+    steps = {s: step for s, w, _ in matrices if (step := _grid_step(w)) is not None}
     if steps:
         largest = sum(np.abs(gate_blocks(node, stem)).max() for stem in BIASES)
         steps["b"] = np.array(4 * largest / _INT8_STEPS)
@@ -92,6 +93,7 @@ def _narrowings(node: NodeDirection) -> Iterator[tuple[Finding, _Rounding]]:
 
 def _grid_step(weights: Array) -> Array | None:
     """The step of which each value is a small multiple: one for all, or one for each column."""
+    weights = weights.astype(np.float64)
     gaps = np.diff(np.unique(weights))
     for step in (gaps.min(initial=np.inf), np.abs(weights).max(axis=0) / _INT8_STEPS):
         counts = np.divide(weights, step, out=np.zeros(weights.shape), where=step > 0)
@@ -120,10 +122,10 @@ def _of_matrix(
         return None
     order, distance = best_order(node, layer, stem)
     if distance < RELATED and list(order) != sorted(order):
-        return _misordered(node, order, _THEIRS[stem])
+        return _misordered(node, order, TORCH_NAMES[stem])
     if same_values(ours, theirs, node.layer.data_type):
-        return Finding("rearranged", tensors=[_THEIRS[stem]])
-    return _other_values(ours, theirs, _THEIRS[stem])
+        return Finding("rearranged", tensors=[TORCH_NAMES[stem]])
+    return _other_values(ours, theirs, TORCH_NAMES[stem])
 
 
 def _of_biases(node: NodeDirection, layer: Direction, rounding: _Rounding) -> Finding | None:
@@ -168,5 +170,5 @@ def _of_equations(node: NodeDirection, original: Layer) -> Iterator[Finding]:
         else:
             has = spell(theirs or "none")
             yield Finding("other-setting", f"--{option.name} {spell(ours)}", has=has)
-    further = (s for s, a in node.parameters.items() if s not in _THEIRS and a.any())
+    further = (s for s, a in node.parameters.items() if s not in TORCH_NAMES and a.any())
     yield from (Finding("further-weights", stem) for stem in further)

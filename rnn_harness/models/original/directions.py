@@ -6,13 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ...data.conventions import TORCH_GATES
+from ...data.conventions import TORCH_GATES, TORCH_PARAMETERS, TORCH_PROJECTION
 from ...files.archive import open_archive
 from ...files.stored import Entries
 from ...files.torch_names import (
     cell_by_shapes,
-    from_torch_names,
-    is_torch_parameter,
     require_plain_parameters,
     torch_prefixes,
 )
@@ -22,9 +20,11 @@ from ...spec.errors import BadInput
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Name, Role, Shape, having, suffixes
 from ...spec.words import printable
-from ..kernel_forms import BIASES, with_gates_in
+from ..kernel_forms import with_gates_in
 
 MATRICES = ("w_x", "w_h", "w_p")
+TORCH_NAMES = TORCH_PARAMETERS | TORCH_PROJECTION
+_OURS = {theirs: ours for ours, theirs in TORCH_NAMES.items()}
 _NAMES_LISTED = 6
 
 
@@ -102,33 +102,44 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_LISTED]) + (" and more" if names[_NAMES_LISTED:] else "")
 
 
-def _label(prefix: str) -> str:
-    return printable(prefix.removesuffix(".")) or "the module"
+def _label(prefix: str, cell: str = "") -> str:
+    """A bare layer's state dict has no prefix."""
+    return printable(prefix.removesuffix(".")) or cell.upper() or "one without a name"
 
 
 def _of_module(entries: Entries, prefix: str) -> Iterator[LayerDirection]:
     require_plain_parameters(entries, prefix)
-    own = {n.removeprefix(prefix): e for n, e in entries.items() if n.startswith(prefix)}
-    own = {name: entry for name, entry in own.items() if is_torch_parameter(name)}
-    cell = cell_by_shapes(own, "") or ""
+    cell = cell_by_shapes(entries, prefix) or ""
     places: dict[tuple[int, bool], Arrays] = {} if cell else {(0, False): {}}
-    for name, entry in (
-        from_torch_names(own, cell, TORCH_GATES[cell], True) if cell else {}
-    ).items():
-        stem, level, reverse = Name.parse(name)
-        if stem in (*MATRICES, *BIASES):  # the others are gradients
-            places.setdefault((level or 0, reverse), {})[stem] = read_values(entry, True)
+    for label, entry in entries.items() if cell else ():
+        theirs, level, reverse = Name.parse(label.removeprefix(prefix))
+        if label.startswith(prefix) and theirs in _OURS:
+            entry.require_numbers()
+            # A view, so that weights which the checkpoint stores once stay in one place.
+            places.setdefault((level or 0, reverse), {})[_OURS[theirs]] = read_values(entry, True).T
     stacked = any(level for level, _ in places)
     for (level, reverse), parameters in sorted(places.items()):
-        name = _label(prefix) + (f"[{level}]" if stacked else "") + (" reverse" if reverse else "")
-        widths = {parameters[s].shape[-1] for s in (*WEIGHTS, *BIASES) if s in parameters}
-        if cell and (len(widths) > 1 or not parameters.keys() >= set(WEIGHTS)):
+        name = _label(prefix, cell) + (f"[{level}]" if stacked else "")
+        name += " reverse" if reverse else ""
+        if cell and not _is_whole(cell, parameters):
             raise BadInput(
                 f"{name} lacks weight_ih or weight_hh, or its shapes clash; give a whole state_dict"
             )
         yield LayerDirection(
             cell=cell, reverse=reverse, parameters=parameters, module=prefix, level=level, name=name
         )
+
+
+def _is_whole(cell: str, parameters: Arrays) -> bool:
+    shapes = {stem: array.shape for stem, array in parameters.items()}
+    if not all(len(shapes.get(stem, ())) == 2 and all(shapes[stem]) for stem in WEIGHTS):
+        return False
+    (outputs, blocks), gates = shapes["w_h"], len(TORCH_GATES[cell]) or 1
+    wanted = {"w_x": (shapes["w_x"][0], blocks), "b": (blocks,), "b_h": (blocks,)}
+    projected = cell == "lstm" and "w_p" in shapes
+    units = blocks // gates if projected else outputs
+    wanted |= {"w_h": (outputs, gates * units)} | ({"w_p": (units, outputs)} if projected else {})
+    return shapes.items() <= wanted.items()
 
 
 def gate_blocks(direction: Direction, stem: str) -> Array:

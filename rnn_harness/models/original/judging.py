@@ -5,8 +5,8 @@ that layer. So each of the two can be blamed, or cleared, on its own.
 """
 
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,48 +22,71 @@ from ...spec.options import Effect
 from ...spec.tensors import Role, having, inputs_of
 from ...verdict.decide import decide
 from ...verdict.judge import judge
+from ..graph.recurrence import Recurrence
 from ..kernel_forms import BIASES, with_gates_in
+from ..recording import Recording
 from ..results import DRAWN, ModelResults, NodeFacts
+from ..subject import DrawingFlags
 from .directions import LayerDirection, directions_of
 from .pairing import Pairing
-from .wiring import Wiring
+from .spelled_out import pair_cells
+from .wiring import Wiring, wirings_of
 
 NONLINEARITIES = ("tanh", "relu")  # of PyTorch's RNN
 _OF_THE_CALL = ("cell_order", "reverse", "empty_rows")  # options that are no part of a state dict
 
 
+@dataclass
 class Original:
-    """A checkpoint's layers. It has to see the nodes in the file's order."""
+    """A checkpoint's layers. It has to see the cases in the file's order."""
 
-    def __init__(
-        self, layers: Sequence[LayerDirection], wirings: Mapping[str, Wiring], nonlinearity: str
-    ) -> None:
-        self._pairing, self._wirings, self._nonlinearity = Pairing(layers), wirings, nonlinearity
+    layers: Sequence[LayerDirection]
+    nonlinearity: str  # of its RNNs, if that was stated
+    recurrence: Recurrence
+    drawing: DrawingFlags
+    real: Recording | None
+
+    def __post_init__(self) -> None:
+        self._pairing, self._wirings = Pairing(self.layers), wirings_of(self.recurrence.graph)
         self._partners: dict[str, list[LayerDirection]] = {}  # by the node's name
 
     def compare(self, facts: NodeFacts, outcome: Outcome) -> NodeFacts:
-        """Changes the outcome, and returns the facts with the node's partners."""
-        found, run = outcome.findings, outcome.run
+        """Changes the outcome, and returns the facts with the case's partners."""
+        found, partners = outcome.findings, []
         if facts.cell:
-            _doubt(found, Finding("cell-not-compared"))
-        if not facts.read:
-            return facts
+            partners = self._of_cells(found)
+        elif facts.read:
+            partners = self._of_node(facts, outcome)
+        if not self.nonlinearity and any(each.cell == "rnn" for each in partners):
+            found.warn([Finding("nonlinearity-unknown")])
+        return facts._replace(original=tuple(each.name for each in partners))
+
+    def _of_cells(self, found: Findings) -> list[LayerDirection]:
+        activations = [self.nonlinearity] if self.nonlinearity else NONLINEARITIES
+        partners, whole = pair_cells(
+            self.recurrence, self.layers, activations, self.drawing, self.real
+        )
+        self._pairing.take(partners)
+        if not whole:
+            _doubt(found, Finding("cell-not-paired"))
+        return partners
+
+    def _of_node(self, facts: NodeFacts, outcome: Outcome) -> list[LayerDirection]:
+        found, run = outcome.findings, outcome.run
         name, layer = found.case.name, found.case.layer
         if not run or layer.cell not in TORCH_GATES or layer.int8 == "full":
             _doubt(found, Finding("not-compared"))
-            return facts
+            return []
         sides, wiring = list(directions_of(layer, run.inputs)), self._wirings.get(name, Wiring())
         original = self._equations(layer)
         partners, faults = self._pairing.pair(sides, original, wiring.flipped)
         if not partners:
             _doubt(found, Finding("no-layer"))
-            return facts
+            return []
         self._partners[name] = partners
         if self._skips_a_level(partners[0], wiring):
             faults.append(Finding("stack-misordered", level=partners[0].level))
             found.command += "".join(f" {shlex.quote(f'--node={n}')}" for n in wiring.earlier or ())
-        if layer.cell == "rnn" and not self._nonlinearity:
-            found.warn([Finding("nonlinearity-unknown", layer.activation)])
 
         if found.verdict == "fail":
             too = Finding("export-wrong-too", faults=faults)
@@ -74,7 +97,7 @@ class Original:
             found.warn([Finding("weights-are-quantised")] if layer.int8 else [])
             turned = sides[0].reverse != partners[0].reverse
             found.warn([Finding("input-reversed")] if turned else [])
-        return facts._replace(original=tuple(each.name for each in partners))
+        return partners
 
     def list_left_over(self, results: ModelResults, case: Case) -> None:
         """Adds a case with no verdict for each layer that has no node."""
@@ -99,8 +122,8 @@ class Original:
         options = layer_options(layer.cell, Effect.EQUATIONS)
         settings = {f: each.default for f, each in options.items() if f not in _OF_THE_CALL}
         settings |= TORCH_SETTINGS[layer.cell]
-        if layer.cell == "rnn" and (self._nonlinearity or layer.activation in NONLINEARITIES):
-            settings["activation"] = self._nonlinearity or layer.activation
+        if layer.cell == "rnn" and (self.nonlinearity or layer.activation in NONLINEARITIES):
+            settings["activation"] = self.nonlinearity or layer.activation
         return replace(layer, **settings)
 
     def _skips_a_level(self, own: LayerDirection, wiring: Wiring) -> bool:
@@ -131,6 +154,10 @@ def _fail(
         found.case, found.tensors = case, outcome.judgement.tensors
         found.first_failure = outcome.judgement.first_failure
         found.mismatches = outcome.judgement.mismatches
+        # TFLite's converter adds a clip to every LSTM, which only some data reach.
+        if not found.first_failure and all("--cell-clip" in each.subject for each in faults):
+            _doubt(found, Finding("clip-unreached", fault=faults[0]))
+            return
     found.warn([found.reason] if found.reason else [])
     found.mistakes = faults
     found.reason = Finding(

@@ -34,7 +34,7 @@ def best_order(node: Direction, layer: Direction, stem: str) -> tuple[Order, flo
 
 def same_values(ours: Array, theirs: Array, data_type: str) -> bool:
     """Whether they differ only in where each value lies."""
-    if ours.max() != to_data_type(theirs.max(), data_type):
+    if ours.max() != to_data_type(theirs.max(keepdims=True), data_type):
         return False
     return np.array_equal(np.sort(ours, None), np.sort(to_data_type(theirs, data_type), None))
 

@@ -1,6 +1,6 @@
 """Finds the layer that each direction of a node was converted from, by the weights' values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ class Pairing:
         self.layers = layers
         self._taken: set[object] = set()
 
+    @np.errstate(all="ignore")  # a weight may be NaN or infinite
     def pair(
         self, sides: Sequence[NodeDirection], original: Layer, flipped: bool
     ) -> tuple[list[LayerDirection], list[Finding]]:
@@ -53,8 +54,11 @@ class Pairing:
             return bool(faults), far, len(faults), taken
 
         best = min(product(*candidates), key=rank, default=())
-        self._taken.update(_place(each.layer) for each in best)
+        self.take(each.layer for each in best)
         return [each.layer for each in best], _merged(faults_of(best)) if best else []
+
+    def take(self, layers: Iterable[LayerDirection]) -> None:
+        self._taken.update(map(_place, layers))
 
     def sibling(self, layer: LayerDirection) -> LayerDirection | None:
         """The other direction of the same level."""

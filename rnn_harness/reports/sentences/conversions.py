@@ -4,8 +4,8 @@
 SENTENCES = {
     "against-itself": "The file was judged against itself, which cannot show a wrong export; "
         "give --original CHECKPOINT to judge that too",
-    "against-original": "Each node with an original was held to that layer of {0}. What lies "
-        "between the nodes was not",
+    "against-original": "The column `original` names the layers of {0} that each case was held to. "
+        "Nothing else in the file was compared with it",
     "export-wrong": "the export is wrong: this node does not compute {layers: and }{runtime}",
     "runtime-right": ". The runtime computes the node as the file has it",
     "export-wrong-too": "that is the runtime's fault, but the export is wrong too: {faults:; }",
@@ -13,21 +13,31 @@ SENTENCES = {
         "and the equations of its original",
     "no-layer": "it has no partner: no layer of --original has weights like its own. Is that the "
         "checkpoint which was exported?",
-    "not-compared": "it has no partner: only a fused RNN, LSTM or GRU node can be compared with "
-        "--original",
+    "not-compared": "it has no partner: only an RNN, LSTM or GRU in floats or dynamic int8 can be "
+        "compared with --original",
+    "cell-not-paired": "a cell that it spells out has no partner: no layer of --original gives its "
+        "next state. Either the export is wrong, or the cell is not one step of PyTorch's RNN, "
+        "LSTM or GRU; --fused-only leaves it out",
+    "clip-unreached": "{fault}. That is the only difference, and these data do not reach it; "
+        "longer or louder --inputs may",
     "no-node": "this layer of --original has no partner: no node has weights like its own{why}",
     "direction-lost": ". Its other direction has one, so the export lost a direction",
     "projection-lost": ". ONNX's LSTM has no projection, so no node can hold a layer with a "
-        "proj_size; export it step by step",
+        "proj_size; export one step of it, in plain operators",
     "unknown-cell": ". Its shapes are those of no RNN, LSTM or GRU",
-    "maybe-spelled-out": ". If it is spelled out in plain operators, export it as a fused node to "
-        "compare it. If it is not meant to be in the file, choose the others with --module",
-    "nonlinearity-unknown": "a state dict does not say whether an RNN has tanh or relu, so the "
-        "node's {0} was not checked; state the original's with --nonlinearity-type",
+    "maybe-spelled-out": ". If it is unrolled in plain operators, export it as a fused node or as "
+        "one step. If it is not meant to be in the file, choose the others with --module",
+    "nonlinearity-unknown": "a state dict does not say whether an RNN has tanh or relu, so that "
+        "was not checked; state the original's with --nonlinearity-type",
     "input-reversed": "it has the other direction's weights, which is right since its input is "
         "reversed in time. That its output is turned back was not checked",
     "weights-are-quantised": "its weights are the original's, each rounded to a step of its "
         "scale. What that costs in accuracy is no part of the verdict",
+    "quantisers": "the file is quantised, by {operators:, }. Each fused node ran alone, in the "
+        "type shown, on its weights as the file dequantises them. That judges neither those "
+        "operators, nor their scales, nor an integer kernel that a runtime may fuse them into",
+    "never-runs": "the model runs neither on --inputs nor on drawn ones ({0}), so the file itself "
+        "is probably broken; export it again",
     "fixed-form": "the kernel got the file's gate order and biases. If it has one fixed order, or "
         "one bias, say so with {flags: or }",
 
