@@ -12,6 +12,8 @@ from ..models.formats import FORMATS, Format, Source, format_of
 from ..models.graph.judging import judge_graph
 from ..models.graph.recurrence import Recurrence, find_recurrence
 from ..models.judging import judge_node
+from ..models.original.judging import Original
+from ..models.quantisers import quantiser_warnings
 from ..models.recording import Recording, read_recording, write_frame
 from ..models.results import ModelResults, NodeFacts
 from ..models.selection import Selection, select
@@ -27,7 +29,7 @@ from ..spec.layer import Layer
 from ..spec.options import Effect, Option, among, flag_of, options_of
 from ..spec.values import SWITCH, text
 from ..verdict.judge import Progress
-from .conversions import FORM_FLAGS, ORIGINAL_FLAGS, form_of, original_of
+from .conversions import FORM_FLAGS, ORIGINAL_FLAGS, form_of, original_layers
 from .outputs import EXIT_CODES, EXIT_INTERRUPTED, REPORT_FLAGS, Given, Outputs, stdout_taken
 from .progress import progress_bar
 from .syntax import FlagCommand
@@ -176,7 +178,8 @@ def _judge(
         results.notes.append(Finding("states", pairs=fed))
     if "frame_size" in given and not chosen.graph:
         results.warnings.append(Finding("idle", "frame-size", reason="it is for a whole graph"))
-    original, real = original_of(given, source, results.notes), None
+    results.warnings += quantiser_warnings(source.graph) if case.user.name and chosen.nodes else []
+    layers, real = original_layers(given, results.notes), None
     if "inputs" in given:
         real, unused = read_recording(
             given["inputs"], source.graph, pairs, source.fitted, source.keeps_state
@@ -194,6 +197,8 @@ def _judge(
             results.planned = len(chosen.nodes)
         advance(_SHARE_OF_READING)
         drawing = DrawingFlags(**among(_DRAWING, given))
+        nonlinearity = given.get("nonlinearity_type", "")
+        original = Original(layers, nonlinearity, recurrence, drawing, real) if layers else None
         for facts, outcome in _cases(source, recurrence, chosen, setup, real, drawing, advance):
             facts = original.compare(facts, outcome) if original else facts
             if "dump" in given and outcome.findings.case.name == chosen.to_dump():

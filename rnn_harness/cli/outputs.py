@@ -38,7 +38,7 @@ EXIT_CODES = {"pass": 0, "compiled": 0, "fail": 1, "inconclusive": 3, "does-not-
 EXIT_INTERRUPTED = 130
 PROFILE_FILES = ("profile.json", "trace.json")
 _REPORTS = tuple(flag.name for flag in REPORT_FLAGS)
-_INPUTS = ("load", "file", "inputs", "expected_failures")
+_INPUTS = ("load", "file", "inputs", "original", "expected_failures")
 
 Given = Mapping[str, Any]
 

@@ -71,7 +71,7 @@ def judge_graph(
         found.warn([Finding("idle", unused.replace("_", "-"), reason="it is not for a graph")])
     rests_on = {"pass": judge.coverage.data, "fail": [judge.data]}.get(found.verdict, [])
     data, calls = (REAL, len(real.frames)) if real else (DRAWN, judge.calls)
-    facts = NodeFacts("graph", (), data, calls, tuple(rests_on), False, cell=recurrence.has_cell)
+    facts = NodeFacts("graph", (), data, calls, tuple(rests_on), False, cell=bool(recurrence.cells))
     return facts, judge.outcome
 
 
@@ -116,8 +116,10 @@ class _Judge:
         try:
             recordings += [(DRAWN, each) for each in drawer.recordings()]
         except Obstacle as problem:
-            if not (real and self._runs(real)):  # then --inputs are not to blame
+            if not real:
                 raise
+            if not self._runs(real):  # then --inputs are not to blame
+                raise Obstacle(Finding("never-runs", problem.finding.subject)) from None
             self.found.warn([problem.finding])
         frames = sum(len(recording.frames) for _, recording in recordings)
         for self.data, recording in recordings:

@@ -45,9 +45,9 @@ class Recurrence:
         return self.spelled_out or (any(steps) and known and not self.excess)
 
     @property
-    def has_cell(self) -> bool:
-        """Whether a state is computed from itself in plain operators, as a cache is not."""
-        return any(map(self._feeds_itself, self.states))
+    def cells(self) -> list[State]:
+        """The states that are computed from themselves in plain operators, as a cache is not."""
+        return list(filter(self._feeds_itself, self.states))
 
     @property
     def operators(self) -> list[Operator]:

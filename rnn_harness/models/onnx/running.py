@@ -1,5 +1,6 @@
 """Computes values of a model that are not under test: weights, and what reaches a node."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from .graphs import Model
 
 OLDEST_IR = 4  # before that, an initializer had to be an input too
 _FATAL = 4
+_LACKS = re.compile("NOT_IMPLEMENTED|bfloat16|IR version|official support")  # in the runtime
 
 
 class CannotRun(Exception):
@@ -40,8 +42,11 @@ def opened(model: Model, folder: str) -> Callable[[Arrays], Arrays]:
                 return dict(zip(names, map(np.asarray, run(None, feeds)), strict=True))
         except MemoryError:
             raise
-        except Exception as problem:  # it took the model, so the values are at fault
-            raise CannotRun([*complaints, brief(problem)][0]) from None
+        except Exception as problem:
+            # onnx's evaluator opens even a broken model, so ONNX Runtime's refusal stands.
+            if complaints and not _LACKS.search(complaints[0]):
+                raise CannotOpen(complaints[0]) from None
+            raise CannotRun(brief(problem)) from None
 
     for start in (with_runtime, _with_reference):
         try:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...data.datasets import to_data_type
-from ...spec.errors import BadInput
 from ...spec.findings import Finding
 from ...spec.tensors import Arrays
 from ..graph.structure import is_float
@@ -16,8 +15,9 @@ from .capture import capture, closed_owner
 from .folding import constants_of
 from .random_operands import draw
 from .reading import ModelFile
-from .running import CannotOpen, CannotRun
+from .running import CannotRun
 from .sites import OPERATORS, QUANTISED, Site
+from .validity import blame_for
 
 
 def with_constants(file: ModelFile, site: Site, feeds: Arrays) -> OnnxSubject:
@@ -82,10 +82,7 @@ def with_real_calls(file: ModelFile, sites: Sequence[Site], real: Recording) -> 
     try:
         calls = capture(file, [subject.site for subject in ready], constants, real)
     except CannotRun as problem:
-        cause = f"the model does not run on these --inputs: {problem}; mend them, or"
-        if isinstance(problem, CannotOpen):
-            cause = f"--inputs needs the model to run, and no runtime here opens it: {problem};"
-        raise BadInput(f"{cause} drop --inputs to draw each node's own") from None
+        raise blame_for(problem, file.model) from None
     for subject in ready:
         subject.real = calls[subject.site.name]
         if not subject.real:

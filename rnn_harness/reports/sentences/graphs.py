@@ -26,8 +26,6 @@ SENTENCES = {
         f"operators. Give a runtime of the file's format as --kernel. {_FUSED_ONLY}",
     "graph-refused": f"the kernel refuses the whole graph{{0}}. {_FUSED_ONLY}",
     "graph-not-on-device": "the simulated device has only fused layers, and the file has none",
-    "cell-not-compared": "it spells a cell out, and only fused nodes can be held to --original. "
-        "Drop --original, or add --fused-only",
     "not-drawn": "the model does not run on drawn inputs ({0}). Give --inputs, or its sizes",
     "no-reference": f"{{0}} ({{operator}}) has no reference, since {{why}}. {_FUSED_ONLY}",
     "no-evaluation": "the harness cannot evaluate it in float64",
