@@ -19,6 +19,9 @@ from ..budget.precision import BOUND_AS_SIGMA, SIGMAS, Limits, Precision
 from .formats import FORMATS, ROOM, coarser
 
 _NEGLIGIBLE = 2.0**-8  # of the data's roundoff
+_SUMMED = 1 / 8  # of a roundoff of a chunk's whole sum of logarithms: the error of a decay
+_WEIGHED = 1 / 8  # of that: the error of any term
+_COARSEST = 2.0**-4  # a grid needs a few steps
 _MASK, _STRONGEST_DECAY = 1e6, 1024.0  # sizes of an exponential's argument
 
 
@@ -29,6 +32,9 @@ class Kind(Enum):
     ACTIVATION = auto()  # softplus and the like, which real code gets as a difference from 1
     BOUNDED = auto()  # sigmoid and tanh, which 16-bit code gets in that way too
     EXPONENTIAL = auto()
+
+
+_PLAIN = Kind.ROUNDS, Kind.CONTRACTS
 
 
 class Noise:
@@ -44,7 +50,7 @@ class Noise:
         self._grids: dict[Hashable, tuple[Array, Array]] = {}
         self._decays: dict[Hashable, float] = {}
         self._signs: dict[Hashable, Array] = {}
-        data = precision.data
+        data, self._negligible = precision.data, _NEGLIGIBLE * precision.data.roundoff
         self._operands = data._replace(
             roundoff=max(data.roundoff, precision.operand_roundoff), largest=math.inf
         )
@@ -62,20 +68,25 @@ class Noise:
         return self._rounded(value, site, limits._replace(largest=math.inf))
 
     def operand(self, value: Array, site: Hashable) -> Array:
-        """An operand of a contraction. Fast kernels feed their matmuls in the data type."""
-        return self._rounded(value, site, self._operands)
+        """An operand of a contraction. Fast kernels feed their matmuls in the data type.
+
+        A chunked one also weighs each term by a decay, even where that comes to 1.
+        """
+        error = max(self._decays.values(), default=0) * _WEIGHED
+        return self._rounded(value, site, _at_least(self._operands, error))
 
     def slope(self, value: Array, site: Hashable) -> Array:
         """An exponential as a factor of its own gradient.
 
-        Chunked kernels get that gradient as a difference of sums whose terms have not decayed.
+        Kernels get that gradient as a difference of long sums whose terms have not decayed.
         """
-        return self._shifted(value, site, self.precision.state.roundoff)
+        size = max(2 * self._operands.roundoff, ROOM * self.precision.partials.roundoff)
+        return np.asarray(value + size * self._wave(value, site))
 
     def is_exact(self, kind: Kind, stored: Limits | None = None) -> bool:
         """Whether `result` would leave the value as it is."""
-        slight = self._kept_as(stored).roundoff < _NEGLIGIBLE * self.precision.data.roundoff
-        return kind is Kind.MOVES or (slight and kind in (Kind.ROUNDS, Kind.CONTRACTS))
+        slight = self._kept_as(stored).roundoff < self._negligible
+        return kind is Kind.MOVES or (slight and kind in _PLAIN)
 
     def result(
         self,
@@ -92,25 +103,27 @@ class Noise:
         """
         if self.is_exact(kind, stored):
             return value
-        precision = self.precision
+        precision, limits = self.precision, self._kept_as(stored)
         if kind is Kind.EXPONENTIAL:
             assert argument is not None
-            value = self._shifted(value, site, value * self._running_sum_error(argument, site))
-        elif kind in (Kind.ACTIVATION, Kind.BOUNDED):
+            limits = _at_least(limits, self._running_sum_error(argument, site))
+        elif kind not in _PLAIN:
             near_one = precision.state if kind is Kind.BOUNDED else precision.partials
             value = self._declared(self._shifted(value, site, near_one.roundoff), site)
-        return self._rounded(value, site, self._kept_as(stored), out)
+        return self._rounded(value, site, limits, out)
 
     def _kept_as(self, stored: Limits | None) -> Limits:
-        return coarser(stored, self.precision.state) if stored else self.precision.state
+        state = self.precision.state
+        return stored if stored and stored.roundoff >= state.roundoff else state
 
     def _running_sum_error(self, argument: Array, site: Hashable) -> float:
         """A chunked kernel takes a decay from the difference of two running sums of logarithms."""
         sizes, steps = np.abs(argument), self.precision.chunk_size
         total = float(np.minimum(sizes, _STRONGEST_DECAY).sum(where=sizes < _MASK))
+        largest_sum = steps * total / max(sizes.size, 1)
         earlier = self._decays.get(site, 0.0) * (1 - 1 / steps)
-        recent = self._decays[site] = max(total / max(sizes.size, 1), earlier)
-        return 2 * steps * recent * self.precision.partials.roundoff / ROOM
+        self._decays[site] = max(_SUMMED * largest_sum * self.precision.state.roundoff, earlier)
+        return self._decays[site]
 
     def _declared(self, value: Array, site: Hashable) -> Array:
         """An activation's declared error, which may go the same way for all values, or not."""
@@ -121,7 +134,7 @@ class Noise:
         signs = self._signs[site].reshape(self._leading(value)).astype(value.dtype)
         return np.asarray(value + size * (signs + self._wave(value, (site, "declared"))))
 
-    def _shifted(self, value: Array, site: Hashable, size: Array | float) -> Array:
+    def _shifted(self, value: Array, site: Hashable, size: float) -> Array:
         """Moves each value by up to `size`, but neither past 0 nor outwards past 1."""
         old = np.abs(value)
         new = np.abs(old + size * self._wave(value, (site, "shift")))
@@ -166,7 +179,7 @@ class Noise:
         key = site, roundoff, value.ndim, value.itemsize
         if (grid := self._grids.get(key)) is None:
             info, word = np.finfo(value.dtype), np.dtype(f"i{value.itemsize}")
-            most, spare = max(4, round(1 / (4 * roundoff))), info.bits - info.nmant
+            most, spare = round(1 / (4 * min(roundoff, _COARSEST))), info.bits - info.nmant
             steps = self._random.integers(most // 2 + 1, most, self._leading(value)) << spare
             shift = spare + most.bit_length() - 1
             grid = self._grids[key] = np.asarray(steps, word), np.asarray(shift, word)
@@ -174,6 +187,12 @@ class Noise:
 
     def _leading(self, value: Array) -> tuple[int, ...]:
         return (self._samples, *[1] * (value.ndim - 1)) if self._samples else ()
+
+
+def _at_least(limits: Limits, roundoff: float) -> Limits:
+    if roundoff <= limits.roundoff:
+        return limits
+    return limits._replace(roundoff=2.0 ** math.ceil(math.log2(roundoff)))
 
 
 @cache

@@ -1,6 +1,9 @@
 """Checks one function on one set of arguments, from the reference's run to the diagnosis."""
 
+import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -55,7 +58,7 @@ def check_function(
     outcome, started = Outcome(found), time.perf_counter()
     require_room_for(named_tensors(reference, args).values())
     own_doubts, broken = [], False
-    with seeded(seed), torch.inference_mode(False), torch.enable_grad():
+    with _uncollected(), seeded(seed), torch.inference_mode(False), torch.enable_grad():
         try:
             expected = Expected(reference, args, gradients, seed, hooks)
             judge, found.backward = Judge(Budget(expected, declared)), expected.backward
@@ -84,6 +87,18 @@ def check_function(
 
             add_advice(outcome, judge, answer, ask, declared)
     return outcome
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A tape has no cycles, but so many objects that the collector would walk all of PyTorch's."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
 
 
 def _name_of(function: Function) -> str:

@@ -19,8 +19,8 @@ from ..spec.tensors import Array, Arrays
 from .arguments import Args, Function, Tensor, Tensors, copied
 from .calls import Call, Hooks
 from .feedback import Feedback
-from .memory import RESULT_BYTES, STEP_BYTES, VALUE_BYTES, require
-from .operators import TYPE_NAMES, limits_of
+from .memory import require_room_to_replay
+from .operators import TYPE_NAMES, TYPES, limits_of
 from .recording import Recorder, unfused
 from .replay import Replay
 from .results import array_of, gradient_name, results_of, same_bits
@@ -40,16 +40,16 @@ class Expected:
             with recorder.recording():
                 call.forward(Hooks())
             self.feedback = Feedback(recorder.tape.steps)
-            self.incoming = _incoming(call.differentiable, seed, hooks)
-            sent, recorder.backward = copied(self.incoming), True
+            self.incoming = self._draw_incoming(seed, hooks)
+            sent = copied(self.incoming)
             with recorder.recording():
                 call.backward(sent)
         self.tensors = results_of(call, call, {name: name for name in call.originals})
         self.backward = frozenset(gradient_name(call, source) for source in call.gradients)
-        self.tape, views = recorder.tape, {n: recorder.view(t) for n, t in self.tensors.items()}
+        views = {name: recorder.view(tensor) for name, tensor in self.tensors.items()}
+        self.tape = recorder.finished()
         sizes = (each.numel() for name, each in self.tensors.items() if name not in call.given)
-        others = STEP_BYTES * len(self.tape.steps) + RESULT_BYTES * sum(sizes)
-        require(others)
+        require_room_to_replay(self.tape, sum(sizes))
         self.real = {name: array_of(tensor) for name, tensor in self.tensors.items()}
         before = {n: array_of(call.originals[n]) for n, t in call.given.items() if self._is(n, t)}
         self.untouched = {
@@ -58,8 +58,6 @@ class Expected:
             if not views[name].buffer.written and same_bits(values, self.real[name]).all()
         }
         self.views = {n: v for n, v in views.items() if n not in self.untouched and all(v.shape)}
-        self.tape.finish(self.views.values())
-        require(others + VALUE_BYTES * self.tape.peak)
         exact = self.replayed(Replay(torch.float64), self.feedback)
         self.exact = {name: values[0] for name, values in exact.items()}
         # These elements have to match to the bit: those left alone, and a logarithm of zero.
@@ -70,6 +68,18 @@ class Expected:
             if self.fixed[name].all():
                 self.untouched.add(name)
                 del self.exact[name], self.views[name]
+
+    def _draw_incoming(self, seed: int, hooks: Hooks) -> Tensors:
+        """They fit the data type, in which a kernel may return what the reference leaves wide."""
+        generator = torch.Generator().manual_seed(seed + 2**31)  # or one would equal an argument
+        narrow, gradients = TYPES[self.data_type], {}
+        for name, output in self.call.differentiable.items():
+            shape = (*output.shape, 2) if output.is_complex() else output.shape
+            values = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+            values = values.to(narrow).to(output.device, output.dtype.to_real())
+            values = torch.view_as_complex(values) if output.is_complex() else values
+            gradients[name] = hooks.incoming(values)
+        return gradients
 
     def _is(self, name: str, given: Tensor) -> bool:
         """Whether the argument is still the tensor that the reference was given."""
@@ -193,16 +203,6 @@ class Budget:
                         f"a second call gives another {name}",
                         "pass its random values or its state in as an argument",
                     )
-
-
-def _incoming(outputs: Tensors, seed: int, hooks: Hooks) -> Tensors:
-    # With the arguments' own seed, a gradient would equal the first of them.
-    generator, gradients = torch.Generator().manual_seed(seed + 2**31), {}
-    for name, output in outputs.items():
-        dtype = torch.complex64 if output.is_complex() else torch.float32
-        values = torch.randn(output.shape, generator=generator, dtype=dtype, device="cpu")
-        gradients[name] = hooks.incoming(values.to(output.device, output.dtype))
-    return gradients
 
 
 @contextmanager

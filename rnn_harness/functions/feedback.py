@@ -14,7 +14,8 @@ import numpy as np
 
 from ..reference.sampled.noise import Kind
 from ..spec.tensors import Array
-from .tape import Buffer, Step, View, aten
+from .operators import aten
+from .tape import Buffer, Step, View
 
 _COVERED = 5  # alike keys in a chunk, whose errors the plain budget has room for
 _REPEATS = 0.9  # a likeness of keys and readings past which steps err alike, and add up in full

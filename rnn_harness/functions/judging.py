@@ -16,7 +16,7 @@ from ..verdict.tensor_verdicts import Judgement, assess
 from .arguments import Args, Function, Tensors, copied
 from .calls import Call, Hooks, counterparts
 from .expected import Budget, Expected
-from .operators import limits_of
+from .operators import TYPES, limits_of
 from .results import (
     array_of,
     gradient_name,
@@ -29,7 +29,6 @@ from .results import (
 DATA = "given"  # what reports call the arguments
 _BEYOND_DOUBT = 16  # times the budget, which more samples would not widen that far
 _TELLING_BITS = 64  # that are all zero by chance once in 2**64
-_SHORT_TYPES = {"bfloat16": torch.bfloat16, "half": torch.float16}
 
 
 class Answer(NamedTuple):
@@ -146,8 +145,8 @@ class Judge:
         actual, real = (
             self.budget.loose(name, a[name]) for a in (answer.arrays, self.expected.real)
         )
-        for type_name, dtype in _SHORT_TYPES.items():
-            dropped = np.log2(LIMITS[type_name].roundoff / digits)
+        for type_name in ("bfloat16", "half"):
+            dtype, dropped = TYPES[type_name], np.log2(LIMITS[type_name].roundoff / digits)
             if dropped > 0 and _on_grid(actual, dtype).all():
                 telling = np.unique(actual[~_on_grid(real, dtype)])
                 if len(telling) * dropped >= _TELLING_BITS:

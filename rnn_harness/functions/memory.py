@@ -5,29 +5,34 @@ from collections.abc import Iterable, Sequence
 
 from ..host.resources import require_memory
 from .arguments import Tensor
-from .tape import Buffer, Step
+from .tape import Buffer, Step, Tape
 
-VALUE_BYTES = 8  # in the exact replay
-RESULT_BYTES = 100  # for each element of a result: its copies, its budget, and comparing them
-STEP_BYTES = 1500
+_VALUE_BYTES = 8  # in the exact replay
+_RESULT_BYTES = 100  # for each element of a result: its copies, its budget, and comparing them
+_STEP_BYTES = 1500
 _FIRST_LOOK, _GROWTH = 2**25, 1.25
 _Pieces = dict[Buffer, dict[int, int]]  # the number of values that were read at each offset
 
 
-def require(needed: float) -> None:
+def _require(needed: float) -> None:
     if needed > _FIRST_LOOK:
         require_memory(int(needed), "lower the arguments' sizes")
 
 
 def require_room_for(arguments: Iterable[Tensor]) -> None:
     """The kernel and the reference each get a copy, and a gradient is a result."""
-    require(
+    _require(
         sum(
             2 * each.untyped_storage().nbytes()
-            + each.numel() * (RESULT_BYTES if each.requires_grad else VALUE_BYTES)
+            + each.numel() * (_RESULT_BYTES if each.requires_grad else _VALUE_BYTES)
             for each in arguments
         )
     )
+
+
+def require_room_to_replay(tape: Tape, results: int) -> None:
+    """`results` counts their elements."""
+    _require(_VALUE_BYTES * tape.peak + _STEP_BYTES * len(tape.steps) + _RESULT_BYTES * results)
 
 
 class Forecast:
@@ -39,13 +44,13 @@ class Forecast:
         self._pieces: _Pieces = {}
 
     def update(self, steps: Sequence[Step]) -> None:
-        needed = VALUE_BYTES * self.values + STEP_BYTES * len(steps)
+        needed = _VALUE_BYTES * self.values + _STEP_BYTES * len(steps)
         if needed < self._next_look:
             return
         pieces = _pieces_read(steps[self._steps :])
         progress = max((self._progress(buffer, read) for buffer, read in pieces.items()), default=0)
         total = (needed - self._needed) / progress if progress else 0.0
-        require(max(needed, min(total, self._total)))  # one large tensor is no trend
+        _require(max(needed, min(total, self._total)))  # one large tensor is no trend
         self._next_look, self._needed, self._steps = _GROWTH * needed, needed, len(steps)
         self._total, self._pieces = total, pieces
 

@@ -12,12 +12,14 @@ from ..reference.budget.precision import Limits
 from ..reference.sampled.formats import FORMATS
 from ..reference.sampled.noise import Kind
 
-TYPE_NAMES = {
-    torch.float16: "half",
-    torch.bfloat16: "bfloat16",
-    torch.float32: "float",
-    torch.float64: "double",
+aten = torch.ops.aten
+TYPES = {
+    "half": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float": torch.float32,
+    "double": torch.float64,
 }
+TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 _JUMPS = """ceil floor floor_divide fmod frac hardshrink hardsigmoid_backward hardswish_backward
     hardtanh_backward heaviside leaky_relu_backward remainder round sgn sign threshold
     threshold_backward trunc"""
@@ -45,13 +47,24 @@ _ELEMENTWISE = f"""{_CASTS} fill full_like log_sigmoid_backward masked_fill ones
     softplus_backward tril triu zero zeros_like"""
 _ALLOCATES = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
 _TAKES_MASKS = "_index_put_impl index_put masked_scatter"
+_PRODUCTS = {
+    aten.mm.default: torch.bmm,
+    aten.bmm.default: torch.matmul,
+    aten.addmm.default: torch.baddbmm,
+}
+_ALONG_AXES = {
+    *(aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.cumsum.default),
+    *(aten.cat.default, aten.stack.default, aten.flip.default),
+}
 
 
 class Operator(NamedTuple):
     function: Any
     name: str
     kind: Kind
-    elementwise: bool  # its operands broadcast, and a further leading axis changes nothing
+    broadcasts: bool  # its operands do, so that a further leading axis has to line up
+    stacked: Any  # a function that takes operands with such an axis, if there is one
+    along_axes: bool  # its second argument names the axes that it works along
     views: bool  # it gives another view of the same memory
     allocates: bool  # it gives memory, with nothing written
     casts: bool
@@ -70,12 +83,15 @@ def operator_of(function: Any) -> Operator:
     name = function.overloadpacket.__name__.removesuffix("_")
     elementwise = torch.Tag.pointwise in tags or name in _ELEMENTWISE.split()
     usual = Kind.MOVES if name.endswith("_copy") else Kind.ROUNDS if elementwise else Kind.CONTRACTS
+    stacks, foreign = elementwise or function in _ALONG_AXES, function.namespace != "aten"
     written = (pair for pair in enumerate(schema.arguments) if pair[1].alias_info)
     return Operator(
         function,
         function.name().partition(".")[0],
         _KINDS.get(name, usual),
-        elementwise,
+        elementwise or function in _PRODUCTS,
+        _PRODUCTS.get(function, function if stacks and not foreign else None),
+        along_axes=function in _ALONG_AXES,
         views=function.is_view or torch.Tag.inplace_view in tags,
         allocates=name in _ALLOCATES.split(),
         casts=name in _CASTS.split(),
@@ -86,7 +102,7 @@ def operator_of(function: Any) -> Operator:
         sized_by_values=torch.Tag.dynamic_output_shape in tags or name in _TAKES_MASKS.split(),
         writes=tuple((at, each.name) for at, each in written if each.alias_info.is_write),
         takes_type=any(each.kwarg_only and each.name == "dtype" for each in schema.arguments),
-        foreign=function.namespace not in ("aten", "prims"),
+        foreign=foreign,
     )
 
 

@@ -14,9 +14,10 @@ from ..reference.sampled.noise import Kind
 from ..spec.errors import BadInput, Unfollowable
 from .arguments import Tensor, leaves, memory_of
 from .memory import Forecast
-from .operators import Operator, limits_of, operator_of
-from .tape import OPERAND, Buffer, Step, Tape, View, aten
+from .operators import Operator, aten, limits_of, operator_of
+from .tape import OPERAND, Buffer, Step, Tape, View
 
+_SEQUENCES = list, tuple
 _PLACEMENT = "device", "layout", "memory_format", "non_blocking", "pin_memory"
 _LEAVES = ("numpy", "__array__", "tolist", "data_ptr", "__dlpack__", "__float__", "__complex__")
 _EXITS = {getattr(torch.Tensor, name): f"Tensor.{name}" for name in _LEAVES}
@@ -33,11 +34,12 @@ _STAY = "keep its values in tensors, and use PyTorch's operators on them"
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.tape, self.backward = Tape(), False
+        self.tape = Tape()
         self.looking = False  # see _LOOKS
         self._forecast, self._refusal = Forecast(), list[BadInput]()
         self._buffers: dict[int, tuple[Buffer, Any]] = {}
         self._sites: dict[Any, int] = {}
+        self._latest = "an argument"  # the name of the operator that is running
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -58,12 +60,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def view(self, tensor: Tensor, made: bool = False) -> View:
         """Memory that is new, and that no step has `made`, keeps its present values."""
-        storage, dtype = tensor.untyped_storage(), tensor.dtype
+        try:
+            storage, shape, dtype = tensor.untyped_storage(), tensor.shape, tensor.dtype
+        except RuntimeError:
+            self.refuse(self._latest, "has a sparse or nested tensor", "use a dense one")
         known = self._buffers.get(id(storage))
         buffer = known[0] if known else self._new_buffer(tensor, storage, made)
+        buffer.last = len(self.tape.steps)
         if dtype is not buffer.dtype and dtype.to_real() is not buffer.dtype:
             self.refuse("Tensor.view(dtype)", "reads a value's bits", "use arithmetic there")
-        shape, stride, offset = tensor.shape, tensor.stride(), tensor.storage_offset()
+        stride, offset = tensor.stride(), tensor.storage_offset()
         return View(buffer, shape, stride, offset, dtype, tensor.is_conj(), tensor.is_neg())
 
     def carries_rounding(self, tensor: Tensor) -> bool:
@@ -75,88 +81,89 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return buffer.size > 1 if given else buffer.inexact
 
     def _new_buffer(self, tensor: Tensor, storage: Any, made: bool) -> Buffer:
+        if tensor.is_quantized:
+            self.refuse(self._latest, "has a quantised tensor", "use plain integers")
         dtype, key = tensor.dtype.to_real(), id(storage)
-        buffer = Buffer(dtype, size := storage.nbytes() // dtype.itemsize)
+        size = storage.nbytes() // dtype.itemsize
+        buffer = Buffer(dtype, limits_of(dtype), size, len(self.tape.steps))
         if not made:
             with torch._C._DisableTorchDispatch():
                 memory = memory_of(tensor)[: size * dtype.itemsize]
                 buffer.initial = memory.to("cpu", copy=True).view(dtype)
                 buffer.inexact = buffer.rounded_on_entry = not _counts(buffer.initial)
-        buffers, forecast = self._buffers, self._forecast
-
-        def forget(_: object) -> None:
-            del buffers[key]
-            forecast.values -= size
-
-        buffers[key] = buffer, weakref.ref(storage, forget)
-        forecast.values += size
-        self.tape.doubles |= dtype is torch.float64
+        self._buffers[key] = buffer, weakref.KeyedRef(storage, self._forget, key)
+        self._forecast.values += size
+        self.tape.buffers.append(buffer)
         return buffer
+
+    def _forget(self, storage: Any) -> None:
+        if known := self._buffers.pop(storage.key, None):
+            self._forecast.values -= known[0].size
+
+    def finished(self) -> Tape:
+        self._buffers.clear()
+        self.tape.finish()
+        return self.tape
 
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        operator, kwargs = operator_of(function), kwargs or {}
         with torch._C.DisableTorchFunction():
-            operator = operator_of(function)
             if operator.composite:  # it arrives whole only in inference mode
                 with self:
                     return function.decompose(*args, **kwargs)
             if operator.views:
                 return function(*args, **kwargs)
+            self._latest = operator.name
             if operator.random:
                 self.refuse(operator.name, "is random", _UNRANDOM)
             if function is _AS_NUMBER and not self.looking and self.carries_rounding(args[0]):
                 self.refuse(operator.name, "makes a Python number of a tensor", _STAY)
-            return self._run(operator, args, kwargs)
+            if not operator.foreign:
+                return self._run(operator, args, kwargs)
+            generator, result = torch.get_rng_state(), self._run(operator, args, kwargs)
+            if not torch.equal(generator, torch.get_rng_state()):  # it need not have the tag
+                self.refuse(operator.name, "is random", _UNRANDOM)
+            return result
 
     def _run(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         tensors: list[Tensor] = []
-        pattern = _pattern(args, tensors)
-        named = {k: v for k, v in kwargs.items() if k not in _PLACEMENT}
-        named = dict(zip(named, _pattern(named.values(), tensors), strict=True)) if named else named
-        operands = [self.view(each) for each in self._dense(operator, tensors)]
-        generator = torch.get_rng_state() if operator.foreign else None  # it may lack the tag
+        pattern, named = _pattern(args, tensors), {}
+        if kwargs:
+            named = {name: value for name, value in kwargs.items() if name not in _PLACEMENT}
+            named = dict(zip(named, _pattern(named.values(), tensors), strict=True))
+        operands = list(map(self.view, tensors))
         result = operator.function(*args, **kwargs)
-        if generator is not None and not torch.equal(generator, torch.get_rng_state()):
-            self.refuse(operator.name, "is random", _UNRANDOM)
-        returned = self._dense(operator, flattened(result))
+        returned = [result] if type(result) is torch.Tensor else tensors_among(result)
         if operator.sized_by_values:
             if not any(limits_of(each.dtype) for each in returned):
                 self.tape.jumps |= any(view.buffer.inexact for view in operands)
                 return result  # such as positions, which then enter as constants
             operands = list(map(self._frozen, tensors, operands))
-        fresh = [id(each.untyped_storage()) not in self._buffers for each in returned]
-        results = [
-            self.view(t, True) if new else None for t, new in zip(returned, fresh, strict=True)
-        ]
-        changed = [each for each, new in zip(returned, fresh, strict=True) if new]
-        views = [view for view in results if view]
-        if operator.writes:
-            places = (args[at] if at < len(args) else kwargs.get(n) for at, n in operator.writes)
-            for each in (t for place in places for t in flattened(place) if t is not None):
+        results, changed, views = [], [], []
+        for each in returned:
+            known = len(self.tape.buffers)
+            view = self.view(each, made=True)
+            results.append(view if len(self.tape.buffers) > known else None)
+            if results[-1]:
+                changed.append(each)
+                views.append(view)
+        for at, name in operator.writes:
+            for each in tensors_among(args[at] if at < len(args) else kwargs.get(name)):
                 changed.append(each)
                 views.append(view := self._written(each))
                 operands = [
                     view if t is each else v for t, v in zip(tensors, operands, strict=True)
                 ]
         if views and not operator.allocates:
-            step = Step(operator, operands, results, pattern, named, views)
-            self._add(step, operator, changed)
+            self._add(Step(operator, operands, results, pattern, named, views), operator, changed)
         return result
-
-    def _dense(self, operator: Operator, values: Iterable[Any]) -> list[Tensor]:
-        """The tensors among the values."""
-        tensors = [each for each in values if isinstance(each, torch.Tensor)]
-        for each in tensors:
-            if each.layout is not torch.strided or each.is_quantized or each.is_nested:
-                self.refuse(operator.name, "has a sparse or packed tensor", "use a dense one")
-        return tensors
 
     def _written(self, tensor: Tensor) -> View:
         view = self.view(tensor)
         buffer = view.buffer
-        buffer.written, buffer.exponential = True, False
+        buffer.written = True
         size = tensor.untyped_storage().nbytes() // buffer.dtype.itemsize
         buffer.size = max(buffer.size, size)  # an `out` argument may have grown
         return view
@@ -167,11 +174,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _add(self, step: Step, operator: Operator, changed: list[Tensor]) -> None:
         """Decides how the step rounds."""
-        first, floats = step.changed[0], [v for v in step.operands if limits_of(v.dtype)]
-        stored, kind = limits_of(first.dtype), operator.kind
-        inexact = any(view.buffer.inexact for view in step.operands)
+        first, operands, kind = step.changed[0], step.operands, operator.kind
+        stored, inexact, floats = first.buffer.limits, False, 0
+        for view in operands:
+            inexact |= view.buffer.inexact
+            floats += view.buffer.limits is not None
         if stored and operator.casts:
-            source = limits_of(step.operands[-1].dtype)
+            source = operands[-1].buffer.limits
             kind = kind if source and source.roundoff <= stored.roundoff else Kind.ROUNDS
         if stored and kind is not Kind.MOVES and (inexact or not all(map(_counts, changed))):
             inexact, step.kind = True, kind
@@ -180,10 +189,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             step.kwargs["dtype"] = first.dtype
         for view in step.changed:
             view.buffer.inexact |= inexact
-        first.buffer.exponential = step.kind is Kind.EXPONENTIAL
-        if self.backward and operator.function is aten.mul.Tensor and len(floats) == 2:
-            step.slope = floats[1].buffer.exponential and floats[0].shape == floats[1].shape
-        if inexact and floats and (operator.jumps or not limits_of(step.changed[-1].dtype)):
+        if floats == 2 and operator.name == "aten::mul":
+            node = torch._C._current_autograd_node()
+            step.slope = node is not None and node.name() == "ExpBackward0"
+        if inexact and floats and (operator.jumps or not step.changed[-1].buffer.limits):
             self.tape.jumps = True
         self.tape.steps.append(step)
         try:
@@ -224,10 +233,10 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
             recorder.looking = False
 
 
-def flattened(result: Any) -> Sequence[Any]:
-    if not isinstance(result, list | tuple):
-        return (result,)
-    return [each for part in result for each in flattened(part)]
+def tensors_among(result: Any) -> list[Tensor]:
+    if isinstance(result, _SEQUENCES):
+        return [each for part in result for each in tensors_among(part)]
+    return [result] if isinstance(result, torch.Tensor) else []
 
 
 def _pattern(values: Iterable[Any], tensors: list[Tensor]) -> list[Any]:
@@ -237,7 +246,7 @@ def _pattern(values: Iterable[Any], tensors: list[Tensor]) -> list[Any]:
         if isinstance(value, torch.Tensor):
             tensors.append(value)
             value = OPERAND
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, _SEQUENCES):
             value = _pattern(value, tensors)
         pattern.append(value)
     return pattern

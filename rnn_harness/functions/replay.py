@@ -5,7 +5,6 @@ Every tensor has the samples on a new first axis. Common operators take them all
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,26 +17,18 @@ from ..spec.words import shortened
 from .arguments import Tensor
 from .feedback import Feedback
 from .operators import Operator, limits_of
-from .recording import flattened
-from .tape import OPERAND, Buffer, Step, Tape, View, aten
+from .recording import tensors_among
+from .tape import OPERAND, Buffer, Step, Tape, View
 
-_PRODUCTS = {
-    aten.mm.default: torch.bmm,
-    aten.bmm.default: torch.matmul,
-    aten.addmm.default: torch.baddbmm,
-}
-# Their second argument names the axes that they work along.
-_ALONG_AXES = {
-    *(aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.cumsum.default),
-    *(aten.cat.default, aten.stack.default, aten.flip.default),
-}
+_MOVES = Kind.MOVES
 
 
 class Replay:
     def __init__(self, dtype: Any, samples: int = 1, noise: Noise | None = None) -> None:
-        self._samples, self._noise, self._exact = samples, noise, noise is None
+        self._samples, self._noise = samples, noise
         self._types = _Widened(dtype)
-        self._held: dict[Buffer, Tensor] = {}
+        # A tensor at the start of each buffer's samples, which lie in a row; and which view it is.
+        self._held: dict[Buffer, tuple[Tensor, View | None]] = {}
         self._entered = 0
 
     def run(self, tape: Tape, wanted: Mapping[str, View], feedback: Feedback | None) -> Arrays:
@@ -53,7 +44,7 @@ class Replay:
                 if step.operator:
                     self._step(step, step.operator)
                 else:
-                    held[step.changed[0].buffer] = self._memory(step.operands[0].buffer)
+                    held[step.changed[0].buffer] = self._memory(step.operands[0].buffer), None
                 if feedback and step in feedback.watched:
                     feedback.observe(step, lambda view: _array(self._tensor(view)))
                 for buffer in step.last_uses:
@@ -61,28 +52,29 @@ class Replay:
             return {name: _array(self._tensor(view)) for name, view in wanted.items()}
 
     def _memory(self, buffer: Buffer) -> Tensor:
-        """Any tensor at the start of the buffer's samples, which lie one after another."""
-        if (memory := self._held.get(buffer)) is not None:
-            return memory
-        stored, initial = limits_of(buffer.dtype), buffer.initial
+        if held := self._held.get(buffer):
+            return held[0]
+        stored, initial = buffer.limits, buffer.initial
         shape, unwritten = (self._samples, buffer.size), math.nan if stored else 0
         memory = torch.full(shape, unwritten, dtype=self._types[buffer.dtype])
         if initial is not None:
             memory[:, : len(initial)] = initial
-            if self._noise and stored and buffer.rounded_on_entry:
+            if self._noise and buffer.rounded_on_entry:
                 self._entered -= 1
                 memory = torch.from_numpy(
                     self._noise.entered(memory.numpy(), self._entered, stored)
                 )
-        self._held[buffer] = memory
+        self._held[buffer] = memory, None
         return memory
 
     def _tensor(self, view: View, axes: int = 0) -> Tensor:
         """With `axes`, it has at least so many after the samples', to broadcast as it did."""
         buffer, shape, stride, offset, dtype, conjugated, negated = view
-        memory = self._memory(buffer)
+        memory, shown = self._held.get(buffer) or (self._memory(buffer), None)
         if (missing := axes - len(shape)) > 0:
             shape, stride = (1,) * missing + tuple(shape), (0,) * missing + stride
+        elif shown == view:
+            return memory
         if dtype is buffer.dtype:
             tensor = memory.as_strided((self._samples, *shape), (buffer.size, *stride), offset)
         else:
@@ -93,42 +85,46 @@ class Replay:
         return torch._neg_view(tensor) if negated else tensor
 
     def _step(self, step: Step, operator: Operator) -> None:
-        broadcasts = operator.elementwise or operator.function in _PRODUCTS
-        axes = len(step.changed[0].shape) if broadcasts else 0
+        axes = len(step.changed[0].shape) if operator.broadcasts else 0
         operands = [self._tensor(view, axes) for view in step.operands]
-        noise, kind = self._noise, step.kind
-        argument = _array(operands[0]).copy() if noise and kind is Kind.EXPONENTIAL else None
-        if noise and kind is Kind.CONTRACTS:
+        noise, kind, argument = self._noise, step.kind, None
+        if not noise or kind is _MOVES:
+            return self._run(step, operator, operands)
+        if kind is Kind.EXPONENTIAL:
+            argument = _array(operands[0]).copy()
+        elif kind is Kind.CONTRACTS:
             for at, view in enumerate(step.operands):
-                if view.buffer.inexact and limits_of(view.dtype) and view not in step.changed:
+                if view.buffer.inexact and view.buffer.limits and view not in step.changed:
                     operands[at] = _moved(operands[at], noise.operand, (step.site, at))
-        elif noise and step.slope:
+        elif step.slope:
             operands[1] = _moved(operands[1], noise.slope, step.site)
+        self._run(step, operator, operands)
+        for view in step.changed:
+            if (stored := view.buffer.limits) and not noise.is_exact(kind, stored):
+                values = _array(self._tensor(view))
+                noise.result(kind, values, step.site, stored, argument, out=values)
+        return None
+
+    def _run(self, step: Step, operator: Operator, operands: list[Tensor]) -> None:
         if (result := self._together(step, operator, operands)) is None:
             self._in_turn(step, operator, operands)
         elif made := step.results[0]:
             self._store(made, result)
-        if noise and kind is not Kind.MOVES:
-            for view in step.changed:
-                if (stored := limits_of(view.dtype)) and not noise.is_exact(kind, stored):
-                    values = _array(self._tensor(view))
-                    noise.result(kind, values, step.site, stored, argument, out=values)
 
     def _together(self, step: Step, operator: Operator, operands: list[Tensor]) -> Tensor | None:
         """The result for all samples from one call, or None if the operator has no such form."""
-        function = operator.function
-        known = operator.elementwise or function in _PRODUCTS or function in _ALONG_AXES
-        if not known or len(step.results) != 1 or operator.foreign:
+        if not operator.stacked or len(step.results) != 1:
             return None
         args, kwargs = self._bound(step, operands)
-        if function in _ALONG_AXES:
+        if operator.along_axes:
             axes = args[1] if len(args) > 1 else 0
             if axes is None or axes == [] or not (step.operands[0].shape or len(operands) > 1):
                 return None
             args[1:2] = [[a + (a >= 0) for a in axes] if type(axes) is list else axes + (axes >= 0)]
-        with suppress(RuntimeError):  # as from a form that takes only a scalar there
-            return _PRODUCTS.get(function, function)(*args, **kwargs)
-        return None
+        try:
+            return operator.stacked(*args, **kwargs)
+        except (RuntimeError, IndexError):  # as from a form that takes only a scalar there
+            return None
 
     def _in_turn(self, step: Step, operator: Operator, operands: list[Tensor]) -> None:
         results = [view and self._tensor(view) for view in step.results]
@@ -136,8 +132,7 @@ class Replay:
             pairs = zip(operands, step.operands, strict=True)
             args, kwargs = self._bound(step, [t[sample].view(view.shape) for t, view in pairs])
             try:
-                returned = flattened(operator.function(*args, **kwargs))
-                tensors = (each for each in returned if isinstance(each, torch.Tensor))
+                tensors = tensors_among(operator.function(*args, **kwargs))
                 for result, tensor in zip(results, tensors, strict=False):
                     if result is not None:
                         self._require_wide(operator, tensor, result)
@@ -148,7 +143,7 @@ class Replay:
                 raise _without_float64(operator, f"raised {shortened(str(problem))}") from None
 
     def _require_wide(self, operator: Operator, tensor: Tensor, result: Tensor) -> None:
-        if self._exact and operator.foreign and tensor.dtype != result.dtype:
+        if not self._noise and operator.foreign and tensor.dtype != result.dtype:
             raise _without_float64(operator, f"gave {tensor.dtype}")
 
     def _bound(self, step: Step, operands: list[Tensor]) -> tuple[list[Any], dict[str, Any]]:
@@ -180,7 +175,7 @@ class Replay:
         )
         fills = result.numel() == self._samples * size and not view.offset
         if alike and fills and result.dtype is self._types[view.buffer.dtype]:
-            self._held[view.buffer] = result
+            self._held[view.buffer] = result, view
         else:
             self._tensor(view).copy_(result)
 
@@ -200,7 +195,7 @@ def _array(tensor: Tensor) -> Array:
     """It shares the tensor's memory, unless that is still to be conjugated or negated."""
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
-    array: Array = tensor.numpy(force=True)
+    array: Array = (tensor.resolve_neg() if tensor.is_neg() else tensor).numpy()
     return array
 
 

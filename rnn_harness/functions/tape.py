@@ -4,31 +4,34 @@ Values belong to buffers, as tensors' do to storages. So views and updates in pl
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
 
+from ..reference.budget.precision import Limits
 from ..reference.sampled.noise import Kind
 from .arguments import Tensor
-from .operators import Operator, operator_of
+from .operators import Operator, aten, operator_of
 
-aten = torch.ops.aten
 OPERAND = object()  # holds a tensor's place among a step's arguments
-_PADDED = {aten.select_backward.default: aten.select.int, aten.slice_backward.default: aten.slice}
-_COPIES = aten.clone.default, aten.copy_.default
+_PADDED = {"aten::select_backward": torch.select, "aten::slice_backward": aten.slice}
+_COPIES = "aten::clone", "aten::copy_"
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
     dtype: Any  # of the parts, if it is complex
+    limits: Limits | None  # if it holds floats
     size: int
+    first: int  # the positions of the steps between which it lives
+    last: int = 0
     initial: Tensor = None  # its values, if no step makes them
     inexact: bool = False  # rounding can reach it, unlike counts, positions and masks of those
     rounded_on_entry: bool = False  # so it was from the start
     written: bool = False  # in place
-    exponential: bool = False
 
 
 class View(NamedTuple):
@@ -58,15 +61,13 @@ class Step:
     kind: Kind = Kind.MOVES
     site: int = 0
     slope: bool = False  # it is an exponential's backward pass
-    last_uses: Sequence[Buffer] = ()
-
-    def buffers(self) -> set[Buffer]:
-        return {view.buffer for view in (*self.operands, *self.changed)}
+    last_uses: tuple[Buffer, ...] = ()
 
 
 @dataclass
 class Tape:
     steps: list[Step] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
     jumps: bool = False  # rounding could flip a comparison
     doubles: bool = False  # it has values in float64
     peak: int = 0  # the most values that a replay holds at once
@@ -75,25 +76,16 @@ class Tape:
     def activates(self) -> bool:
         return any(step.kind in (Kind.ACTIVATION, Kind.BOUNDED) for step in self.steps)
 
-    def finish(self, wanted: Iterable[View]) -> None:
-        """Plans a replay's memory. Only the `wanted` values last to its end."""
-        kept = {view.buffer for view in wanted}
-        self._mark_last_uses(kept)
-        self.steps = list(_without_copies(self.steps))
-        self._mark_last_uses(kept)
-
-    def _mark_last_uses(self, kept: set[Buffer]) -> None:
-        later, held = set(kept), 0
-        for step in reversed(self.steps):
-            step.last_uses = tuple(step.buffers() - later)
-            later.update(step.last_uses)
-        self.peak = sum(buffer.size for buffer in kept)
-        for step in self.steps:
-            for buffer in step.buffers() & later:
-                later.remove(buffer)
-                held += buffer.size
-            self.peak = max(self.peak, held)
-            held -= sum(buffer.size for buffer in step.last_uses)
+    def finish(self) -> None:
+        """Plans a replay's memory. What was looked at after the last step stays to the end."""
+        steps, growth = self.steps, [0] * (len(self.steps) + 2)
+        for buffer in self.buffers:
+            growth[buffer.first] += buffer.size
+            growth[buffer.last + 1] -= buffer.size
+            if buffer.last < len(steps):
+                steps[buffer.last].last_uses += (buffer,)
+        self.peak, self.steps = max(accumulate(growth)), list(_without_copies(steps))
+        self.doubles = any(buffer.dtype is torch.float64 for buffer in self.buffers)
 
 
 def _without_copies(steps: list[Step]) -> Iterator[Step]:
@@ -104,12 +96,12 @@ def _without_copies(steps: list[Step]) -> Iterator[Step]:
     """
     following, merged = [*steps[1:], None], None
     for step, after in zip(steps, following, strict=False):
-        assert step.operator
-        if step is merged:
+        if step is merged or not step.operator:
             continue
-        if step.operator.function in _COPIES and _can_take(step, step.operands[-1]):
-            yield Step(None, step.operands[-1:], step.changed, changed=step.changed)
-        elif step.operator.function in _PADDED and after and (added := _added_in(step, after)):
+        if step.operator.name in _COPIES and _can_take(step, step.operands[-1]):
+            step.operator, step.operands = None, step.operands[-1:]
+            yield step
+        elif step.operator.name in _PADDED and after and (added := _added_in(step, after)):
             yield from added
             merged = after
         else:
@@ -136,10 +128,11 @@ def _added_in(padding: Step, addition: Step) -> list[Step]:
     if not alone or padded.shape != result.shape:
         return []
     whole = torch.empty_strided(result.shape, result.stride, device="meta")
-    place = _PADDED[padding.operator.function](whole, *padding.args[2:])
+    place = _PADDED[padding.operator.name](whole, *padding.args[2:])
     view = View(result.buffer, place.shape, place.stride(), place.storage_offset(), result.dtype)
     add = Step(
         operator_of(aten.add_.Tensor), (view, part), (None,), (OPERAND, OPERAND), {}, (view,)
     )
     add.kind, add.site = addition.kind, addition.site
-    return [Step(None, totals, (result,), changed=(result,)), add]
+    add.last_uses = padding.last_uses + addition.last_uses
+    return [Step(None, totals, (), changed=(result,)), add]

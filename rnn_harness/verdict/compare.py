@@ -17,7 +17,7 @@ from .rules import Rules
 CHECKED_SHARE = 0.9  # of the elements, for a tensor to pass
 _ELEMENTS_AT_ONCE = 2**16  # steps are compared in spans that fit the processor's cache
 _AGREEMENT = 8  # the tight budget that close agreement stands for, over the RMS error
-_CLOSE, _CLOSE_OVERALL = 1 / 4, 1 / 32  # the error of each element, and the RMS, over the size
+_CLOSE = 1 / 4  # of its size: no element of a tensor that has to agree is further off
 _SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
 _COARSE_SAMPLES = 24  # distinct values; by chance, once in 8**24
 
@@ -135,16 +135,20 @@ def _compare_span(
 
 def _disagrees(expected: Number, actual: Array) -> bool:
     """Whether the errors, though within their budgets, are as large as a fault's."""
-    assert expected.precision
+    precision = expected.precision
+    assert precision
+    coarsest = max(precision.data.roundoff, precision.operand_roundoff, precision.activation_error)
     counted = np.isfinite(expected.budget) & (expected.value != 0)
     if not counted.any():
         return False
     value = expected.value[counted]
     size, error = np.abs(value), np.abs(actual[counted] - value)
     with np.errstate(all="ignore"):
-        typical = max(float(np.sqrt(np.square(size).mean())), expected.precision.vanished)
+        typical = max(float(np.sqrt(np.square(size).mean())), precision.vanished)
         overall = np.sqrt(np.square(error).mean()) / typical
-    return bool(overall > _CLOSE_OVERALL or (error > _CLOSE * np.maximum(size, typical)).any())
+    # Half of the type's digits: 1/32 in bfloat16, 1/90 in half and 1/2048 in float.
+    apart = overall > np.sqrt(coarsest) / 2
+    return bool(apart or (error > _CLOSE * np.maximum(size, typical)).any())
 
 
 def _too_coarse(expected: Number, actual: Array) -> Comparison | None:

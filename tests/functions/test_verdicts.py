@@ -1,0 +1,235 @@
+"""Correct fast forms pass, faults fail and are named, and the reports show it."""
+
+from functools import partial
+
+import pytest
+
+from rnn_harness import assert_correct, verify
+from tests.support.recurrences import (
+    TYPES,
+    F,
+    delta_args,
+    delta_chunks,
+    delta_loop,
+    draw,
+    names,
+    said,
+    scan_args,
+    scan_at_once,
+    scan_loop,
+    then,
+    torch,
+)
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+@pytest.mark.parametrize("data", ["plain", "strong decay", "no decay", "constant", "one step"])
+def test_a_chunked_kernel_passes(dtype, data):
+    decay = {"strong decay": 30, "no decay": 0}.get(data, 0.2)
+    args = delta_args(1 if data == "one step" else 20, dtype=dtype, decay=decay)
+    if data == "constant":
+        args = [(t * 0 + t.flatten()[0]).detach().requires_grad_() for t in args]
+    assert_correct(delta_chunks, reference=delta_loop, args=args)
+
+
+def test_decays_from_running_sums_pass_beside_resets():
+    x, g, h0 = scan_args(64, grad=False)
+    g[:, 1:60:3] = -40
+    assert_correct(scan_at_once, reference=scan_loop, args=(x, g.requires_grad_(), h0))
+
+
+def test_a_gradient_that_cancels_to_zero_passes():
+    def by_difference(x, g):
+        return x * (0.3 * g).exp() / (0.3 * g).exp()
+
+    args = draw(4, 8, grad=True), draw(4, 8, seed=1, grad=True)
+    assert_correct(by_difference, reference=lambda x, g: x + 0 * g, args=args)
+    assert (
+        verify(lambda x, g: x + g - g.detach(), reference=lambda x, g: x + 0, args=args).verdict
+        == "fail"
+    )
+
+
+@pytest.mark.parametrize("dtype", TYPES[:2], ids=str)
+def test_a_comparison_that_rounding_flips_is_no_alarm_and_hides_no_fault(dtype):
+    def relu_layer(x, w):
+        return (x.float() @ w.float() / 3).relu().to(x.dtype)
+
+    def scaled_first(x, w, factor=1):
+        return (x / 3 @ w).relu() * factor
+
+    x, w = draw(200, 16, dtype=dtype), draw(16, 16, seed=1, dtype=dtype)
+    x[0, :2], x[0, 2:], w[:2, 0] = torch.tensor([1.5, 1.25]), 0, torch.tensor([1.25, -1.5])  # a tie
+    args = x.requires_grad_(), w
+    assert verify(scaled_first, reference=relu_layer, args=args).verdict != "fail"
+    assert "output" in names(verify(scaled_first, reference=relu_layer, args=args))
+    assert (
+        verify(partial(scaled_first, factor=1.02), reference=relu_layer, args=args).verdict
+        == "fail"
+    )
+
+
+def test_a_small_channel_keeps_a_small_budget():
+    x, g, _ = scan_args(dtype=torch.bfloat16, grad=False)
+    x[..., 3] *= 1e-3
+    wrong = then(scan_at_once, lambda y, h: (y * (torch.arange(8) != 3), h))
+    assert names(verify(wrong, reference=scan_loop, args=(x, g)), "fail") == ["output[0]"]
+
+
+def test_a_sloppy_reference_gives_no_pass_to_a_fault():
+    def sloppy(x):
+        total = torch.zeros_like(x[0])
+        for step in x:
+            total = total + step
+        return total
+
+    def short(x):
+        return x[2:].float().sum(0).to(x.dtype)
+
+    args = (draw(600, 32, dtype=torch.bfloat16),)
+    report = verify(short, reference=sloppy, args=args)
+    assert report.verdict == "inconclusive" and "keep its state in float" in report.message
+    assert (
+        verify(short, reference=lambda x: x.float().sum(0).to(x.dtype), args=args).verdict == "fail"
+    )
+
+
+def tf32(values):
+    return (
+        values
+        + ((values.detach().view(torch.int32) & -(2**13)).view(torch.float32) - values).detach()
+    )
+
+
+def coarse_sigmoid(x):
+    return x.sigmoid() + 5e-5 * (40 * x.detach()).sin()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "args", "declared"),
+    [
+        (partial(delta_chunks, operand=tf32), delta_loop, delta_args(), {"operand_type": "tf32"}),
+        (
+            partial(delta_chunks, size=4, carry=lambda s: s.bfloat16().float()),
+            delta_loop,
+            delta_args(dtype=torch.bfloat16),
+            {"state_type": "bfloat16"},
+        ),
+        (coarse_sigmoid, torch.sigmoid, (draw(20, 16),), {"activation_error": 0.0001}),
+        (
+            lambda x: F.hardshrink(x * 1e-3, 2**-14),
+            lambda x: x * 1e-3,
+            (draw(20, 16).half(),),
+            {"flush_subnormals": True},
+        ),
+    ],
+    ids=lambda each: next(iter(each)) if isinstance(each, dict) else "",
+)
+def test_a_looser_kernel_declares_it(kernel, reference, args, declared):
+    report, ((name, value),) = verify(kernel, reference=reference, args=args), declared.items()
+    assert report.verdict == "fail" and f"passes with {name}={value!r}" in said(report)
+    assert_correct(kernel, reference=reference, args=args, **declared)
+    wrong = lambda first, *rest: kernel(first * 1.2, *rest)  # noqa: E731
+    assert verify(wrong, reference=reference, args=args, **declared).verdict == "fail"
+
+
+def test_a_kernel_in_its_datas_type_throughout():
+    def narrow(x, g, h):
+        outputs = [h := g[:, t].to(x.dtype).exp() * h.to(x.dtype) + x[:, t] for t in range(40)]
+        return torch.stack(outputs, 1), h.float()
+
+    args = scan_args(40, dtype=torch.float16)
+    assert verify(narrow, reference=scan_loop, args=args).verdict == "fail"
+    assert_correct(narrow, reference=scan_loop, args=args, state_type="data")
+
+
+def with_argument(at, change):
+    return lambda *args: delta_chunks(*args[:at], change(args[at]), *args[at + 1 :])
+
+
+def only(index, change):
+    def changed(y, s):
+        y = y.clone()
+        y[index] = change(y[index])
+        return y, s
+
+    return then(delta_chunks, changed)
+
+
+FAULTS = {
+    "lie from index 16 of axis 1 on": partial(delta_chunks, carry=lambda s: s.flip(0)),
+    "output[0] is multiplied by a constant factor of 4": then(
+        delta_chunks, lambda y, s: (4 * y, s)
+    ),
+    "the kernel ignores s0": with_argument(5, lambda s0: None),
+    "the kernel ignores beta": with_argument(4, torch.ones_like),
+    "ignores the gradient that arrives at output[1]": then(
+        delta_chunks, lambda y, s: (y, s.detach())
+    ),
+    "axes 1 and 2 of output[1] are swapped": then(delta_chunks, lambda y, s: (y, s.mT)),
+    "reads s0 with axes 1 and 2 swapped": with_argument(5, lambda s0: s0.mT),
+    "output[1] lies on the 16-bit grid of bfloat16": then(
+        delta_chunks, lambda y, s: (y, s.bfloat16().float())
+    ),
+    "are all zero and lie only at index 1 of axis 0, from index 12 of axis 2 on": only(
+        (1, ..., slice(12, None)), torch.zeros_like
+    ),
+    "at intervals of 4 from index 3 of axis 1 on": only(
+        (slice(None), slice(3, None, 4)), torch.neg
+    ),
+    "lie up to index 4 of axis 1": only((slice(None), slice(5)), torch.neg),
+}
+
+
+@pytest.mark.parametrize("words", FAULTS)
+@pytest.mark.parametrize("dtype", TYPES[:2], ids=str)
+def test_a_fault_is_named(words, dtype):
+    report = verify(FAULTS[words], reference=delta_loop, args=delta_args(dtype=dtype))
+    assert report.verdict == "fail" and words in said(report)
+    assert "near miss" not in said(report) or "grid" in words
+
+
+def test_ignored_flags_and_strides_and_misplaced_results_are_named():
+    def reference(x, normalise):
+        x = F.normalize(x, dim=-1) if normalise else x
+        return x.tanh(), x.sigmoid()
+
+    args = draw(8, 6).T, True
+    for words, kernel in {
+        "the kernel ignores normalise": lambda x, _: reference(x, False),
+        "the strides of x are ignored": lambda x, n: reference(x.as_strided((6, 8), (8, 1)), n),
+        "output[0] are returned as output[1]": lambda *args: reference(*args)[::-1],
+    }.items():
+        assert words in said(verify(kernel, reference=reference, args=args))
+
+
+def test_the_failure_fits_a_screen_and_has_no_placeholder():
+    with pytest.raises(AssertionError) as failure:
+        assert_correct(only((1, 7, 3), lambda y: y + 1), reference=delta_loop, args=delta_args())
+    first, second = str(failure.value).splitlines()
+    assert first == "First wrong: output[0] element [1, 7, 3], on given data"
+    assert second.startswith("  It is ")
+
+
+def test_every_report_takes_a_function(capsys):
+    from rnn_harness.checking.chart_data import figures_of
+    from rnn_harness.functions.check import check_function
+    from rnn_harness.reports.html.page import run_page
+    from rnn_harness.reports.terminal import Terminal
+
+    outcome = check_function(partial(delta_chunks, carry=torch.neg), delta_loop, delta_args())
+    Terminal().show(outcome.findings)
+    assert capsys.readouterr().out.startswith("partial against delta_loop\n")
+    figures = figures_of(outcome)
+    assert figures.heat_maps[0][:4] == ("output[0]", "given", ("axis 1", "axis 2"), (20, 16))
+    assert figures.heat_maps[0].shares[:16].max() <= 1 < figures.heat_maps[0].shares[16:].max()
+    assert "by axis 1 and axis 2" in "".join(run_page("", outcome.findings, figures))
+
+
+def test_each_repeated_call_is_judged():
+    from rnn_harness.functions.check import check_function
+
+    factors = iter([1, 1, 2])
+    flaky = then(scan_at_once, lambda y, h: (y * next(factors, 1), h))
+    found = check_function(flaky, scan_loop, scan_args(), repeat=4, diagnose=False).findings
+    assert found.verdict == "fail" and found.warnings[0].details["call"] == 3
