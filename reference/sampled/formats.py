@@ -24,10 +24,11 @@ def precision_of(
     operand_type: str | None = None,
     activation_error: float = 0.0,
     flush_subnormals: bool = False,
-    chunk_size: int = 64,
+    chunk_size: int = 1,
 ) -> Precision:
     """`state_type` is the finest in which the kernel keeps anything: float, unless the data are
-    double. A kernel that works in 16 bits throughout has that type there.
+    double. A kernel that works in 16 bits throughout has that type there. `chunk_size` is the most
+    steps that it takes at once.
     """
     finest = FORMATS["double" if data_type == "double" else "float"]
     state = FORMATS[state_type] if state_type else finest

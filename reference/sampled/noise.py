@@ -16,11 +16,12 @@ import numpy as np
 
 from ..budget.number import Array
 from ..budget.precision import BOUND_AS_SIGMA, SIGMAS, Limits, Precision
-from .formats import FORMATS, ROOM, coarser
+from .formats import FORMATS, coarser
 
 _NEGLIGIBLE = 2.0**-8  # of the data's roundoff
 _SUMMED = 1 / 8  # of a roundoff of a chunk's whole sum of logarithms: the error of a decay
-_WEIGHED = 1 / 8  # of that: the error of any term
+_WEIGHED = 1 / 4  # of that: the error of any term
+_CANCELLED = 16  # roundoffs, that a long sum in the state's type leaves of terms that cancel
 _COARSEST = 2.0**-4  # a grid needs a few steps
 _MASK, _STRONGEST_DECAY = 1e6, 1024.0  # sizes of an exponential's argument
 
@@ -80,8 +81,18 @@ class Noise:
 
         Kernels get that gradient as a difference of long sums whose terms have not decayed.
         """
-        size = max(2 * self._operands.roundoff, ROOM * self.precision.partials.roundoff)
+        size = max(2 * self._operands.roundoff, _CANCELLED * self.precision.state.roundoff)
         return np.asarray(value + size * self._wave(value, site))
+
+    def compared(self, value: Array, site: Hashable) -> Array:
+        """An operand of a comparison, with the samples as far apart as a budget allows.
+
+        A kernel that flips the comparison is then not alone in that. It needs stacked samples.
+        """
+        if not self._samples:
+            return value
+        middle = value.mean(axis=0)
+        return np.asarray(np.where(np.isfinite(middle), middle + SIGMAS * (value - middle), value))
 
     def is_exact(self, kind: Kind, stored: Limits | None = None) -> bool:
         """Whether `result` would leave the value as it is."""

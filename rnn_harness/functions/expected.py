@@ -26,6 +26,7 @@ from .replay import Replay
 from .results import array_of, gradient_name, results_of, same_bits
 
 _MOST_STACKED = 2**26  # values in all; past that, samples run one after another
+_RARE_FLIPS = 2  # on the spread, so that one sample's flip leaves room for a kernel's
 _FAR, _FAR_OF_SIZE = 16, 0.05  # an error over its budget, and over the RMS: no rounding is both
 
 
@@ -144,7 +145,8 @@ class Budget:
         )
         dtype = torch.float64 if tape.doubles else torch.float32
         for _ in range(count // together):
-            replay = Replay(dtype, together, Noise(self.precision, self.samples, together))
+            noise = Noise(self.precision, self.samples, together)
+            replay = Replay(dtype, together, noise, flips=self.samples >= FIRST_SAMPLES)
             for name, samples in expected.replayed(replay).items():
                 self.spreads[name].add(self.loose(name, samples))
             self.samples += together
@@ -157,6 +159,8 @@ class Budget:
         firm_zeros = not (expected.tape.jumps or name in expected.backward)
         stored = limits_of(expected.tensors[name].dtype)
         gain = expected.feedback.gain(self.precision.chunk_size)
+        if self.samples > FIRST_SAMPLES and expected.tape.jumps and name in expected.backward:
+            gain = max(gain, _RARE_FLIPS)
         number = spread.number(self.precision, stored, firm_zeros, gain)
         real = self.loose(name, expected.real[name])
         with np.errstate(all="ignore"):

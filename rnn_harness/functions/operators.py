@@ -24,6 +24,9 @@ _JUMPS = """ceil floor floor_divide fmod frac hardshrink hardsigmoid_backward ha
     hardtanh_backward heaviside leaky_relu_backward remainder round sgn sign threshold
     threshold_backward trunc"""
 _KINKS = "clamp clamp_max clamp_min hardsigmoid hardswish hardtanh maximum minimum relu softshrink"
+# These compare all of their operands, or only the one after a gradient.
+_COMPARES = dict.fromkeys(("ge", "gt", "le", "lt", "sgn", "sign"), (0, 1))
+_COMPARES |= dict.fromkeys(("hardtanh_backward", "leaky_relu_backward", "threshold_backward"), (1,))
 _CASTS = "_to_copy copy"
 _NAMES = {
     Kind.MOVES: f"""{_CASTS} _conj_physical _index_put_impl _unsafe_index _unsafe_index_put abs amax
@@ -71,6 +74,7 @@ class Operator(NamedTuple):
     composite: bool  # PyTorch can spell it in other operators
     random: bool
     jumps: bool  # a small change may switch its result to another formula
+    compares: tuple[int, ...]  # the operands whose order decides its result
     sized_by_values: bool  # as by a mask, so that every sample needs the same one
     writes: tuple[tuple[int, str], ...]  # the arguments that it changes, by position and name
     takes_type: bool
@@ -99,6 +103,7 @@ def operator_of(function: Any) -> Operator:
         and function.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd),
         random=torch.Tag.nondeterministic_seeded in tags,
         jumps=name in _JUMPS.split() or name in _KINKS.split(),
+        compares=() if schema.is_mutable else _COMPARES.get(name, ()),
         sized_by_values=torch.Tag.dynamic_output_shape in tags or name in _TAKES_MASKS.split(),
         writes=tuple((at, each.name) for at, each in written if each.alias_info.is_write),
         takes_type=any(each.kwarg_only and each.name == "dtype" for each in schema.arguments),

@@ -24,8 +24,11 @@ _MOVES = Kind.MOVES
 
 
 class Replay:
-    def __init__(self, dtype: Any, samples: int = 1, noise: Noise | None = None) -> None:
-        self._samples, self._noise = samples, noise
+    def __init__(
+        self, dtype: Any, samples: int = 1, noise: Noise | None = None, flips: bool = False
+    ) -> None:
+        """With `flips`, a comparison goes the other way wherever rounding could make it."""
+        self._samples, self._noise, self._flips = samples, noise, flips
         self._types = _Widened(dtype)
         # A tensor at the start of each buffer's samples, which lie in a row; and which view it is.
         self._held: dict[Buffer, tuple[Tensor, View | None]] = {}
@@ -88,6 +91,10 @@ class Replay:
         axes = len(step.changed[0].shape) if operator.broadcasts else 0
         operands = [self._tensor(view, axes) for view in step.operands]
         noise, kind, argument = self._noise, step.kind, None
+        if noise and self._flips:
+            for at, view in enumerate(step.operands):
+                if at in operator.compares and view.buffer.inexact and view.dtype.is_floating_point:
+                    operands[at] = _moved(operands[at], noise.compared, step.site)
         if not noise or kind is _MOVES:
             return self._run(step, operator, operands)
         if kind is Kind.EXPONENTIAL:
