@@ -116,13 +116,28 @@ def copied(value: Any, replaced: Mapping[int, Tensor] = {}, gradients: bool = Tr
 
     Each tensor keeps its strides, what lies in its gaps, and the memory that it shares with others.
     """
-    memo, storages = dict[int, Any](replaced), dict[Any, Any]()
+    memo, storages, holds = dict[int, Any](replaced), dict[Any, Any](), dict[int, bool]()
+
+    def prepare(part: Any) -> bool:
+        """Copies its tensors, and says whether it has any."""
+        if id(part) in holds or id(part) in memo:
+            return holds.get(id(part), True)
+        if isinstance(part, torch.Tensor):
+            memo[id(part)] = _fresh(part, storages, gradients and part.requires_grad)
+            return True
+        holds[id(part)], is_module = True, isinstance(part, torch.nn.Module)  # True for a cycle
+        inner = list(vars(part).items()) if is_module else _parts(part) or ()
+        found = [prepare(each) for _, each in inner]
+        holds[id(part)] = is_module or any(found)
+        if not holds[id(part)]:
+            try:
+                memo[id(part)] = part if callable(part) else copy.deepcopy(part, memo)
+            except Exception:  # a library or a handle, which both may share
+                memo[id(part)] = part
+        return holds[id(part)]
+
     try:
-        for _, leaf in leaves("", value):
-            if isinstance(leaf, torch.Tensor) and id(leaf) not in memo:
-                memo[id(leaf)] = _fresh(leaf, storages, gradients and leaf.requires_grad)
-            elif callable(leaf) or isinstance(leaf, ModuleType):
-                memo[id(leaf)] = leaf
+        prepare(value)
         return copy.deepcopy(value, memo)
     except Exception as problem:
         raise BadInput(

@@ -60,7 +60,9 @@ class Call:
 
     def held(self) -> Tensors:
         """What the arguments and the function hold now. A call may put others in their place."""
-        return self._named(self._function, self._args)[0]
+        held, own = self._named(self._function, self._args)
+        self.own |= own
+        return held
 
     def _named(self, function: Function, args: Args) -> tuple[Tensors, set[str]]:
         named = tensors_in(by_name(self._reference, args))
@@ -152,7 +154,7 @@ def counterparts(reference: Call, kernel: Call) -> dict[str, str]:
     Modules may name and order their parameters differently, so equal values count before names.
     """
     pairs = {name: name for name in reference.originals if name not in reference.own}
-    free = {name: kernel.originals[name] for name in kernel.own}
+    free = {name: tensor for name, tensor in kernel.originals.items() if name in kernel.own}
     tests: tuple[Callable[[str, Tensor, str, Tensor], bool], ...] = (
         lambda a, x, b, y: x is y,
         lambda a, x, b, y: a == b and _equal(x, y),

@@ -116,15 +116,19 @@ def _note(outcome: Outcome, judge: Judge, answer: Answer) -> None:
     if verdict == "pass" and not (any(n.value.any() for n in forward) if forward else rules):
         still_open = list(rules) or ["anything"]  # a kernel that does nothing would pass too
     if still_open:
-        remedies = [_remedy(each) for each in found.tensors if each.name in still_open]
+        remedies = [
+            _remedy(each, judge.expected) for each in found.tensors if each.name in still_open
+        ]
         kinds = {remedy.kind: remedy for remedy in remedies or [Finding("some-result")]}
         found.reason = Finding("undecided", tensors=still_open, remedies=list(kinds.values()))
 
 
-def _remedy(tensor: Judged) -> Finding:
+def _remedy(tensor: Judged, expected: Expected) -> Finding:
     if doubts(tensor, "overflow"):
         return Finding("finite-results")
-    return Finding("careful-reference" if doubts(tensor, "wide-budget") else "larger-results")
+    if doubts(tensor, "wide-budget"):
+        return Finding("careful-reference" if expected.tape.adds_in_16_bits else "easier-case")
+    return Finding("larger-results")
 
 
 def _unjudged_gradients(expected: Expected, answer: Answer) -> list[Finding]:
@@ -150,7 +154,7 @@ def _cautions(kernel: Function, expected: Expected, answer: Answer) -> list[Find
         if dtype != (wanted := expected.tensors[name].dtype):
             types = type_name(dtype), type_name(wanted)
             cautions.append(Finding("other-type", name, found=types[0], wanted=types[1]))
-    alone = [name for name in expected.exact if name in reference.own and name not in answer.pairs]
+    alone = [n for n in expected.exact if n in reference.own and n not in answer.arrays]
     alone += [
         gradient_name(call, source)
         for source in call.gradients

@@ -48,7 +48,8 @@ def add_advice(
     wrong, actual = outcome.judgement.shares[name] > 1, answer.arrays[name]
     found.pattern = pattern_of(name, wrong, actual)
     expected = judge.expected
-    if name in expected.untouched or (wrong & expected.fixed[name] & _is_given(judge, name)).any():
+    given = name in expected.call.given
+    if name in expected.untouched or (given and (wrong & expected.fixed[name]).any()):
         found.mistakes = [Finding("not-kept", name)]
         return
     search = _Search(judge, answer, ask, name)
@@ -59,10 +60,6 @@ def add_advice(
         own = type_name(expected.tensors[name].dtype)
         found.mistakes = [Finding("on-grid", name, short=short, type=own)] if short else []
         found.near_miss = search.near_miss(declared)
-
-
-def _is_given(judge: Judge, name: str) -> bool:
-    return name in judge.expected.call.given
 
 
 class _Search:

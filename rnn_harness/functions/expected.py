@@ -24,9 +24,11 @@ from .operators import TYPE_NAMES, TYPES, limits_of
 from .recording import Recorder, unfused
 from .replay import Replay
 from .results import array_of, gradient_name, results_of, same_bits
+from .tape import View
 
 _MOST_STACKED = 2**26  # values in all; past that, samples run one after another
 _RARE_FLIPS = 2  # on the spread, so that one sample's flip leaves room for a kernel's
+_PLAINLY = "spell it in plain PyTorch operators"
 _FAR, _FAR_OF_SIZE = 16, 0.05  # an error over its budget, and over the RMS: no rounding is both
 
 
@@ -49,6 +51,7 @@ class Expected:
         self.backward = frozenset(gradient_name(call, source) for source in call.gradients)
         views = {name: recorder.view(tensor) for name, tensor in self.tensors.items()}
         self.tape = recorder.finished()
+        self._require_recorded(views)
         sizes = (each.numel() for name, each in self.tensors.items() if name not in call.given)
         require_room_to_replay(self.tape, sum(sizes))
         self.real = {name: array_of(tensor) for name, tensor in self.tensors.items()}
@@ -81,6 +84,15 @@ class Expected:
             values = torch.view_as_complex(values) if output.is_complex() else values
             gradients[name] = hooks.incoming(values)
         return gradients
+
+    def _require_recorded(self, views: dict[str, View]) -> None:
+        """Refuses an output that neither an operator nor the caller made, as another thread may."""
+        given = {views[name].buffer for name in self.call.given if name in views}
+        for name in (name for name in self.call.outputs if name in views):
+            buffer = views[name].buffer
+            unseen = buffer.rounded_on_entry and not buffer.written and buffer not in given
+            if unseen and buffer.size > 1:
+                raise Unfollowable.because(f"no operator computes its {name}", _PLAINLY)
 
     def _is(self, name: str, given: Tensor) -> bool:
         """Whether the argument is still the tensor that the reference was given."""
@@ -181,7 +193,7 @@ class Budget:
             culprit = " or ".join(sorted(foreign)) or "code that PyTorch does not see"
             raise Unfollowable.because(
                 f"{culprit} makes its {name} far from what the same operators give in float64",
-                "spell it in plain PyTorch operators",
+                _PLAINLY,
             )
 
     def _allow_for_cancelled_gradients(self) -> None:

@@ -25,7 +25,9 @@ _JUMPS = """ceil floor floor_divide fmod frac hardshrink hardsigmoid_backward ha
     threshold_backward trunc"""
 _KINKS = "clamp clamp_max clamp_min hardsigmoid hardswish hardtanh maximum minimum relu softshrink"
 # These compare all of their operands, or only the one after a gradient.
-_COMPARES = dict.fromkeys(("ge", "gt", "le", "lt", "sgn", "sign"), (0, 1))
+_COMPARES: dict[str, tuple[int, ...]] = dict.fromkeys(
+    ("ge", "gt", "le", "lt", "sgn", "sign"), (0, 1)
+)
 _COMPARES |= dict.fromkeys(("hardtanh_backward", "leaky_relu_backward", "threshold_backward"), (1,))
 _CASTS = "_to_copy copy"
 _NAMES = {

@@ -32,6 +32,8 @@ _STAY = "keep its values in tensors, and use PyTorch's operators on them"
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True  # so that it can refuse them by name
+
     def __init__(self) -> None:
         super().__init__()
         self.tape = Tape()
@@ -108,6 +110,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            self.refuse(function.name(), "hides its operators", "write it as a plain loop")
         operator, kwargs = operator_of(function), kwargs or {}
         with torch._C.DisableTorchFunction():
             if operator.composite:  # it arrives whole only in inference mode

@@ -25,7 +25,7 @@ def results_of(call: Call, reference: Call, pairs: Mapping[str, str]) -> Tensors
     """
     results = {name: value for name, value in call.outputs.items() if torch.is_tensor(value)}
     held = call.held()
-    added = {name: name for name in held.keys() - call.originals.keys() - call.own}
+    added = {name: name for name in held if name not in call.originals}
     results |= {name: held[own] for name, own in (added | dict(pairs)).items() if own in held}
     for source in (source for source in reference.gradients if source in pairs):
         gradient = call.gradients.get(pairs[source])

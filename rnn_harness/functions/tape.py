@@ -18,6 +18,7 @@ from .operators import Operator, aten, operator_of
 
 OPERAND = object()  # holds a tensor's place among a step's arguments
 _PADDED = {"aten::select_backward": torch.select, "aten::slice_backward": aten.slice}
+_ADDITIONS = "aten::add", "aten::addcmul", "aten::lerp"
 _COPIES = "aten::clone", "aten::copy_"
 
 
@@ -75,6 +76,11 @@ class Tape:
     @property
     def activates(self) -> bool:
         return any(step.kind in (Kind.ACTIVATION, Kind.BOUNDED) for step in self.steps)
+
+    @property
+    def adds_in_16_bits(self) -> bool:
+        sums = (s.changed[0] for s in self.steps if s.operator and s.operator.name in _ADDITIONS)
+        return any(view.buffer.limits and view.dtype.itemsize == 2 for view in sums)
 
     def finish(self) -> None:
         """Plans a replay's memory. What was looked at after the last step stays to the end."""

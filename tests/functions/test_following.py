@@ -3,7 +3,7 @@
 import ctypes
 import math
 import random
-import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -56,6 +56,11 @@ def behind_the_back(x):
     return y * y
 
 
+def in_another_thread(x):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(torch.square, x.detach()).result()
+
+
 def hushed(x):
     with suppress(Exception):
         x.detach().numpy()
@@ -79,6 +84,7 @@ def hushed(x):
         (by_pointer, "Tensor.data_ptr"),
         (behind_the_back, "code that PyTorch does not see"),
         (hushed, "Tensor.numpy"),
+        (in_another_thread, "no operator computes its output"),
     ],
 )
 def test_a_reference_that_cannot_be_followed_is_refused(reference, words):
@@ -95,8 +101,7 @@ def test_a_compiled_operator_needs_float64(library):
 
 
 def scripted():
-    with warnings.catch_warnings(action="ignore"):
-        return torch.jit.CompilationUnit("def f(x):\n  return x * x\n").f
+    return torch.jit.CompilationUnit("def f(x):\n  return x * x\n").f
 
 
 def with_out(x):

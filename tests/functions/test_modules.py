@@ -1,6 +1,7 @@
 """Modules: their parameters' gradients, their buffers, and PyTorch's fused layers."""
 
 import copy
+import threading
 
 import pytest
 
@@ -107,3 +108,22 @@ def test_a_whole_block_with_tokens_a_convolution_and_attention():
         copy.deepcopy(block), reference=block, args=(torch.randint(10, (2, 9)),)
     )
     assert "dembedding.weight" in names(report)
+
+
+class Streaming(nn.Module):
+    def __init__(self, kept=-1):
+        super().__init__()
+        self.kept, self.state, self.library, self.lock = kept, None, torch, threading.Lock()
+
+    def forward(self, x):
+        y = self.library.tanh(x).cumsum(0)
+        self.state = y[self.kept]
+        return y
+
+
+def test_a_state_that_a_module_stores_is_judged_if_both_have_it():
+    reference, args = Streaming(), (draw(5, 8),)
+    assert names(assert_correct(Streaming(), reference=reference, args=args)) == ["output", "state"]
+    assert names(verify(Streaming(kept=0), reference=reference, args=args), "fail") == ["state"]
+    report = assert_correct(lambda x: x.tanh().cumsum(0), reference=reference, args=args)
+    assert "has state, which went unjudged" in said(report) and reference.state is None

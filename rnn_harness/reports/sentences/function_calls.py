@@ -11,8 +11,8 @@ SENTENCES = {
         "ignored?",
     # Why there is no verdict, and cautions.
     "finite-results": "use arguments on which the reference stays far from infinity and NaN",
-    "careful-reference": "have the reference keep its state in float, or use fewer steps, a "
-        "stronger decay or a wider type",
+    "careful-reference": "have the reference keep its state in float, or use fewer steps",
+    "easier-case": "use fewer steps, other values or a wider type",
     "larger-results": "use arguments whose results are further from zero",
     "some-result": "have the reference return a tensor, or update one",
     "no-gradients": "the reference's results carry no gradient, so those of {tensors:, } were not "
