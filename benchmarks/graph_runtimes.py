@@ -11,7 +11,7 @@ from benchmarks.graph_models import graphs_of, nodes_of
 from rnn_harness.kernels.adapters.onnx_runtimes import runtime
 
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "GRU", "LSTM")
-_TYPES = {"half": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}
+_TYPES = ("half", "bfloat16")
 
 
 def rewriting(*changes):
@@ -39,10 +39,17 @@ def computing_in(data_type, only=None):
         floats |= {v.name for v in values if v.type.tensor_type.elem_type == TensorProto.FLOAT}
         numbers = iter(range(10**9))
 
+        model.graph.initializer.append(numpy_helper.from_array(np.float32(2**16 + 1), "splitter"))
+
         def rounding(source, result):
-            narrow = f"narrow {next(numbers)}"
-            yield helper.make_node("Cast", [source], [narrow], to=_TYPES[data_type])
-            yield helper.make_node("Cast", [narrow], [result], to=TensorProto.FLOAT)
+            one, other = (f"narrow {next(numbers)}" for _ in range(2))
+            if data_type == "half":
+                yield helper.make_node("Cast", [source], [one], to=TensorProto.FLOAT16)
+                yield helper.make_node("Cast", [one], [result], to=TensorProto.FLOAT)
+            else:  # Veltkamp's split, since older operator sets have no bfloat16
+                yield helper.make_node("Mul", [source, "splitter"], [one])
+                yield helper.make_node("Sub", [one, source], [other])
+                yield helper.make_node("Sub", [one, other], [result])
 
         for graph in reversed(list(graphs_of(model.graph))):
             nodes = []
