@@ -1,6 +1,7 @@
 """tract. `pip install onnx tract`. Its activations are approximate: declare --activation-error."""
 
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 import tract
@@ -11,11 +12,16 @@ import rnn_harness
 REFUSALS = ("Non constant seq_len is not supported", "Unknown DatumType", "Unimplemented(")
 
 
-def infer(model, feeds):
+@lru_cache(maxsize=1)  # a stream brings the same model with every frame
+def loaded(content):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
-        path.write_bytes(model.SerializeToString())
-        runnable = tract.onnx().load(path).into_model().into_runnable()
+        path.write_bytes(content)
+        return tract.onnx().load(path).into_model().into_runnable()
+
+
+def infer(model, feeds):
+    runnable = loaded(model.SerializeToString())
     results = runnable.run([feeds[given.name] for given in model.graph.input])
     return [result.to_numpy() for result in results]
 

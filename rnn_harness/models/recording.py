@@ -21,6 +21,11 @@ class Recording(NamedTuple):
     start: Arrays  # the states of the first
     pairs: Pairs
 
+    @property
+    def first(self) -> Arrays:
+        """The inputs of the first call."""
+        return self.frames[0] | self.start
+
     def play(self, run: Callable[[Arrays], Arrays]) -> Iterator[tuple[Arrays, Arrays]]:
         """Each call's inputs and outputs. `run` has to return every state."""
         states = self.start

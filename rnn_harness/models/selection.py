@@ -1,5 +1,6 @@
 """Chooses a file's cases: its fused nodes, and its graph if that carries a state of its own."""
 
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,10 +38,11 @@ def select(
         graph += "#2"
     whole = Selection(list(source.nodes), graph, [])
     if not whole.names:
+        guesses = (f"{each.subject}={each.details['input']}" for each in recurrence.pairing.doubts)
         raise BadInput(
             f"{path} has no {source.nothing_found()}. Nor does it carry a state in a loop, or from "
             "an output to an input. Export an unrolled layer as one step; or, if an output does "
-            "feed an input, say so with --state OUTPUT=INPUT"
+            f"feed an input, say so with --state {shlex.quote(next(guesses, 'OUTPUT=INPUT'))}"
         )
     for name in set(asked) - set(whole.names):
         raise BadInput(

@@ -23,6 +23,7 @@ from .runtime_form import run_plain
 Evaluate = Callable[[Model, Arrays], Iterable[Any]]  # (model, feeds) -> the outputs, in order
 
 _PYTHON_BUGS = (NameError, AttributeError, ImportError, LookupError)  # if `evaluate` raised one
+_held = bytearray()  # a whole model, which this process is sent once for all of a stream's frames
 
 
 class OnnxKernel:
@@ -30,7 +31,6 @@ class OnnxKernel:
 
     def __init__(self, evaluate: Evaluate) -> None:
         self.evaluate = evaluate
-        self.held = b""  # a whole model, which is sent once for all of a stream's frames
 
     def __call__(self, layer: Layer, inputs: Arrays) -> Arrays:
         by_family: dict[Family, Callable[[Layer, Arrays], Arrays]] = {
@@ -107,13 +107,13 @@ def takes_models(kernel: object) -> bool:
 
 
 def hold_model(kernel: OnnxKernel, model: bytes) -> None:
-    kernel.held = model
+    _held[:] = model
 
 
 def run_held_model(kernel: OnnxKernel, feeds: Arrays) -> list[Array]:
     """`evaluate` gets a fresh copy of the model each time, which it may change."""
     copies = {name: array.copy() for name, array in feeds.items()}
-    results = kernel.run_model(onnx.load_model_from_string(kernel.held), copies)
+    results = kernel.run_model(onnx.load_model_from_string(bytes(_held)), copies)
     require_unchanged(feeds, copies)
     return list(map(widened, results))
 

@@ -1,38 +1,29 @@
 """Says where a graph goes wrong: the runtime runs again, and shows every value that it can."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
-from ...spec.findings import Finding, Findings, KernelFailure, NoVerdict
+from ...spec.findings import Finding, Findings
 from ..narrow_types import looks_rounded, narrower_types
-from ..recording import Recording
-from .comparing import Comparer, Frame, Runtime, assessed, played
-from .evaluation import Sighting, Unsuited
-from .recurrence import Recurrence
-from .sampling import Value
-from .structure import Nature, walk
+from .comparing import NOT_SHOWN, Comparer, Frame, Stream, assessed
+from .evaluation import Sighting
+from .structure import Nature, Operator
 
-NOT_SHOWN = NotImplementedError, NoVerdict, KernelFailure, Unsuited
-_FRAMES_TO_ADVISE = 4
+_FRAMES_TO_ADVISE = 6  # besides the wrong one
 
 
 def diagnose(
-    found: Findings,
-    recurrence: Recurrence,
-    comparer: Comparer,
-    runtime: Runtime,
-    recording: Recording,
-    wrong: tuple[Frame, Sighting],
-    declarations: Mapping[str, Any],
+    found: Findings, comparer: Comparer, stream: Stream, frame: Frame, sighting: Sighting
 ) -> None:
-    frame, sighting = wrong
-    seen = _every_value(recurrence, comparer, runtime, recording, frame)
+    seen = _every_value(comparer, stream, frame)
     culprits = [each for each in seen if each.wrong]
-    operators = list(dict.fromkeys(each.operator for each in culprits if each.operator))
+    blamed = (_behind(comparer, each.operator, seen) for each in culprits if each.operator)
+    operators = list(dict.fromkeys(blamed))
     if operators:
-        first, turn = operators[0], culprits[0].turn
+        turn = culprits[0].turn
+        first = operators[0]
         kinds = Counter(each.kind for each in operators).most_common(4)
         found.pattern = Finding(
             "first-operator",
@@ -49,43 +40,46 @@ def diagnose(
     # Fewer digits show in most matmuls, or else in none. A fault is in a few operators.
     products = {s.operator for s in seen if s.operator and s.operator.nature is Nature.PRODUCT}
     spread = 2 * len(products.intersection(operators)) > len(products) or not operators
-    for narrow in narrower_types(declarations.get("data_type", "float")):
-        if looks_rounded(sighting.expected.value, sighting.actual, narrow, spread):
-            wider = Comparer(recurrence.graph, {**declarations, "data_type": narrow})
-            if _passes(wider, runtime, recording, frame):
-                found.mistakes.append(Finding("computed-in", narrow))
-                return
+    for narrow in narrower_types(comparer.declarations.get("data_type", "float")):
+        wider = Comparer(comparer.recurrence, {**comparer.declarations, "data_type": narrow})
+        rounded = looks_rounded(sighting.expected.value, sighting.actual, narrow, spread)
+        if rounded and _passes(wider, stream, frame):
+            found.mistakes.append(Finding("computed-in", narrow))
+            return
 
 
-def _every_value(
-    recurrence: Recurrence, comparer: Comparer, runtime: Runtime, recording: Recording, frame: Frame
-) -> list[Sighting]:
+def _behind(comparer: Comparer, operator: Operator, seen: Sequence[Sighting]) -> Operator:
+    """Only floats are shown, so an integer product goes wrong where it is converted to one."""
+    shown = {each.name for each in seen}
+    hidden = comparer.recurrence.flow.entering
+    for name in (name for name in operator.inputs if name not in shown):
+        if product := next((edge.operator for edge in hidden.get(name, ()) if edge.mixes), None):
+            return product
+    return operator
+
+
+def _every_value(comparer: Comparer, stream: Stream, frame: Frame) -> list[Sighting]:
     """Each operator is then judged on the runtime's own operands."""
-    graph, values = recurrence.graph, comparer.exact(frame.feeds).values
-    varying = recurrence.flow.after(graph.inputs)
-    watched = [
-        name
-        for operator, _ in walk(graph)
-        for name in operator.outputs
-        if name in varying and isinstance(value := values.get(name), Value) and value.type
-    ]
     try:
-        *_, call = islice(played(runtime, recording, watched), frame.number + 1)
-        sightings = comparer.frame(*call, watched).evaluation.sightings
+        stream = stream._replace(watched=comparer.inner_values(frame.feeds)[0])
+        call = next(islice(stream.calls(), frame.number, None))
+        sightings = comparer.frame(*call, stream.watched).evaluation.sightings
     except NOT_SHOWN:
         return []
     inner = [each for each in sightings if each.operator]
-    return inner if any(each.name not in graph.outputs for each in inner) else []
+    outputs = comparer.recurrence.graph.outputs
+    return inner if any(each.name not in outputs for each in inner) else []
 
 
-def _passes(comparer: Comparer, runtime: Runtime, recording: Recording, frame: Frame) -> bool:
-    """Whether the wrong frame and the next few do."""
-    calls = islice(
-        played(runtime, recording, frame.watched), frame.number, frame.number + _FRAMES_TO_ADVISE
-    )
+def _passes(comparer: Comparer, stream: Stream, frame: Frame) -> bool:
+    """Whether the wrong frame does, also with every value shown, and a few others do."""
+    stride = math.ceil(len(stream.recording.frames) / _FRAMES_TO_ADVISE)
     try:
-        frames = [frame._replace(evaluation=comparer.frame(*frame[:4]).evaluation)]
-        frames += [comparer.frame(*call, frame.watched) for call in islice(calls, 1, None)]
+        if assessed("", [comparer.frame(*frame[:4])]).wrong:
+            return False
+        for call in islice(stream.calls(), stride - 1, None, stride):
+            if assessed("", [comparer.frame(*call, stream.watched)]).wrong:
+                return False
     except NOT_SHOWN:
         return False
-    return not assessed("", frames).wrong
+    return not any(each.wrong for each in _every_value(comparer, stream, frame))

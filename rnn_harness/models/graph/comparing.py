@@ -1,31 +1,42 @@
 """Plays a recording on the runtime, and compares each frame with the reference."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...poplibs.mismatches import mismatch_line
 from ...reference.budget.number import Number
 from ...reference.sampled.spread import ALL_SAMPLES, FIRST_SAMPLES
-from ...spec.findings import Failure, Finding, Index, KernelFailure
+from ...spec.findings import Failure, Finding, Index, KernelFailure, NoVerdict
 from ...spec.tensors import Arrays, Shape
 from ...verdict.compare import compare_by
 from ...verdict.rules import Rules
 from ...verdict.tensor_verdicts import Judgement, assess
 from ..formats import Run
 from ..recording import Recording
-from .evaluation import Evaluation, Evaluator, Sighting
+from .evaluation import Evaluation, Evaluator, Sighting, Unsuited
+from .recurrence import Recurrence
 from .sampling import Sampler, Value
-from .structure import Graph
+from .structure import walk
 
+# A runtime need not be able to run a model that shows its inner values.
+NOT_SHOWN = NotImplementedError, NoVerdict, KernelFailure, Unsuited
 _RULES = Rules(per_step=True, drifts=True, counts_zeros=False, must_agree=True)
 
 
-class Runtime(Protocol):
-    def __call__(self, watched: Sequence[str]) -> AbstractContextManager[Run]: ...
+class Stream(NamedTuple):
+    runtime: Callable[[Sequence[str]], AbstractContextManager[Run]]
+    recording: Recording
+    watched: Sequence[str] = ()  # inner values, which the runtime is asked to show
+
+    def calls(self) -> Iterator[tuple[int, Arrays, Arrays]]:
+        """Each one's number, inputs and results, in a fresh run."""
+        with self.runtime(self.watched) as run:
+            for number, (feeds, shown) in enumerate(self.recording.play(run)):
+                yield number, feeds, shown
 
 
 class Frame(NamedTuple):
@@ -39,7 +50,8 @@ class Frame(NamedTuple):
 class Comparer:
     """Holds the reference for one set of declarations."""
 
-    def __init__(self, graph: Graph, declarations: Mapping[str, Any]) -> None:
+    def __init__(self, recurrence: Recurrence, declarations: Mapping[str, Any]) -> None:
+        self.recurrence, self.declarations, graph = recurrence, declarations, recurrence.graph
         constants: dict[str, Value] = {}
         self.exact, self._first, self._all = (
             Evaluator(graph, Sampler(declarations, count, keep=count < ALL_SAMPLES), constants)
@@ -56,6 +68,18 @@ class Comparer:
         evaluation.values = {n: v for n, v in evaluation.values.items() if not isinstance(v, Value)}
         return Frame(number, feeds, shown, watched, evaluation)
 
+    def inner_values(self, feeds: Arrays) -> tuple[list[str], bool]:
+        """The floats that this call computes from its inputs, and whether any has 16 bits."""
+        graph, values = self.recurrence.graph, self.exact(feeds).values
+        varying = self.recurrence.flow.after(graph.inputs)
+        names = (
+            name for operator, _ in walk(graph) for name in operator.outputs if name in varying
+        )
+        types = {n: v.type for n in names if isinstance(v := values.get(n), Value) and v.type}
+        return list(types), {*types.values(), self.declarations.get("data_type", "float")} != {
+            "float"
+        }
+
     def notices(self, frame: Frame, wiped: Sequence[str]) -> bool:
         """Whether a runtime that took these values for zero would have failed in this frame."""
         own = frame.evaluation.sightings
@@ -67,15 +91,6 @@ class Comparer:
             a.actual.shape != b.actual.shape or a.exceeded_by(b.expected.value)
             for a, b in zip(own, wrong, strict=True)
         )
-
-
-def played(
-    runtime: Runtime, recording: Recording, watched: Sequence[str] = ()
-) -> Iterator[tuple[int, Arrays, Arrays]]:
-    """Each call's number, inputs and results."""
-    with runtime(watched) as run:
-        for number, (feeds, shown) in enumerate(recording.play(run)):
-            yield number, feeds, shown
 
 
 class Assessed(NamedTuple):

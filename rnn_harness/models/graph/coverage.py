@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ...spec.findings import Finding, Judged
+from ...spec.findings import Finding, Judged, doubts
+from ..results import REAL
 from .comparing import Comparer, Frame
 from .recurrence import Recurrence, State
 from .sampling import Unknown
@@ -20,6 +21,8 @@ class _Recorded:
     ran: set[Operator] = field(default_factory=set)
     sighted: set[str] = field(default_factory=set)
     passed: set[str] = field(default_factory=set)
+    frames: set[int] = field(default_factory=set)
+    decided: set[int] = field(default_factory=set)  # the frames in which something passed
 
 
 class Coverage:
@@ -38,8 +41,16 @@ class Coverage:
         self._recordings.append(_Recorded(data))
         self._tries = 0
 
-    def record(self, frames: Sequence[Frame], tensors: Sequence[Judged]) -> None:
+    def record(self, frames: Sequence[Frame], tensors: Sequence[Judged]) -> Sequence[Judged]:
+        """Returns the tensors, without any pass that restarted from a value that has none."""
         recorded = self._recordings[-1]
+        if frames[0].watched:
+            open = (t.name for t in tensors if t.verdict != "pass" and not doubts(t, "vanished"))
+            after, note = self._recurrence.flow.after(open), Finding("wide-budget")
+            tensors = [
+                t._replace(verdict="inconclusive", note=t.note or note) if t.name in after else t
+                for t in tensors
+            ]
         for frame in frames:
             recorded.ran |= frame.evaluation.ran
             for name, value in frame.evaluation.values.items():
@@ -47,11 +58,14 @@ class Coverage:
                     self._unknown.setdefault(name, value.finding)
         recorded.sighted |= {tensor.name for tensor in tensors}
         recorded.passed |= {tensor.name for tensor in tensors if tensor.verdict == "pass"}
+        recorded.frames |= (numbers := {frame.number for frame in frames})
+        recorded.decided |= numbers if any(each.verdict == "pass" for each in tensors) else set()
         for frame in frames[:-3:-1] if self._tries < _MOST_TRIES or frames[0].watched else ():
             self._tries += 1
             self._unfelt = [
                 each for each in self._unfelt if not self._comparer.notices(frame, each)
             ]
+        return tensors
 
     @property
     def data(self) -> list[str]:
@@ -87,6 +101,12 @@ class Coverage:
             warnings.append(
                 Finding("other-outputs", names=others, why=why or Finding("wide-budget"))
             )
+        for real in (each for each in self._recordings if each.data == REAL):
+            if count := len(real.frames - real.decided if self._decides(real) else real.frames):
+                cause = Finding("open-frames")
+                warnings.append(
+                    Finding("open-calls", count=count, calls=len(real.frames), cause=cause)
+                )
         return None, warnings
 
     def _decides(self, recorded: _Recorded) -> bool:

@@ -20,16 +20,16 @@ from ..subject import DrawingFlags
 from .evaluation import Evaluation, Evaluator, Unsuited
 from .recurrence import Recurrence
 from .sampling import Value
-from .structure import Branch, Loop, Nature, is_float, walk
+from .structure import Branch, Loop, Nature, Operator, is_float, walk
 
 _FRAMES, _CALLS = 32, 4  # of a stream; and of a model that carries its state only within a call
 _ROWS = 2, 1
 _WIDTHS = 32, 512, 256, 1024, 128, 64, 160, 320, 400, 480, 2048, 16_000, 1
 _COUNTS = 32, 8, 2, 1, 0  # for integers, which may be tokens, lengths or turns
-_LEVELS = [8.0**n for n in (0, -1, 1, -2, 2, -3, 3, 4, 5)]  # up to audio as 16-bit integers
+_LEVELS = [8.0**n for n in (-1, 1, -2, 2, -3, 3, 4, 5)]  # up to audio as 16-bit integers
 _BY_QUARTER = 1, 1, 1 / 8, 4  # the level of each quarter of the frames
 _LIVELY = 0.02  # how far a change of the frame moves a state, over that state's size
-_MOST_SETTINGS = 32
+_MOST_SETTINGS, _MOST_WIDTHS = 32, 3
 _ROW_NAMES = "b", "n", "rows"  # or any with "batch"
 
 
@@ -56,17 +56,17 @@ class Drawer:
 
     def recordings(self) -> list[Recording]:
         """One for each setting of the switches that reaches further operators."""
+        for name in (name for name in self._names if self._graph.ports[name].dtype is None):
+            raise Obstacle(Finding("not-drawn", f"{name} is no tensor"))
         everything = {operator for operator, _ in walk(self._graph)}
-        found, reached, problems = [], set[Any](), []
+        found, reached, problems = [], set[Operator](), list[str]()
         for least, setting in product((False, True), self._settings()):
-            try:
-                form, evaluation = self._first_that_runs(setting, least)
-            except Unsuited as problem:
-                problems.append(str(problem))
-                continue
-            if not evaluation.ran <= reached:
-                found.append(self._recording(self._livened(form)))
-                reached |= evaluation.ran
+            running = self._running(setting, least, problems)
+            for form, evaluation in islice(running, 1):
+                if not evaluation.ran <= reached:
+                    alike = (other for other, own in running if own.ran == evaluation.ran)
+                    found.append(self._recording(self._livened(form, alike)))
+                    reached |= evaluation.ran
             if reached == everything:
                 break
         if not found:
@@ -127,19 +127,18 @@ class Drawer:
         found = [dict(zip(choices, map(np.array, values), strict=True)) for values in settings]
         return [{}, *found] if self._seen and choices else found
 
-    def _first_that_runs(self, setting: Arrays, least: bool) -> tuple[_Form, Evaluation]:
-        problems = []
+    def _running(
+        self, setting: Arrays, least: bool, problems: list[str]
+    ) -> Iterator[tuple[_Form, Evaluation]]:
+        """The forms that suit the model. `problems` gets what is wrong with the others."""
         for form in self._forms(setting, least):
             try:
-                return form, self._tried(form)
+                yield form, self._tried(form)
             except Unsuited as problem:
-                problems.append(problem)
-        raise problems[0]
+                problems.append(str(problem))
 
     def _forms(self, setting: Arrays, least: bool) -> Iterator[_Form]:
         ports, flags = self._graph.ports, self._flags
-        if untyped := [name for name in self._names if ports[name].dtype is None]:
-            raise Unsuited(f"{untyped[0]} is no tensor")
         real = {n: a for n, a in self._seen.items() if n not in self._pairs.values()}
         sizes = [(1, 1)] if least else list(product(_ROWS, _WIDTHS))
         choices = [self._shapes(flags.batch_size or r, self._width or w) for r, w in sizes]
@@ -212,15 +211,25 @@ class Drawer:
         states = (values.get(state.new) for state in self._recurrence.states)
         return [each.exact for each in states if isinstance(each, Value) and each.type]
 
-    def _livened(self, form: _Form) -> _Form:
-        """At the level nearest 1 at which the inputs neither saturate the states nor get lost."""
+    def _livened(self, form: _Form, others: Iterator[_Form]) -> _Form:
+        """A form whose inputs neither saturate the states nor get lost, at the level nearest 1.
+
+        A model may accept frames of a width that it was not trained on, and be saturated by those.
+        """
         if not all(np.isfinite(state).all() for state in self._states(form)):
             form = form._replace(lowest=0.01)  # it may take their root or logarithm
-        scores = {}
+        scores = {1.0: self._liveliness(form)}
+        if scores[1.0] >= _LIVELY:
+            return form
+        cheap = not (self._seen or any(state.loop for state in self._recurrence.states))
+        wider = (each._replace(lowest=form.lowest) for each in others if each.shapes != form.shapes)
+        for other in islice(wider, _MOST_WIDTHS if cheap else 0):
+            if self._liveliness(other) >= _LIVELY:
+                return other
         for level in _LEVELS:
             scores[level] = self._liveliness(form._replace(level=level))
-            if scores[1.0] >= _LIVELY:
-                return form
+            if scores[level] >= _LIVELY:
+                break
         best = max(scores.values())
         return form._replace(level=next(each for each in scores if scores[each] >= best / 2))
 

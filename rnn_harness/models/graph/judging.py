@@ -1,9 +1,8 @@
 """Judges a graph frame after frame, each time from the state that the runtime itself returned."""
 
+import math
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from functools import partial
 from hashlib import blake2b
 from typing import NamedTuple
@@ -20,8 +19,8 @@ from ..obstacles import Obstacle
 from ..recording import Recording
 from ..results import DRAWN, REAL, NodeFacts
 from ..subject import DrawingFlags, Setup
-from .blame import NOT_SHOWN, diagnose
-from .comparing import Comparer, Frame, assessed, played
+from .blame import diagnose
+from .comparing import NOT_SHOWN, Comparer, Frame, Stream, assessed
 from .coverage import Coverage
 from .drawing import Drawer
 from .evaluation import Unsuited
@@ -29,6 +28,7 @@ from .recurrence import Recurrence
 from .sampling import DECLARED
 
 _FRAMES_AT_ONCE = 8  # a tensor has to pass in some such span, and may fail in any
+_FRAMES_SHOWN = 8  # in which every operator is judged
 _MOST_TELLING = "unchecked", "inconclusive", "pass", "fail"
 
 
@@ -49,14 +49,9 @@ def judge_graph(
     on_progress: Progress,
 ) -> tuple[NodeFacts, Outcome]:
     """No frame may fail, real or drawn. Either kind can earn the pass."""
-    found = Findings(
-        GraphCase(name, _heading(recurrence, setup)), "inconclusive", setup.command(name)
-    )
-    judge, started, broken = (
-        _Judge(source, recurrence, setup, Outcome(found)),
-        time.perf_counter(),
-        False,
-    )
+    case, started, broken = GraphCase(name, _heading(recurrence, setup)), time.perf_counter(), False
+    found = Findings(case, "inconclusive", setup.command(name))
+    judge = _Judge(source, recurrence, setup, found)
     try:
         judge.everything(real, drawing, on_progress)
     except Obstacle as problem:
@@ -83,129 +78,132 @@ def _heading(recurrence: Recurrence, setup: Setup) -> Finding:
     return Finding("graph", parts=parts)
 
 
-@dataclass
 class _Judge:
-    source: Source
-    recurrence: Recurrence
-    setup: Setup
-    outcome: Outcome
-    data: str = DRAWN  # that is being judged
-    calls: int = 0
-    _worst: dict[tuple[str, str], Judged] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.found = self.outcome.findings
-        self.comparer = Comparer(self.recurrence.graph, self.setup.declarations)
-        self.coverage = Coverage(self.recurrence, self.comparer)
+    def __init__(
+        self, source: Source, recurrence: Recurrence, setup: Setup, found: Findings
+    ) -> None:
+        self._source, self._recurrence, self._setup, self._found = source, recurrence, setup, found
+        self._comparer = Comparer(recurrence, setup.declarations)
+        self._worst: dict[tuple[str, str], Judged] = {}
+        self.outcome, self.coverage = Outcome(found), Coverage(recurrence, self._comparer)
+        self.data, self.calls = DRAWN, 0  # that is being judged; and so far
 
     def everything(
         self, real: Recording | None, flags: DrawingFlags, on_progress: Progress
     ) -> None:
-        kernel = self.setup.kernel
+        found, kernel = self._found, self._setup.kernel
         if not kernel:
             raise Obstacle(Finding("graph-not-on-device"))
-        if not (isinstance(kernel, Worker) and self.source.can_run(kernel)):
+        if not (isinstance(kernel, Worker) and self._source.can_run(kernel)):
             raise Obstacle(Finding("takes-layers"))
-        declared = self.setup.declarations.get("data_type", "")
-        self.runtime = partial(self.source.stream, kernel, declared)
-        recordings = [(REAL, real)] if real else []
-        drawer = Drawer(
-            self.recurrence, self.comparer.exact, flags, real.frames[0] | real.start if real else {}
+        runtime = partial(
+            self._source.stream, kernel, self._setup.declarations.get("data_type", "")
         )
-        self.found.warn(list(drawer.warnings()))
+        recordings = self._recordings(real, flags)
+        frames = sum(len(recording.frames) for _, recording in recordings)
+        for self.data, recording in recordings:
+            try:
+                self._judge(Stream(runtime, recording), lambda share: on_progress(share / frames))
+            except Unsuited as problem:
+                if self.data == DRAWN:
+                    raise Obstacle(Finding("not-drawn", str(problem))) from None
+                raise BadInput(
+                    f"the model does not run on these --inputs: {problem}; mend them"
+                ) from None
+            if found.first_failure:
+                return
+        found.reason, warnings = self.coverage.gaps()
+        found.warn(warnings)
+
+    def _recordings(
+        self, real: Recording | None, flags: DrawingFlags
+    ) -> list[tuple[str, Recording]]:
+        recordings = [(REAL, real)] if real else []
+        drawer = Drawer(self._recurrence, self._comparer.exact, flags, real.first if real else {})
+        self._found.warn(list(drawer.warnings()))
         try:
-            recordings += [(DRAWN, each) for each in drawer.recordings()]
+            return recordings + [(DRAWN, each) for each in drawer.recordings()]
         except Obstacle as problem:
             if not real:
                 raise
-            if not self._runs(real):  # then --inputs are not to blame
-                raise Obstacle(Finding("never-runs", problem.finding.subject)) from None
-            self.found.warn([problem.finding])
-        frames = sum(len(recording.frames) for _, recording in recordings)
-        for self.data, recording in recordings:
-            self._judge(recording, lambda share: on_progress(share / frames))
-            if self.found.first_failure:
-                return
-        self.found.reason, warnings = self.coverage.gaps()
-        self.found.warn(warnings)
-
-    def _runs(self, recording: Recording) -> bool:
-        with suppress(Unsuited):
-            return bool(self.comparer.exact(recording.frames[0] | recording.start))
-        return False
-
-    def _judge(self, recording: Recording, on_progress: Progress) -> None:
-        """The file runs as it is. Then its loops show their states, so that each turn restarts."""
-        self.calls += len(recording.frames)
-        loops = any(state.loop for state in self.recurrence.states)
-        portion = 1 / self.setup.case.user.repeat / (1 + loops)
-        advance = lambda share: on_progress(share * portion)  # noqa: E731
-        try:
-            self.comparer.exact(recording.frames[0] | recording.start)
-            self.coverage.begin(self.data)
-            self._play(recording, (), advance)
-            if loops and not self.found.first_failure:
-                self._play(recording, self._showable(recording), advance)
-        except Unsuited as problem:
-            if self.data == DRAWN:
-                raise Obstacle(Finding("not-drawn", str(problem))) from None
-            raise BadInput(
-                f"the model does not run on these --inputs: {problem}; mend them"
-            ) from None
-
-    def _showable(self, recording: Recording) -> list[str]:
-        """The loops' states at every turn; or else at the end, if the runtime can show no more."""
-        states = [state for state in self.recurrence.states if state.loop and state.final]
-        finals = [state.final for state in states]
-        for watched in ([*(state.new for state in states), *finals], finals):
             try:
-                self.comparer.frame(*next(played(self.runtime, recording, watched)), watched)
-                return watched
+                self._comparer.exact(real.first)
+            except Unsuited:  # then --inputs are not to blame
+                raise Obstacle(Finding("never-runs", problem.finding.subject)) from None
+            self._found.warn([problem.finding])
+            return recordings
+
+    def _judge(self, stream: Stream, on_progress: Progress) -> None:
+        """The file runs as it is, and then again with values inside it shown, to restart from.
+
+        Each turn of a loop needs that. In 16 bits so does each operator, since the budget of a
+        whole graph would hide a small fault in one of them.
+        """
+        self.calls += len(stream.recording.frames)
+        self.coverage.begin(self.data)
+        inner, coarse = self._comparer.inner_values(stream.recording.first)
+        carried = [state for state in self._recurrence.states if state.loop and state.final]
+        finals = [state.final for state in carried]
+        choices = [inner if coarse else [], [*(state.new for state in carried), *finals], finals]
+        portion = 1 / self._setup.case.user.repeat / (2 if any(choices) else 1)
+        self._play(stream, lambda share: on_progress(share * portion))
+        if self._found.first_failure:
+            return
+        for shown in (stream._replace(watched=names) for names in choices if names):
+            try:
+                self._comparer.frame(*next(iter(shown.calls())), shown.watched)
             except NOT_SHOWN:
                 continue
-        return []
+            self._play(shown, lambda share: on_progress(share * portion))
+            return
 
-    def _play(self, recording: Recording, watched: Sequence[str], on_progress: Progress) -> None:
-        size = min(_FRAMES_AT_ONCE, max(1, len(recording.frames) // 4))
-        for frames in _spans(self._frames(recording, watched, on_progress), size):
+    def _play(self, stream: Stream, on_progress: Progress) -> None:
+        found, count = self._found, len(stream.recording.frames)
+        stride = math.ceil(count / _FRAMES_SHOWN) if stream.watched and not self._has_loops else 1
+        size = min(_FRAMES_AT_ONCE, max(1, count // stride // 4))
+        for frames in _spans(self._frames(stream, stride, on_progress), size):
             judgement, wrong = assessed(self.data, frames)
-            self._note(judgement.tensors)
-            self.found.warn(judgement.warnings)
-            if wrong or not self.outcome.run:
+            tensors = judgement.tensors
+            self._note(tensors if wrong else self.coverage.record(frames, tensors))
+            found.warn(judgement.warnings)
+            if wrong or not stream.watched:
                 self.outcome.run = _run_of(self.data, wrong[0] if wrong else frames[-1])
                 self.outcome.judgement = judgement
             if wrong:
-                self.found.first_failure = judgement.first_failure
-                self.found.mismatches = judgement.mismatches
+                found.first_failure, found.mismatches = (
+                    judgement.first_failure,
+                    judgement.mismatches,
+                )
                 break
-            self.coverage.record(frames, judgement.tensors)
         else:
             return
-        declared = self.setup.declarations
-        diagnose(
-            self.found, self.recurrence, self.comparer, self.runtime, recording, wrong, declared
-        )
+        diagnose(found, self._comparer, stream, *wrong)
 
-    def _frames(
-        self, recording: Recording, watched: Sequence[str], on_progress: Progress
-    ) -> Iterator[Frame]:
-        seen, repeat = set(), self.setup.case.user.repeat
+    @property
+    def _has_loops(self) -> bool:
+        return any(state.loop for state in self._recurrence.states)
+
+    def _frames(self, stream: Stream, stride: int, on_progress: Progress) -> Iterator[Frame]:
+        seen, repeat = set(), self._setup.case.user.repeat
         for _ in range(repeat):
-            for number, feeds, shown in played(self.runtime, recording, watched):
+            for number, feeds, shown in stream.calls():
                 arrays = (*feeds.values(), *shown.values()) if repeat > 1 else ()
                 bits = number, *(blake2b(array.tobytes()).digest() for array in arrays)
-                if bits not in seen:  # the same bits have the same verdict
+                if bits not in seen and (number + 1) % stride == 0:  # same bits, same verdict
                     seen.add(bits)
-                    yield self.comparer.frame(number, feeds, shown, watched)
+                    yield self._comparer.frame(number, feeds, shown, stream.watched)
                 on_progress(1)
 
-    def _note(self, tensors: Collection[Judged]) -> None:
-        for tensor in tensors:
+    def _note(self, tensors: Iterable[Judged]) -> None:
+        """Keeps the most telling result of each output and state, and of any wrong value."""
+        states = (state.new for state in self._recurrence.states)
+        reported = {*self._recurrence.graph.outputs, *states}
+        for tensor in (t for t in tensors if t.name in reported or t.verdict == "fail"):
             rivals = tensor, self._worst.get((tensor.name, tensor.data), tensor)
             self._worst[tensor.name, tensor.data] = max(
                 rivals, key=lambda t: (_MOST_TELLING.index(t.verdict), t.worst or 0)
             )
-        self.found.tensors = list(self._worst.values())
+        self._found.tensors = list(self._worst.values())
 
 
 def _spans(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
@@ -222,8 +220,6 @@ def _spans(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
 
 def _run_of(data: str, frame: Frame) -> Run:
     """What --dump saves."""
-    outputs = {f"out_{name}": array for name, array in frame.shown.items()}
-    exact = {
-        f"ref_{s.name}": s.expected.value for s in frame.evaluation.sightings if s.turn is None
-    }
-    return Run(data, frame.feeds, outputs | exact)
+    own = [each for each in frame.evaluation.sightings if each.turn is None]
+    outputs = {f"out_{each.name}": each.actual for each in own}
+    return Run(data, frame.feeds, outputs | {f"ref_{s.name}": s.expected.value for s in own})

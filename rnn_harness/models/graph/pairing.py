@@ -20,6 +20,7 @@ _AFFIX = re.compile(
 _STATE_WORD = re.compile(
     "[hcs]|states?|caches?|hidden|cell|mem(ory)?|buf(fer)?|context|carry|prev(ious)?|past"
 )
+_BIASES = 2  # additions, by which the ways from the frame and from a state may differ
 
 
 class Pairing(NamedTuple):
@@ -75,13 +76,14 @@ def find_pairs(graph: Graph, flow: Flow) -> Pairing:
     # The first input is the frame, unless the names or the dataflow show that another one is.
     first = next((link for link in chosen if link.input in tensors[:1]), None)
     frames = set(tensors) - {link.input for link in chosen}
-    if first and not (frames and (not any(first.unlike[2:]) or len(chosen) < len(matched))):
+    shown = first and len(chosen) < len(matched) and not _rival(flow, first, links, chosen)
+    if first and not (frames and (shown or not any(first.unlike[2:]))):
         enhanced = first.output if first.direct or not first.unlike[0] else None
         matched = _matched([k for k in links if k.input != first.input and k.output != enhanced])
         chosen = [link for link in matched if not _is_result(flow, link, matched)]
 
     rivals = {link: _rival(flow, link, links, chosen) for link in chosen}
-    if all(rival and all(link.unlike) for link, rival in rivals.items()):
+    if all(r and r.input in tensors[:1] and all(link.unlike) for link, r in rivals.items()):
         chosen = []  # it may as well be a feed-forward model of two inputs
     left = [link for link in matched if link not in chosen and link.input not in tensors[:1]]
     doubtful = dict.fromkeys([*filter(None, map(rivals.get, chosen)), *left])
@@ -173,6 +175,8 @@ def _rival(
     flow: Flow, link: _Link, links: Sequence[_Link], chosen: Sequence[_Link]
 ) -> _Link | None:
     """Another pair for this one's input or output, which is just as likely."""
+    rank = link.unlike, link.distance
+    settled = [each for each in chosen if (each.unlike, each.distance) < rank]
     paired = {each.input for each in chosen}
     sources = flow.before([link.output], only_moves).keys()
 
@@ -182,9 +186,12 @@ def _rival(
     for other in links:
         if other is link or other.unlike != link.unlike:
             continue
+        if any(other.input == each.input or other.output == each.output for each in settled):
+            continue
         tied = other.distance == link.distance
         if other.output == link.output:
-            if tied if other.input in paired else other.direct >= link.direct:
+            near = other.direct >= link.direct and other.distance <= link.distance + _BIASES
+            if tied if other.input in paired else near:
                 return other
         elif other.input == link.input and tied and not is_copy(other.output):
             return other

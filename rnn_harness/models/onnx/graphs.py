@@ -1,7 +1,9 @@
 """Walks ONNX graphs, whose nodes may hold further graphs."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 Graph = Any  # onnx.GraphProto, or a FunctionProto where only its nodes matter
@@ -46,6 +48,16 @@ def reads(node: Node) -> set[str]:
         )
         names |= {each.name for each in graph.output}.union(*map(reads, graph.node)) - own
     return names - {""}
+
+
+def running_order(nodes: Sequence[Node]) -> Iterable[int]:
+    """The nodes' positions. Some converters leave them unsorted, which runtimes put up with."""
+    makers = {name: at for at, node in enumerate(nodes) for name in node.output}
+    needs = {at: {makers[n] for n in makers.keys() & reads(node)} for at, node in enumerate(nodes)}
+    with suppress(CycleError):
+        if any(earlier > at for at, own in needs.items() for earlier in own):
+            return list(TopologicalSorter(needs).static_order())
+    return needs
 
 
 def ancestry(nodes: Iterable[Node], names: Iterable[str]) -> set[str]:

@@ -39,6 +39,7 @@ _LISTED = {
 _NATURES = {name: nature for nature, names in _LISTED.items() for name in names.split()}
 # These draw at random, or quantise where no sample can.
 _NO_EVALUATION = "Random", "Bernoulli", "Multinomial", "QLinear"
+_EVALUATED_SINCE = {"DequantizeLinear": 19}  # it meant the same in earlier operator sets
 _TYPE_NAMES = {kind: name for name, kind in ELEMENT_TYPES.items()} | {TensorProto.DOUBLE: "float"}
 _MOST_OPINIONS = 12  # on one node, each for other shapes
 _AGREEMENT, _TIES = 1e-4, 1e-3  # of the largest value; and the share of integers that may differ
@@ -112,8 +113,9 @@ class _Evaluated:
     def _of_onnx(self, operands: Sequence[Any]) -> Callable[[Sequence[Any]], Sequence[Any]]:
         from onnx.reference import ReferenceEvaluator
 
+        version = max(self._version, _EVALUATED_SINCE.get(self._node.op_type, 0))
         try:
-            run = partial(ReferenceEvaluator(self._model(operands)).run, None)
+            run = partial(ReferenceEvaluator(self._model(operands, version)).run, None)
         except Exception as problem:
             raise NotImplementedError(f"onnx's evaluator lacks it: {brief(problem)}") from None
         return lambda operands: run(self._feeds(operands))
@@ -121,7 +123,7 @@ class _Evaluated:
     def _feeds(self, operands: Sequence[Any]) -> dict[str, Any]:
         return {name: each for name, each in zip(self._node.input, operands, strict=True) if name}
 
-    def _model(self, operands: Sequence[Any]) -> Model:
+    def _model(self, operands: Sequence[Any], version: int) -> Model:
         def declared(name: str, value: Any) -> Any:
             if not isinstance(value, np.ndarray):
                 return helper.make_empty_tensor_value_info(name)
@@ -132,7 +134,7 @@ class _Evaluated:
         inputs = [declared(*each) for each in self._feeds(operands).items()]
         outputs = list(map(helper.make_empty_tensor_value_info, self._node.output))
         graph = helper.make_graph([self._node], "node", inputs, outputs)
-        opsets = [helper.make_opsetid("", self._version)]
+        opsets = [helper.make_opsetid("", version)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=OLDEST_IR)
 
     def _vet(self, operands: Sequence[Any]) -> None:
@@ -145,7 +147,7 @@ class _Evaluated:
             narrow[0] = np.random.default_rng(0).uniform(-2, 2, narrow[0].shape).astype(np.float32)
         run = None
         with suppress(Exception):  # it is absent, or lacks the operator
-            run = with_runtime(self._model(narrow), "", threads=1)
+            run = with_runtime(self._model(narrow, self._version), "", threads=1)
         if not run:
             return
         theirs = run(None, self._feeds(narrow))  # raises if the operands do not suit the node

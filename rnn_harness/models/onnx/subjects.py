@@ -69,7 +69,7 @@ def in_type(subject: OnnxSubject, data_type: str | None) -> OnnxSubject:
 
 
 def with_real_calls(file: ModelFile, sites: Sequence[Site], real: Recording) -> list[OnnxSubject]:
-    feeds = real.frames[0] | real.start
+    feeds = real.first
     subjects, ready = [with_constants(file, site, feeds) for site in sites], []
     for subject in (each for each in subjects if not each.obstacle):
         if owner := closed_owner(subject.site):

@@ -2,7 +2,7 @@
 
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..graph import structure
 from ..graph.structure import Block, Branch, Loop, Nature, Operator, Port
 from .folding import array_of
 from .fused import Fused
-from .graphs import Graph, Node, stored_in, subgraphs
+from .graphs import Graph, Node, running_order, stored_in, subgraphs
 from .operators import attributes_of, described, is_standard
 from .reading import ModelFile
 from .sites import Site, declared_of, is_recurrent, printable_name
@@ -66,8 +66,7 @@ class Translation:
         self._names.add(unique)
         return unique
 
-    def _defined(self, scope: MutableMapping[str, str], name: str) -> str:
-        assert isinstance(scope, ChainMap)
+    def _defined(self, scope: Scope, name: str) -> str:
         if name and name not in scope.maps[0]:
             scope[name] = self._fresh(printable_name(name))
         return name and scope[name]
@@ -78,11 +77,13 @@ class Translation:
             self._store(self._defined(scope, name), tensor)
         for value in (*typed.input, *typed.value_info, *typed.output):
             self._types[value.name] = value.type.tensor_type.elem_type
+        for name in (name for node in graph.node for name in node.output):
+            self._defined(scope, name)
         twins = zip(graph.node, typed.node, strict=True)
-        operators = [each for node, twin in twins for each in self._operators(node, twin, scope)]
-        return Block(
-            inputs, operators, [scope.get(value.name, value.name) for value in graph.output]
-        )
+        by_node = [list(self._operators(node, twin, scope)) for node, twin in twins]
+        operators = [each for at in running_order(graph.node) for each in by_node[at]]
+        outputs = [scope.get(value.name, value.name) for value in graph.output]
+        return Block(inputs, operators, outputs)
 
     def _store(self, name: str, tensor: Any) -> None:
         self._weights += math.prod(tensor.dims)
@@ -97,7 +98,7 @@ class Translation:
             for attribute, typed in zip(node.attribute, twin.attribute, strict=True)
             if attribute.HasField("g")
         }
-        outputs = [self._defined(scope, name) for name in node.output]
+        outputs = [scope.get(name, name) for name in node.output]
         self.places |= {own: (place, name) for own, name in zip(outputs, node.output, strict=True)}
         kind = (
             printable_name(node.op_type)

@@ -37,6 +37,7 @@ SENTENCES = {
     "not-decided": "the states had no verdict on the inputs that reached {0}; give other --inputs",
     "unfelt": "a runtime that took {names:, } for zero would have passed too; give more frames, or "
         "--inputs on which the model works as it is meant to",
+    "open-frames": "their results are zero or not finite, or their budget is too wide",
     "other-shapes": "the pass does not cover {0}, which runs only at other shapes",
     "other-outputs": "the pass does not cover {names:, }: {why}",
 }
