@@ -10,7 +10,7 @@ import rnn_harness
 from benchmarks.graph_models import graphs_of, nodes_of
 from rnn_harness.kernels.adapters.onnx_runtimes import runtime
 
-_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "GRU", "LSTM")
+PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "GRU", "LSTM")
 _TYPES = ("half", "bfloat16")
 
 
@@ -83,7 +83,7 @@ def _scaled_result(kinds, factor):
         for graph in graphs_of(model.graph):
             for at, node in enumerate(graph.node):
                 if node.op_type in kinds:
-                    place = next(at for at, name in enumerate(node.output) if name)
+                    place = max(at for at, name in enumerate(node.output) if name)
                     name, node.output[place] = node.output[place], "unscaled"
                     graph.node.insert(at + 1, helper.make_node("Mul", ["unscaled", "by"], [name]))
                     model.graph.initializer.append(
@@ -114,13 +114,13 @@ def one_element_off(model, feeds):
 
 
 half, bfloat16 = (rewriting(computing_in(name)) for name in _TYPES)
-half_products, bfloat16_products = (rewriting(computing_in(name, _PRODUCTS)) for name in _TYPES)
+half_products, bfloat16_products = (rewriting(computing_in(name, PRODUCTS)) for name in _TYPES)
 
 hard_sigmoid = rewriting(hard_sigmoids)
 forgets = rewriting(forgetting)
-product_slightly_off = rewriting(_scaled_result(_PRODUCTS, 1.001))
+product_slightly_off = rewriting(_scaled_result(PRODUCTS, 1.001))
 one_element = rnn_harness.onnx_kernel(one_element_off)
 half_hard_sigmoid = rewriting(hard_sigmoids, computing_in("half"))
-half_product_off = rewriting(_scaled_result(_PRODUCTS, 1.03), computing_in("half"))
+half_product_off = rewriting(_scaled_result(PRODUCTS, 1.03), computing_in("half"))
 bfloat16_hard_sigmoid = rewriting(hard_sigmoids, computing_in("bfloat16"))
 bfloat16_forgets = rewriting(forgetting, computing_in("bfloat16"))

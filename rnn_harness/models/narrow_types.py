@@ -16,6 +16,7 @@ from ..verdict.judge import judge
 
 TYPES = ("float", "half", "bfloat16")  # ever coarser
 _LEAST_ERROR = 1 / 16  # roundoffs, that a typical element of a rounded tensor is off by
+_LEFT = 0.6  # of rounding errors, once the best factor and offset are taken out
 _ENOUGH_VALUES = 8  # that do not lie on a type's grid by chance
 _ITS_SYMPTOMS = "narrow-storage", "narrow-operands", "narrow-weights", "state-narrow"
 
@@ -33,20 +34,20 @@ def narrowed(layer: Layer, inputs: Arrays, data_type: str) -> tuple[Layer, Array
     return layer, inputs | {name: to_data_type(inputs[name], own) for name, own in types.items()}
 
 
-def looks_rounded(expected: Array, actual: Array, data_type: str, widespread: bool) -> bool:
-    """Whether the values lie on that type's grid; or else, if errors are `widespread` among the
-    operators, whether they are large enough for it and follow no factor or offset.
+def looks_rounded(expected: Array, actual: Array, data_type: str, on_grid: bool = False) -> bool:
+    """Whether the values lie on that type's grid; or else, unless they have to, whether their
+    errors are large enough for the type and follow no factor or offset.
     """
     counted = np.isfinite(actual) & (expected != 0)
     expected, actual = expected[counted], actual[counted].astype(np.float64)
     if len(np.unique(actual)) >= _ENOUGH_VALUES and all_rounded_to([actual], data_type):
         return True
-    if not (widespread and actual.size):
+    if on_grid or not actual.size:
         return False
     error, least = actual - expected, _LEAST_ERROR * LIMITS[data_type].roundoff
     terms = np.stack([expected, np.ones_like(expected)], axis=1)
     rest = error - terms @ np.linalg.lstsq(terms, error)[0]
-    scattered = actual.size < _ENOUGH_VALUES or np.linalg.norm(rest) > np.linalg.norm(error) / 4
+    scattered = actual.size < _ENOUGH_VALUES or np.linalg.norm(rest) > _LEFT * np.linalg.norm(error)
     return bool(scattered and np.median(np.abs(error / expected)) > least)
 
 
@@ -60,7 +61,7 @@ def advise_a_type(outcome: Outcome) -> None:
     layer, name = found.case.layer, found.first_failure.tensor
     expected = exact_results(layer, run.inputs)[name]
     for data_type in narrower_types(layer.data_type):
-        if looks_rounded(expected, run.outputs[name], data_type, not found.near_miss):
+        if looks_rounded(expected, run.outputs[name], data_type, on_grid=bool(found.near_miss)):
             narrow, inputs = narrowed(layer, run.inputs, data_type)
             case = replace(found.case, layer=narrow)
             if not judge(case, Run(run.data, inputs, run.outputs)).first_failure:

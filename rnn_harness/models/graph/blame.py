@@ -37,12 +37,18 @@ def diagnose(
         )
     else:
         found.pattern = Finding("no-operator" if seen else "not-shown", frame=frame.number)
-    # Fewer digits show in most matmuls, or else in none. A fault is in a few operators.
-    products = {s.operator for s in seen if s.operator and s.operator.nature is Nature.PRODUCT}
-    spread = 2 * len(products.intersection(operators)) > len(products) or not operators
+    quantised = any("quantize" in each.kind.lower() for each in comparer.recurrence.operators)
+    if quantised and (not operators or operators[0].nature is Nature.PRODUCT):
+        found.warn([Finding("integer-sums")])
+    # Fewer digits show in most matmuls, or else only between operators. A fault is in a few.
+    products = [s for s in seen if s.operator and s.operator.nature is Nature.PRODUCT]
+    products = [each for each in products if each.expected.value.any()]
     for narrow in narrower_types(comparer.declarations.get("data_type", "float")):
         wider = Comparer(comparer.recurrence, {**comparer.declarations, "data_type": narrow})
-        rounded = looks_rounded(sighting.expected.value, sighting.actual, narrow, spread)
+        votes = [s.wrong and looks_rounded(s.expected.value, s.actual, narrow) for s in products]
+        rounded = 2 * sum(votes) > len(votes) or looks_rounded(
+            sighting.expected.value, sighting.actual, narrow, on_grid=bool(operators)
+        )
         if rounded and _passes(wider, stream, frame):
             found.mistakes.append(Finding("computed-in", narrow))
             return

@@ -28,7 +28,7 @@ _WIDTHS = 32, 512, 256, 1024, 128, 64, 160, 320, 400, 480, 2048, 16_000, 1
 _COUNTS = 32, 8, 2, 1, 0  # for integers, which may be tokens, lengths or turns
 _LEVELS = [8.0**n for n in (-1, 1, -2, 2, -3, 3, 4, 5)]  # up to audio as 16-bit integers
 _BY_QUARTER = 1, 1, 1 / 8, 4  # the level of each quarter of the frames
-_LIVELY = 0.02  # how far a change of the frame moves a state, over that state's size
+_LIVELY = 0.01  # how far a change of the frame moves a state, over that state's size
 _MOST_SETTINGS, _MOST_WIDTHS = 32, 3
 _ROW_NAMES = "b", "n", "rows"  # or any with "batch"
 
@@ -228,8 +228,6 @@ class Drawer:
                 return other
         for level in _LEVELS:
             scores[level] = self._liveliness(form._replace(level=level))
-            if scores[level] >= _LIVELY:
-                break
         best = max(scores.values())
         return form._replace(level=next(each for each in scores if scores[each] >= best / 2))
 
@@ -252,9 +250,11 @@ class Drawer:
 
 
 def _moved(before: Array, after: Array) -> float:
-    """Only what the frame has reached counts, which in a cache is a small part."""
+    """By the median, since a saturated unit may still flip. Only what the frame has reached
+    counts, which in a cache is a small part.
+    """
     reached = (before != 0) | (after != 0) if before.shape == after.shape else np.array(False)
     if not (reached.any() and np.isfinite(before + after).all()):
         return 0.0
     size = max(1.0, float(np.abs(before[reached]).mean()))
-    return float(np.abs(after - before)[reached].mean()) / size
+    return float(np.median(np.abs(after - before)[reached])) / size

@@ -183,12 +183,12 @@ class _Call:
         for turn in count():
             if turn >= limit or not _sure(loop, go):
                 break
-            before, spent = go, self.evaluated
+            spent = self.evaluated
             self.bind(loop.body.inputs, [Value.of(np.array(turn, np.int64)), go, *states])
             go, *results = self.run(loop.body, turn)
             states = results[:kept]
             further.append(results[kept:])
-            if go is before:  # so only the count will end it
+            if not turn and loop.only_counts and _sure(loop, go):
                 self._spend(0, min(limit - turn - 1, MOST_EVALUATED) * (self.evaluated - spent))
         empty = [Unknown(loop, Finding("no-turn"))] * (len(loop.outputs) - kept)
         return [*states, *(list(_stacked(further)) if further else empty)]

@@ -33,7 +33,7 @@ class Unknown(Exception):
     """Stands for a value that has no reference, since this operator's results have none."""
 
     def __init__(self, operator: Operator, why: Finding) -> None:
-        self.finding = Finding("no-reference", operator.name, operator=operator.kind, why=why)
+        self.finding = Finding("unevaluated", operator.name, operator=operator.kind, why=why)
 
 
 @dataclass(eq=False)

@@ -82,6 +82,17 @@ class Loop(Operator):
 
     body: Block
 
+    @property
+    def only_counts(self) -> bool:
+        """Whether its body just hands a condition on, so that it takes the most turns."""
+        pending = {self.body.outputs[0]}
+        for operator in reversed(self.body.operators):
+            if pending.intersection(operator.outputs):
+                if operator.nature is not Nature.MOVE or blocks_of(operator):
+                    return False
+                pending.update(operator.inputs)
+        return pending.isdisjoint([self.body.inputs[0], *self.body.inputs[2:]])
+
 
 @dataclass(eq=False, kw_only=True)
 class Graph(Block):

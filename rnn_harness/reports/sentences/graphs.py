@@ -20,6 +20,8 @@ SENTENCES = {
     "not-shown": "frame {frame} is wrong. The runtime did not show the values inside, so no "
         "operator can be named",
     "computed-in": "matches if the runtime computes in {0}; declare that with --data-type {0}",
+    "integer-sums": "on x86 without VNNI, a runtime may add pairs of integer products in int16, "
+        "which saturates. If weights of 7 bits pass (reduce_range=True), that is the cause",
     "other-turns": "the runtime computed {0} more or less often than the model says",
     # Why there is no verdict.
     "takes-layers": "this kernel takes layers, and the file also carries a state in plain "
@@ -27,7 +29,7 @@ SENTENCES = {
     "graph-refused": f"the kernel refuses the whole graph{{0}}. {_FUSED_ONLY}",
     "graph-not-on-device": "the simulated device has only fused layers, and the file has none",
     "not-drawn": "the model does not run on drawn inputs ({0}). Give --inputs, or its sizes",
-    "no-reference": f"{{0}} ({{operator}}) has no reference, since {{why}}. {_FUSED_ONLY}",
+    "unevaluated": f"{{0}} ({{operator}}) has no reference, since {{why}}. {_FUSED_ONLY}",
     "no-evaluation": "the harness cannot evaluate it in float64",
     "untrusted": "{0}",
     "near-tie": "rounding could change its course on these inputs",
