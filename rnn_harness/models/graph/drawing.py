@@ -18,6 +18,7 @@ from ..obstacles import Obstacle, TooLarge
 from ..recording import Recording, first_states
 from ..subject import DrawingFlags
 from .evaluation import Evaluation, Evaluator, Unsuited
+from .open_axes import ROWS, WIDTH, Axes, likely_axes, shapes_of, swapped
 from .recurrence import Recurrence
 from .sampling import Value
 from .structure import Branch, Loop, Nature, Operator, is_float, walk
@@ -30,7 +31,6 @@ _LEVELS = [8.0**n for n in (-1, 1, -2, 2, -3, 3, 4, 5)]  # up to audio as 16-bit
 _BY_QUARTER = 1, 1, 1 / 8, 4  # the level of each quarter of the frames
 _LIVELY = 0.01  # how far a change of the frame moves a state, over that state's size
 _MOST_SETTINGS, _MOST_WIDTHS = 32, 3
-_ROW_NAMES = "b", "n", "rows"  # or any with "batch"
 
 
 class _Form(NamedTuple):
@@ -52,12 +52,14 @@ class Drawer:
         self._names = [name for name in self._graph.inputs if name not in self._pairs.values()]
         self._width = flags.frame_size if self._is_stream else flags.sequence_size
         self._frames = (flags.sequence_size or _FRAMES) if self._is_stream else _CALLS
-        self._axes = {name: self._open_axes(name) for name in self._names}
+        for name in (name for name in self._names if self._graph.ports[name].dtype is None):
+            raise Obstacle(Finding("not-drawn", f"{name} is no tensor"))
+        self._axes = likely_axes(self._graph, list(self._pairs.values()), seen)
+        if any(state.loop for state in recurrence.states):
+            self._axes = max(self._axes, swapped(self._axes), key=self._work)
 
     def recordings(self) -> list[Recording]:
         """One for each setting of the switches that reaches further operators."""
-        for name in (name for name in self._names if self._graph.ports[name].dtype is None):
-            raise Obstacle(Finding("not-drawn", f"{name} is no tensor"))
         everything = {operator for operator, _ in walk(self._graph)}
         found, reached, problems = [], set[Operator](), list[str]()
         for least, setting in product((False, True), self._settings()):
@@ -71,35 +73,26 @@ class Drawer:
                 break
         if not found:
             raise Obstacle(Finding("not-drawn", problems[0]))
+        if self._is_stream and len(found) == 1:  # shows a runtime that goes on from its own state
+            found.append(found[0]._replace(frames=found[0].frames[:1]))
         return found
 
     def warnings(self) -> Iterator[Finding]:
         used = {axis for axes in self._axes.values() for axis in axes}
         width = "frame-size" if self._is_stream else "sequence-size"
-        if self._flags.batch_size and "rows" not in used:
+        if self._flags.batch_size and ROWS not in used:
             yield Finding("idle", "batch-size", reason="the file fixes the graph's rows")
-        if self._width and "width" not in used:
+        if self._width and WIDTH not in used:
             yield Finding("idle", width, reason="the file fixes the graph's sizes")
         if self._flags.frame_size and not self._is_stream:
             yield Finding("idle", "frame-size", reason="no output feeds an input")
 
-    def _open_axes(self, name: str) -> list[int | str]:
-        """Each axis' size, or else "rows" or "width"."""
-        shape = self._graph.ports[name].shape
-        if shape is None:
-            return list(self._seen[name].shape) if name in self._seen else ["width"]
-        states = (self._graph.ports[state].shape or () for state in self._pairs.values())
-        shared = [axis for each in states for axis in each if not isinstance(axis, int)]
-        open = [at for at, axis in enumerate(shape) if not isinstance(axis, int)]
-        labels = {at: str(shape[at]).lower() for at in open}
-        rows = [at for at in open if labels[at] in _ROW_NAMES or "batch" in labels[at]]
-        rows = rows or [at for at in open if shape[at] and shape[at] in shared]
-        if not rows and (len(open) > 1 or shared or (open[:1] == [0] and 1 not in shape[1:2])):
-            rows = open[:1]
-        return [
-            axis if isinstance(axis, int) else "rows" if at in rows else "width"
-            for at, axis in enumerate(shape)
-        ]
+    def _work(self, axes: Axes) -> int:
+        """The operators that a call runs, which grow with the axis that a loop steps along."""
+        try:
+            return self._tried(_Form(shapes_of(axes, rows=2, width=3), {})).work
+        except Unsuited:
+            return 0
 
     def _settings(self) -> list[Arrays]:
         """Values for the integers and flags on which a branch or a loop's start depends."""
@@ -141,7 +134,7 @@ class Drawer:
         ports, flags = self._graph.ports, self._flags
         real = {n: a for n, a in self._seen.items() if n not in self._pairs.values()}
         sizes = [(1, 1)] if least else list(product(_ROWS, _WIDTHS))
-        choices = [self._shapes(flags.batch_size or r, self._width or w) for r, w in sizes]
+        choices = [shapes_of(self._axes, flags.batch_size or r, self._width or w) for r, w in sizes]
         if real and not (least or flags.batch_size or self._width):
             choices.insert(0, {name: real[name].shape for name in self._names})
         for shapes in {tuple(each.values()): each for each in choices}.values():
@@ -158,10 +151,6 @@ class Drawer:
                 (self._width or _COUNTS[0], *lengths, *_COUNTS) if drawn.keys() - floats else [1]
             )
             yield from (_Form(drawn, fixed, count) for count in dict.fromkeys(counts))
-
-    def _shapes(self, rows: int, width: int) -> dict[str, Shape]:
-        sizes: dict[int | str, int] = {"rows": rows, "width": width}
-        return {n: tuple(sizes.get(a) or int(a) for a in axes) for n, axes in self._axes.items()}
 
     def _frame(self, form: _Form, number: int, level: float = 1.0) -> Arrays:
         """The first has the largest integers, so that the others run if it does."""

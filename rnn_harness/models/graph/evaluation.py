@@ -55,6 +55,7 @@ class Evaluation:
     values: dict[str, Known] = field(default_factory=dict)  # in a loop, those of its last turn
     sightings: list[Sighting] = field(default_factory=list)  # in the order of computation
     ran: set[Operator] = field(default_factory=set)
+    work: int = 0  # operators, with every turn
 
 
 class Evaluator:
@@ -90,7 +91,7 @@ class _Call:
     def __init__(self, evaluator: Evaluator, shown: Arrays, wiped: set[str]) -> None:
         self.evaluator, self.sampler = evaluator, evaluator.sampler
         self.shown, self.wiped, self.read = shown, wiped, Counter[str]()
-        self.found, self.evaluated = Evaluation(), 0
+        self.found = Evaluation()
         self.in_step = True  # no value is unknown, so we have computed all that the runtime has
 
     def bind(self, names: Sequence[str], values: Sequence[Known]) -> None:
@@ -147,8 +148,8 @@ class _Call:
         return constants[name]
 
     def _spend(self, operators: int, ahead: float = 0) -> None:
-        self.evaluated += operators
-        if self.evaluated + ahead > MOST_EVALUATED:
+        self.found.work += operators
+        if self.found.work + ahead > MOST_EVALUATED:
             raise BadInput(
                 f"one call of the graph runs more than the limit, {MOST_EVALUATED:,} operators "
                 "with every turn of its loops; give it fewer steps"
@@ -183,13 +184,13 @@ class _Call:
         for turn in count():
             if turn >= limit or not _sure(loop, go):
                 break
-            spent = self.evaluated
+            spent = self.found.work
             self.bind(loop.body.inputs, [Value.of(np.array(turn, np.int64)), go, *states])
             go, *results = self.run(loop.body, turn)
             states = results[:kept]
             further.append(results[kept:])
             if not turn and loop.only_counts and _sure(loop, go):
-                self._spend(0, min(limit - turn - 1, MOST_EVALUATED) * (self.evaluated - spent))
+                self._spend(0, min(limit - turn - 1, MOST_EVALUATED) * (self.found.work - spent))
         empty = [Unknown(loop, Finding("no-turn"))] * (len(loop.outputs) - kept)
         return [*states, *(list(_stacked(further)) if further else empty)]
 

@@ -119,9 +119,11 @@ class _Judge:
         self, real: Recording | None, flags: DrawingFlags
     ) -> list[tuple[str, Recording]]:
         recordings = [(REAL, real)] if real else []
-        drawer = Drawer(self._recurrence, self._comparer.exact, flags, real.first if real else {})
-        self._found.warn(list(drawer.warnings()))
         try:
+            drawer = Drawer(
+                self._recurrence, self._comparer.exact, flags, real.first if real else {}
+            )
+            self._found.warn(list(drawer.warnings()))
             return recordings + [(DRAWN, each) for each in drawer.recordings()]
         except Obstacle as problem:
             if not real:

@@ -17,6 +17,12 @@ def recorded(model, feeds):
 
 
 @rnn_harness.onnx_kernel
+def keeps_the_state(model, feeds):
+    CALLS.append(runtime.evaluate(model, feeds | ({"h": CALLS[-1][0]} if CALLS else {})))
+    return CALLS[-1]
+
+
+@rnn_harness.onnx_kernel
 def wrong_past_seven(model, feeds):
     results = runtime.evaluate(model, feeds)
     return [each * 1.01 for each in results] if feeds["x"].max() > 7 else results
@@ -24,9 +30,9 @@ def wrong_past_seven(model, feeds):
 
 @rnn_harness.onnx_kernel
 def wrong_the_second_time(model, feeds):
-    key = feeds["x"].tobytes()
-    CALLS.append(key)
-    return [each + np.float32(CALLS.count(key) == 2) for each in runtime.evaluate(model, feeds)]
+    CALLS.append(key := feeds["x"].tobytes())
+    wrong = CALLS.count(key) == 2 and feeds["h"].any()
+    return [each + np.float32(wrong) for each in runtime.evaluate(model, feeds)]
 
 
 @rnn_harness.onnx_kernel

@@ -63,12 +63,29 @@ def test_a_forgotten_state_fails_where_it_first_matters(make, judged):
 
 def test_the_runtimes_own_state_is_fed_back_and_the_pairs_are_stated(judged):
     result = judged(models.lstm(), kernel="recorded")
-    feeds, results = zip(*runtimes.CALLS, strict=True)
-    assert len(feeds) == 8 and not feeds[0]["h"].any()
+    feeds, results = zip(*runtimes.CALLS[:8], strict=True)
+    assert not feeds[0]["h"].any()
     for given, (h, c) in zip(feeds[1:], results, strict=False):
         assert np.array_equal(given["h"], h) and np.array_equal(given["c"], c)
     assert result.json["states"] == {"h_out": "h", "c_out": "c"}
     assert "h_out -> h, c_out -> c" in result.err
+
+
+def test_a_runtime_may_not_go_on_from_a_state_of_its_own(judged):
+    assert judged(models.gru(), kernel="keeps_the_state").code == 1
+
+
+@pytest.mark.parametrize(("shape", "axis"), [("?,?,I", 0), ("?,?,I", 1), ("?,2,I", 0)])
+def test_the_steps_go_on_the_axis_that_the_loop_takes(shape, axis, judged):
+    made = models.model(
+        f"""(float[{shape}] xs, float[?,O] start) => (float[?,O] last) {{
+            last = Scan(start, xs) <num_scan_inputs=1, scan_input_axes=[{axis}],
+            body=b (float[?,O] h, float[?,I] x) => (float[?,O] h_out) {{{GRU}}}>
+        }}""",
+        **matrices(3),
+    )
+    assert judged(made, "--sequence-size", 3, "--state", "none", kernel="recorded").code == 0
+    assert runtimes.CALLS[0][0]["xs"].shape[axis] == 3
 
 
 def test_one_session_serves_every_frame(judged):
