@@ -8,23 +8,29 @@ from onnx import ModelProto
 from ...kernels.adapters import onnx_kernel
 from ...kernels.process.worker import Worker
 from ...kernels.tasks import Task
+from ...spec.errors import BadInput
 from ...spec.findings import Finding
 from ...spec.tensors import Arrays
 from ..formats import Run, Source
 from ..recording import Recording
 from ..subject import DrawingFlags, Setup, Subject
+from .as_graph.translation import Translation
 from .capture import show_values
 from .external import external_tensors, load
 from .reading import read_model
 from .single_node import declare_type
 from .sites import find_sites, nothing_found, stateful_operators, with_shapes
 from .subjects import in_type, with_constants, with_drawn_calls, with_real_calls
-from .translation import Translation
 
 
 class OnnxSource(Source):
     def __init__(self, path: str) -> None:
         self.file = read_model(path)
+        main = self.file.model.graph
+        if any(isinstance(value.name, bytes) for value in (*main.input, *main.output)):
+            raise BadInput(
+                f"{path} is damaged: an input's or output's name is no text; export it again"
+            )
         typed = with_shapes(self.file.model)
         self._sites = {site.name: site for site in find_sites(self.file.model, typed)}
         self.nodes, self.data_files = list(self._sites), self.file.data_files

@@ -335,7 +335,8 @@ def nested(depth):
     body = "x0 = Neg(frame)"
     for n in range(1, depth + 1):
         others = f"b () => (float[1,I] e{n}) {{e{n} = Neg(frame)}}"
-        body = f"x{n} = If(flag) <then_branch=a () => (float[1,I] x{n - 1}) {{{body}}}, else_branch={others}>"
+        inner = f"a () => (float[1,I] x{n - 1}) {{{body}}}"
+        body = f"x{n} = If(flag) <then_branch={inner}, else_branch={others}>"
     return behind(f"{body} x = Identity(x{depth})", flag=np.array(True))
 
 

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, defs, helper
 
-from ...kernels.adapters.onnx_models import ELEMENT_TYPES
-from ...spec.tensors import Array
-from ..graph.structure import Compute, Nature, is_float
-from ..obstacles import brief
-from .graphs import Model, Node
+from ....kernels.adapters.onnx_models import ELEMENT_TYPES
+from ....spec.tensors import Array
+from ...graph.structure import Compute, Nature, is_float
+from ...obstacles import brief
+from ..graphs import Model, Node
+from ..running import OLDEST_IR, with_runtime
 from .own_operators import OWN
-from .running import OLDEST_IR, with_runtime
 
 _LISTED = {
     Nature.SHAPE: "Shape Size SequenceLength EyeLike",
@@ -55,7 +55,7 @@ def is_standard(node: Node) -> bool:
 
 def described(node: Node, version: int) -> tuple[Nature, Compute | None, str]:
     """Its nature, its evaluation, and the type of its result if it sets one."""
-    if not (is_standard(node) and defs.has(node.op_type)) or node.op_type.startswith(
+    if not (is_standard(node) and defs.has(str(node.op_type))) or node.op_type.startswith(
         _NO_EVALUATION
     ):
         return Nature.PRODUCT, None, ""  # it could be anything

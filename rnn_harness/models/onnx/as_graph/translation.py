@@ -1,4 +1,4 @@
-"""Presents an ONNX model as a graph of no format."""
+"""Turns ONNX's nodes, with their scopes and their If, Loop and Scan, into operators."""
 
 import math
 from collections import ChainMap
@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from ...spec.tensors import Array
-from ..graph import structure
-from ..graph.structure import Block, Branch, Loop, Nature, Operator, Port
-from .folding import array_of
+from ....spec.tensors import Array
+from ...graph import structure
+from ...graph.structure import Block, Branch, Loop, Nature, Operator, Port
+from ...obstacles import reading_a_node
+from ..folding import array_of
+from ..graphs import Graph, Node, running_order, stored_in, subgraphs
+from ..reading import ModelFile
+from ..sites import Site, declared_of, is_recurrent, printable_name
 from .fused import Fused
-from .graphs import Graph, Node, running_order, stored_in, subgraphs
 from .operators import attributes_of, described, is_standard
-from .reading import ModelFile
-from .sites import Site, declared_of, is_recurrent, printable_name
 
 Scope = ChainMap[str, str]  # from a name in the file to the one that no other value has
 _SCAN_SINCE = 9  # before that, it had an axis of rows
@@ -87,7 +88,11 @@ class Translation:
 
     def _store(self, name: str, tensor: Any) -> None:
         self._weights += math.prod(tensor.dims)
-        self._constants[name] = partial(array_of, tensor, self._folder)
+        self._constants[name] = partial(self._read, tensor)
+
+    def _read(self, tensor: Any) -> Array:
+        with reading_a_node():
+            return array_of(tensor, self._folder)
 
     def _operators(self, node: Node, twin: Node, scope: Scope) -> Iterator[Operator]:
         place, self._count = self._count, self._count + 1

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ...data.packing import padded_inputs
-from ...kernels.adapters import onnx_attention
-from ...kernels.adapters.onnx_models import OPERANDS
-from ...kernels.adapters.onnx_to_layer import read_node
-from ...reference.budget.precision import Precision
-from ...spec.layer import Layer
-from ...spec.tensors import Array, Arrays, Role, inputs_of, tensors_of
-from ...verdict.expected import reference_of
-from ..graph.structure import is_float
-from .sites import ATTENTION, OPERATORS, QUANTISED, Declared, Site
+from ....data.packing import padded_inputs
+from ....kernels.adapters import onnx_attention
+from ....kernels.adapters.onnx_models import OPERANDS
+from ....kernels.adapters.onnx_to_layer import read_node
+from ....reference.budget.precision import Precision
+from ....spec.layer import Layer
+from ....spec.tensors import Array, Arrays, Role, inputs_of, tensors_of
+from ....verdict.expected import reference_of
+from ...graph.structure import is_float
+from ..sites import ATTENTION, OPERATORS, QUANTISED, Declared, Site
 
 
 class Fused:
