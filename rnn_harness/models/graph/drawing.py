@@ -73,8 +73,6 @@ class Drawer:
                 break
         if not found:
             raise Obstacle(Finding("not-drawn", problems[0]))
-        if self._is_stream and len(found) == 1:  # shows a runtime that goes on from its own state
-            found.append(found[0]._replace(frames=found[0].frames[:1]))
         return found
 
     def warnings(self) -> Iterator[Finding]:

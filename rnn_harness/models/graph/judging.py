@@ -124,7 +124,7 @@ class _Judge:
                 self._recurrence, self._comparer.exact, flags, real.first if real else {}
             )
             self._found.warn(list(drawer.warnings()))
-            return recordings + [(DRAWN, each) for each in drawer.recordings()]
+            recordings += [(DRAWN, each) for each in drawer.recordings()]
         except Obstacle as problem:
             if not real:
                 raise
@@ -133,7 +133,11 @@ class _Judge:
             except Unsuited:  # then --inputs are not to blame
                 raise Obstacle(Finding("never-runs", problem.finding.subject)) from None
             self._found.warn([problem.finding])
-            return recordings
+        data, first = recordings[0]
+        if data == DRAWN and first.pairs and len(recordings) == 1:
+            # A second start shows a runtime that goes on from a state of its own.
+            recordings.append((data, first._replace(frames=first.frames[:1])))
+        return recordings
 
     def _judge(self, stream: Stream, on_progress: Progress) -> None:
         """The file runs as it is, and then again with values inside it shown, to restart from.

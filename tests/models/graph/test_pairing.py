@@ -141,7 +141,7 @@ def test_only_the_state_counts_among_what_a_loop_carries(found):
 
 def test_a_cell_is_told_from_a_cache_and_from_a_fused_node(found):
     kinds = [found(make()) for make in (models.gru, models.convolution_cache, fused_lstm)]
-    assert [(each.has_cell, each.spelled_out) for each in kinds] == [
+    assert [(bool(each.cells), each.spelled_out) for each in kinds] == [
         (True, True),
         (False, True),
         (False, False),
