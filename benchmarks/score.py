@@ -342,6 +342,11 @@ def main():
         met &= integer.measure(pool, 7 + shift)
         print()
         met &= streams.measure(pool, 8 + shift)
+        if runtime("onnxruntime"):
+            from benchmarks import graphs
+
+            print()
+            met &= graphs.measure(pool, 9 + shift)
         if runtime("torch"):
             from benchmarks import attention
 

@@ -74,7 +74,7 @@ _GUIDES = {
         },
     ),
     "model": Guide(
-        "inputs node sequence-size batch-size kernel compile-only json junit html",
+        "inputs state node sequence-size batch-size kernel data-type compile-only json junit html",
         {
             "On ONNX Runtime, with drawn inputs": "model.onnx",
             "On the values that really reach each node": "model.onnx --inputs inputs.npz",

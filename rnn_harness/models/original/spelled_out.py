@@ -77,7 +77,7 @@ def pair_cells(
 def _steps(recurrence: Recurrence, flags: DrawingFlags, seen: Arrays) -> Iterator[list[_Step]]:
     """Some frames along each of the graph's branches."""
     graph, flow, random = recurrence.graph, recurrence.flow, np.random.default_rng(flags.seed)
-    exact = Comparer(graph, {}).exact
+    exact = Comparer(recurrence, {}).exact
     varying = flow.after(graph.inputs)
     multiplied = (n for n in varying if any(e.nature is Nature.PRODUCT for e in flow.leaving[n]))
     operands = [name for name in flow.before(multiplied, only_moves) if name in varying]
