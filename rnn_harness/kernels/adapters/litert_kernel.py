@@ -51,7 +51,8 @@ class LiteRT:
             for side, suffix in enumerate(sides):
                 order = slice(None, None, -1 if side or layer.reverse else 1)
                 own = _inputs_of_one(layer, inputs, suffix, len(runs)) | {"x": x[order]}
-                run = self.run_operator(graph_of(layer, own), layer, own, layer.sequence_size)
+                found = self.run_operator(graph_of(layer, own), layer, own, [len(x)])
+                run = found.get(len(x), found[1])
                 runs.append(run | {name: run[name][order] for name in layer.states if name in run})
             top = runs[-len(sides) :]
             x = np.concatenate([each["h"] for each in top], axis=-1)
@@ -69,24 +70,23 @@ class LiteRT:
             raise NotImplementedError("a stream on LiteRT is one layer, with input weights")
         return _Stream(self, graph_of(layer, inputs), layer, inputs)
 
-    def run_operator(self, graph: Graph, layer: Layer, inputs: Arrays, steps: int) -> Arrays:
-        """Runs a fused operator on x, (S, B, I), in calls of so many steps.
+    def run_operator(
+        self, graph: Graph, layer: Layer, inputs: Arrays, lengths: Collection[int]
+    ) -> dict[int, Arrays]:
+        """Runs a fused operator on x, (S, B, I), in calls of one step and of each other length.
 
-        Only calls of one step show c. If those give the same bits, their c is returned too.
+        Only calls of one step show c. So a length is left out if it gives the same bits as those.
         """
-
-        def fed(steps: int) -> tuple[Arrays, list[Arrays]]:
-            feed, x = _Stream(self, graph, layer, inputs), inputs["x"]
+        x, found = inputs["x"], dict[int, Arrays]()
+        for steps in dict.fromkeys([1, *lengths]):
+            feed = _Stream(self, graph, layer, inputs)
             calls = [feed({"x": x[at : at + steps]}) for at in range(0, len(x), steps)]
-            return calls[-1] | {"h": np.concatenate([each["h"] for each in calls])}, calls
-
-        outputs, calls = fed(steps)
-        if "c" not in layer.states:
-            return outputs
-        stepped, calls = (outputs, calls) if steps == 1 else fed(1)
-        if all(outputs[name].tobytes() == stepped[name].tobytes() for name in outputs):
-            outputs["c"] = np.stack([each["c_last"] for each in calls])
-        return outputs
+            outputs = calls[-1] | {"h": np.concatenate([each["h"] for each in calls])}
+            if steps == 1 and "c" in layer.states:
+                outputs["c"] = np.stack([each["c_last"] for each in calls])
+            if steps == 1 or any(a.tobytes() != found[1][n].tobytes() for n, a in outputs.items()):
+                found[steps] = outputs
+        return found
 
 
 def _inputs_of_one(layer: Layer, inputs: Arrays, suffix: str, position: int) -> Arrays:

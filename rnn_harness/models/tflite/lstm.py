@@ -144,7 +144,7 @@ def _scales(operator: Operator, operands: Operands) -> Arrays:
     affine = {"x": operands[_X], "h": operands[_H], "hidden": operator.intermediates[-1]}
     for each in (*operands.values(), *operator.outputs, affine["hidden"]):
         if each.scales.size != 1 or each.zero_points.size != 1:
-            raise NotImplementedError(f"{each.name} has {each.scales.size} scales, and not one")
+            raise NotImplementedError(f"{each.name} does not have one scale and one zero point")
         if each.zero_points[0] and each not in (*affine.values(), *operator.outputs):
             raise NotImplementedError(f"{each.name} has a zero point")
     like_h = [*operator.outputs, *([] if _W_P in operands else [affine.pop("hidden")])]

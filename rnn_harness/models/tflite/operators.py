@@ -148,6 +148,12 @@ def _log_softmax(x: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
+def _gelu(operator: Operator, x: Array) -> Array:
+    if operator.option("approximate"):
+        return np.asarray(x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2)
+    return np.asarray(x * (1 + np.vectorize(math.erf, otypes=[float])(x / math.sqrt(2))) / 2)
+
+
 def _reshape(operator: Operator, x: Array, shape: Array | None = None) -> Array:
     if shape is None or shape.ndim != 1:
         listed = operator.option("newShape", None)
@@ -267,7 +273,9 @@ _define_bare(
     ELU=lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
     HARD_SWISH=lambda x: x * (x + 3).clip(0, 6) / 6,
 )
-_define(Nature.ACTIVATION, SOFTMAX=lambda op, x: np.exp(_log_softmax(op.option("beta") * x)))
+_define(
+    Nature.ACTIVATION, GELU=_gelu, SOFTMAX=lambda op, x: np.exp(_log_softmax(op.option("beta") * x))
+)
 _define_bare(
     Nature.JUMP, LESS=lambda a, b: a < b, LESS_EQUAL=lambda a, b: a <= b, EQUAL=lambda a, b: a == b,
     GREATER=lambda a, b: a > b, GREATER_EQUAL=lambda a, b: a >= b, NOT_EQUAL=lambda a, b: a != b,

@@ -11,8 +11,8 @@ from ..formats import Run
 from .editing import tapped
 
 
-def is_litert(kernel: object) -> bool:
-    return isinstance(kernel, Worker) and kernel.perform(Task(isinstance, (LiteRT,)))
+def is_litert(kernel: Worker) -> bool:
+    return bool(kernel.perform(Task(isinstance, (LiteRT,))))
 
 
 def start(

@@ -25,9 +25,10 @@ def kind_of(operator: Operator) -> str:
 
 
 def is_recurrent(operator: Operator) -> bool:
-    """Whether it is a fused layer. Only those have variable tensors."""
+    """Whether it is a fused layer, by its name or by the variable tensors of a custom one."""
     composite = (operator.option("name", b"") or b"").decode(errors="replace")
-    stateful = operator.kind == "SVDF" or any(each.variable for each in operator.operands)
+    variables = any(each.variable for each in operator.operands)
+    stateful = operator.kind == "SVDF" or (variables and operator.kind in _OPAQUE)
     return stateful or names_a_recurrence(composite or kind_of(operator))
 
 
@@ -47,6 +48,11 @@ def find_sites(entries: list[Graph]) -> Iterator[Site]:
 
 def _out_of_sight(operator: Operator, owners: tuple[Operator, ...], first: bool) -> str:
     """Why the judge of graphs does not see this operator, if it may carry a state."""
+    for tensor in (each for each in operator.operands if each.variable):
+        return (
+            f"it reads {tensor.name}, a variable tensor that a fused layer may overwrite. The "
+            "converter can merge such a state with other zeros of its shape, which is a fault"
+        )
     if operator.kind not in ("WHILE", "STABLEHLO_WHILE", "READ_VARIABLE"):
         return ""
     if not first:

@@ -35,7 +35,7 @@ from .lstm import read_lstm
 from .running import is_litert, start
 from .sites import Site, kind_of
 
-_STATES = ("h0", "c0")
+_STATES, _RESULTS = ("h0", "c0"), ("h", "h_last", "c_last")
 _ENOUGH_STEPS, _USUAL_STEPS = 16, 32  # a call of fewer than the first is repeated to the second
 _FURTHER_PAST_THE_CLIP = 8
 _SATURATING = slice(3, None, 4)  # the steps of an integer layer's drawn x that are extreme
@@ -64,24 +64,31 @@ class FusedSubject(Subject):
             inputs = {name: to_data_type(array, layer.data_type) for name, array in inputs.items()}
             call = {name: inputs[name].astype(np.float32) for name in call}
         assert setup.kernel
-        if not is_litert(setup.kernel):
-            yield Trial(layer, inputs, setup.kernel, ["h"])
-            return
-        operator, whole = self.site.operator, layer.sequence_size
+        trial = Trial(layer, inputs, setup.kernel, ["h"])
+        if isinstance(setup.kernel, Worker) and is_litert(setup.kernel):
+            yield from self._on_litert(setup.kernel, trial._replace(offered=_RESULTS), call)
+        else:
+            yield trial
+
+    def _on_litert(self, worker: Worker, trial: Trial, call: Arrays) -> Iterator[Trial]:
+        """Calls of one step; then the model's own, and one of all steps, if their bits differ."""
+        operator, whole = self.site.operator, trial.layer.sequence_size
         graph = cut_down(self.site.graph, operator.outputs, operator.operands[:1])
-        for steps in dict.fromkeys((min(self.frame, whole), whole, 1)):
-            task = Task(_run_operator, (graph, layer, call, steps))
-            note = Finding("in-calls" if steps < whole else "in-one-call", steps=steps)
-            kernel = partial(_performed, setup.kernel, task)
-            yield Trial(layer, inputs, kernel, ["h", "h_last", "c_last"], note)
+        lengths = min(self.frame, whole), whole
+        task = Task(LiteRT.run_operator, (graph, trial.layer, call, lengths))
+        others: dict[int, Arrays] = {}
 
+        def stepped(layer: Layer, inputs: Arrays) -> Arrays:
+            found: dict[int, Arrays] = worker.perform(task)
+            outputs = found.pop(1)
+            others.update(found)
+            self.warnings += [Finding("calls-differ", lengths=list(found))] if found else []
+            return outputs
 
-def _run_operator(kernel: LiteRT, graph: Graph, layer: Layer, call: Arrays, steps: int) -> Arrays:
-    return kernel.run_operator(graph, layer, call, steps)
-
-
-def _performed(worker: Any, task: Task, layer: Layer, inputs: Arrays) -> Arrays:
-    return dict(worker.perform(task))
+        yield trial._replace(kernel=stepped)
+        for steps, outputs in others.items():
+            note = Finding("in-calls", steps=steps)
+            yield trial._replace(kernel=lambda *_, outputs=outputs: outputs, note=note)
 
 
 def subject_of(
@@ -139,9 +146,8 @@ def _reaching(site: Site, setup: Setup, real: Recording) -> list[Array]:
     if x.name in real.frames[0]:
         return [frame[x.name] for frame in real.frames]
     results = {each.name: each for each in site.graph.outputs if each.name in real.pairs}
-    real = real._replace(
-        pairs={name: real.pairs[name] for name in results}
-    )  # LiteRT keeps the rest
+    # The other pairs stand for variables, which LiteRT carries by itself.
+    real = real._replace(pairs={name: real.pairs[name] for name in results})
     results[x.name] = x
     graph = cut_down(site.graph, list(results.values()))
     try:
@@ -181,4 +187,6 @@ def _add_drawn_calls(subject: FusedSubject, setup: Setup, flags: DrawingFlags) -
         warm["x"][_SATURATING] = draw("extreme", flags.seed)["x"][_SATURATING]
     elif layer.cell_clip:  # the file's forget gates may be nearly shut
         warm["c0"][np.abs(warm["c0"]) > layer.cell_clip] *= _FURTHER_PAST_THE_CLIP
-    subject.drawn = [{name: warm[name] for name in ("x", *_STATES)}, {"x": fresh["x"]}]
+    subject.drawn = [{name: warm[name] for name in ("x", *_STATES)}]
+    if layer.sequence_size > 1:  # or it could not show the recurrent weights
+        subject.drawn.append({"x": fresh["x"]})

@@ -25,7 +25,9 @@ _RESULT_TYPES = {"float16": "half", "float32": "float"}
 def translated(main: litert.Graph, aliases: Mapping[str, str]) -> tuple[Graph, dict[str, Tensor]]:
     """The graph, and the tensor that has each of its outputs."""
     variables = _Variables(main, translator := _Translator())
-    operators = [part for each in main.operators for part in variables.operators(each)]
+    hidden = dict.fromkeys(t.name for op, _, _ in main.walk() for t in op.operands if t.variable)
+    operators = [Operator(name, "a variable tensor", [], [name]) for name in hidden]
+    operators += [part for each in main.operators for part in variables.operators(each)]
     results, kept = {each.name: each for each in main.outputs}, {}
     for variable, tensor in variables.assigned.items():
         results[shown := f"{variable} (assigned)"], kept[shown] = tensor, variable
@@ -84,7 +86,7 @@ class _Translator:
         self.weights = 0
 
     def name(self, tensor: Tensor | None, scope: _Scope) -> str:
-        if tensor is None or tensor.variable:
+        if tensor is None:
             return ""
         if not (tensor.constant or (0 in tensor.shape and not tensor.signature)):
             return scope.bound.get(tensor, tensor.name + scope.suffix)
@@ -104,7 +106,8 @@ class _Translator:
             blocks = [self._block(each, inputs[1:], scope.suffix) for each in operator.graphs]
             return [Branch(name, kind, inputs[:1], outputs, blocks=blocks)]
         if is_recurrent(operator):
-            return [Operator(name, kind, inputs, outputs, Nature.LAYER)]
+            read = [self.name(each, scope) for each in operator.operands if not each.variable]
+            return [Operator(name, kind, read, outputs, Nature.LAYER)]
         try:
             nature, compute = evaluator(operator)
         except NotImplementedError as lacking:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...kernels.adapters.litert_graph import Graph, Operator, Tensor
 from ...kernels.adapters.litert_layers import LSTM
-from ...spec.tensors import Shape
+from ...spec.tensors import Array, Shape
 from ..graph.structure import Nature
 from ..obstacles import brief
 from .lstm import expected_shapes
@@ -16,6 +16,8 @@ from .operators import MOST_ELEMENTS, NUMERIC, evaluator
 
 _MOST_AXES = 16
 _MOST_TRIED = 2**22  # elements of an operand, if the operator is to be tried for its shapes
+_COUNTED = {"SPLIT": "numSplits", "SPLIT_V": "numSplits", "UNPACK": "num", "PACK": "valuesCount"}
+# The numbers of their operands and results.
 _ON_VARIABLES = {"VAR_HANDLE": (0, 1), "READ_VARIABLE": (1, 1), "ASSIGN_VARIABLE": (2, 0)}
 
 
@@ -37,6 +39,7 @@ def require_consistent(graph: Graph) -> None:
             require_consistent(inner)
         _CHECKS.get(operator.kind, _check_plain)(operator)
     _require_values(graph.outputs, known)
+    _check_variables(graph)
 
 
 def _check_tensor(tensor: Tensor) -> None:
@@ -47,13 +50,10 @@ def _check_tensor(tensor: Tensor) -> None:
         raise Damaged(f"{tensor.name} has shape {shape}, but signature {signature[:_MOST_AXES]}")
     if tensor.data is None and count > MOST_ELEMENTS:
         raise Damaged(f"{tensor.name} has shape {shape}, over {MOST_ELEMENTS:,} elements")
-    dense = tensor.type in NUMERIC and not tensor.sparsity
-    if (
-        dense
-        and (data := tensor.data) is not None
-        and data.size != count * np.dtype(tensor.type).itemsize
-    ):
-        raise Damaged(f"{tensor.name} has {data.size:,} bytes for {tensor.type} {shape}")
+    if tensor.data is None or tensor.sparsity or tensor.type not in NUMERIC:
+        return
+    if tensor.data.size != count * np.dtype(tensor.type).itemsize:
+        raise Damaged(f"{tensor.name} has {tensor.data.size:,} bytes for {tensor.type} {shape}")
 
 
 def _require_values(tensors: Sequence[Tensor], known: set[Tensor]) -> None:
@@ -73,6 +73,11 @@ def _require_shape(tensor: Tensor, shape: Shape, operator: Operator) -> None:
         raise Damaged(f"{tensor.name} has shape {tensor.shape}, where {operator.kind} has {shape}")
 
 
+def _require_alike(tensor: Tensor, other: Tensor, operator: Operator) -> None:
+    if other.shape:
+        _require_shape(tensor, other.signature or other.shape, operator)
+
+
 def _check_lstm(operator: Operator) -> None:
     try:
         for tensor, shapes in expected_shapes(operator):
@@ -87,9 +92,17 @@ def _require_counts(operator: Operator, *counts: tuple[Sized, int]) -> None:
         raise Damaged(f"{operator.kind} has the wrong number of operands, results or graphs")
 
 
-def _check_variable(operator: Operator) -> None:
-    inputs, outputs = _ON_VARIABLES[operator.kind]
-    _require_counts(operator, (operator.inputs, inputs), (operator.outputs, outputs))
+def _check_variables(graph: Graph) -> None:
+    """The handle comes first among an operator's tensors, and then any value."""
+    values: dict[Tensor, Tensor] = {}
+    for operator in (each for each in graph.operators if each.kind in _ON_VARIABLES):
+        inputs, outputs = _ON_VARIABLES[operator.kind]
+        _require_counts(operator, (operator.inputs, inputs), (operator.outputs, outputs))
+        handle, *others = *operator.operands, *operator.outputs
+        if handle.type != "resource":
+            raise Damaged(f"{handle.name} is no variable, but {handle.type}")
+        for value in others:
+            _require_alike(value, values.setdefault(handle, value), operator)
 
 
 def _check_branch(branch: Operator) -> None:
@@ -105,26 +118,33 @@ def _check_loop(loop: Operator) -> None:
     count = max(len(loop.inputs), 1)
     _require_counts(loop, (condition.outputs, 1), *((each, count) for each in carried))
     for operand, inner in zip(loop.operands, body.inputs, strict=True):
-        if operand.shape:
-            _require_shape(inner, operand.signature or operand.shape, loop)
+        _require_alike(inner, operand, loop)
+
+
+def _can_be_tried(tensor: Tensor, operator: Operator) -> bool:
+    """An integer may be a size, on which the result's shape depends, unless it is an index."""
+    known = tensor.shape if tensor.type.startswith("float") else operator.kind == "GATHER"
+    return bool(known) and -1 not in tensor.signature and math.prod(tensor.shape) <= _MOST_TRIED
+
+
+def _stand_in(tensor: Tensor) -> Array:
+    zero = np.zeros((), tensor.type)
+    return tensor.array if tensor.constant else np.broadcast_to(zero, tensor.shape)
 
 
 @np.errstate(all="ignore")
 def _check_plain(operator: Operator) -> None:
     """Tries the operator on zeros, if no shape that it gets or gives can vary."""
-    if not (operator.outputs or operator.graphs or operator.custom or "HASHTABLE" in operator.kind):
-        raise Damaged(f"{operator.kind} has no result")
-    free = [each for each in operator.operands if not each.constant]
-    if any(-1 in t.signature or not t.shape or not t.type.startswith("float") for t in free):
-        return
-    if any(math.prod(each.shape) > _MOST_TRIED for each in free):
-        return
+    if field := _COUNTED.get(operator.kind):
+        parts = operator.inputs if operator.kind == "PACK" else operator.outputs
+        _require_counts(operator, (parts, operator.option(field)))
     try:
         nature, compute = evaluator(operator)
-        operands: list[Any] = [
-            each and (each.array if each.constant else np.broadcast_to(0.0, each.shape))
-            for each in operator.inputs
-        ]
+        if not operator.outputs:
+            raise ValueError("it has no result")
+        if not all(each.constant or _can_be_tried(each, operator) for each in operator.operands):
+            return
+        operands: list[Any] = [each and _stand_in(each) for each in operator.inputs]
         if nature in (Nature.PLAIN, Nature.JUMP):  # element by element, so one will do
             compute(*(each.flat[:1] for each in operands))
             shapes = [np.broadcast_shapes(*(each.shape for each in operands))]
@@ -141,4 +161,3 @@ def _check_plain(operator: Operator) -> None:
 
 
 _CHECKS = {LSTM: _check_lstm, "IF": _check_branch, "WHILE": _check_loop}
-_CHECKS |= dict.fromkeys(_ON_VARIABLES, _check_variable)

@@ -24,11 +24,6 @@ FAULTY = "tests.support.faulty_litert"
 FULL = {"int8": "full"}
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.tflite"
-
-
 def only_case(result):
     (case,) = result.json["cases"]
     return case
@@ -65,22 +60,30 @@ def test_a_node_passes_with_the_options_that_the_file_gives_it(model, path, sett
     assert {"h", "c", "c_last"} <= {t["name"] for t in case["tensors"] if t["verdict"] == "pass"}
 
 
+@pytest.mark.parametrize("form", [{}, FULL], ids=["float", "integer"])
+@pytest.mark.parametrize("fault", ["larger_weights", "no_clip"])
+def test_a_fault_in_the_runtime_fails(model, path, form, fault):
+    assert model(saved(path, fused(**form)), "--kernel", f"{FAULTY}:{fault}").code == 1
+
+
 @pytest.mark.parametrize(
     ("form", "fault", "steps", "words"),
     [
-        ({}, "larger_weights", 16, "in one call"),
-        (FULL, "larger_weights", 16, "in one call"),
-        ({}, "no_clip", 16, "in one call"),
-        (FULL, "no_clip", 16, "in one call"),
-        ({}, "wrong_in_long_calls", 1, "in one call"),
-        ({}, "wipes_between_calls", 16, "calls of length 1"),
-        (FULL, "wipes_between_calls", 4, "calls of length 4"),
+        ({}, "wrong_in_long_calls", 1, "that was in calls of 32"),
+        ({}, "wipes_between_calls", 16, "calls of 16 steps give other bits"),
+        (FULL, "wipes_between_calls", 4, "calls of 4 or 32 steps give other bits"),
     ],
 )
-def test_a_fault_in_calls_of_any_length_fails(model, path, form, fault, steps, words):
+def test_a_fault_in_calls_of_some_lengths_fails(model, path, form, fault, steps, words):
     result = model(saved(path, fused(steps, **form)), "--kernel", f"{FAULTY}:{fault}")
     assert result.code == 1
     assert any(words in each for each in only_case(result)["warnings"])
+
+
+def test_real_inputs_that_hide_the_weights_leave_it_to_the_drawn_ones(model, path, tmp_path):
+    np.savez(inputs := tmp_path / "in.npz", x=np.zeros((1, 16, INPUTS)))
+    result = model(saved(path, fused(**FULL)), "--inputs", inputs)
+    assert (result.code, only_case(result)["node"]["rests_on"]) == (0, ["drawn"])
 
 
 @pytest.mark.parametrize(
@@ -176,7 +179,7 @@ def _quantised(at, **fields):
         ({}, lambda op: setattr(op.options, "fusedActivationFunction", 3), "RELU6"),
         (FULL, lambda op: setattr(op.inputs[0], "type", "int16"), "int16 x and int8 weights"),
         (FULL, _quantised(1, zeroPoint=[3]), "has a zero point"),
-        (FULL, _quantised(1, scale=[0.1] * UNITS), "8 scales"),
+        (FULL, _quantised(1, scale=[0.1] * UNITS), "does not have one scale"),
         (FULL, _quantised(12, scale=[0.1]), "another scale"),
         (FULL, _quantised(18, zeroPoint=[0]), "another scale or zero point"),
         (FULL, _quantised(19, scale=[0.001]), "c_scale must be a power of two"),

@@ -48,6 +48,7 @@ CASES = [
     ("POW", [abs(X), ROW / 4], None),
     ("LOGICAL_NOT", [X > 0], None),
     ("LEAKY_RELU", [X], options("LeakyRelu", alpha=0.25)),
+    *(("GELU", [X / 2], options("Gelu", approximate=each)) for each in (False, True)),
     ("SOFTMAX", [X], options("Softmax", beta=0.5)),
     ("SHAPE", [X], options("Shape", outType=schema.TensorType.INT32)),
     ("CAST", [X > 0], None),

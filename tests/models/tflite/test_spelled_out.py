@@ -26,11 +26,6 @@ from rnn_harness.kernels.adapters.litert_graph import quantized
 FAULTY = "tests.support.faulty_litert"
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.tflite"
-
-
 def first(graph, kind):
     return next(operator for operator, _, _ in graph.walk() if operator.kind == kind)
 
@@ -103,6 +98,26 @@ def test_an_operator_that_we_lack_is_named(model, path, build, change, words):
     result = model(saved(path, graph))
     assert result.code == 3
     assert words in result.json["cases"][0]["message"]
+
+
+def test_a_loop_that_takes_a_fused_lstms_output_is_named(model, path):
+    lstm, cell, b = fused(6, batch_first=False, projection_size=INPUTS), loop(), Builder()
+    cell.inputs[0].name = "between"
+    b.add("TANH", lstm.outputs, cell.inputs)
+    graph = Graph(lstm.inputs, [*lstm.operators, *b.operators, *cell.operators], cell.outputs)
+    cases = model(saved(path, graph)).json["cases"]
+    assert [each["verdict"] for each in cases] == ["inconclusive", "pass"]
+    assert "UNIDIRECTIONAL_SEQUENCE_LSTM" in cases[0]["message"]
+
+
+def test_a_loop_that_starts_from_a_fused_lstms_variable_is_named(model, path):
+    """The converter writes this for a Keras 2 LSTM before a GRU of the same size."""
+    lstm, cell = fused(), loop()
+    cell.operators[0].inputs[1] = lstm.operators[0].inputs[18]
+    graph = Graph([*lstm.inputs, *cell.inputs], [*lstm.operators, *cell.operators], cell.outputs)
+    result = model(saved(path, graph))
+    assert result.code == 3
+    assert "it reads h, a variable tensor" in result.json["cases"][-1]["message"]
 
 
 def test_a_quantised_cell_is_named(model, path):
