@@ -201,7 +201,7 @@ def _tallied(
 
 
 def _data_are_to_blame(found: Findings) -> bool:
-    kinds = "undecided", "no-steps", "only-nan", "non-finite-parameters"
+    kinds = "undecided", "no-steps", "only-nan", "non-finite-parameters", "unseen-weights"
     return found.verdict != "fail" and any(map(found.ended_by, kinds)) and not _lacks_outputs(found)
 
 
