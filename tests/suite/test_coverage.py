@@ -6,10 +6,9 @@ import pytest
 
 from benchmarks.kernels import Narrow
 from examples.numpy_kernel import NumpyKernel
+from rnn_harness import suite_cases
 from rnn_harness.checking.check import check_kernel
 from rnn_harness.spec.cells import CELLS
-from rnn_harness.suite.cases.building import kinds_of
-from rnn_harness.suite.cases.builtin import scenario_cases
 from rnn_harness.suite.cases.generated import Space
 
 RNN = Space(CELLS["rnn"], {})
@@ -62,7 +61,7 @@ def test_the_hardest_sums_are_decided_in_bfloat16(name):
     def blank(layer, inputs):
         return {n: a * (not n.startswith("dw")) for n, a in NumpyKernel()(layer, inputs).items()}
 
-    cases = scenario_cases(kinds_of([CELLS["rnn"]]), {})
+    cases = suite_cases(cell="rnn", name=f"bfloat16/all/{name}")
     case = next(case for case in cases if case.name == f"rnn/bfloat16/all/{name}")
     assert (verdict(case, Narrow()), verdict(case, blank)) == ("pass", "fail")
 
