@@ -230,8 +230,8 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
         cases = list(lines)
     else:
         spaces = spaces_for(filters, common, options)
-        cases = list(builtin_cases(spaces, filters, common, options))
-        if not cases[0].user.name:  # the simulated device keeps nothing from call to call
+        cases = list(builtin_cases(spaces, filters, common, options, "expected_failures" in given))
+        if cases and not cases[0].user.name:  # the simulated device keeps nothing from call to call
             cases = [replace(case, after=()) if case.after else case for case in cases]
     cases += random_cases(given.get("random", 0), common, options, *filters[:3])
     unrequested = () if "file" in given else OPT_IN.keys() - options

@@ -30,6 +30,7 @@ def layer_flags(cell: str) -> tuple[Option, ...]:
     return (*flags, APPLY) if cell_named(cell).weights_on_request else flags
 
 
+@cache
 def device_flags(cell: str) -> tuple[Option, ...]:
     return tuple(o for o in options_of(DeviceOptions) if cell_named(cell).belongs_to(o.of))
 

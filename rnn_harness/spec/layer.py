@@ -240,6 +240,8 @@ class Layer:
         own = layer_options(self.cell)
         for field in fields(self):
             value = getattr(self, field.name)
+            if value is field.default and value not in ("", ()):
+                continue  # as most are, and a suite makes thousands of layers
             if field.type is int and isinstance(value, Integral):
                 value = int(value)  # numpy's scalars become Python's
             elif field.type is float and isinstance(value, Real) and not isinstance(value, int):
@@ -315,9 +317,9 @@ class Layer:
 
     def _check_values(self, own: Mapping[str, Option]) -> None:
         for each in options_of(Layer):
-            value = getattr(self, each.field)
-            if each.field in own or (each.lenient and not cell_of(self).outline):
-                own.get(each.field, each).check(value)
+            value = getattr(self, name := each.field)
+            if name in own or (each.lenient and not cell_of(self).outline):
+                own.get(name, each).check(value)
             elif value != each.default:
                 raise BadInput(f"--{each.name} is not an option of the {self.cell}; drop it")
         present = omittable(self)

@@ -1,7 +1,9 @@
 """Fresh copies of a loaded kernel, for a suite that wants one after every failure."""
 
+import importlib
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -12,6 +14,19 @@ from .managed_process import Stage
 
 Announce = Callable[[Stage], None]
 Answer = Callable[[Any, Announce], Any]
+
+# What a library imports on first use: PyTorch takes half a second, in its first backward pass.
+_LATE_IMPORTS = {
+    "torch": "torch.fx.experimental.symbolic_shapes",
+    "onnx.reference": "onnx.reference.ops",
+}
+
+
+def import_ahead() -> None:
+    """Imports once what every fork would import again."""
+    for library in _LATE_IMPORTS.keys() & sys.modules.keys():
+        with suppress(Exception):  # the fork will meet it too, if it matters
+            importlib.import_module(_LATE_IMPORTS[library])
 
 
 def open_files() -> set[str] | None:

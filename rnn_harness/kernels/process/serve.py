@@ -50,7 +50,7 @@ def serve(load: Callable[[str], Loaded], spec: str, forking: bool, timeout: floa
         replies.flush()
 
     if forking:
-        from .forks import Forks, open_files
+        from .forks import Forks, import_ahead, open_files
 
         before = open_files()
     try:
@@ -71,6 +71,7 @@ def serve(load: Callable[[str], Loaded], spec: str, forking: bool, timeout: floa
 
     answer: Answer = answer_and_flush
     if forking := forking and before is not None and open_files() == before:
+        import_ahead()
         answer = Forks(answer, timeout, requests.fileno())
     reply((forking, options))
     while requests.peek(1):

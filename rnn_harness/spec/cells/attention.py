@@ -73,6 +73,7 @@ LINEAR_ATTENTION = CellSpec(
     option_groups=(TYPED_STATES,),
     sequences=_SEQUENCES,
     parameters=(),
+    lacks=("same_weights",),
     states=(Slot("s", (VALUE_HEADS, KEYS, VALUES), optional=True, type_field="state_type"),),
     output=Slot("y", (_OUTPUT_HEADS, VALUES)),
     equations=Attention,

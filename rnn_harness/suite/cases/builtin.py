@@ -1,13 +1,13 @@
 """The built-in suite: each family's scenarios, and each cell's generated cases."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from itertools import product
 
 from ...spec.case import Case
 from ...spec.layer import DATA_TYPES, PHASES
 from ...spec.streams import STREAM
-from .building import Context, Flags, Kind, kinds_of
+from .building import Context, Flags, kinds_of
 from .families import supplier_for
 from .generated import MARK, Space
 from .opt_in_options import opted
@@ -34,33 +34,39 @@ def _may_match(space: Space, pattern: str) -> bool:
 
 
 def builtin_cases(
-    spaces: list[Space], filters: Filters, common: Flags, options: Collection[str]
+    spaces: list[Space],
+    filters: Filters,
+    common: Flags,
+    options: Collection[str],
+    unchosen: bool = False,
 ) -> Iterator[Case]:
-    """Yields more than the filters allow: the caller still has to apply them."""
-    cases = _every_case(spaces, filters, common, options)
+    """Yields more than the filters allow: the caller still has to apply them.
+
+    With `unchosen`, every default cell, type and phase comes, as expected failures may name them.
+    """
+    cases = _every_case(spaces, filters, common, options, Filters() if unchosen else filters)
     return stream_cases(cases) if STREAM in options else cases
 
 
 def _every_case(
-    spaces: list[Space], filters: Filters, common: Flags, options: Collection[str]
+    spaces: list[Space], filters: Filters, common: Flags, options: Collection[str], wanted: Filters
 ) -> Iterator[Case]:
-    # The default cells always come, since a list of expected failures may name their cases.
-    kinds = kinds_of(chosen_cells(())) | kinds_of(chosen_cells(filters.cell))
-    kinds = dict(sorted(kinds.items(), key=lambda item: item[1].cell.family.value))
-    yield from scenario_cases(kinds, common)
-    generated = (
-        case
-        for space in spaces
-        for case in (*map(space.case, space.rows), *map(space.case_named, filters.name))
-    )
-    yield from {case.name: case for case in generated if case}.values()
-    for kind, data_type, phase in product(kinds.values(), DATA_TYPES, PHASES):
-        context = Context(kind, data_type, phase, common)
-        for option in opted(kind.cell.name, options):
-            yield from supplier_for(context).option_scenarios(context, option)
+    by_label = kinds_of(chosen_cells(())) | kinds_of(chosen_cells(filters.cell))
+    kinds = sorted(by_label.values(), key=lambda kind: kind.cell.family.value)
 
+    def contexts(phases: tuple[str, ...]) -> Iterator[Context]:
+        for kind, data_type, phase in product(kinds, DATA_TYPES, phases):
+            if wanted.may_select(kind.cell.name, f"{kind.label}/{data_type}/{phase}/"):
+                yield Context(kind, data_type, phase, common)
 
-def scenario_cases(kinds: Mapping[str, Kind], common: Flags) -> Iterator[Case]:
-    for kind, data_type, phase in product(kinds.values(), DATA_TYPES, ("fwd", "all", "bwd", "wu")):
-        context = Context(kind, data_type, phase, common)
+    def generated(space: Space) -> Iterator[Case | None]:
+        rows = (row for row in space.rows if wanted.may_select(space.cell.name, space.name(row)))
+        yield from map(space.case, rows)
+        yield from map(space.case_named, filters.name)
+
+    for context in contexts(("fwd", "all", "bwd", "wu")):
         yield from supplier_for(context).scenarios(context)
+    yield from {case.name: case for space in spaces for case in generated(space) if case}.values()
+    for context in contexts(PHASES):
+        for option in opted(context.kind.cell.name, options):
+            yield from supplier_for(context).option_scenarios(context, option)

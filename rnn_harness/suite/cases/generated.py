@@ -43,7 +43,8 @@ class Space:
         self.plan = FAMILIES[cell.family].plan
         self.factors = factors_of(cell, self.plan, opted)
         if STREAM in opted:
-            self.plan, self.factors = stream_plan(self.plan, cell), stream_factors(self.factors)
+            self.plan = stream_plan(self.plan, cell)
+            self.factors = stream_factors(self.factors, cell)
         self.kinds = kinds_of([cell])
         self.leading = sum(factor.group is Group.CONTEXT for factor in self.factors)
         numbers = count(1)

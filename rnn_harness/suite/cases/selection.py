@@ -1,5 +1,6 @@
 """Which cases run, and which are expected to fail."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar
@@ -51,12 +52,19 @@ class Filters(NamedTuple):
     def excludes(self, name: str) -> bool:
         return any(picks(pattern, name) for pattern in self.exclude)
 
+    def may_select(self, cell: str, name: str) -> bool:
+        """Whether the cell and a name's kind/type/phase/ allow it. The rest is not read."""
+        stem = name.rpartition("/")[0]
+        *_, data_type, phase = stem.split("/")
+        texts = (re.split(r"[*?]|\[.*\]", pattern) for pattern in self.name or [""])
+        named = any(all(text.rpartition("/")[0] in stem for text in own) for own in texts)
+        return named and self._allows((cell, data_type, phase))
+
+    def _allows(self, labels: Iterable[str]) -> bool:
+        return all(not words or word in words for word, words in zip(labels, self, strict=False))
+
     def select(self, cases: Iterable[Selected]) -> Iterator[Selected]:
         for case in cases:
-            own = labels_of(case)
-            allowed = all(
-                not words or word in words for word, words in zip(own, self, strict=False)
-            )
             named = not self.name or any(picks(pattern, case.name) for pattern in self.name)
-            if allowed and named and not self.excludes(case.name):
+            if named and self._allows(labels_of(case)) and not self.excludes(case.name):
                 yield case

@@ -49,6 +49,10 @@ _OTHER: dict[str, Flags] = {
 _GRADIENTS = {each.field for each in options_of(Layer) if each.idle is FORWARD_ONLY}
 
 
+def _other_streams(cell: CellSpec) -> dict[str, Flags]:
+    return {k: v for k, v in _OTHER.items() if cell.parameters or "same_weights" not in v}
+
+
 def stream_cases(cases: Iterable[Case]) -> Iterator[Case]:
     """Keeps the cases that a stream can have, with cuts. Its own scenarios follow each `plain`."""
     for case in cases:
@@ -64,12 +68,12 @@ def _scenarios(plain: Case) -> Iterator[Case]:
     cell, stem = cell_of(plain.layer), plain.name.removesuffix("plain")
     bare = {"batch_size": 1, "omit": initial_states(cell)}  # all that a library for audio may take
     forms: dict[str, Flags] = {"": {}, "+one-row+no-states": bare}
-    for (name, flags), (suffix, form) in product((_SHORT | _LONG | _OTHER).items(), forms.items()):
-        if cell.parameters or "same_weights" not in flags:
-            layer = replace(plain.layer, **flags, **form)
-            # A user's cell, or a narrow state, may lose too many digits at these sizes.
-            tentative = plain.tentative or bool(cell.outline) or layer.state_type != "float"
-            yield replace(plain, layer=layer, name=stem + name + suffix, tentative=tentative)
+    ways = _SHORT | _LONG | _other_streams(cell)
+    for (name, flags), (suffix, form) in product(ways.items(), forms.items()):
+        layer = replace(plain.layer, **flags, **form)
+        # A user's cell, or a narrow state, may lose too many digits at these sizes.
+        tentative = plain.tentative or bool(cell.outline) or layer.state_type != "float"
+        yield replace(plain, layer=layer, name=stem + name + suffix, tentative=tentative)
 
 
 def randomly_cut(case: Case, random: Random) -> Case:
@@ -85,7 +89,7 @@ def randomly_cut(case: Case, random: Random) -> Case:
     return replace(case, layer=layer, data_variant=variants, tentative=True)
 
 
-def stream_factors(factors: list[Factor]) -> list[Factor]:
+def stream_factors(factors: list[Factor], cell: CellSpec) -> list[Factor]:
     """The cuts take the place of the numbers of steps, and the other stream is a new factor."""
 
     def possible(value: Value) -> bool:
@@ -101,7 +105,7 @@ def stream_factors(factors: list[Factor]) -> list[Factor]:
         else factor._replace(values=tuple(filter(possible, factor.values)))
         for factor in factors
     ]
-    own.append(Factor("other-stream", Group.OPTION, values(_OTHER)))
+    own.append(Factor("other-stream", Group.OPTION, values(_other_streams(cell))))
     return [factor for factor in own if factor.values != (PLAIN,)]
 
 

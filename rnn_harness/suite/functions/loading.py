@@ -1,6 +1,5 @@
 """The side of a FunctionWorker that holds the user's functions."""
 
-import importlib
 import json
 from typing import Any
 
@@ -19,8 +18,6 @@ def load(spec: str) -> Loaded:
     from .subject import Subject
     from .worker import stage
 
-    # The first backward pass imports this, and every fork would do so again.
-    importlib.import_module("torch.fx.experimental.symbolic_shapes")
     torch.manual_seed(0)  # a module that is made on import has the same weights in every process
     functions = find_functions(*specs)
 
