@@ -21,9 +21,10 @@ from .formats import FORMATS, coarser
 _NEGLIGIBLE = 2.0**-8  # of the data's roundoff
 _SUMMED = 1 / 8  # of a roundoff of a chunk's whole sum of logarithms: the error of a decay
 _WEIGHED = 1 / 4  # of that: the error of any term
-_CANCELLED = 16  # roundoffs, that a long sum in the state's type leaves of terms that cancel
+_CANCELLED = 4  # roundoffs for the root of each step, that a sum leaves of terms that cancel
+_STRONG_DECAY = 1 / 8  # below this factor, little is left of those terms
 _COARSEST = 2.0**-4  # a grid needs a few steps
-_MASK, _STRONGEST_DECAY = 1e6, 1024.0  # sizes of an exponential's argument
+_MASK, _LARGEST_LOGARITHM = 1e6, 1024.0  # sizes of an exponential's argument
 
 
 class Kind(Enum):
@@ -36,6 +37,8 @@ class Kind(Enum):
 
 
 _PLAIN = Kind.ROUNDS, Kind.CONTRACTS
+_ACTIVATIONS = Kind.ACTIVATION, Kind.BOUNDED
+_DECAYS = Kind.EXPONENTIAL, Kind.BOUNDED
 
 
 class Noise:
@@ -50,6 +53,7 @@ class Noise:
         self._random = np.random.default_rng(seed)
         self._grids: dict[Hashable, tuple[Array, Array]] = {}
         self._decays: dict[Hashable, float] = {}
+        self._weighed = 0.0  # the error that decays bring to every term
         self._signs: dict[Hashable, Array] = {}
         data, self._negligible = precision.data, _NEGLIGIBLE * precision.data.roundoff
         self._operands = data._replace(
@@ -69,20 +73,27 @@ class Noise:
         return self._rounded(value, site, limits._replace(largest=math.inf))
 
     def operand(self, value: Array, site: Hashable) -> Array:
-        """An operand of a contraction. Fast kernels feed their matmuls in the data type.
-
-        A chunked one also weighs each term by a decay, even where that comes to 1.
-        """
-        error = max(self._decays.values(), default=0) * _WEIGHED
-        return self._rounded(value, site, _at_least(self._operands, error))
+        """An operand of a contraction. Fast kernels feed their matmuls in the data type."""
+        return self._rounded(value, site, self._operands)
 
     def slope(self, value: Array, site: Hashable) -> Array:
-        """An exponential as a factor of its own gradient.
+        """An exponential or a sigmoid, either of which may be a decay, in its own gradient.
 
         Kernels get that gradient as a difference of long sums whose terms have not decayed.
         """
-        size = max(2 * self._operands.roundoff, _CANCELLED * self.precision.state.roundoff)
-        return np.asarray(value + size * self._wave(value, site))
+        precision = self.precision
+        roundoffs = _CANCELLED * math.sqrt(precision.chunk_size)
+        weak = (
+            roundoffs
+            * precision.partials.roundoff
+            * max(1, self._weighed / precision.state.roundoff)
+        )
+        strong = max(weak, self._operands.roundoff, roundoffs * precision.state.roundoff)
+        error = self._wave(value + 0.7 * weak, site)  # which is zero at zero
+        error *= strong
+        if weak < strong:
+            error[value > _STRONG_DECAY] *= weak / strong
+        return np.asarray(value + error)
 
     def compared(self, value: Array, site: Hashable) -> Array:
         """An operand of a comparison, with the samples as far apart as a budget allows.
@@ -110,31 +121,36 @@ class Noise:
     ) -> Array:
         """An operation's result. `stored` is its format, if that is coarser than the state's.
 
-        An exponential needs its `argument`. `out` may be the value itself.
+        With its `argument`, an exponential or a sigmoid is taken for a decay.
+        `out` may be the value itself.
         """
         if self.is_exact(kind, stored):
             return value
         precision, limits = self.precision, self._kept_as(stored)
-        if kind is Kind.EXPONENTIAL:
-            assert argument is not None
-            limits = _at_least(limits, self._running_sum_error(argument, site))
-        elif kind not in _PLAIN:
+        if kind in _DECAYS and argument is not None:
+            # Only an exponential's logarithm is at hand in a type as narrow as the state's.
+            sums = precision.state if kind is Kind.EXPONENTIAL else precision.partials
+            limits = _at_least(limits, self._running_sum_error(argument, site, sums))
+        if kind in _ACTIVATIONS:
             near_one = precision.state if kind is Kind.BOUNDED else precision.partials
             value = self._declared(self._shifted(value, site, near_one.roundoff), site)
-        return self._rounded(value, site, limits, out)
+        return self._rounded(value, site, _at_least(limits, self._weighed), out)
 
     def _kept_as(self, stored: Limits | None) -> Limits:
         state = self.precision.state
         return stored if stored and stored.roundoff >= state.roundoff else state
 
-    def _running_sum_error(self, argument: Array, site: Hashable) -> float:
-        """A chunked kernel takes a decay from the difference of two running sums of logarithms."""
+    def _running_sum_error(self, argument: Array, site: Hashable, sums: Limits) -> float:
+        """A chunked kernel takes a decay from the difference of two running sums of logarithms.
+
+        It weighs every term by one, even where that comes to 1, so some of the error reaches all.
+        """
         sizes, steps = np.abs(argument), self.precision.chunk_size
-        total = float(np.minimum(sizes, _STRONGEST_DECAY).sum(where=sizes < _MASK))
-        largest_sum = steps * total / max(sizes.size, 1)
-        earlier = self._decays.get(site, 0.0) * (1 - 1 / steps)
-        self._decays[site] = max(_SUMMED * largest_sum * self.precision.state.roundoff, earlier)
-        return self._decays[site]
+        total = float(np.minimum(sizes, _LARGEST_LOGARITHM).sum(where=sizes < _MASK))
+        error = _SUMMED * steps * total / max(sizes.size, 1) * sums.roundoff
+        error = self._decays[site] = max(error, self._decays.get(site, 0) * (1 - 1 / steps))
+        self._weighed = _WEIGHED * max(self._decays.values())
+        return error
 
     def _declared(self, value: Array, site: Hashable) -> Array:
         """An activation's declared error, which may go the same way for all values, or not."""

@@ -23,10 +23,16 @@ _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seeds PyTorch's generators, and gives the caller's states back afterwards."""
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with torch.random.fork_rng(devices):
-        (torch.manual_seed if devices else torch.default_generator.manual_seed)(seed)
-        yield
+    started = torch.cuda.is_initialized()
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count() if started else 0)):
+            torch.default_generator.manual_seed(seed)
+            if torch.cuda.is_available():
+                torch.cuda.manual_seed_all(seed)
+            yield
+    finally:
+        if torch.cuda.is_available() and not started:  # it had no state yet, only the common seed
+            torch.cuda.manual_seed_all(torch.initial_seed())
 
 
 def drawn(args: Any, seed: int, /, **sizes: Any) -> Args:

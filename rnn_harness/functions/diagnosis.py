@@ -4,6 +4,7 @@ A guess changes the kernel's result, or the arguments of a further call, until t
 tensor passes. The budget stays the same, so only a near miss needs new samples.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -35,6 +36,7 @@ _CLEARLY_WRONG = 2  # times the budget; below that, a further call could pass by
 _MOST_IGNORED = 3  # a kernel that ignores more computes nothing at all
 _LEFT_BY_FACTOR = 1 / 3  # of the error, at most
 _ACTIVATION_ERRORS = 1e-5, 1e-4, 1e-3
+_LONG_CHUNKS = 256, 1024
 _SLIGHT = 1 / 32  # the RMS error over the RMS, past which no declaration gives a pass
 _LEAST_USED, _SPREAD, _MOST_ALIGNED = 0.1, 0.02, 0.6  # as for a layer's near miss
 
@@ -122,7 +124,8 @@ class _Search:
                 fits = _rms(values - factor * value) < _LEFT_BY_FACTOR * _rms(values - value)
                 undone = np.where(self.expected.fixed[name], actual, actual / factor)
             if fits and factor and self._passes(undone.astype(actual.dtype)):
-                yield Finding("factor", name, factor=factor)
+                digits = 4 + max(0, -2 - math.floor(math.log10(abs(factor - 1))))
+                yield Finding("times", name, factor=f"{factor:.{digits}g}")
         for a, b in _axis_pairs(actual.shape):
             shape = np.empty(actual.shape, bool).swapaxes(a, b).shape
             if self._passes(actual.reshape(shape).swapaxes(a, b)):
@@ -209,6 +212,13 @@ class _Search:
             yield "flush_subnormals", True
         if not declared.state_type and (short or data in ("half", "bfloat16")):
             yield "state_type", short or data
+        yield from (
+            ("chunk_size", size)
+            for size in _LONG_CHUNKS
+            if data == "float" and declared.chunk_size < size < 4 * max(self.actual.shape)
+        )
+        if self.name in self.expected.backward:  # the rest would show in the forward pass
+            return
         if not declared.operand_type and data == "float":
             yield "operand_type", "tf32"
         for error in _ACTIVATION_ERRORS if data == "float" and self.expected.tape.activates else ():

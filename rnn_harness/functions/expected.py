@@ -1,8 +1,9 @@
 """What the reference gives: as written, exactly, and within what rounding could do to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ import torch
 from ..kernels.interface import describe_exception
 from ..reference.budget.number import Number, Numbers
 from ..reference.budget.precision import SIGMAS, Precision
-from ..reference.sampled.formats import FORMATS, precision_of
+from ..reference.sampled.formats import FORMATS, coarser, precision_of
 from ..reference.sampled.noise import Noise
 from ..reference.sampled.spread import ALL_SAMPLES, FIRST_SAMPLES, Spread
 from ..spec.declarations import AS_THE_DATA, Declarations
@@ -106,8 +107,7 @@ class Expected:
     @property
     def data_type(self) -> str:
         """The narrowest of the float arguments' and parameters' types."""
-        names = (TYPE_NAMES.get(each.dtype.to_real()) for each in self.call.originals.values())
-        return max(filter(None, names), key=lambda name: FORMATS[name].roundoff, default="float")
+        return _narrowest(each.dtype.to_real() for each in self.call.originals.values()) or "float"
 
     def precision(self, declared: Declarations) -> Precision:
         if declared.state_type == AS_THE_DATA:
@@ -119,6 +119,8 @@ class Expected:
     def overflows(self) -> list[str]:
         """The results in which the reference itself has an infinity or a NaN."""
         floats = (name for name in self.exact if self.real[name].dtype.kind == "f")
+        if self.tape.overflows:
+            return list(floats)
         return [n for n in floats if not (np.isfinite(self.real[n]) | self.fixed[n]).all()]
 
     def plain_run(self, args: Args, incoming: Tensors) -> Arrays:
@@ -155,7 +157,11 @@ class Budget:
         together = next(
             n for n in (count, FIRST_SAMPLES, 1) if n == 1 or n * tape.peak < _MOST_STACKED
         )
-        dtype = torch.float64 if tape.doubles else torch.float32
+        dtype = (
+            torch.float64
+            if torch.float64 in tape.types or expected.data_type == "double"
+            else torch.float32
+        )
         for _ in range(count // together):
             noise = Noise(self.precision, self.samples, together)
             replay = Replay(dtype, together, noise, flips=self.samples >= FIRST_SAMPLES)
@@ -174,6 +180,10 @@ class Budget:
         if self.samples > FIRST_SAMPLES and expected.tape.jumps and name in expected.backward:
             gain = max(gain, _RARE_FLIPS)
         number = spread.number(self.precision, stored, firm_zeros, gain)
+        if inner := _narrowest(expected.tape.types):  # as under autocast; no more digits can agree
+            number.precision = self.precision._replace(
+                data=coarser(self.precision.data, FORMATS[inner])
+            )
         real = self.loose(name, expected.real[name])
         with np.errstate(all="ignore"):
             error = np.where(np.isfinite(real), np.abs(real - spread.exact), 0)
@@ -219,6 +229,11 @@ class Budget:
                         f"a second call gives another {name}",
                         "pass its random values or its state in as an argument",
                     )
+
+
+def _narrowest(dtypes: Iterable[Any]) -> str | None:
+    names = (TYPE_NAMES[dtype] for dtype in dtypes if dtype in TYPE_NAMES)
+    return max(names, key=lambda name: FORMATS[name].roundoff, default=None)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Calls the kernel, and compares what it gave with the reference's results."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..kernels.interface import describe_exception, identify
 from ..reference.budget.precision import LIMITS
 from ..spec.findings import Finding, KernelFailure
 from ..spec.tensors import Array, Arrays
-from ..verdict.compare import Comparison, compare_by
+from ..verdict.compare import CHECKED_SHARE, Comparison, compare_by
 from ..verdict.rules import Rules
 from ..verdict.tensor_verdicts import Judgement, assess
 from .arguments import Args, Function, Tensors, copied
@@ -111,6 +112,12 @@ class Judge:
         if name in self.budget.numbers:
             number, values = self.budget.numbers[name], self.budget.loose(name, actual)
             comparison = compare_by(self._rules(name), number, values)
+            if comparison.share.max() <= 1 and (comparison.checked or 0) < CHECKED_SHARE:
+                # To agree with the reference's own run is as good as to agree with the exact one.
+                real = self.budget.loose(name, expected.real[name]).astype(np.float64)
+                own = compare_by(self._rules(name), replace(number, value=real), values)
+                if own.share.max() <= 1 and (own.checked or 0) >= CHECKED_SHARE:
+                    comparison = comparison._replace(checked=own.checked)
         else:  # integers have to be right, unless rounding can change them
             right = actual == expected.exact[name]
             open_ = self.budget.spreads[name].strays | (expected.real[name] != expected.exact[name])

@@ -26,6 +26,7 @@ _FROM_LISTS = torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_ten
 _LOOKS = torch.Tensor.__format__, torch.Tensor.__bool__, torch.Tensor.__int__
 _WATCHED = {*_EXITS, *_FROM_LISTS, *_LOOKS, torch.Tensor.item}
 _AS_NUMBER = aten._local_scalar_dense.default
+_ENDLESS = 2.0**100
 _LARGEST_COUNT = 256  # every float type of 16 bits holds the whole numbers up to it
 _UNRANDOM = "pass the random values in as an argument, or call eval() on a module"
 _STAY = "keep its values in tensors, and use PyTorch's operators on them"
@@ -41,6 +42,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._forecast, self._refusal = Forecast(), list[BadInput]()
         self._buffers: dict[int, tuple[Buffer, Any]] = {}
         self._sites: dict[Any, int] = {}
+        self._overflowed = False  # an exponential has
         self._latest = "an argument"  # the name of the operator that is running
 
     @classmethod
@@ -160,9 +162,17 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 operands = [
                     view if t is each else v for t, v in zip(tensors, operands, strict=True)
                 ]
+        if operator.kind is Kind.EXPONENTIAL and changed:
+            self._note_range(tensors[0], changed[0])
         if views and not operator.allocates:
             self._add(Step(operator, operands, results, pattern, named, views), operator, changed)
         return result
+
+    def _note_range(self, argument: Tensor, exponential: Tensor) -> None:
+        """A rate that overflows gives a step loop a decay of zero, and a chunked kernel NaN."""
+        if exponential.numel() and argument.is_floating_point():
+            self.tape.overflows |= self._overflowed and float(argument.min()) < -_ENDLESS
+            self._overflowed |= float(exponential.max()) > _ENDLESS
 
     def _written(self, tensor: Tensor) -> View:
         view = self.view(tensor)
@@ -196,6 +206,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if floats == 2 and operator.name == "aten::mul":
             node = torch._C._current_autograd_node()
             step.slope = node is not None and node.name() == "ExpBackward0"
+        step.slope |= operator.name == "aten::sigmoid_backward"
         if inexact and floats and (operator.jumps or not step.changed[-1].buffer.limits):
             self.tape.jumps = True
         self.tape.steps.append(step)

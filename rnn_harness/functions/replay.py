@@ -20,7 +20,7 @@ from .operators import Operator, limits_of
 from .recording import tensors_among
 from .tape import OPERAND, Buffer, Step, Tape, View
 
-_MOVES = Kind.MOVES
+_MOVES, _SIGMOIDS = Kind.MOVES, ("aten::sigmoid", "aten::sigmoid_")
 
 
 class Replay:
@@ -97,7 +97,7 @@ class Replay:
                     operands[at] = _moved(operands[at], noise.compared, step.site)
         if not noise or kind is _MOVES:
             return self._run(step, operator, operands)
-        if kind is Kind.EXPONENTIAL:
+        if kind is Kind.EXPONENTIAL or operator.name in _SIGMOIDS:
             argument = _array(operands[0]).copy()
         elif kind is Kind.CONTRACTS:
             for at, view in enumerate(step.operands):

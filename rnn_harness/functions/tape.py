@@ -61,7 +61,7 @@ class Step:
     changed: Sequence[View] = ()  # the results and the operands that it writes
     kind: Kind = Kind.MOVES
     site: int = 0
-    slope: bool = False  # it is an exponential's backward pass
+    slope: bool = False  # it is the backward pass of what may be a decay
     last_uses: tuple[Buffer, ...] = ()
 
 
@@ -70,7 +70,8 @@ class Tape:
     steps: list[Step] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     jumps: bool = False  # rounding could flip a comparison
-    doubles: bool = False  # it has values in float64
+    overflows: bool = False  # on the way, although its results may be finite
+    types: set[Any] = field(default_factory=set)  # of the values that rounding can reach
     peak: int = 0  # the most values that a replay holds at once
 
     @property
@@ -91,7 +92,7 @@ class Tape:
             if buffer.last < len(steps):
                 steps[buffer.last].last_uses += (buffer,)
         self.peak, self.steps = max(accumulate(growth)), list(_without_copies(steps))
-        self.doubles = any(buffer.dtype is torch.float64 for buffer in self.buffers)
+        self.types = {buffer.dtype for buffer in self.buffers if buffer.inexact}
 
 
 def _without_copies(steps: list[Step]) -> Iterator[Step]:

@@ -1,6 +1,6 @@
 """Correct fast forms pass, faults fail and are named, and the reports show it."""
 
-from functools import partial
+from functools import partial, reduce
 
 import pytest
 
@@ -233,3 +233,51 @@ def test_each_repeated_call_is_judged():
     flaky = then(scan_at_once, lambda y, h: (y * next(factors, 1), h))
     found = check_function(flaky, scan_loop, scan_args(), repeat=4, diagnose=False).findings
     assert found.verdict == "fail" and found.warnings[0].details["call"] == 3
+
+
+def test_a_chunked_delta_rule_passes_on_keys_that_are_alike():
+    q, k, v, g, beta, s0 = delta_args(64, dtype=torch.float16, decay=0.002, grad=False)
+    args = q, k[:, :1].expand_as(k), v, g, torch.full_like(beta, 0.95), 3 * s0 + 3
+    kernel = partial(delta_chunks, size=64)
+    assert_correct(kernel, reference=delta_loop, args=args)
+    assert verify(kernel, reference=delta_loop, args=args, chunk_size=1).verdict == "fail"
+
+
+def test_a_scan_in_logarithms_passes_and_a_long_one_declares_its_length():
+    def loop(z, x):
+        h, gates = 0, z.sigmoid()
+        return torch.stack(
+            [h := (1 - gate) * h + gate * step for gate, step in zip(gates, x, strict=True)]
+        )
+
+    def scan(z, x):
+        sums = -F.softplus(z).cumsum(0)
+        return (sums + (x.log() - F.softplus(-z) - sums).logcumsumexp(0)).exp()
+
+    def args(steps):
+        return draw(steps, 16, grad=True), draw(steps, 16, seed=1).sigmoid()
+
+    assert_correct(scan, reference=loop, args=args(64))
+    assert "passes with chunk_size=" in said(verify(scan, reference=loop, args=args(220)))
+
+
+def test_a_rate_that_overflows_inside_the_reference_is_undecided():
+    x, g, _ = scan_args(grad=False)
+    loop, fast = (lambda x, g, a, f=f: f(x, a.exp() * g) for f in (scan_loop, scan_at_once))
+    assert (
+        verify(fast, reference=loop, args=(x, g, torch.full((8,), 90.5))).verdict == "inconclusive"
+    )
+
+
+def test_a_kernel_may_agree_with_the_references_own_run():
+    def sloppy(x):
+        return reduce(torch.add, x)
+
+    assert_correct(partial(sloppy), reference=sloppy, args=(draw(900, 32, dtype=torch.bfloat16),))
+
+
+def test_a_reference_that_narrows_inside_needs_no_more_digits():
+    def tripled(x):
+        return (x + x + x).tanh().bfloat16()
+
+    assert_correct(lambda x: (3 * x).bfloat16().tanh(), reference=tripled, args=(draw(9, 9),))

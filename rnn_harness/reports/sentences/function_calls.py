@@ -28,6 +28,7 @@ SENTENCES = {
         "load_state_dict copies them",
     "no-gradient": "the kernel gives no gradient for {0}. If it is forward only, let nothing "
         "require one",
+    "times": "matches if {0} is multiplied by a constant factor of {factor}",
     "result-axes": "matches if axes {first} and {second} of {0} are swapped",
     "argument-axes": "matches if the kernel reads {0} with axes {first} and {second} swapped",
     "found-in": "the values of {0} are returned as {other}",
