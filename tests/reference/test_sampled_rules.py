@@ -104,7 +104,7 @@ def test_few_samples_borrow_from_their_neighbours():
 
 def test_a_small_channel_borrows_little_but_never_less_than_floats_rounding():
     sizes = np.where(np.arange(60) == 7, 1e-9, np.ones((60, 60)))
-    assert 1e-4 < threshold_of(sizes)[:, 7].min() and threshold_of(sizes)[:, 7].max() < 1e-2
+    assert threshold_of(sizes)[:, 7].min() > 1e-4 and threshold_of(sizes)[:, 7].max() < 1e-2
 
 
 def test_a_zero_borrows_unless_it_is_firm():
