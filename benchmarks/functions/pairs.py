@@ -225,7 +225,7 @@ def lstm_cell(data):
     return loop, fused, args
 
 
-PAIRS = {
+DEVELOPMENT = {
     "mamba2": Pair(mamba2, ("transformers",)),
     "qwen3-next": Pair(qwen3_next, ("transformers",)),
     "rwkv7": Pair(rwkv7, ("fla", "einops"), (32, 64)),

@@ -8,11 +8,13 @@ import torch
 
 from benchmarks.functions.data import Data
 from benchmarks.functions.faults import LIKELY_CASES, host
-from benchmarks.functions.pairs import PAIRS
+from benchmarks.functions.held_out import HELD_OUT
+from benchmarks.functions.pairs import DEVELOPMENT
 from benchmarks.functions.rivals import is_finite, rejecting
 from rnn_harness import BadInput, suite_cases, verify
 from rnn_harness.kernels.adapters.torch_kernel import TYPES
 
+PAIRS = DEVELOPMENT | HELD_OUT
 OURS = "ours"
 BROKEN = "NaN or infinity where the reference is finite"  # a true alarm, so no correct run
 _COMMAND = "python -m benchmarks.functions"

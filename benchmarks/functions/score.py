@@ -11,9 +11,10 @@ from operator import methodcaller
 
 from benchmarks.functions.data import KINDS, PLAIN
 from benchmarks.functions.faults import FAULTS
-from benchmarks.functions.pairs import PAIRS, missing, set_up_interpreter
+from benchmarks.functions.held_out import HELD_OUT
+from benchmarks.functions.pairs import DEVELOPMENT, missing, set_up_interpreter
 from benchmarks.functions.rivals import RIVALS
-from benchmarks.functions.runs import BROKEN, OURS, PairRun, SuiteRun
+from benchmarks.functions.runs import BROKEN, OURS, PAIRS, PairRun, SuiteRun
 from benchmarks.score import print_table
 
 TYPES = ("float", "half", "bfloat16")
@@ -57,7 +58,10 @@ def report_pairs(records):
     """Print the table, and return whether the verdicts meet their targets."""
     broken = [record for record in records if record.verdict == BROKEN]
     records = [record for record in records if record.verdict != BROKEN]
-    groups = {name: [r for r in records if r.run.name == name] for name in PAIRS}
+    groups = {}
+    for title, names in ("Development pairs", DEVELOPMENT), ("Held-out pairs", HELD_OUT):
+        groups |= {name: [r for r in records if r.run.name == name] for name in names}
+        groups[title] = [record for record in records if record.run.name in names]
     plain = [record for record in records if record.run.data == PLAIN]
     groups |= {"All": records, "All, on plain data": plain}
     rows = [
