@@ -142,6 +142,8 @@ def _check_plain(operator: Operator) -> None:
         nature, compute = evaluator(operator)
         if not operator.outputs:
             raise ValueError("it has no result")
+        if nature is Nature.JUMP and operator.outputs[0].type != "bool":
+            raise ValueError("its result is no bool")
         if not all(each.constant or _can_be_tried(each, operator) for each in operator.operands):
             return
         operands: list[Any] = [each and _stand_in(each) for each in operator.inputs]

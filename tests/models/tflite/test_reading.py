@@ -75,6 +75,7 @@ def without_operand(at):
         (one_step, operator(3, builtinOptions=schema.SplitOptionsT(0)), "SPLIT has the wrong"),
         (stateful, setting("t4", shape=[3, 8]), "has shape"),
         (loop, setting("body t5", shape=[1, 10]), "where GATHER has (1, 5)"),
+        (loop, setting("cond t5", type=0), "no bool"),
         (loop, setting("x", shape=[7, 1, 5]), "where WHILE has (7, 1, 5)"),
         (loop, operator(builtinOptions=schema.WhileOptionsT(1, 0)), "calls itself"),
         (loop, operator(builtinOptions=schema.WhileOptionsT(1, 1)), "WHILE has the wrong number"),
