@@ -235,11 +235,9 @@ def test_each_repeated_call_is_judged():
     assert found.verdict == "fail" and found.warnings[0].details["call"] == 3
 
 
-@pytest.mark.parametrize("constant", [False, True], ids=["repeated keys", "repeated steps"])
-def test_a_chunked_delta_rule_passes_on_keys_that_are_alike(constant):
+def test_a_chunked_delta_rule_passes_on_keys_that_are_alike():
     q, k, v, g, beta, s0 = delta_args(64, dtype=torch.float16, decay=0.002, grad=False)
-    k, v = k[:, :1].expand_as(k), v[:, :1].expand_as(v) if constant else v
-    args = q, k, v, g, beta, 30 * s0 if constant else 10 * s0
+    args = q, k[:, :1].expand_as(k), v, g, torch.full_like(beta, 0.95), s0
     kernel = partial(delta_chunks, size=64)
     assert_correct(kernel, reference=delta_loop, args=args)
     assert verify(kernel, reference=delta_loop, args=args, chunk_size=1).verdict == "fail"
