@@ -83,11 +83,8 @@ class Noise:
         """
         precision = self.precision
         roundoffs = _CANCELLED * math.sqrt(precision.chunk_size)
-        weak = (
-            roundoffs
-            * precision.partials.roundoff
-            * max(1, self._weighed / precision.state.roundoff)
-        )
+        weighed = max(1, self._weighed / precision.state.roundoff)
+        weak = roundoffs * weighed * precision.partials.roundoff
         strong = max(weak, self._operands.roundoff, roundoffs * precision.state.roundoff)
         error = self._wave(value + 0.7 * weak, site)  # which is zero at zero
         error *= strong

@@ -15,8 +15,9 @@ from ..spec.declarations import Declarations
 from ..spec.findings import Finding, Findings, Judged, KernelFailure, doubts
 from ..verdict.decide import decide, over_data_sets
 from .arguments import Args, Function, named_tensors, seeded
+from .budget import Budget
 from .calls import Hooks
-from .expected import Budget, Expected
+from .expected import Expected
 from .judging import DATA, Answer, Judge, answer_of
 from .memory import require_room_for
 from .results import gradient_name, type_name

@@ -24,7 +24,7 @@ from ..spec.tensors import Array
 from ..verdict.compare import CHECKED_SHARE
 from ..verdict.decide import over_data_sets
 from .arguments import Args, Tensor, Tensors, by_name, copied, named_tensors
-from .expected import Budget
+from .budget import Budget
 from .judging import Answer, Judge
 from .pattern import pattern_of
 from .results import gradient_name, same_bits, type_name

@@ -1,36 +1,27 @@
-"""What the reference gives: as written, exactly, and within what rounding could do to it."""
+"""What the reference gives, as it is written and exactly."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from ..kernels.interface import describe_exception
-from ..reference.budget.number import Number, Numbers
-from ..reference.budget.precision import SIGMAS, Precision
-from ..reference.sampled.formats import FORMATS, coarser, precision_of
-from ..reference.sampled.noise import Noise
-from ..reference.sampled.spread import ALL_SAMPLES, FIRST_SAMPLES, Spread
+from ..reference.budget.precision import Precision
+from ..reference.sampled.formats import precision_of
 from ..spec.declarations import AS_THE_DATA, Declarations
 from ..spec.errors import BadInput, ReferenceRaised, Unfollowable
-from ..spec.tensors import Array, Arrays
+from ..spec.tensors import Arrays
 from .arguments import Args, Function, Tensor, Tensors, copied
 from .calls import Call, Hooks
 from .feedback import Feedback
 from .memory import require_room_to_replay
-from .operators import TYPE_NAMES, TYPES, limits_of
-from .recording import Recorder, unfused
+from .operators import TYPES, narrowest
+from .recording import PLAINLY, Recorder, unfused
 from .replay import Replay
 from .results import array_of, gradient_name, results_of, same_bits
 from .tape import View
-
-_MOST_STACKED = 2**26  # values in all; past that, samples run one after another
-_RARE_FLIPS = 2  # on the spread, so that one sample's flip leaves room for a kernel's
-_PLAINLY = "spell it in plain PyTorch operators"
-_FAR, _FAR_OF_SIZE = 16, 0.05  # an error over its budget, and over the RMS: no rounding is both
 
 
 class Expected:
@@ -56,7 +47,9 @@ class Expected:
         sizes = (each.numel() for name, each in self.tensors.items() if name not in call.given)
         require_room_to_replay(self.tape, sum(sizes))
         self.real = {name: array_of(tensor) for name, tensor in self.tensors.items()}
-        before = {n: array_of(call.originals[n]) for n, t in call.given.items() if self._is(n, t)}
+        before = {
+            n: array_of(call.originals[n]) for n, t in call.given.items() if self._still_given(n, t)
+        }
         self.untouched = {
             name
             for name, values in before.items()
@@ -93,9 +86,9 @@ class Expected:
             buffer = views[name].buffer
             unseen = buffer.rounded_on_entry and not buffer.written and buffer not in given
             if unseen and buffer.size > 1:
-                raise Unfollowable.because(f"no operator computes its {name}", _PLAINLY)
+                raise Unfollowable.because(f"no operator computes its {name}", PLAINLY)
 
-    def _is(self, name: str, given: Tensor) -> bool:
+    def _still_given(self, name: str, given: Tensor) -> bool:
         """Whether the argument is still the tensor that the reference was given."""
         after = self.tensors.get(name)
         return after is given and after.shape == self.call.originals[name].shape
@@ -107,7 +100,7 @@ class Expected:
     @property
     def data_type(self) -> str:
         """The narrowest of the float arguments' and parameters' types."""
-        return _narrowest(each.dtype.to_real() for each in self.call.originals.values()) or "float"
+        return narrowest(each.dtype.to_real() for each in self.call.originals.values()) or "float"
 
     def precision(self, declared: Declarations) -> Precision:
         if declared.state_type == AS_THE_DATA:
@@ -131,109 +124,6 @@ class Expected:
             call.backward(copied(incoming))
         results = results_of(call, call, {name: name for name in call.originals})
         return {name: array_of(tensor) for name, tensor in results.items()}
-
-
-class Budget:
-    """The expected results as Numbers, with zeros in place of the elements that are fixed."""
-
-    def __init__(self, expected: Expected, declared: Declarations) -> None:
-        self.expected, self.precision, self.samples = expected, expected.precision(declared), 0
-        self.spreads = {n: Spread(self.loose(n, exact)) for n, exact in expected.exact.items()}
-        self.numbers: Numbers = {}
-        self._draw(FIRST_SAMPLES)
-
-    def refine(self) -> bool:
-        """Draws the remaining samples, and says whether there were any."""
-        if remaining := ALL_SAMPLES - self.samples:
-            self._draw(remaining)
-        return remaining > 0
-
-    def loose(self, name: str, values: Array) -> Array:
-        fixed = self.expected.fixed[name]
-        return np.where(fixed, 0, values) if fixed.any() else values
-
-    def _draw(self, count: int) -> None:
-        expected, tape = self.expected, self.expected.tape
-        together = next(
-            n for n in (count, FIRST_SAMPLES, 1) if n == 1 or n * tape.peak < _MOST_STACKED
-        )
-        dtype = (
-            torch.float64
-            if torch.float64 in tape.types or expected.data_type == "double"
-            else torch.float32
-        )
-        for _ in range(count // together):
-            noise = Noise(self.precision, self.samples, together)
-            replay = Replay(dtype, together, noise, flips=self.samples >= FIRST_SAMPLES)
-            for name, samples in expected.replayed(replay).items():
-                self.spreads[name].add(self.loose(name, samples))
-            self.samples += together
-        floats = (name for name in self.spreads if expected.real[name].dtype.kind == "f")
-        self.numbers = {name: self._number(name) for name in floats}
-        self._allow_for_cancelled_gradients()
-
-    def _number(self, name: str) -> Number:
-        expected, spread = self.expected, self.spreads[name]
-        firm_zeros = not (expected.tape.jumps or name in expected.backward)
-        stored = limits_of(expected.tensors[name].dtype)
-        gain = expected.feedback.gain(self.precision.chunk_size)
-        if self.samples > FIRST_SAMPLES and expected.tape.jumps and name in expected.backward:
-            gain = max(gain, _RARE_FLIPS)
-        number = spread.number(self.precision, stored, firm_zeros, gain)
-        if inner := _narrowest(expected.tape.types):  # as under autocast; no more digits can agree
-            number.precision = self.precision._replace(
-                data=coarser(self.precision.data, FORMATS[inner])
-            )
-        real = self.loose(name, expected.real[name])
-        with np.errstate(all="ignore"):
-            error = np.where(np.isfinite(real), np.abs(real - spread.exact), 0)
-            self._require_followed(name, number, error)
-            # A kernel that errs as the reference itself does is no looser than that.
-            number.variance = np.fmax(number.budget, np.square(2 / SIGMAS * error))
-        return number
-
-    def _require_followed(self, name: str, number: Number, error: Array) -> None:
-        """Refuses a reference whose own result is not what its recorded operators give."""
-        far = error > _FAR * number.threshold
-        if far.any():
-            far &= error > _FAR_OF_SIZE * np.sqrt(np.square(number.value).mean())
-        tape = self.expected.tape
-        if (far.mean() > 0.1 if tape.jumps else far.any()) or np.isnan(error).mean() > 0.5:
-            foreign = {s.operator.name for s in tape.steps if s.operator and s.operator.foreign}
-            culprit = " or ".join(sorted(foreign)) or "code that PyTorch does not see"
-            raise Unfollowable.because(
-                f"{culprit} makes its {name} far from what the same operators give in float64",
-                _PLAINLY,
-            )
-
-    def _allow_for_cancelled_gradients(self) -> None:
-        """A kernel may get a gradient that is zero throughout, as a decay's is in a single step
-        from no state, as the difference of terms that are as large as the other gradients.
-        """
-        gradients = [number for n, number in self.numbers.items() if n in self.expected.backward]
-        for number in (number for number in gradients if not number.value.any()):
-            largest = max(float(each.size().max()) for each in gradients)
-            roundoff = max(self.precision.data.roundoff, self.precision.operand_roundoff)
-            number.variance = number.budget + np.square(roundoff * largest)
-
-    def require_repeatable(self) -> None:
-        """Refuses a reference that draws from Python's or numpy's generator, or keeps a state."""
-        expected = self.expected
-        again = expected.plain_run(expected.args, expected.incoming)
-        for name, number in self.numbers.items():
-            first, second = expected.real[name], again.get(name)
-            with np.errstate(all="ignore"):
-                alike = second is not None and second.shape == first.shape
-                if not alike or (np.abs(second - first) > number.threshold).any():
-                    raise Unfollowable.because(
-                        f"a second call gives another {name}",
-                        "pass its random values or its state in as an argument",
-                    )
-
-
-def _narrowest(dtypes: Iterable[Any]) -> str | None:
-    names = (TYPE_NAMES[dtype] for dtype in dtypes if dtype in TYPE_NAMES)
-    return max(names, key=lambda name: FORMATS[name].roundoff, default=None)
 
 
 @contextmanager

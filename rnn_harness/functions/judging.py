@@ -15,8 +15,9 @@ from ..verdict.compare import CHECKED_SHARE, Comparison, compare_by
 from ..verdict.rules import Rules
 from ..verdict.tensor_verdicts import Judgement, assess
 from .arguments import Args, Function, Tensors, copied
+from .budget import Budget
 from .calls import Call, Hooks, counterparts
-from .expected import Budget, Expected
+from .expected import Expected
 from .operators import TYPES, limits_of
 from .results import (
     array_of,
@@ -65,8 +66,8 @@ def answer_of(
     for name, tensor in expected.tensors.items():
         if name in results or not (name in reference.own or name in expected.backward):
             require_same_form(name, results.get(name), tensor)
-    if name := call.written_around() or "":
-        raise KernelFailure(Finding("wrote-around", name))
+    if spoilt := call.written_around():
+        raise KernelFailure(Finding("wrote-around", spoilt))
     for source, gradient in reference.gradients.items():
         unused = gradient is None and call.gradients.get(pairs.get(source, "")) is None
         if unused or not reference.differentiable:

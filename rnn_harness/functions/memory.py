@@ -7,7 +7,7 @@ from ..host.resources import require_memory
 from .arguments import Tensor
 from .tape import Buffer, Step, Tape
 
-_VALUE_BYTES = 16  # in the exact replay, with as much again for the gaps in the heap
+_VALUE_BYTES = 12  # in the exact replay, with half as much again for the gaps in the heap
 _RESULT_BYTES = 100  # for each element of a result: its copies, its budget, and comparing them
 _STEP_BYTES = 1500
 _FIRST_LOOK, _GROWTH = 2**25, 1.25

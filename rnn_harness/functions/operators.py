@@ -3,6 +3,7 @@
 Only exceptions are listed. Any other elementwise operator rounds, and the rest contract.
 """
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -122,3 +123,9 @@ def limits_of(dtype: Any) -> Limits | None:
         return FORMATS[name]
     info = torch.finfo(dtype)
     return Limits(info.eps / 2, info.tiny * info.eps / 2, info.tiny, info.max)
+
+
+def narrowest(dtypes: Iterable[Any]) -> str | None:
+    """The name of the float type with the fewest digits, of 16 bits or more."""
+    names = (TYPE_NAMES[dtype] for dtype in dtypes if dtype in TYPE_NAMES)
+    return max(names, key=lambda name: FORMATS[name].roundoff, default=None)

@@ -27,8 +27,9 @@ _LOOKS = torch.Tensor.__format__, torch.Tensor.__bool__, torch.Tensor.__int__
 _WATCHED = {*_EXITS, *_FROM_LISTS, *_LOOKS, torch.Tensor.item}
 _AS_NUMBER = aten._local_scalar_dense.default
 _ENDLESS = 2.0**100
-_LARGEST_COUNT = 256  # every float type of 16 bits holds the whole numbers up to it
+_LARGEST_COUNT = 255  # the next may be a larger number that bfloat16 has rounded
 _UNRANDOM = "pass the random values in as an argument, or call eval() on a module"
+PLAINLY = "spell it in plain PyTorch operators"
 _STAY = "keep its values in tensors, and use PyTorch's operators on them"
 
 

@@ -17,9 +17,10 @@ from ..spec.words import shortened
 from .arguments import Tensor
 from .feedback import Feedback
 from .operators import Operator, limits_of
-from .recording import tensors_among
+from .recording import PLAINLY, tensors_among
 from .tape import OPERAND, Buffer, Step, Tape, View
 
+_LARGE, _LASTING = 2**13, 200  # values, and steps
 _MOVES, _SIGMOIDS = Kind.MOVES, ("aten::sigmoid", "aten::sigmoid_")
 
 
@@ -182,6 +183,14 @@ class Replay:
         )
         fills = result.numel() == self._samples * size and not view.offset
         if alike and fills and result.dtype is self._types[view.buffer.dtype]:
+            if (
+                not self._noise
+                and size > _LARGE
+                and view.buffer.last - view.buffer.first > _LASTING
+            ):
+                # Between aligned blocks that last, a freed one is too small for the next of its
+                # size, and the heap doubles. numpy's blocks are not aligned, and do fit there.
+                result = torch.from_numpy(result.numpy().copy(order="K"))
             self._held[view.buffer] = result, view
         else:
             self._tensor(view).copy_(result)
@@ -214,5 +223,5 @@ def _moved(tensor: Tensor, move: Callable[[Array, Any], Array], site: Any) -> Te
 def _without_float64(operator: Operator, what: str) -> Unfollowable:
     return Unfollowable.because(
         f"{operator.name} does not run in float64 on the CPU (it {what})",
-        "spell it in plain PyTorch operators",
+        PLAINLY,
     )

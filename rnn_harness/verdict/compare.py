@@ -138,14 +138,14 @@ def _disagrees(expected: Number, actual: Array) -> bool:
     precision = expected.precision
     assert precision
     coarsest = max(precision.data.roundoff, precision.operand_roundoff, precision.activation_error)
-    counted = np.isfinite(expected.budget) & (expected.value != 0)
-    if not counted.any():
+    judged = np.isfinite(expected.budget)
+    value = expected.value[judged]
+    if not (count := np.count_nonzero(value)):
         return False
-    value = expected.value[counted]
-    size, error = np.abs(value), np.abs(actual[counted] - value)
+    size, error = np.abs(value), np.abs(actual[judged] - value)
     with np.errstate(all="ignore"):
-        typical = max(float(np.sqrt(np.square(size).mean())), precision.vanished)
-        overall = np.sqrt(np.square(error).mean()) / typical
+        typical = max(float(np.sqrt(np.square(size).sum() / count)), precision.vanished)
+        overall = np.sqrt(np.square(error).sum() / count) / typical
     # Half of the type's digits: 1/32 in bfloat16, 1/90 in half and 1/2048 in float.
     apart = overall > np.sqrt(coarsest) / 2
     return bool(apart or (error > _CLOSE * np.maximum(size, typical)).any())

@@ -181,7 +181,7 @@ def test_a_run_past_the_hosts_memory_is_refused_long_before_it_gets_there(monkey
             steps.append(state := state * step)
         return state
 
-    with pytest.raises(BadInput, match=r"needs about (9|10)\.\d GiB of host memory"):
+    with pytest.raises(BadInput, match=r"needs about [678]\.\d GiB of host memory"):
         verify(loop, reference=loop, args=(draw(10_000, 256, grad=True),))
     assert len(steps) < 200
     with pytest.raises(BadInput, match="host memory"):

@@ -281,3 +281,8 @@ def test_a_reference_that_narrows_inside_needs_no_more_digits():
         return (x + x + x).tanh().bfloat16()
 
     assert_correct(lambda x: (3 * x).bfloat16().tanh(), reference=tripled, args=(draw(9, 9),))
+
+
+def test_a_sum_of_ones_that_stalls_in_the_reference_is_followed():
+    args = (torch.ones(600, 4, dtype=torch.bfloat16),)
+    assert_correct(lambda x: x.sum(0), reference=lambda x: reduce(torch.add, x), args=args)
