@@ -1,5 +1,6 @@
 """Runs the reference as it is written, and notes each operator on a tape."""
 
+import sys
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -279,11 +280,13 @@ def _counts(values: Tensor) -> bool:
 
 @contextmanager
 def unfused() -> Iterator[None]:
-    """Has nn.LSTM, attention and scripts run as plain operators, which show their roundings."""
+    """Has nn.LSTM, attention and compiled code run as plain operators, whose roundings show."""
     with ExitStack() as stack:
         for library in (torch.backends.mkldnn, torch.backends.cudnn):
             stack.callback(setattr, library, "enabled", library.enabled)
             library.enabled = False
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(torch.jit.optimized_execution(False))
         yield

@@ -186,3 +186,16 @@ def test_a_run_past_the_hosts_memory_is_refused_long_before_it_gets_there(monkey
     assert len(steps) < 200
     with pytest.raises(BadInput, match="host memory"):
         verify(loop, reference=loop, args=(draw(256).expand(2**30, 256),))
+
+
+@pytest.mark.sweep  # importing the compiler takes seconds
+def test_a_compiled_reference_runs_as_it_is_written_but_a_hidden_body_is_refused():
+    args = (draw(4, 8, grad=True),)
+    compiled = torch.compile(lambda x: x * x, backend="eager")
+    assert len(names(assert_correct(torch.square, reference=compiled, args=args))) == 2
+    with pytest.raises(BadInput, match="cannot be followed: cond"):
+        verify(
+            torch.cos,
+            reference=lambda x: torch.cond(x.sum() > 99, torch.sin, torch.cos, (x,)),
+            args=args,
+        )
