@@ -23,6 +23,7 @@ from ..kernel_forms import BIASES
 from .directions import MATRICES, TORCH_NAMES, Direction, NodeDirection, gate_blocks
 from .likeness import RELATED, Order, best_order, same_values
 
+ORIGINAL_ROUNDED = "original-rounded"  # the one difference that is no fault of the export
 _BOTH = "the biases"
 _HALF_A_STEP = 0.501
 _INT8_STEPS = 127  # on each side of zero
@@ -66,24 +67,26 @@ def differences(node: NodeDirection, layer: Direction, original: Layer) -> list[
         ]
         return [each for each in (*found, _of_biases(node, layer, rounding)) if each]
 
-    def unexplained(findings: list[Finding]) -> bool:
-        return any(each.kind == "other-values" for each in findings)
+    def unexplained(findings: list[Finding]) -> int:
+        return sum(each.kind == "other-values" for each in findings)
 
     found = under(_Rounding(node.layer.data_type, node.steps))
     for narrowing, rounding in _narrowings(node, layer) if unexplained(found) else ():
-        if not unexplained(rest := under(rounding)):
+        if unexplained(rest := under(rounding)) < unexplained(found):
             found = [*rest, narrowing]
-            break
     return [*found, *_of_equations(node, original)]
 
 
 def _narrowings(node: NodeDirection, layer: Direction) -> Iterator[tuple[Finding, _Rounding]]:
-    """Each coarser form that the node's weights have, and the layer's have not."""
+    """Each coarser form that one side's weights have, and the other's have not."""
     matrices = [(stem, node.parameters[stem], layer.parameters[stem]) for stem in WEIGHTS]
     for data_type in ("half", "bfloat16"):
         rounded = partial(all_rounded_to, data_type=data_type)
-        if any(rounded([ours]) and not rounded([theirs]) for _, ours, theirs in matrices):
+        coarse = {(rounded([ours]), rounded([theirs])) for _, ours, theirs in matrices}
+        if (True, False) in coarse:
             yield Finding("weights-rounded", data_type), _Rounding(data_type, node.steps)
+        elif coarse == {(False, True)}:
+            yield Finding(ORIGINAL_ROUNDED, data_type), _Rounding(data_type, node.steps)
     steps = {s: step for s, w, _ in matrices if (step := _grid_step(w)) is not None}
     if steps:
         largest = sum(np.abs(gate_blocks(node, stem)).max() for stem in BIASES)

@@ -73,7 +73,7 @@ def directions_of(layer: Layer, inputs: Arrays) -> Iterator[NodeDirection]:
 def read_layers(path: str, modules: Sequence[str] = ()) -> list[LayerDirection]:
     """Every direction in the checkpoint, or those within these modules, in its own order."""
     try:
-        with open_archive(path) as archive:
+        with open_archive(path, skip_objects=True) as archive:
             prefixes = _chosen(archive.entries, modules)
             return [each for prefix in prefixes for each in _of_module(archive.entries, prefix)]
     except BadInput as problem:

@@ -21,12 +21,14 @@ from ...spec.layer import Layer, layer_options
 from ...spec.options import Effect
 from ...spec.tensors import Role, having, inputs_of
 from ...verdict.decide import decide
+from ...verdict.expected import padded_results
 from ...verdict.judge import judge
 from ..graph.recurrence import Recurrence
 from ..kernel_forms import BIASES, with_gates_in
 from ..recording import Recording
-from ..results import DRAWN, ModelResults, NodeFacts
+from ..results import DRAWN, REAL, ModelResults, NodeFacts
 from ..subject import DrawingFlags
+from .differences import ORIGINAL_ROUNDED
 from .directions import LayerDirection, directions_of
 from .pairing import Pairing
 from .spelled_out import pair_cells
@@ -49,6 +51,7 @@ class Original:
     def __post_init__(self) -> None:
         self._pairing, self._wirings = Pairing(self.layers), wirings_of(self.recurrence.graph)
         self._partners: dict[str, list[LayerDirection]] = {}  # by the node's name
+        self._unpaired: list[str] = []  # the cases that lack a partner
 
     def compare(self, facts: NodeFacts, outcome: Outcome) -> NodeFacts:
         """Changes the outcome, and returns the facts with the case's partners."""
@@ -68,25 +71,28 @@ class Original:
         )
         self._pairing.take(partners)
         if not whole:
-            _doubt(found, Finding("cell-not-paired"))
+            self._lacks_a_partner(found, Finding("cell-not-paired"))
         return partners
 
     def _of_node(self, facts: NodeFacts, outcome: Outcome) -> list[LayerDirection]:
         found, run = outcome.findings, outcome.run
         name, layer = found.case.name, found.case.layer
         if not run or layer.cell not in TORCH_GATES or layer.int8 == "full":
-            _doubt(found, Finding("not-compared"))
+            self._lacks_a_partner(found, Finding("not-compared"))
             return []
         sides, wiring = list(directions_of(layer, run.inputs)), self._wirings.get(name, Wiring())
         original = self._equations(layer)
         partners, faults = self._pairing.pair(sides, original, wiring.flipped)
         if not partners:
-            _doubt(found, Finding("no-layer"))
+            self._lacks_a_partner(found, Finding("no-layer"))
             return []
         self._partners[name] = partners
+        found.warn([each for each in faults if each.kind == ORIGINAL_ROUNDED])
+        faults = [each for each in faults if each.kind != ORIGINAL_ROUNDED]
         if self._skips_a_level(partners[0], wiring):
             faults.append(Finding("stack-misordered", level=partners[0].level))
             found.command += "".join(f" {shlex.quote(f'--node={n}')}" for n in wiring.earlier or ())
+        faults = _without_an_idle_clip(found, run, faults, REAL in facts.rests_on)
 
         if found.verdict == "fail":
             too = Finding("export-wrong-too", faults=faults)
@@ -99,6 +105,10 @@ class Original:
             found.warn([Finding("input-reversed")] if turned else [])
         return partners
 
+    def _lacks_a_partner(self, found: Findings, why: Finding) -> None:
+        self._unpaired.append(found.case.name)
+        _doubt(found, why)
+
     def list_left_over(self, results: ModelResults, case: Case) -> None:
         """Adds a case with no verdict for each layer that has no node."""
         left = self._pairing.left_over()
@@ -110,6 +120,8 @@ class Original:
                 why = Finding("projection-lost")
             elif self._pairing.sibling(layer) not in (None, *left):
                 why = Finding("direction-lost")
+            elif self._unpaired:
+                why = Finding("maybe-unpaired", self._unpaired[0])
             else:
                 why = Finding("maybe-spelled-out")
             own = replace(case, layer=Layer(layer.cell or "rnn"), name=layer.name)
@@ -138,6 +150,25 @@ def _doubt(found: Findings, doubt: Finding) -> None:
     decide(found, [doubt], broken=found.verdict == "fail")
 
 
+def _without_an_idle_clip(
+    found: Findings, run: Run, faults: list[Finding], real: bool
+) -> list[Finding]:
+    """TFLite's converter clips every LSTM's c. Only real data can show that this does no harm."""
+    layer = found.case.layer
+    if not (len(faults) == 1 and faults[0].subject.startswith("--cell-clip")):
+        return faults
+    # A drawn c0 lies past the clip on purpose, so c starts from zero.
+    inputs = {n: a for n, a in run.inputs.items() if n not in having(layer, Role.INITIAL)}
+    peak = np.abs(padded_results(replace(layer, cell_clip=0), inputs)["c"]).max()
+    if peak > layer.cell_clip:
+        return faults
+    if real:
+        found.warn([Finding("clip-idle", fault=faults[0], peak=float(peak))])
+    else:
+        _doubt(found, Finding("clip-unreached", fault=faults[0], peak=float(peak)))
+    return []
+
+
 def _fail(
     outcome: Outcome,
     original: Layer,
@@ -154,10 +185,6 @@ def _fail(
         found.case, found.tensors = case, outcome.judgement.tensors
         found.first_failure = outcome.judgement.first_failure
         found.mismatches = outcome.judgement.mismatches
-        # TFLite's converter adds a clip to every LSTM, which only some data reach.
-        if not found.first_failure and all("--cell-clip" in each.subject for each in faults):
-            _doubt(found, Finding("clip-unreached", fault=faults[0]))
-            return
     found.warn([found.reason] if found.reason else [])
     found.mistakes = faults
     found.reason = Finding(

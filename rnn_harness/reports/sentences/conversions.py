@@ -18,13 +18,18 @@ SENTENCES = {
     "cell-not-paired": "a cell that it spells out has no partner: no layer of --original gives its "
         "next state. Either the export is wrong, or the cell is not one step of PyTorch's RNN, "
         "LSTM or GRU; --fused-only leaves it out",
-    "clip-unreached": "{fault}. That is the only difference, and these data do not reach it; "
-        "longer or louder --inputs may",
-    "no-node": "this layer of --original has no partner: no node has weights like its own{why}",
+    "clip-unreached": "{fault}. That is the only difference, and on drawn data |c| reaches only "
+        "{peak:.3g}. To get a verdict, give --inputs as long and as loud as any in use",
+    "clip-idle": "{fault}. On --inputs |c| reaches only {peak:.3g}, so it changes nothing; on "
+        "longer or louder ones it may",
+    "original-rounded": "--original holds its weights in {0} and the node's are finer, so they "
+        "were compared only to that precision",
+    "no-node": "this layer of --original has no partner among the nodes{why}",
     "direction-lost": ". Its other direction has one, so the export lost a direction",
     "projection-lost": ". ONNX's LSTM has no projection, so no node can hold a layer with a "
         "proj_size; export one step of it, in plain operators",
     "unknown-cell": ". Its shapes are those of no RNN, LSTM or GRU",
+    "maybe-unpaired": ". It may belong to a case that has none either, such as {0}; see that first",
     "maybe-spelled-out": ". If it is unrolled in plain operators, export it as a fused node or as "
         "one step. If it is not meant to be in the file, choose the others with --module",
     "nonlinearity-unknown": "a state dict does not say whether an RNN has tanh or relu, so that "

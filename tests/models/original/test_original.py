@@ -1,5 +1,6 @@
 """--original: which exports pass, and what is said of the others."""
 
+import argparse
 import shlex
 import warnings
 from xml.etree import ElementTree
@@ -195,6 +196,18 @@ def test_rounded_weights_pass_once_their_type_is_declared(data_type, compare):
     assert compare(state, piece, flags=["--data-type", data_type]).code == 0
 
 
+@pytest.mark.parametrize("data_type", ["half", "bfloat16"])
+def test_the_checkpoint_may_be_the_rounded_one(data_type, compare):
+    parts = operands("GRU", state := state_dict("GRU"))
+    state = {name: to_data_type(array, data_type) for name, array in state.items()}
+    result = compare(state, converted("GRU", parts))
+    assert result.code == 0 and f"holds its weights in {data_type}" in result.err
+    lost = compare(state, converted("GRU", parts | {"Rb": 0 * parts["Rb"]}))
+    assert diagnosis(lost) == "the bias bias_hh was lost"
+    moved = compare(state, converted("GRU", parts | {"R": parts["R"] * np.float32(1.02)}))
+    assert moved.code == 1 and "of weight_hh differ" in diagnosis(moved)
+
+
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_a_node_in_int8_may_quantise_them(per_channel, compare, model, tmp_path):
     from onnxruntime.quantization import quantize_dynamic
@@ -332,6 +345,7 @@ def test_what_has_no_partner_is_listed_and_does_not_pass(compare, tmp_path):
     assert result.code == 3
     assert verdicts(result) == {"n0": "pass", "n1": "inconclusive", "b": "inconclusive"}
     assert all("no partner" in case["message"] for case in result.json["cases"][1:])
+    assert "such as n1" in result.json["cases"][2]["message"]
     assert ElementTree.parse(tmp_path / "r.xml").getroot().get("errors") == "2"
     assert compare(state, *pieces, x=SQUARE, flags=["--node", "n0"]).code == 0
     assert compare(state, *pieces, x=SQUARE, flags=["--node", "n1"]).code == 3
@@ -367,6 +381,24 @@ def test_without_an_original(compare, model, tmp_path):
     result = model(tmp_path / "m.onnx")
     assert result.code == 0 and result.err.count("judged against itself") == 1
     assert "give --original too" in model(tmp_path / "m.onnx", "--module", "rnn").err
+
+
+def test_a_checkpoints_other_objects_are_skipped_and_never_run(compare, model, cli, tmp_path):
+    torch = pytest.importorskip("torch")
+    compare(state := state_dict("GRU"), converted("GRU", operands("GRU", state)))
+
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "w")
+
+    saved = {"state_dict": {name: torch.tensor(array) for name, array in state.items()}}
+    saved |= {"args": argparse.Namespace(data=tmp_path), "loss": np.float64(0.5), "trap": Trap()}
+    torch.save(saved | {"random": np.random.RandomState(0).get_state()}, path := tmp_path / "c.pt")
+    assert model(tmp_path / "m.onnx", "--original", path).code == 0
+    assert "never loaded" in cli("gru --sequence-size 4 --load", path).err  # one may be a result
+    assert not (tmp_path / "sprung").exists()
+    torch.save({"model": torch.nn.GRU(2, 2)}, path)
+    assert "model.state_dict()" in model(tmp_path / "m.onnx", "--original", path).err
 
 
 @pytest.fixture
@@ -480,8 +512,10 @@ def test_a_cache_needs_no_layer(model, tmp_path):
     assert (result.code, partners(result)) == (0, [[], ["rnn"]])
 
 
-@pytest.mark.parametrize(("clip", "code"), [(0.0, 0), (0.25, 1), (100.0, 3)])
-def test_a_tflite_lstm_is_paired_too(clip, code, model, tmp_path):
+@pytest.mark.parametrize(
+    ("clip", "drawn", "real"), [(0.0, 0, 0), (0.25, 1, 1), (5.0, 3, 0), (10.0, 3, 0)]
+)
+def test_a_tflite_lstm_is_paired_too(clip, drawn, real, model, tmp_path):
     from tests.support.tflite_files import fused, saved
 
     order = ("input", "forget", "cell", "output")
@@ -489,9 +523,12 @@ def test_a_tflite_lstm_is_paired_too(clip, code, model, tmp_path):
     model(file, "--dump", tmp_path / "d.npz")
     with np.load(tmp_path / "d.npz") as dump:
         state = {"weight_ih": dump["w_x"].T, "weight_hh": dump["w_h"].T, "bias_hh": dump["b"]}
+        np.savez(inputs := tmp_path / "x.npz", x=dump["x"].swapaxes(0, 1))
     np.savez(original := tmp_path / "c.npz", **state)
     result = model(file, "--original", original)
-    assert (result.code, partners(result)) == (code, [["LSTM"]])
+    assert (result.code, partners(result)) == (drawn, [["LSTM"]])
+    result = model(file, "--original", original, "--inputs", inputs)
+    assert (result.code, "so it changes nothing" in result.err) == (real, clip > 1)
 
 
 def test_a_projection_cannot_have_been_exported(compare):
