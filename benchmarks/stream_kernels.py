@@ -113,6 +113,16 @@ class SavesAFrameEarly(Library):
             stream["state"].update(self.run(stream, block, -1)[1])
 
 
+class SavesOnlyBlocks(Library):
+    def save(self, stream, block, finals):
+        super().save(stream, block, finals if steps_in(block) > 1 else {})
+
+
+class SavesOnlySteps(Library):
+    def save(self, stream, block, finals):
+        super().save(stream, block, finals if steps_in(block) == 1 else {})
+
+
 class ResetsWhenEmpty(Library):
     def feed_nothing(self, stream):
         stream["state"].clear()
@@ -190,6 +200,8 @@ FAULTY = {
     ClearsItsState: "lost between calls: later blocks start from zero",
     SavesTheFirstFrame: "wrong frame: each block's first",
     SavesAFrameEarly: "wrong frame: each block's last but one",
+    SavesOnlyBlocks: "a block of one step does not save it",
+    SavesOnlySteps: "only a block of one step saves it",
     ResetsWhenEmpty: "wherever a block is empty",
     SharesItsState: "is shared between streams",
     SharesItsWeights: "the weights are shared",

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ..data.datasets import to_data_type
 from ..kernels.adapters.stream_kernel import other_inputs
 from ..spec.findings import Finding, Kind
 from ..spec.layer import Layer, cell_of
@@ -19,6 +20,7 @@ from ..spec.tensors import Array, Arrays, Role, Shape, having
 from ..verdict.expected import padded_results
 from ..verdict.judge import LOADED
 from .evidence import Evidence
+from .guesses.chunk_edges import NARROWER
 from .hypothesis import Hypothesis, alone_and_together
 
 # No two mistakes agree on these blocks, as some do on blocks of one step or two.
@@ -43,6 +45,7 @@ class Library(NamedTuple):
     opens: Opening = "always"
     shares_states: bool = False
     shares_weights: bool = False
+    saved_type: str = ""  # if it is narrower than the layer's
 
 
 def stream_mistakes(evidence: Evidence, own: Evidence) -> list[Finding]:
@@ -60,7 +63,7 @@ def stream_mistakes(evidence: Evidence, own: Evidence) -> list[Finding]:
     least = min((left for left, _, _ in fits), default=0)
     confirming = replay if own is evidence or not fits else _Replay(own)
     return [
-        Finding(kind, " ".join(library.states), tensors=library.states)
+        Finding(kind, " ".join(library.states), tensors=library.states, type=library.saved_type)
         for left, kind, library in fits
         if left <= _TIE * least and confirming.left_by(library) is not None
     ]
@@ -75,6 +78,11 @@ def _guesses(layer: Layer, states: tuple[str, ...]) -> Iterator[tuple[Kind, Libr
     if 0 in layer.cuts:
         yield "empty-block-resets", library._replace(saves=lambda steps: steps or "zero")
         yield "empty-block-resets", library._replace(saves=lambda steps: steps or "initial")
+    # A library often has one path for a single step, and another for a block.
+    yield "step-unsaved", library._replace(saves=lambda steps: steps if steps > 1 else 0)
+    yield "block-unsaved", library._replace(saves=lambda steps: steps if steps == 1 else 0)
+    for narrow in () if layer.int8 else NARROWER[layer.data_type]:
+        yield "saved-narrow", library._replace(saved_type=narrow)
     yield "first-frame-saved", library._replace(saves=lambda steps: min(steps, 1))
     yield "early-frame-saved", library._replace(saves=lambda steps: max(steps - 1, 0))
     yield from (("state-left-over", library._replace(opens=way)) for way in _FORGETFUL)
@@ -158,7 +166,9 @@ def _replayed(library: Library, call: Hypothesis, static: States) -> Iterator[tu
             if isinstance(point, str):
                 states[name] = inputs.get(name) if point == "initial" else None
             elif point:
-                states[name] = after[point][final.name]
+                states[name] = state = after[point][final.name]
+                if library.saved_type and name in faulty:
+                    states[name] = to_data_type(state, library.saved_type)
         static |= states
         if turn.judged and turn.steps:
             yield turn.span, after[turn.steps]

@@ -67,11 +67,11 @@ def _npy_entry(name: str, opener: Callable[[], IO[Any]], size: float) -> Stored:
 
 
 @contextmanager
-def open_archive(location: str) -> Iterator[Archive]:
-    """Its entries can be read until the block ends."""
+def open_archive(location: str, skip_objects: bool = False) -> Iterator[Archive]:
+    """Its entries can be read until the block ends. `skip_objects` is for `open_checkpoint`."""
     with ExitStack() as stack:
         try:
-            archive = _open(Path(location), stack)
+            archive = _open(Path(location), stack, skip_objects)
         except OSError as problem:
             raise BadInput(f"{problem.strerror or problem}; {_EXPECTED}") from None
         if not archive.entries:
@@ -79,7 +79,7 @@ def open_archive(location: str) -> Iterator[Archive]:
         yield archive
 
 
-def _open(path: Path, stack: ExitStack) -> Archive:
+def _open(path: Path, stack: ExitStack, skip_objects: bool) -> Archive:
     if path.is_dir():
         files = (file for file in sorted(path.iterdir()) if _is_array(file))
         found = (_npy_entry(f.stem, partial(open, f, "rb"), f.stat().st_size) for f in files)
@@ -89,7 +89,7 @@ def _open(path: Path, stack: ExitStack) -> Archive:
         start = file.read(32)
     suffix = path.suffix.lower()
     if zipfile.is_zipfile(path) and (start.startswith(_ZIP) or suffix == ".npz"):
-        return _open_zip(path, stack)
+        return _open_zip(path, stack, skip_objects)
     if suffix == ".onnx":
         command = shlex.join([PROGRAM, "model", str(path)])
         raise BadInput(f"an ONNX model has a command of its own; run: {command}")
@@ -108,7 +108,7 @@ def _is_array(path: Path | PurePosixPath) -> bool:
     return path.suffix.lower() == ".npy" and not path.name.startswith(".")  # macOS adds ._ files
 
 
-def _open_zip(path: Path, stack: ExitStack) -> Archive:
+def _open_zip(path: Path, stack: ExitStack, skip_objects: bool) -> Archive:
     try:
         archive = stack.enter_context(zipfile.ZipFile(path))
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as problem:
@@ -121,7 +121,8 @@ def _open_zip(path: Path, stack: ExitStack) -> Archive:
             "torch.save(torch.jit.load(path).state_dict(), other_path)"
         )
     if "data.pkl" in names:
-        return Archive(open_checkpoint(path, mappable=True), {}, {}, typed=True)
+        entries = open_checkpoint(path, mappable=True, skip_objects=skip_objects)
+        return Archive(entries, {}, {}, typed=True)
     return _archive_of(
         _npy_entry(member.stem, partial(archive.open, info), info.file_size)
         for member, info in members

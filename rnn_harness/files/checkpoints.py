@@ -64,8 +64,20 @@ def open_safetensors(path: Path, stack: ExitStack) -> Entries:
     return entries
 
 
-def open_checkpoint(path: Path, mappable: bool) -> Entries:
-    """Nested keys are joined by dots. Only the zip format can be mapped rather than read."""
+class _Skipped:
+    """Takes the place of a class or function that a pickle names, so that none is ever called."""
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+def open_checkpoint(path: Path, mappable: bool, skip_objects: bool = False) -> Entries:
+    """Nested keys are joined by dots. Only the zip format can be mapped rather than read.
+
+    Training scripts save settings and metrics beside the weights. With `skip_objects` those are
+    left out, and not refused. PyTorch's own objects may hold weights, so they never are.
+    """
     need = "it is a pickle, which is never loaded but through weights_only, and that"
     torch = _library("torch", "torch", need)
     if torch.__version__ < _SAFE_TORCH:  # PyTorch's own kind of string compares as a version
@@ -75,7 +87,9 @@ def open_checkpoint(path: Path, mappable: bool) -> Entries:
     if not mappable and path.stat().st_size > (limit := memory_limit()):
         raise BadInput(f"it is larger than the memory limit of {limit / 2**30:.1f} GiB")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if skip_objects else []
+        skipped = [(_Skipped, name) for name in names if not name.startswith("torch.")]
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(skipped):
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=mappable)
     except Exception as problem:  # a damaged file can raise almost anything
         named = re.search(r"GLOBAL (\S+)", str(problem))

@@ -47,8 +47,9 @@ def compare_by(rules: Rules, expected: Number, actual: Array) -> Comparison:
     )
     if scanned and not expected.value.any() and comparison.checked is None:
         comparison = comparison._replace(checked=1.0)  # it is zero by construction
-    if rules.widest:
-        comparison = comparison._replace(checked=float(np.mean(expected.threshold <= rules.widest)))
+    if rules.most_steps:  # the budget ends half a step past the last allowed integer
+        farthest = np.abs(actual - expected.value) + expected.threshold - 0.5
+        comparison = comparison._replace(checked=float(np.mean(farthest <= rules.most_steps)))
     if not comparison.share.max() <= 1:
         return comparison
     if rules.must_agree and comparison.checked and _disagrees(expected, actual):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..data.packing import Run
+from ..spec.cells.declaration import Family
 from ..spec.findings import Finding, Findings, doubts
 from ..spec.layer import cell_of
 from ..spec.tensors import Role, outputs_of
@@ -28,6 +29,9 @@ def remedies_for(found: Findings, still_open: list[str], runs: Sequence[Run]) ->
         remedies.append(Finding("finite-inputs", tensors=wild))
     if hidden and not vanished:
         remedies.append(Finding("return", tensors=hidden))
+    if cell.family is Family.INTEGER and not hidden:  # every step restarts, so fewer are no help
+        declared = [Finding("lower", "--activation-error")] if layer.activation_error else []
+        return [*remedies, *declared, Finding("coarser-output")]
     if roles == {Role.PARAMETER} and "sparse" not in found.case.data_sets and not loaded:
         remedies.append(Finding("add", "--data-set sparse"))
     if Role.INITIAL in roles:

@@ -30,7 +30,7 @@ class Rules(NamedTuple):
     accumulated: bool = False  # it is a sum over time, in the accumulators' type
     one_step: bool = False  # its budget is for one step, which restarts from the kernel's values
     must_agree: bool = False  # its budget may be of any width, so a pass needs close agreement too
-    widest: float | None = None  # the widest budget that checks an element, whatever its size
+    most_steps: int = 0  # it is integer, and passes only if no element can be more steps off
 
 
 @lru_cache(maxsize=16)
@@ -62,8 +62,7 @@ def _rules(layer: Layer, tensor: Tensor) -> Rules:
         block=layer.output_size if tensor.shape[-1:] == (layer.gate_width,) else None,
         accumulated=role is Role.PARAMETER,
         one_step=cell.restarts and slot is cell.output and not backward,
-        # If three integers are allowed, one that is three steps off still fails.
-        widest=1.5 if slot.integer and slot is cell.output else None,
+        most_steps=2 if slot.integer and slot is cell.output else 0,
     )
 
 

@@ -66,7 +66,7 @@ def _tensor_verdict(rules: Rules, name: str, data: str, comparison: Comparison) 
         return tensor._replace(verdict="fail", wrong=int(np.count_nonzero(share > 1)))
     if checked is None:
         return tensor._replace(verdict="inconclusive", note=Finding("vanished"))
-    if checked < CHECKED_SHARE:
+    if checked < (1 if rules.most_steps else CHECKED_SHARE):
         return tensor._replace(verdict="inconclusive", note=tensor.note or Finding("wide-budget"))
     return tensor
 

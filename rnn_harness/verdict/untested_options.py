@@ -55,7 +55,11 @@ def _integer_doubts(case: Case, runs: Sequence[Run]) -> list[Finding]:
     if np.sqrt(max(sizes)) <= _FAINT_STEPS:
         return [Finding("faint-output", steps=_FAINT_STEPS)]
     # The weights are changed and not their scale, which would show through the bias too.
-    return [Finding("unseen-weights", w) for w in WEIGHTS if not _factor_shows(case, runs, w)]
+    unseen = [stem for stem in WEIGHTS if not _factor_shows(case, runs, stem)]
+    remedies = [] if "c" in runs[0].outputs else [Finding("return", tensors=["c"])]
+    remedies += [Finding("drop", "--data-variant")] if case.data_variant else []
+    remedies.append(Finding("unsaturated-inputs"))
+    return [Finding("unseen-weights", tensors=unseen, remedies=remedies)] if unseen else []
 
 
 _INT8_DOUBTS = {Family.STEPWISE: _dynamic_doubts, Family.INTEGER: _integer_doubts}

@@ -30,6 +30,8 @@ def diagnosis(library, layer):
         # On so few steps, each of these looks like another mistake.
         (libraries.SavesTheFirstFrame, LSTM, {"sequence_size": 3}),
         (libraries.SavesAFrameEarly, LSTM, {"cuts": (1,)}),
+        (libraries.SavesOnlyBlocks, LSTM, {"cuts": (1,)}),
+        (libraries.SavesOnlySteps, LSTM, {"sequence_size": 3}),
         (libraries.SharesItsState, ATTENTION, {"other_stream": "newer"}),
         (libraries.SharesItsWeights, LSTM, {"other_stream": "newer"}),
         (libraries.StateInTheModel, LSTM, {"other_stream": "newer", "same_weights": True}),
@@ -47,6 +49,16 @@ def test_the_line_says_what_is_lost_or_shared():
     assert "(c) is lost" in diagnosis(libraries.SavesOnlyItsFirstState(), LSTM)[0]
     (line,) = diagnosis(libraries.AllStatic(), replace(LSTM, other_stream="newer"))
     assert line.endswith("(h, c) is shared between streams, and so are the weights")
+
+
+class SavesInHalf(libraries.Library):
+    def save(self, stream, block, finals):
+        stream["state"] = {n: a.astype("float16").astype(a.dtype) for n, a in finals.items()}
+
+
+def test_a_state_that_is_saved_in_half_is_no_near_miss():
+    report = verify(stream_kernel(SavesInHalf()), replace(LSTM, data_type="float"))
+    assert report.diagnosis == ["matches if the state (h, c) is narrowed to half between calls"]
 
 
 class StaticAndNeverReset(libraries.Library):

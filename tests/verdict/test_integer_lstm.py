@@ -33,6 +33,15 @@ def test_no_element_of_h_can_be_three_steps_off():
         assert report_on(lambda *_, h=wrong: {"h": h}, layer, inputs).first_failure.index == at
 
 
+def test_one_element_that_could_be_leaves_the_run_open():
+    """A wide projection adds up the doubt about a hidden c."""
+    layer = integer_layer(8, 3, 16, 512, projection_size=128)
+    report = report_on(correct, layer, drawn(layer))
+    assert 0.99 < report.tensors[0].checked < 1 and report.verdict == "inconclusive"
+    assert "have the kernel return c" in report.message
+    assert report_on(showing, layer, drawn(layer)).verdict == "pass"
+
+
 @pytest.mark.parametrize("name", ["w_x_scale", "w_h_scale"])
 @pytest.mark.parametrize("block", range(4))
 def test_one_gates_scale_cannot_be_one_percent_off(name, block):
@@ -65,7 +74,9 @@ def test_saturated_gates_earn_no_pass():
     inputs["w_h_scale"] /= 100
     report = report_on(showing, LAYER, inputs)
     assert report.verdict == "inconclusive"
-    assert "a scale of w_x that is off by 1/128 would pass" in report.message
+    assert "a scale of w_x or w_h that is off by 1/128 would pass" in report.message
+    assert "return c" in report_on(correct, LAYER, inputs).message
+    assert "return c" not in report.message
 
 
 def test_an_x_of_zero_says_nothing_of_its_weights_though_the_bias_shows_their_scale():
@@ -85,6 +96,7 @@ def test_a_budget_of_many_steps_checks_nothing_however_large_h_is():
     layer = integer_layer(activation_error=0.02)
     report = report_on(showing, layer, drawn(layer))
     assert {t.name: t.verdict for t in report.tensors}["h"] == "inconclusive"
+    assert "lower --activation-error" in report.message and "sequence" not in report.message
 
 
 def test_the_distance_from_float_has_the_part_that_is_saturation():
