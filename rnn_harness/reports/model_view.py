@@ -10,6 +10,7 @@ from rich.text import Text
 from ..models.results import REAL, ModelResults, NodeFacts, cause_of
 from ..spec.command import PROGRAM
 from ..spec.findings import Findings
+from ..spec.words import some_of
 from ..suite.results import worst_of
 from .html.markup import badge, tag
 from .html.page import suite_page, table
@@ -28,7 +29,6 @@ from .wording import (
 )
 
 _KEYS = ("operator", "inside", "data", "calls", "rests_on", "original")
-_NAMES_LISTED = 5
 _FROM_FLOAT = "from float"
 _DISTANCE = (
     f"{_FROM_FLOAT}: how far the kernel's h lies from the float layer's, at most; in brackets, how "
@@ -96,11 +96,6 @@ def _footnotes(titles: list[str], results: ModelResults) -> Iterator[str]:
         yield TIES
 
 
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMES_LISTED
-    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
-
-
 def _warned(results: ModelResults) -> dict[str, list[str]]:
     """Each warning about a node, with all of the nodes that have it."""
     nodes = defaultdict(list)
@@ -139,7 +134,7 @@ def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
     for line in _footnotes(titles, results):
         terminal.say(line)
     for names, style, lines in _blocks(results):
-        terminal.say(f"\n{_listed(names)}", style)
+        terminal.say(f"\n{some_of(names)}", style)
         for line in lines:
             terminal.say(f"  {line}")
     for warning in results.warnings:

@@ -19,13 +19,12 @@ from ...reference.stepwise.int8 import WEIGHTS, Weights
 from ...spec.errors import BadInput
 from ...spec.layer import Layer
 from ...spec.tensors import Array, Arrays, Name, Role, Shape, having, suffixes
-from ...spec.words import printable
+from ...spec.words import printable, some_of
 from ..kernel_forms import with_gates_in
 
 MATRICES = ("w_x", "w_h", "w_p")
 TORCH_NAMES = TORCH_PARAMETERS | TORCH_PROJECTION
 _OURS = {theirs: ours for ours, theirs in TORCH_NAMES.items()}
-_NAMES_LISTED = 6
 
 
 @dataclass(eq=False, kw_only=True)
@@ -88,18 +87,14 @@ def _chosen(entries: Entries, modules: Sequence[str]) -> list[str]:
     if not prefixes:
         raise BadInput(
             "it has no RNN, LSTM or GRU, nor a cell of one: no entry is named like weight_hh_l0 "
-            f"or weight_hh. It has {_some(list(entries))}; give the model's state_dict"
+            f"or weight_hh. It has {some_of(list(entries))}; give the model's state_dict"
         )
     starts = tuple(module.removesuffix(".") + "." for module in modules)
     for module, start in zip(modules, starts, strict=True):
         if not any(prefix.startswith(start) for prefix in prefixes):
-            has = _some([_label(prefix) for prefix in prefixes])
+            has = some_of([_label(prefix) for prefix in prefixes])
             raise BadInput(f"--module {module} holds no recurrent layer; it has {has}")
     return [prefix for prefix in prefixes if prefix.startswith(starts or "")]
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_LISTED]) + (" and more" if names[_NAMES_LISTED:] else "")
 
 
 def _label(prefix: str, cell: str = "") -> str:
