@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..spec.errors import BadInput
 from ..spec.findings import Finding
+from ..spec.words import some_of
 from .formats import Source
 from .graph.recurrence import Recurrence
 
@@ -23,9 +24,8 @@ class Selection(NamedTuple):
 
     def to_dump(self) -> str:
         if len(self.nodes) > 1:
-            raise BadInput(
-                f"--dump saves one node; choose it with --node, from {_listed(self.names)}"
-            )
+            names = some_of(self.names, _NAMES_LISTED)
+            raise BadInput(f"--dump saves one node; choose it with --node, from {names}")
         return self.names[-1]
 
 
@@ -45,9 +45,8 @@ def select(
             f"feed an input, say so with --state {shlex.quote(next(guesses, 'OUTPUT=INPUT'))}"
         )
     for name in set(asked) - set(whole.names):
-        raise BadInput(
-            f"--node {name} names no recurrent node; the file has {_listed(whole.names)}"
-        )
+        has = some_of(whole.names, _NAMES_LISTED)
+        raise BadInput(f"--node {name} names no recurrent node; the file has {has}")
     nodes = [name for name in source.nodes if name in (asked or source.nodes)]
     if fused_only and (graph in asked or not nodes):
         raise BadInput("--fused-only leaves nothing that was asked for to judge; drop it")
@@ -58,7 +57,3 @@ def select(
         others = "; --fused-only judges its fused nodes" if nodes else "; export a part of it"
         raise BadInput(f"{path}: its graph has {excess}{others}")
     return Selection(nodes, graph, [])
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMES_LISTED]) + (" and more" if names[_NAMES_LISTED:] else "")

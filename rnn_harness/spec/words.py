@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 
 from .errors import BadInput
 
@@ -20,6 +21,12 @@ def split_words(line: str) -> list[str]:
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and the number of the others."""
+    listed, more = ", ".join(names[:most]), len(names) - most
+    return f"{listed} and {more} more" if more > 0 else listed
 
 
 def shortened(message: str) -> str:
