@@ -1,5 +1,6 @@
 """The side of a FunctionWorker that holds the user's functions."""
 
+import gc
 import json
 from typing import Any
 
@@ -20,6 +21,7 @@ def load(spec: str) -> Loaded:
 
     torch.manual_seed(0)  # a module that is made on import has the same weights in every process
     functions = find_functions(*specs)
+    gc.freeze()  # or each fork copies PyTorch's many objects, as its collector visits them
 
     def answer(request: Any, announce: Announce) -> Any:
         method, *arguments = request

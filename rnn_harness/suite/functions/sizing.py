@@ -16,6 +16,7 @@ ELEMENTS_PER_OPERATOR = 2000  # following so many takes as long as following one
 _ROUND = (8, 16, 32, 64, 128)
 _SHORT, _LONG = 5, 70  # steps: the second lies past the usual chunk, and is no multiple of it
 _SLIGHT, _AFFORDABLE, _EVER = 150, 4000, 50_000  # work
+_MOST_LANES, _FEW = 800, 32  # see `_lanes`
 _SHORT_RUNS = 55  # a case may cost so many, which lets even a costly loop reach 257 steps
 NO_DTYPE = "--data-type needs a parameter `dtype` in args; add one, or drop the flag"
 
@@ -61,7 +62,7 @@ class Sizing:
         self.defaults, self._survey = defaults, survey
         self._surveys: dict[tuple[int, ...], Survey] = {}
         self.most_work: float = _EVER
-        self.steps = self._find_steps()
+        self.steps, self._counts = self._classify()
         short = self._with_steps(defaults, (_SHORT, *_ROUND))
         for name in (name for name, size in short.items() if size == 1):  # it would hide a stride
             short = self._first_valid([{**short, name: 2}]) or short
@@ -71,6 +72,7 @@ class Sizing:
             raise BadInput(self.sample.problem)
         self.allowance = max(_AFFORDABLE, _SHORT_RUNS * self.sample.work)
         self.most_work = 4 * self.allowance
+        self._most_lanes = max(_MOST_LANES, 4 * self._lanes(self.short))
         own = defaults.get(self.steps, 0)
         lengths = (own if 64 < own <= 2 * _LONG else _LONG, 80, 96, 128, 64, own)
         long = self._narrowed(self._with_steps(self.short, lengths), [self.steps])
@@ -88,7 +90,15 @@ class Sizing:
 
     def share(self, sizes: Sizes, gradients: bool = True) -> float:
         """The share that these sizes take of what one case may cost."""
-        return self.survey(sizes).work / (self.allowance if gradients else self.most_work)
+        work, lanes = self.survey(sizes).work, self._lanes(sizes) / self._most_lanes
+        if gradients:
+            return max(work / self.allowance, lanes)
+        return max(work / self.most_work, lanes / 2)
+
+    def _lanes(self, sizes: Sizes) -> int:
+        """The independent recurrences, such as rows times heads. A kernel pads each to whole chunks
+        and tiles, so it pays dearly for many, however little the reference does in each."""
+        return math.prod(sizes[name] for name in self._counts)
 
     def around(self, own: Sizes, start: Sizes | None = None) -> Sizes:
         """Returns all the sizes for a case that is about some. Others may have to go with them,
@@ -108,25 +118,33 @@ class Sizing:
         candidates = ({**sizes, self.steps: length} for length in lengths if self.steps)
         return self._first_valid(candidates) or sizes
 
-    def _find_steps(self) -> str:
+    def _classify(self) -> tuple[str, list[str]]:
+        """Returns the size that counts steps, and those that count lanes: they are small by
+        default, and every element doubles with them."""
         names = [name for name, size in self.defaults.items() if size > 0]
         names.sort(key=lambda name: -self.defaults[name])
         small = self.defaults
         for name in names:
             smaller = ({**small, name: size} for size in _ROUND if size < small[name])
             small = self._first_valid(smaller) or small
-        doubled = {name: self.survey({**small, name: 2 * small[name]}).operators for name in names}
-        added = {name: max(0, n - self.survey(small).operators) for name, n in doubled.items()}
-        return next((name for name in names if 2 * added[name] >= max(added.values())), "")
+        base = self.survey(small)
+        doubled = {name: self.survey({**small, name: 2 * small[name]}) for name in names}
+        added = {name: max(0, each.operators - base.operators) for name, each in doubled.items()}
+        steps = next((name for name in names if 2 * added[name] >= max(added.values())), "")
+        whole = (n for n, each in doubled.items() if each.elements >= 1.9 * base.elements)
+        return steps, [name for name in whole if name != steps and self.defaults[name] <= _FEW]
 
     def _narrowed(self, sizes: Sizes, kept: Iterable[str]) -> Sizes:
-        """Halves the largest other size, for as long as the elements are most of the work."""
+        """Halves the largest other size, for as long as the elements are most of the work, or the
+        lanes are many."""
         free = [name for name in sizes if name not in kept]
         while free := [name for name in free if sizes[name] > 3]:
             survey = self.survey(sizes)
-            if survey.work <= max(2 * survey.operators, _SLIGHT):
+            wide = survey.work > max(2 * survey.operators, _SLIGHT)
+            many = self._counts if self._lanes(sizes) > _MOST_LANES // 4 else ()
+            if not (excessive := [name for name in free if wide or name in many]):
                 break
-            name = max(free, key=sizes.__getitem__)
+            name = max(excessive, key=sizes.__getitem__)
             if self.accepts(halved := {**sizes, name: sizes[name] // 2}):
                 sizes = halved
             else:

@@ -142,6 +142,15 @@ def test_sizes_that_multiply_stay_bounded_and_the_defaults_run_once():
     assert max(c.sizes["a"] * c.sizes["b"] * c.sizes["c"] for c in own.values()) < 2**20
 
 
+def test_lanes_stay_few_though_the_reference_finds_them_cheap():
+    def args(steps=70, rows=2, heads=4, keys=16):
+        return torch.randn(rows, heads, steps, keys), torch.randn(rows, heads, steps, 8)
+
+    own = by_name(args, lambda k, v: k.cumsum(2).sum(3, keepdim=True) * v)
+    assert {"own/fwd/rows-257", "own/fwd/rows-17+heads-17", "own/fwd/keys-1025"} <= own.keys()
+    assert max(case.sizes["rows"] * case.sizes["heads"] for case in own.values()) < 1100
+
+
 def test_a_size_that_must_go_with_another_takes_it_along():
     def args(heads=2, value_heads=4):
         if value_heads % heads:
