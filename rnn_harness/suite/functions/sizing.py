@@ -16,8 +16,10 @@ ELEMENTS_PER_OPERATOR = 2000  # following so many takes as long as following one
 _ROUND = (8, 16, 32, 64, 128)
 _SHORT, _LONG = 5, 70  # steps: the second lies past the usual chunk, and is no multiple of it
 _SLIGHT, _AFFORDABLE, _EVER = 150, 4000, 50_000  # work
-_MOST_LANES, _FEW = 800, 32  # see `_lanes`
 _SHORT_RUNS = 55  # a case may cost so many, which lets even a costly loop reach 257 steps
+_MOST_LANES = 800
+# A count's largest default, and how the elements grow as it doubles. A width comes near 2 as well.
+_COUNTS = (7, 1.9), (32, 2)
 NO_DTYPE = "--data-type needs a parameter `dtype` in args; add one, or drop the flag"
 
 
@@ -119,8 +121,7 @@ class Sizing:
         return self._first_valid(candidates) or sizes
 
     def _classify(self) -> tuple[str, list[str]]:
-        """Returns the size that counts steps, and those that count lanes: they are small by
-        default, and every element doubles with them."""
+        """Returns the size that counts steps, and those that count lanes."""
         names = [name for name, size in self.defaults.items() if size > 0]
         names.sort(key=lambda name: -self.defaults[name])
         small = self.defaults
@@ -131,8 +132,14 @@ class Sizing:
         doubled = {name: self.survey({**small, name: 2 * small[name]}) for name in names}
         added = {name: max(0, each.operators - base.operators) for name, each in doubled.items()}
         steps = next((name for name in names if 2 * added[name] >= max(added.values())), "")
-        whole = (n for n, each in doubled.items() if each.elements >= 1.9 * base.elements)
-        return steps, [name for name in whole if name != steps and self.defaults[name] <= _FEW]
+        growth = {name: each.elements / max(base.elements, 1) for name, each in doubled.items()}
+        counts = (
+            n
+            for n in names
+            for most, least in _COUNTS
+            if self.defaults[n] <= most and growth[n] >= least
+        )
+        return steps, [name for name in dict.fromkeys(counts) if name != steps]
 
     def _narrowed(self, sizes: Sizes, kept: Iterable[str]) -> Sizes:
         """Halves the largest other size, for as long as the elements are most of the work, or the
