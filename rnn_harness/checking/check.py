@@ -5,12 +5,14 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from typing import Literal
 
 from ..data.datasets import data_of
 from ..data.output_checks import accept_outputs
 from ..data.packing import Run
 from ..kernels.interface import Kernel
 from ..kernels.simulated import Compiled, DoesNotFit, SimulatedDevice, note_fit
+from ..reference.budget.number import Numbers
 from ..spec.case import Case
 from ..spec.command import command_line, idle_flags
 from ..spec.findings import Finding, Findings, KernelFailure, NoVerdict
@@ -34,6 +36,7 @@ class Outcome:
     judgement: Judgement | None = None
     compiled: Compiled | None = None  # if the kernel was the simulated device
     sound: bool = False  # it passes, but for any doubts that the caller has
+    search: Callable[[], None] | None = None  # adds the diagnosis, if that was left for later
 
     @property
     def outputs(self) -> Arrays:
@@ -41,6 +44,7 @@ class Outcome:
 
 
 Doubts = Callable[[Outcome], Iterable[Finding | None]]  # called once, just before the verdict
+When = bool | Literal["later"]  # the kernel has to stay open until then
 
 
 def check_kernel(
@@ -48,7 +52,7 @@ def check_kernel(
     kernel: Kernel,
     on_progress: Progress = lambda share: None,
     loaded: Arrays | None = None,
-    diagnose: bool = True,
+    diagnose: When = True,
     offered: Collection[str] = (),
     doubts: Doubts = lambda outcome: (),
 ) -> Outcome:
@@ -61,8 +65,9 @@ def check_kernel(
     outcome, runs, started = Outcome(found), [], time.perf_counter()
     portion = 1 if loaded else 1 / len(case.data_sets)
     own_doubts, broken = [], False
+    expected: list[Numbers] = []  # for each run; empty unless a diagnosis can use it
     try:
-        earlier = _make_earlier_calls(case, kernel, keep=diagnose)
+        earlier = _make_earlier_calls(case, kernel, keep=bool(diagnose))
         for data, inputs in [(LOADED, loaded)] if loaded else data_of(case):
             if not found.first_failure:
                 outcome.run, outcome.judgement = Run(data, inputs, {}), None
@@ -70,6 +75,8 @@ def check_kernel(
                 found, kernel, data, inputs, lambda s: on_progress(s * portion)
             )
             runs.append(run)
+            expected.append(judgement.expected if diagnose else {})
+            judgement.expected = {}
             found.tensors += judgement.tensors
             if not found.first_failure:
                 found.first_failure = judgement.first_failure
@@ -98,11 +105,18 @@ def check_kernel(
     found.seconds = time.perf_counter() - started
     decide(found, [*own_doubts, *filter(None, doubts(outcome))], broken)
     if diagnose and found.first_failure and not case.by_tolerance:
-        from ..diagnosis.further_calls import (
-            add_advice,  # a passing run need not pay for the import
-        )
+        as_judged = replace(found, tensors=list(found.tensors))  # a caller may rename the data
 
-        add_advice(found, kernel, earlier, runs)
+        def search() -> None:
+            from ..diagnosis.further_calls import advice_on  # which a passing run need not pay for
+
+            advice = advice_on(as_judged, kernel, earlier, runs, expected)
+            found.mistakes, found.near_miss, found.pattern = advice
+
+        if diagnose == "later":
+            outcome.search = search
+        else:
+            search()
     return outcome
 
 
@@ -155,7 +169,7 @@ def check_device(
     device: SimulatedDevice,
     on_progress: Progress = lambda share: None,
     loaded: Arrays | None = None,
-    diagnose: bool = True,
+    diagnose: When = True,
     doubts: Doubts = lambda outcome: (),
 ) -> Outcome:
     """Like `check_kernel`, and adds whether the layer fits, and the tile of a wrong element."""
@@ -167,6 +181,7 @@ def check_device(
             outcome = check_kernel(
                 case, device, lambda share: on_progress(share / 2), loaded, diagnose, doubts=doubts
             )
+        device.on_progress = lambda share: None  # a later search has an indicator of its own
     found = outcome.findings
     if failure := found.first_failure:
         assert outcome.run

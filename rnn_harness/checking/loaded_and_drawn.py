@@ -7,16 +7,22 @@ from ..kernels.interface import Kernel
 from ..spec.case import Case
 from ..spec.tensors import Arrays, Role, inputs_of
 from ..verdict.judge import Progress
-from .check import Doubts, Outcome, check_kernel
+from .check import Doubts, Outcome, When, check_kernel
 
 DRAWN = "drawn"  # what reports call those inputs
 
 
 def check_loaded_and_drawn(
-    case: Case, kernel: Kernel, on_progress: Progress, loaded: Arrays, doubts: Doubts = lambda _: ()
+    case: Case,
+    kernel: Kernel,
+    on_progress: Progress,
+    loaded: Arrays,
+    doubts: Doubts = lambda _: (),
+    diagnose: When = True,
 ) -> Outcome:
     """The loaded inputs have to pass, and drawn ones with the same parameters must not fail."""
-    check = partial(check_kernel, case, kernel, lambda share: on_progress(share / 2), doubts=doubts)
+    check = partial(check_kernel, case, kernel, lambda share: on_progress(share / 2))
+    check = partial(check, diagnose=diagnose, doubts=doubts)
     outcome = check(loaded)
     found, drawn = outcome.findings, _redrawn(case, loaded)
     if found.verdict == "fail" or not outcome.judgement or not drawn:

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..files.writing import write_json
 from ..fit.savings import compile_layer, note_savings
 from ..kernels.simulated import SimulatedDevice
 from ..reports.report import report_of
+from ..reports.sentences import word
 from ..reports.terminal import Terminal
 from ..reports.wording import describe_case
 from ..spec.case import Case
@@ -37,7 +38,7 @@ from ..verdict.judge import Progress
 from .cases import AFTER, build_case
 from .largest import LARGEST, note_largest, seek_largest
 from .outputs import EXIT_CODES, PROFILE_FILES, REPORT_FLAGS, Given, Outputs, stdout_taken
-from .progress import progress_bar
+from .progress import progress_bar, spinner
 from .syntax import FlagCommand
 
 LOAD = Option(
@@ -74,6 +75,12 @@ def command(cell: str) -> FlagCommand:
 
 
 def _run(cell: str, given: Given, outputs: Outputs) -> int:
+    with ExitStack() as opened:
+        return _check_and_report(cell, given, outputs, opened)
+
+
+def _check_and_report(cell: str, given: Given, outputs: Outputs, opened: ExitStack) -> int:
+    """`opened` keeps the kernel running, since a diagnosis calls it again."""
     if "module" in given and "load" not in given:
         raise BadInput("--module chooses a layer of a file; give --load too")
     typed_flags, case_of = given, partial(build_case, cell)
@@ -92,14 +99,17 @@ def _run(cell: str, given: Given, outputs: Outputs) -> int:
 
     with progress_bar("checking") as advance:
         if not loaded:
-            outcome = _check(case, given, advance)
+            outcome = _check(case, given, advance, opened)
         elif loaded.outputs:
             outcome = loading.check_file(given, loaded, advance)
             idle = (flag for flag in (*device_flags(cell), *PROFILE_FLAGS) if flag.field in given)
             reason = "the file has outputs, so nothing runs"
             loaded.warnings.extend(Finding("idle", flag.name, reason=reason) for flag in idle)
         else:
-            outcome = _check(case, given, advance, loaded.inputs, partial(loading.doubts, loaded))
+            doubts = partial(loading.doubts, loaded)
+            outcome = _check(case, given, advance, opened, loaded.inputs, doubts)
+    if not outcome.search:
+        opened.close()
     found = outcome.findings  # whose case may be another reading of the file
     found.warnings[:0] = overridden_flags(found.case, given) + (loaded.warnings if loaded else [])
     if loaded:  # the file decides the rest, so repeat only what was typed
@@ -117,37 +127,67 @@ def _check(
     case: Case,
     given: Given,
     advance: Progress,
+    opened: ExitStack,
     inputs: Arrays | None = None,
     doubts: Doubts = lambda outcome: (),
 ) -> Outcome:
     """Checks the user's kernel, or else the simulated device."""
     if not case.user.name:
         device = SimulatedDevice(case, emit_gates="dump" in given and bool(case.layer.cell_order))
-        return check_device(case, device, advance, inputs, doubts=doubts)
+        return check_device(case, device, advance, inputs, diagnose="later", doubts=doubts)
     from ..kernels.opening import open_kernel
 
-    with closing(open_kernel(case.user)) as kernel:
-        if inputs:
-            return check_loaded_and_drawn(case, kernel, advance, inputs, doubts)
-        return check_kernel(case, kernel, advance, doubts=doubts)
+    kernel = opened.enter_context(closing(open_kernel(case.user)))
+    if inputs:
+        return check_loaded_and_drawn(case, kernel, advance, inputs, doubts, diagnose="later")
+    return check_kernel(case, kernel, advance, diagnose="later", doubts=doubts)
 
 
 def _report(outcome: Outcome, given: Given, outputs: Outputs, subject: str) -> None:
     """`subject` names the file whose results were judged, if no kernel ran."""
     found, terminal = outcome.findings, Terminal(stdout_taken(given))
-    title, profile = describe_case(found.case, subject), _write_profile(outcome, given, outputs)
+    profile = _write_profile(outcome, given, outputs)
     outputs.dump(found, outcome.run)
+    searching = outcome.search is not None
+    if not searching:  # first, since whoever reads the terminal's lines may be slow
+        _write_reports(outcome, given, outputs, subject)
+    try:
+        if profile:
+            from ..reports.profile_view import show_profile
+
+            show_profile(terminal.out, profile)
+        terminal.show(found, subject, partial(_search, outcome, terminal))
+    except OSError:  # stdout is gone, but the reports still hold the diagnosis
+        _search(outcome, terminal)
+        raise
+    finally:
+        if searching:
+            _write_reports(outcome, given, outputs, subject)
+
+
+def _search(outcome: Outcome, terminal: Terminal) -> None:
+    """Adds the diagnosis, if that is still to do. Giving it up loses nothing else."""
+    search, outcome.search = outcome.search, None
+    if not search:
+        return
+    try:
+        with spinner("searching for the cause; Ctrl-C skips this"):
+            search()
+    except (KeyboardInterrupt, MemoryError) as stop:
+        cause = "ran out of memory" if isinstance(stop, MemoryError) else "was interrupted"
+        outcome.findings.warnings.append(warning := Finding("search-stopped", cause))
+        terminal.warn(word(warning))
+
+
+def _write_reports(outcome: Outcome, given: Given, outputs: Outputs, subject: str) -> None:
+    found = outcome.findings
+    title = describe_case(found.case, subject)
     outputs.report_run(title, found, report_of(found).to_json())
     if "html" in given:
         from ..checking.chart_data import figures_of
         from ..reports.html.page import run_page
 
         outputs.report("html", run_page(title, found, figures_of(outcome)))
-    if profile:
-        from ..reports.profile_view import show_profile
-
-        show_profile(terminal.out, profile)
-    terminal.show(found, subject)
 
 
 def _write_profile(outcome: Outcome, given: Given, outputs: Outputs) -> Mapping[str, Any] | None:

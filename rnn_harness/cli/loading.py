@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..checking.check import Outcome, check_kernel
+from ..checking.check import Outcome, When, check_kernel
 from ..files.identify import Request
 from ..files.load import Loaded, doubt_of, load
 from ..reports.sentences import word
@@ -59,11 +59,14 @@ def doubts(
 
 
 def check_file(given: Mapping[str, Any], loaded: Loaded, advance: Progress) -> Outcome:
-    """Judges the file's results. A failure is tried under each other reading of the file."""
+    """Judges the file's results. A failure is tried under each other reading of the file.
 
-    def judged(file: Loaded, more: Arrays, **how: Any) -> Outcome:
+    Its diagnosis is left for later.
+    """
+
+    def judged(file: Loaded, more: Arrays, diagnose: When = "later", **how: Any) -> Outcome:
         case, offered = build_case(file.layer.cell, given, file.layer), file.outputs | more
-        return check_kernel(case, lambda layer, _: offered, loaded=file.inputs, **how)
+        return check_kernel(case, lambda *_: offered, loaded=file.inputs, diagnose=diagnose, **how)
 
     def with_leftovers(outcome: Outcome) -> Iterator[Finding | None]:
         if outcome.sound and loaded.leftovers:  # the new kernel may have left the same wrong bits

@@ -1,4 +1,4 @@
-"""A progress bar that appears only on a terminal, and only once a run has proved long."""
+"""Indicators of progress, which appear only on a terminal."""
 
 import sys
 import time
@@ -10,7 +10,10 @@ _PATIENCE_SECONDS = 0.5
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function that takes the share of the work just finished."""
+    """Gives a function that takes the share of the work just finished.
+
+    The bar appears only once the work has proved long.
+    """
     if not sys.stderr.isatty():
         yield lambda share: None
         return
@@ -35,3 +38,15 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 
     with ExitStack() as stack:
         yield advance
+
+
+@contextmanager
+def spinner(label: str) -> Iterator[None]:
+    """For work of unknown length."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status(label, spinner="line"):
+        yield

@@ -1,9 +1,11 @@
 """Holds the kernel's calls, and decides whether a guess fits them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property, partial
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -12,22 +14,28 @@ from ..data.packing import Run, padded_run
 from ..reference.budget.number import Number, Numbers
 from ..reference.tape.tape import Misfit
 from ..spec.case import Case
-from ..spec.findings import Failure
+from ..spec.findings import Failure, Judged
 from ..spec.layer import Layer, cell_of
-from ..spec.tensors import Array, Arrays, outputs_of, slot_shape, tensors_of
+from ..spec.tensors import Array, Arrays, Role, Tensor, having, outputs_of, slot_shape, tensors_of
 from ..verdict.compare import CHECKED_SHARE, Comparison
 from ..verdict.expected import precision_of
 from ..verdict.judge import LOADED, compare_output, judge, overall, without_trace_padding
-from .hypothesis import Guess, Hypothesis, Symptom, same_arrays
+from ..verdict.leaning_errors import leans_of
+from ..verdict.rules import rules_of
+from .hypothesis import Guess, Hypothesis, Symptom, changed, same_arrays
 from .overrides import overridden_equations
-from .screening import fails_in_a_window
+from .screening import Screen
+from .windows import SENSITIVE_DATA
 
 # A wider budget excuses any small error. It explains one only if the worst error takes the
 # share of it that a correct kernel's would.
 _TYPICAL_SHARE = (0.03, 0.7)
 # A guess may fit fewer by chance: elements of the output, and distinct values of the wrong tensor.
 _FEWEST_OUTPUTS, _FEWEST_VALUES = 16, 8
+_MOST_ALIGNED = 0.6  # the correlation of rounding errors with the values
 Calls = Sequence[tuple[Layer, Run]]
+Declarations = dict[str, Any]
+Objection = Callable[[Declarations], bool]  # whether something fails under them
 
 
 class Evidence:
@@ -36,44 +44,73 @@ class Evidence:
     A family with another reference overrides `expectations`, `ruled_out`, `fits` and `best`.
     """
 
-    def __init__(self, case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> None:
+    def __init__(
+        self,
+        case: Case,
+        earlier: Calls,
+        runs: Sequence[Run],
+        failure: Failure,
+        expected: Sequence[Numbers] = (),
+    ) -> None:
+        """`expected` holds what the verdict expected of the first runs, where that was kept."""
+        known = {id(run): numbers for run, numbers in zip(runs, expected, strict=False) if numbers}
         runs = [run for run in runs if failure.tensor in run.outputs]
         self.case, self.runs, self.tensor = case, runs, failure.tensor
         self.smaller: Evidence | None = None  # the case that this one was grown from
         self.kind = outputs_of(case.layer)[failure.tensor]
+        self._declared: dict[int, Numbers] = {}
+        self._comparisons: dict[tuple[int, Layer], Comparison] = {}
+        self._tensors: dict[tuple[int, Layer], list[Judged]] = {}
+        self._screened: dict[Layer, bool] = {}
         calls: list[Hypothesis] = []
         for layer, run in (*earlier, *((case.layer, run) for run in runs)):
             _, inputs, outputs = padded_run(layer, run)
             layer = replace(layer, packed=False, phase=layer.phase if self.kind.backward else "fwd")
-            known = {"lengths", *tensors_of(layer)}
-            inputs, outputs = ({n: t[n] for n in t if n in known} for t in (inputs, outputs))
+            names = {"lengths", *tensors_of(layer)}
+            inputs, outputs = ({n: t[n] for n in t if n in names} for t in (inputs, outputs))
+            if id(run) in known:
+                self._declared[len(calls)] = {n: v for n, v in known[id(run)].items() if n in names}
             last = calls[-1] if calls else None
             calls.append(Hypothesis(layer, run.data, inputs, outputs, run.inputs, len(calls), last))
+        self._all_calls = calls
         self.calls = calls[len(earlier) :]  # as declared; the symptom's comes first
-        self._declared: dict[int, tuple[Hypothesis, Number]] = {}
-        self._verdicts: dict[Layer, str] = {}
         alike = (call for call in self.calls if call.data == failure.data)
-        self.failing = next(call for call in alike if self.symptom_in(call).wrong.any())
+        self.failing = next(filter(self.fails, alike))
         # `scaled` keeps every gate sensitive, so it shows best where a mistake begins.
         self.calls.sort(key=lambda call: (call.data != "scaled", call is not self.failing))
-        self.symptom = next(each for each in map(self.symptom_in, self.calls) if each.wrong.any())
+        self.symptom = self.symptom_in(next(filter(self.fails, self.calls)))
         self.calls.sort(key=lambda call: call is not self.symptom.call)
+        self._screen = Screen(self.symptom, self.expected)
 
     @property
     def sufficient(self) -> bool:
         """Whether the case is large and varied enough that no guess fits it by chance."""
-        values = np.unique(self.symptom.expected)
-        return output_elements(self.case.layer) >= _FEWEST_OUTPUTS and len(values) >= _FEWEST_VALUES
+        values = self.symptom.expected.ravel()
+        varied = (len(np.unique(part)) >= _FEWEST_VALUES for part in (values[:256], values))
+        return output_elements(self.case.layer) >= _FEWEST_OUTPUTS and any(varied)
+
+    @cached_property
+    def errors_follow_values(self) -> bool:
+        """Whether the errors lean or follow the values, as a wrong factor's do, in any gate."""
+        layer, (expected, actual) = self.case.layer, self.expected(self.symptom.call)
+        blocks = max(len(layer.cell_order), 1) if actual.shape[-1] == layer.gate_width else 1
+        if any(lean.too_far for lean in leans_of(rules_of(layer)[self.tensor], expected, actual)):
+            return True
+        parts = (np.split(a, blocks, -1) for a in (expected.value, actual - expected.value))
+        return any(
+            np.nansum(v * e) ** 2 > _MOST_ALIGNED**2 * np.nansum(v * v) * np.nansum(e * e)
+            for v, e in zip(*parts, strict=True)
+        )
 
     def symptom_in(self, call: Hypothesis) -> Symptom:
-        expected, comparison = self.judged(call)
+        expected, comparison = self.declared(call)[self.tensor].value, self.compared(call)
         errors = np.abs(call.outputs[self.tensor] - expected)[comparison.share > 1]
         error = errors.max(initial=0) / np.abs(expected).max()
         return Symptom(call, self.kind, expected, comparison.share, float(error))
 
     def case_under(self, hypothesis: Hypothesis) -> Case:
         """Returns the case whose precision applies. A window's is that of the whole sequence."""
-        layer = replace(hypothesis.layer, sequence_size=self.case.layer.sequence_size)
+        layer = changed(hypothesis.layer, sequence_size=self.case.layer.sequence_size)
         return replace(self.case, layer=layer, data_set=())
 
     def expectations(self, hypothesis: Hypothesis) -> Numbers:
@@ -82,41 +119,80 @@ class Evidence:
         equations, overrides = overridden_equations(hypothesis)
         return equations.expectations(hypothesis.inputs, precision, outputs, overrides=overrides)
 
-    def expected(self, hypothesis: Hypothesis) -> tuple[Number, Array]:
-        """Returns the wrong tensor's expected values, and its actual ones."""
-        declared, number = self._declared.get(hypothesis.call, (None, None))
-        if not (declared and number and _expect_the_same(hypothesis, declared)):
-            number = self.expectations(hypothesis)[self.tensor]
-            if any(hypothesis is call for call in self.calls):
-                self._declared[hypothesis.call] = hypothesis, number
-        actual = _judged_outputs(hypothesis)[self.tensor]
+    def declared(self, call: Hypothesis) -> Numbers:
+        """Returns the expectations of a call as declared, which are worked out only once."""
+        if call.call not in self._declared:
+            self._declared[call.call] = self.expectations(call.as_far_as(self.kind))
+        return self._declared[call.call]
+
+    def expected(
+        self, hypothesis: Hypothesis, tensor: Tensor | None = None
+    ) -> tuple[Number, Array]:
+        """Returns a tensor's expected values and its actual ones; by default, the wrong one's."""
+        tensor, call = tensor or self.kind, self._all_calls[hypothesis.call]
+        if _expect_the_same(hypothesis, call):
+            number = self.declared(call)[tensor.name]
+        else:
+            number = self.expectations(hypothesis.as_far_as(tensor))[tensor.name]
+        actual = _judged_outputs(hypothesis)[tensor.name]
         if hypothesis.unwritten is not None:
             actual = np.where(hypothesis.unwritten, number.value, actual)
         return number, actual
 
-    def judged(self, hypothesis: Hypothesis) -> tuple[Array, Comparison]:
-        expected, actual = self.expected(hypothesis)
-        return expected.value, compare_output(hypothesis.layer, self.tensor, expected, actual)
+    def compared(self, hypothesis: Hypothesis) -> Comparison:
+        """Compares the wrong tensor. It remembers those of whole calls that differ in settings."""
+        key, call = (hypothesis.call, hypothesis.layer), self._all_calls[hypothesis.call]
+        known = self._comparisons if all(map(is_, hypothesis[1:], call[1:])) else {}
+        if key not in known:
+            known[key] = compare_output(hypothesis.layer, self.tensor, *self.expected(hypothesis))
+        return known[key]
 
     def fails(self, hypothesis: Hypothesis) -> bool:
-        return bool(self.judged(hypothesis)[1].share.max() > 1)
+        return bool(self.compared(hypothesis).share.max() > 1)
 
-    def ruled_out(self, hypothesis: Hypothesis) -> bool:
+    def ruled_out(self, hypothesis: Hypothesis, by_values: bool = False) -> bool:
         """A cheap test of a hypothesis about the symptom's call, which most wrong ones fail."""
-        # A few steps alone would give a quantiser another range.
-        if hypothesis.layer.int8 or _expect_the_same(hypothesis, self.symptom.call):
+        if _expect_the_same(hypothesis, self.symptom.call):
             return self.fails(hypothesis)
-        return fails_in_a_window(hypothesis, self.symptom, self.expected)
+        if hypothesis.layer.int8:
+            return self._screen.fails_when_quantised(hypothesis)
+        if hypothesis.unwritten is not None:
+            return False
+        rejects = self._screen.rejects_values if by_values else self._screen.rejects_budget
+        return rejects(hypothesis)
 
     def fits(self, guess: Guess) -> bool:
-        # An int8 layer has no cheaper test than the whole run.
-        possible = self.case.layer.int8 or not self.ruled_out(guess.apply(self.symptom.call))
-        return bool(possible) and self.holds(guess)
+        by_values = not guess.typical_on  # or else it widens the budget
+        if by_values and self._spoils_the_witness(guess):
+            return False
+        return not self.ruled_out(guess.apply(self.symptom.call), by_values) and self.holds(guess)
+
+    @cached_property
+    def _witness(self) -> tuple[Hypothesis, Tensor] | None:
+        """A call and a tensor that are right, and that windows can judge, if the symptom is not."""
+        call = next((call for call in self.calls if call.data in SENSITIVE_DATA), None)
+        tensor: Tensor | None = self.kind
+        if not self._screen.needs_a_witness:
+            return None
+        if call and self.kind.role is Role.PARAMETER:
+            gradients = having(call.layer, Role.SEQUENCE, backward=True).values()
+            tensor = next((each for each in gradients if each.name in call.outputs), None)
+        if not (call and tensor):
+            return None
+        return None if self._screen.fails_at_the_start(call, tensor) else (call, tensor)
+
+    def _spoils_the_witness(self, guess: Guess) -> bool:
+        if not self._witness:
+            return False
+        call, tensor = self._witness
+        guessed = guess.apply(call)
+        differs = guessed.unwritten is None and not _expect_the_same(guessed, call)
+        return differs and self._screen.fails_at_the_start(guessed, tensor)
 
     def allows(self, guess: Guess) -> bool:
         """Whether no call fails under the guess. That confirms a guess, but cannot pick one."""
         with suppress(Misfit):
-            return all(self.judged(guess.apply(call))[1].share.max() <= 1 for call in self.calls)
+            return all(self.compared(guess.apply(call)).share.max() <= 1 for call in self.calls)
         return False
 
     def holds(self, guess: Guess) -> bool:
@@ -124,7 +200,7 @@ class Evidence:
         passes = False
         for call in self.calls:
             guessed = guess.apply(call)
-            comparison = self.judged(guessed)[1]
+            comparison = self.compared(guessed)
             least, most = _TYPICAL_SHARE if call.data in guess.typical_on else (0, 1)
             if not least <= comparison.share.max() <= most:
                 return False
@@ -137,9 +213,16 @@ class Evidence:
 
     def best(self, guesses: Iterable[Guess]) -> list[Guess]:
         """Of the guesses that fit, returns those that leave the fewest other tensors wrong."""
-        guesses = [guess for guess in guesses if self.fits(guess)]
-        if all(guess.mistake == guesses[0].mistake for guess in guesses):
-            return guesses
+        first: list[Guess] = []  # of each mistake, the first form that fits
+        others = []
+        for guess in guesses:
+            if any(guess.mistake == each.mistake for each in first):
+                others.append(guess)
+            elif self.fits(guess):
+                first.append(guess)
+        if len(first) < 2:
+            return first
+        guesses = [*first, *filter(self.fits, others)]
         left = [len(self.others_wrong(guess.apply(self.symptom.call))) for guess in guesses]
         return [guess for guess, count in zip(guesses, left, strict=True) if count == min(left)]
 
@@ -152,30 +235,46 @@ class Evidence:
             if compare_output(hypothesis.layer, name, expected[name], outputs[name]).share.max() > 1
         ]
 
+    def objections(self) -> list[Objection]:
+        """The tests that declarations have to survive, the cheapest first: the screen, the wrong
+        tensor in the symptom's call, and then each whole run."""
+        runs = [
+            partial(each._fails_a_run, at)
+            for each in filter(None, (self, self.smaller))
+            for at in sorted(range(len(each.runs)), key=lambda at: not each._failed(at))
+        ]
+        return [self._screened_out, self._leaves_the_symptom, *runs]
+
     def verdict_with(self, **declarations: Any) -> str:
         """Returns the user's run's verdict under these declarations; "fail" if any call fails."""
-        layer = replace(self.case.layer, **declarations)
-        if layer not in self._verdicts:
-            ruled_out = self.ruled_out(self.symptom.call.with_layer(**declarations))
-            verdict = "fail" if ruled_out else self._verdict(declarations)
-            if self.smaller and verdict != "fail":
-                verdict = self.smaller._verdict(declarations)
-            self._verdicts[layer] = verdict
-        return self._verdicts[layer]
-
-    def _verdict(self, declarations: dict[str, Any]) -> str:
-        case, tensors = replace(self.case, layer=replace(self.case.layer, **declarations)), []
-        runs = {run.data: run for run in reversed(self.runs)}  # the first of each data set
-        wanted = {LOADED} if LOADED in runs else set(case.data_sets)
-        if not wanted <= runs.keys():  # a call broke off, which no declaration mends
+        screen, _, *runs = self.objections()
+        if any(objects(declarations) for objects in (screen, *runs)):
             return "fail"
-        for run in sorted(self.runs, key=lambda run: run.data != self.failing.data):
-            judgement = judge(case, run)
-            if judgement.first_failure:
-                return "fail"
-            if run.data in wanted and run is runs[run.data]:
-                tensors += judgement.tensors
-        return overall(case.layer, tensors)[0]
+        own = self.smaller or self
+        layer = replace(own.case.layer, **declarations)
+        first = {run.data: at for at, run in reversed(list(enumerate(own.runs)))}
+        wanted = [LOADED] if LOADED in first else own.case.data_sets
+        if not first.keys() >= set(wanted):  # a call broke off, which no declaration mends
+            return "fail"
+        return overall(layer, [t for data in wanted for t in own._tensors[first[data], layer]])[0]
+
+    def _failed(self, at: int) -> bool:
+        return self.runs[at].data == self.failing.data
+
+    def _screened_out(self, declarations: Declarations) -> bool:
+        hypothesis = self.symptom.call.with_layer(**declarations)
+        if hypothesis.layer not in self._screened:
+            self._screened[hypothesis.layer] = self.ruled_out(hypothesis)
+        return self._screened[hypothesis.layer]
+
+    def _leaves_the_symptom(self, declarations: Declarations) -> bool:
+        return self.fails(self.symptom.call.with_layer(**declarations))
+
+    def _fails_a_run(self, at: int, declarations: Declarations) -> bool:
+        layer = replace(self.case.layer, **declarations)
+        if (at, layer) not in self._tensors:
+            self._tensors[at, layer] = judge(replace(self.case, layer=layer), self.runs[at]).tensors
+        return any(tensor.verdict == "fail" for tensor in self._tensors[at, layer])
 
 
 def output_elements(layer: Layer) -> int:
@@ -189,7 +288,8 @@ def _judged_outputs(hypothesis: Hypothesis) -> Arrays:
 
 def _expect_the_same(ours: Hypothesis, declared: Hypothesis) -> bool:
     """Whether the two differ only in outputs that the reference does not restart from."""
-    restarts = {name for name, kind in tensors_of(ours.layer).items() if kind.per_step}
+    kinds = tensors_of(declared.layer)
+    restarts = {n for n, kind in kinds.items() if kind.per_step and kind.role is not Role.SEQUENCE}
     return (
         (ours.layer, ours.overrides) == (declared.layer, declared.overrides)
         and not (ours.edges or ours.chunks or ours.in_place or ours.quantiser)

@@ -1,4 +1,4 @@
-"""Gathers the evidence on a failed run, and adds what explains it to the findings.
+"""Gathers the evidence on a failed run, and searches it.
 
 Among hundreds of guesses, one may fit a single run by chance, and most fit a tiny one. So the
 kernel is called again: on fresh data, and at an ordinary size if the case is small. These calls
@@ -16,14 +16,15 @@ from ..kernels.interface import Kernel
 from ..kernels.process.program import Program
 from ..kernels.process.worker import Worker
 from ..kernels.simulated import SimulatedDevice
+from ..reference.budget.number import Numbers
 from ..spec.case import Case, can_cancel
 from ..spec.errors import BadInput
 from ..spec.findings import Findings, KernelFailure
 from ..spec.layer import Layer, layer_options
 from ..spec.streams import blocks_of
 from ..verdict.judge import LOADED, judge
-from .evidence import Evidence, output_elements
-from .search import evidence_of, explain
+from .evidence import Calls, Evidence, output_elements
+from .search import Diagnosis, evidence_of, explain
 from .streams import TELLING_BLOCKS
 
 # A size below the first number grows by the second. That keeps a width's remainder in a short
@@ -33,9 +34,10 @@ _GROWTH = {"sequence_size": (4, 4), **dict.fromkeys(_WIDTHS, (8, 8)), "batch_siz
 _LARGE_OUTPUT = 4096  # elements; a layer with so many grows no further
 
 
-def add_advice(
-    found: Findings, kernel: Kernel, earlier: list[tuple[Layer, Run]], runs: list[Run]
-) -> None:
+def advice_on(
+    found: Findings, kernel: Kernel, earlier: Calls, runs: list[Run], expected: list[Numbers]
+) -> Diagnosis:
+    """`expected` holds what the verdict expected of each run that failed."""
     case, failure, larger = found.case, found.first_failure, None
     assert failure
     # With loaded inputs, any other kernel is a file's results or a model's node: it takes no more.
@@ -46,8 +48,7 @@ def add_advice(
         caller = _Caller(kernel, calls, "scaled" if failed & {"scaled", LOADED} else failure.data)
         runs = runs + caller.runs(case, done=case.data_sets)
         larger = _at_an_ordinary_size(case, caller)
-    advice = explain(evidence_of(case, earlier, runs, failure), larger)
-    found.mistakes, found.near_miss, found.pattern = advice
+    return explain(evidence_of(case, earlier, runs, failure, expected), larger)
 
 
 @dataclass

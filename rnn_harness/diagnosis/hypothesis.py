@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,11 +13,17 @@ from ..reference.tape.tape import Tape
 from ..spec.cells.declaration import UNITS
 from ..spec.findings import Finding
 from ..spec.layer import Layer
-from ..spec.tensors import Array, Arrays, Name, Role, Tensor, tensors_of
+from ..spec.tensors import Array, Arrays, Name, Role, Tensor, having, tensors_of
 from ..verdict.expected import equations_of
 
 Change = Callable[[Array], Array]
 Damage = Literal["zero", "initial", "half", "bfloat16", "no-gradient"]
+
+
+@lru_cache(maxsize=256, typed=True)
+def changed(layer: Layer, **changes: Any) -> Layer:
+    """A new layer checks all its options, which would take a fifth of a small search."""
+    return replace(layer, **changes)
 
 
 class Edges(NamedTuple):
@@ -85,7 +92,13 @@ class Hypothesis(NamedTuple):
             hypothesis = hypothesis.previous
 
     def with_layer(self, **changes: Any) -> "Hypothesis":
-        return self._replace(layer=replace(self.layer, **changes))
+        return self._replace(layer=changed(self.layer, **changes))
+
+    def as_far_as(self, tensor: Tensor) -> "Hypothesis":
+        """Leaves out the weight gradients, unless the tensor is one."""
+        spare = tensor.backward and tensor.role is not Role.PARAMETER
+        summed = spare and having(self.layer, Role.PARAMETER, backward=True)
+        return self.with_layer(phase="bwd") if summed else self
 
     def with_values(self, inputs: Arrays) -> "Hypothesis":
         """Adds or replaces these inputs."""
@@ -99,7 +112,7 @@ class Hypothesis(NamedTuple):
 
     def cropped(self, rows: list[int], window: slice) -> "Hypothesis":
         """Returns the call with only these rows and steps. Its initial states stay as they were."""
-        steps, kinds = window.stop - window.start, tensors_of(replace(self.layer, omit=()))
+        steps, kinds = window.stop - window.start, tensors_of(changed(self.layer, omit=()))
 
         def crop(name: str, array: Array) -> Array:
             if name in kinds and kinds[name].per_step:
@@ -174,6 +187,10 @@ def of_fields(mistake: Finding, **changes: Any) -> Guess:
 
 def same_arrays(ours: Arrays, theirs: Arrays, names: Iterable[str]) -> bool:
     return all(ours[n] is theirs[n] or np.array_equal(ours[n], theirs[n]) for n in names)
+
+
+def rms(array: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(array, dtype=np.float64))))
 
 
 def alone_and_together(names: Collection[str]) -> list[tuple[str, ...]]:

@@ -5,6 +5,9 @@ given only if no mistake fits, and the errors look like those of what is declare
 """
 
 from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,18 +15,16 @@ import numpy as np
 from ..spec.findings import Finding
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.tensors import Role
-from ..verdict.leaning_errors import leans_of
-from ..verdict.rules import rules_of
-from .evidence import Evidence
+from .evidence import Declarations, Evidence, Objection
 
-Declarations = dict[str, Any]
+Options = dict[str, list[Any]]  # the looser values of each, the tightest first
+First = Callable[[list[Declarations]], int]  # the first of ever looser tries that does not fail
 _ERROR, _FLUSH = "activation_error", "flush_subnormals"
 # Beyond the last of these, an activation is another function, and the miss is not near.
 _ROUND_ERRORS = (*(float(f"{m}e{e}") for e in range(-7, -2) for m in (1, 2, 3, 5)), 0.01)
 _LEAST_USED = 0.1  # of the wider budget, by the first wrong tensor
 _SPREAD = 0.02  # of the worst error's share: what a quarter of the elements have to reach
 _SLIGHT_ERROR = 0.004  # of the largest value
-_MOST_ALIGNED = 0.6  # the correlation of rounding errors with the values
 
 
 def only_subnormals(evidence: Evidence) -> Finding | None:
@@ -31,21 +32,25 @@ def only_subnormals(evidence: Evidence) -> Finding | None:
 
     It hides no other mistake: the declaration leaves the budgets of all larger values as they are.
     """
-    values = looser(evidence.case.layer).get(_FLUSH)
-    way = values and _least(evidence, _FLUSH, values)
-    return near_miss_of(evidence, [way] if way else [])
+    way = {_FLUSH: True}
+    passes = _FLUSH in looser(evidence.case.layer) and evidence.verdict_with(**way) == "pass"
+    return near_miss_of(evidence, [way] if passes else [])
 
 
 def find_near_miss(evidence: Evidence) -> Finding | None:
     options = looser(evidence.case.layer)
-    widest = {field: values[-1] for field, values in options.items()}
-    if not widest or _fails(evidence, widest):
-        return None
-    singles = (_least(evidence, field, values) for field, values in options.items())
-    ways = [way for way in singles if way and plausible(evidence, way)]
-    if not ways:
-        ways = [way for way in [_together(evidence, options)] if way and plausible(evidence, way)]
+    ways = single_ways(evidence, options)
+    pairs = [set(pair) for pair in combinations(options, 2) if _may_explain(evidence, pair)]
+    if pairs and not ways:
+        ways = list(_confirmed(evidence, options, partial(_together, options, pairs)))
     return near_miss_of(evidence, ways)
+
+
+def single_ways(evidence: Evidence, options: Options) -> list[Declarations]:
+    """Returns each option that is enough by itself, with its tightest value."""
+    fields = (field for field in options if _may_explain(evidence, [field]))
+    choices = (partial(_least, field, options[field]) for field in fields)
+    return [way for choose in choices for way in _confirmed(evidence, options, choose)]
 
 
 def near_miss_of(evidence: Evidence, ways: list[Declarations]) -> Finding | None:
@@ -57,14 +62,14 @@ def near_miss_of(evidence: Evidence, ways: list[Declarations]) -> Finding | None
     return Finding("near-miss", ways=flags) if flags else None
 
 
-def looser(layer: Layer) -> dict[str, list[Any]]:
-    """Returns each option's values that are looser than the declared one, the tightest first."""
+def looser(layer: Layer) -> Options:
+    """Returns each option's values that are looser than the declared one."""
     half = layer.data_type == "half"
     as_narrow = ("float", "half", "bfloat16").index(layer.data_type)  # TF32 has half's digits
     accumulators, operands = ["float", "half", "bfloat16"], [None, "tf32", "bfloat16"]
     narrower_sums = accumulators[accumulators.index(layer.accumulators_type) + 1 :]
     wide_state = cell_of(layer).outline and layer.state_type == "float" != layer.data_type
-    options: dict[str, list[Any]] = {
+    options: Options = {
         _ERROR: [error for error in _ROUND_ERRORS if error > layer.activation_error],
         "state_type": [layer.data_type] if wide_state else [],
         "operand_type": operands[max(operands.index(layer.operand_type), as_narrow) + 1 :],
@@ -78,55 +83,87 @@ def looser(layer: Layer) -> dict[str, list[Any]]:
     return {field: values for field, values in options.items() if values}
 
 
-def _fails(evidence: Evidence, declarations: Declarations) -> bool:
-    return evidence.verdict_with(**declarations) == "fail"
+def _confirmed(
+    evidence: Evidence, options: Options, choose: Callable[[First], Declarations | None]
+) -> Iterator[Declarations]:
+    """Yields what `choose` would find if it put each try to every objection, if that is a way.
+
+    Only its result is put to them all. It heeds the screen, and each that has refuted a result.
+    """
+    screen, symptom, *runs = evidence.objections()
+    widest = {field: values[-1] for field, values in options.items()}
+    heeded: list[Objection] = []
+
+    def first(tries: list[Declarations]) -> int:
+        at = bisect_left(tries, True, key=lambda way: not screen(way))
+        for objects in reversed(heeded):
+            at = _first_from(at, tries, objects)
+        return at
+
+    while not any(objects(widest) for objects in (screen, *heeded)):
+        if (way := choose(first)) is None:
+            return
+        # More than two excuse almost any small mistake. Yet an objection may lead to fewer.
+        eligible = len(way) <= 2 and _may_explain(evidence, way)
+        if eligible and not (symptom(way) or plausible(evidence, way)):
+            return
+        refuting = next((objects for objects in (symptom, *runs) if objects(way)), None)
+        if eligible and not refuting and evidence.verdict_with(**way) == "pass":
+            yield way
+        if not refuting or refuting in heeded:
+            return
+        heeded.append(refuting)
 
 
-def _least(evidence: Evidence, field: str, values: list[Any]) -> Declarations | None:
-    """Returns the option's tightest value under which nothing fails, if the run then passes."""
-    at = bisect_left(values, True, key=lambda value: not _fails(evidence, {field: value}))
-    if at == len(values) or evidence.verdict_with(**{field: values[at]}) != "pass":
-        return None
-    return {field: values[at]}
+def _first_from(start: int, tries: list[Declarations], objects: Objection) -> int:
+    """Finds the first try that survives, in strides that double, since it is likely to be near."""
+    low = high = start
+    while high < len(tries) and objects(tries[high]):
+        low, high = high + 1, high + max(high - start, 1)
+    return bisect_left(tries, True, low, min(high, len(tries)), key=lambda way: not objects(way))
 
 
-def _together(evidence: Evidence, options: dict[str, list[Any]]) -> Declarations | None:
+def _least(field: str, values: list[Any], first: First) -> Declarations | None:
+    """Returns the option's tightest value under which nothing fails."""
+    tries = [{field: value} for value in values]
+    return next(iter(tries[first(tries) :]), None)
+
+
+def _together(options: Options, pairs: list[set[str]], first: First) -> Declarations:
     """Starts from every option at its loosest, and drops or tightens each as far as it can.
 
-    Returns them if two are left. More than two excuse almost any small mistake.
+    It stops once those that it keeps outgrow the `pairs`.
     """
-    needed = {field: values[-1] for field, values in options.items()}
+    needed, kept = {field: values[-1] for field, values in options.items()}, set[str]()
     for field in sorted(options, key=lambda field: field != "operand_type"):  # the widest first
         others = {name: value for name, value in needed.items() if name != field}
-        tries = [others, *(others | {field: value} for value in options[field])]
-        at = bisect_left(tries, True, hi=len(tries) - 1, key=lambda t: not _fails(evidence, t))
-        needed = tries[at]
-    return needed if len(needed) == 2 and evidence.verdict_with(**needed) == "pass" else None
+        if first([others]) == 0:
+            needed = others
+            continue
+        kept.add(field)
+        if not any(kept <= pair for pair in pairs):
+            break
+        tries = [others | {field: value} for value in options[field]]
+        needed = tries[first(tries[:-1])]
+    return needed
+
+
+def _may_explain(evidence: Evidence, fields: Collection[str]) -> bool:
+    """Whether these options, with any values, could leave errors of this kind."""
+    if _ERROR in fields and evidence.kind.role is Role.PARAMETER:
+        return False  # every activation has passed by then
+    # A slight error of an activation may be a factor, and a narrow state may stop a weak decay.
+    slight = not evidence.kind.backward and evidence.symptom.error < _SLIGHT_ERROR
+    may_lean = "state_type" in fields or (slight and list(fields) == [_ERROR])
+    return may_lean or not evidence.errors_follow_values
 
 
 def plausible(evidence: Evidence, declarations: Declarations) -> bool:
     """Whether the errors look like what is declared: neither far smaller, nor in a few places."""
-    if _ERROR in declarations and evidence.kind.role is Role.PARAMETER:
-        return False  # every activation has passed by then
-    # A slight error of an activation may be a factor, and a narrow state may stop a weak decay.
-    slight = not evidence.kind.backward and evidence.symptom.error < _SLIGHT_ERROR
-    may_lean = "state_type" in declarations or (slight and list(declarations) == [_ERROR])
-    if not may_lean and errors_follow_values(evidence):
-        return False
-    judged = (evidence.judged(call.with_layer(**declarations)) for call in evidence.calls)
-    shares = (comparison.share[expected != 0] for expected, comparison in judged)
-    used = next((share for share in shares if share.max(initial=0) >= _LEAST_USED), None)
-    return used is not None and bool(np.quantile(used, 0.75) >= _SPREAD * used.max())
-
-
-def errors_follow_values(evidence: Evidence) -> bool:
-    """Whether the errors lean or follow the values, as a wrong factor's do, in any gate's block."""
-    layer, (expected, actual) = evidence.case.layer, evidence.expected(evidence.symptom.call)
-    blocks = max(len(layer.cell_order), 1) if actual.shape[-1] == layer.gate_width else 1
-    if any(lean.too_far for lean in leans_of(rules_of(layer)[evidence.tensor], expected, actual)):
-        return True
-    values, errors = (np.split(a, blocks, -1) for a in (expected.value, actual - expected.value))
-    return any(
-        np.nansum(v * e) ** 2 > _MOST_ALIGNED**2 * np.nansum(v * v) * np.nansum(e * e)
-        for v, e in zip(values, errors, strict=True)
-    )
+    for call in evidence.calls:
+        share = evidence.compared(call.with_layer(**declarations)).share
+        if share.max() >= _LEAST_USED:
+            used = share[evidence.declared(call)[evidence.tensor].value != 0]
+            if used.max(initial=0) >= _LEAST_USED:
+                return bool(np.quantile(used, 0.75) >= _SPREAD * used.max())
+    return False

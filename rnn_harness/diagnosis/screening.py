@@ -1,104 +1,258 @@
-"""Rules a hypothesis out at little cost, from a few steps of one row.
-
-A window that is cut out of a row starts from an unknown state. So it runs twice, from two different
-ones, and only an error far beyond the difference counts. Most recurrences soon forget the start.
-"""
+"""Rules a hypothesis out at little cost: on a few steps of one row, or by its values alone."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ..reference.budget.number import Number
-from ..spec.layer import cell_of
-from ..spec.tensors import Array, Role, Tensor, slot_shape
-from ..verdict.judge import LOADED
-from .hypothesis import Hypothesis, Symptom
+from ..reference.stepwise.int8 import range_of_x
+from ..reference.stepwise.network import free_running
+from ..spec.layer import Layer
+from ..spec.tensors import Array, Role, Tensor
+from .hypothesis import Hypothesis, Symptom, rms
+from .overrides import overridden_equations
+from .windows import FEW_STEPS, SENSITIVE_DATA, Spot, windows, with_unknown_states
 
-Expect = Callable[[Hypothesis], tuple[Number, Array]]  # as Evidence.expected
-_RADII = (1, 8, 32, 128)
-_FEW_STEPS = 16
+Expect = Callable[[Hypothesis, Tensor], tuple[Number, Array]]  # as Evidence.expected
+_FIRST_STEPS = 3
+_STEPS_OF_A_WINDOW, _GATES_IN_A_STEP = 64, 4096  # the values of so many cost as much as a window
 _MANY_ELEMENTS = 512  # in a step: with fewer, one row costs about as much as all
+_COPIES = 4  # of a cut row. Two may differ in just the way that the recurrence forgets soonest
 _MARGIN = 8  # times the difference that the unknown state makes
+_CLEAR = 0.1  # an error stands out if that doubt is at most this share of it
+_SAMPLING = 1.1  # a part's budget comes from other samples than the whole's
+_PARTS = 8  # a sample is at most one of so many
+_GROWTH = 100  # of the values, on their way to an overflow
+# What the right guess's values may leave of the error: a share of it, and so many budgets.
+_MOST_LEFT, _MOST_BUDGETS = 0.75, 4
 
 
-def fails_in_a_window(hypothesis: Hypothesis, symptom: Symptom, expect: Expect) -> bool:
-    tensor = symptom.tensor
-    if tensor.role is Role.PARAMETER or hypothesis.unwritten is not None:
-        return False
-    step, row = np.argwhere(symptom.wrong)[0][:2] if tensor.per_step else (0, symptom.worst_row)
-    row = min(int(row), hypothesis.layer.batch_size - 1)
-    windows = _windows(hypothesis, tensor, row, int(step))
-    return any(_fails_in(hypothesis, tensor, row, window, expect) for window in windows)
+class _Seen(NamedTuple):
+    """What a window shows."""
+
+    wrong: bool
+    grows: bool  # its expected values dwarf the kernel's
+    certain: set[Spot]  # where the unknown state matters less than the budget
+    clear: set[Spot]  # and where far less than the error
 
 
-def _windows(hypothesis: Hypothesis, tensor: Tensor, row: int, step: int) -> Iterator[slice]:
-    """Yields ever wider windows, at the row's two ends and at its first wrong step."""
-    layer, chunks = hypothesis.layer, hypothesis.chunks
-    steps, grid = layer.sequence_size, chunks.size if chunks else 1
-    last = max(int(hypothesis.lengths[row]) - 1, 0)
-    centres = [last, 0] if layer.reverse != tensor.backward else [0, last]
-    if tensor.per_step:
-        centres.insert(1, min(step, steps - 1))
-    elif chunks:
-        centres = []
-    elif not layer.bidirectional:  # a state lies at the far end
-        centres = centres[1:]
-    if tensor.backward and steps <= _FEW_STEPS:
-        centres = []
-    elif hypothesis.data not in ("scaled", LOADED):  # saturated gates may hide the unknown state
-        exact = tensor.per_step and not (tensor.backward or layer.bidirectional or chunks)
-        centres = centres[:1] if exact else []
-    seen: list[slice] = []
-    # In a bidirectional stack, even a row's first step depends on the unknown state.
-    for radius in _RADII[1:] if layer.bidirectional and layer.num_layers > 1 else _RADII:
-        for centre in centres:
-            start, stop = max(centre - radius, 0), centre + radius + 1
-            window = slice(start - start % grid, min(stop + -stop % grid, steps))
-            within = any(w.start <= window.start and window.stop <= w.stop for w in seen)
-            if 3 * (window.stop - window.start) <= steps + 2 and not within:
-                seen.append(window)
-                yield window
-    if (layer.batch_size - 2) * layer.gate_width > _MANY_ELEMENTS:
-        yield slice(0, steps)
+class Screen:
+    """Tests of hypotheses about one symptom. Their margins spare any that fits the whole call."""
+
+    def __init__(self, symptom: Symptom, expect: Expect) -> None:
+        self.symptom, self.tensor, self.expect = symptom, symptom.tensor, expect
+        self._sampled: Number | None = None  # as declared, for `widens_too_little`
+
+    @cached_property
+    def _spots(self) -> list[Spot]:
+        """Where the first wrong element lies, and the worst."""
+        if self.tensor.role is Role.PARAMETER:
+            return [Spot(int(self.symptom.call.lengths.argmax()), 0)]
+        shape = -1, self.symptom.layer.batch_size, math.prod(self.tensor.row_shape)
+        shares = self.symptom.share.reshape(shape).max(axis=-1)
+        places = (divmod(int(each.argmax()), shape[1]) for each in (shares > 1, shares))
+        return [Spot(row, at) for at, row in places]
+
+    @cached_property
+    def _stray(self) -> bool:
+        """Whether some elements are not finite, though the others show no sign of an overflow."""
+        sizes = np.abs(self.symptom.actual)
+        finite, usual = np.isfinite(sizes), np.nanmax(np.abs(self.symptom.expected))
+        return not finite.all() and not sizes.max(initial=0, where=finite) > _GROWTH * usual
+
+    @cached_property
+    def _huge(self) -> float:
+        """Far beyond the kernel's values and the declared ones; not finite unless they all are."""
+        largest = np.maximum(np.abs(self.symptom.actual), np.abs(self.symptom.expected)).max()
+        return _GROWTH * max(float(largest), 1)
+
+    @property
+    def needs_a_witness(self) -> bool:
+        """Whether the symptom has no cheap window, so that another call or tensor is of use."""
+        if self.tensor.role is Role.PARAMETER:
+            return not _is_short(self.symptom.layer, self.symptom.layer.batch_size)
+        return self.symptom.call.data not in SENSITIVE_DATA and not self.symptom.layer.int8
+
+    def fails_at_the_start(self, hypothesis: Hypothesis, tensor: Tensor) -> bool:
+        """Judges the first window of any call, and of any tensor that has rows."""
+        row = min(self._spots[0].row, hypothesis.layer.batch_size - 1)
+        window = next(windows(hypothesis, tensor, row, []), None)
+        return window is not None and self._judge(hypothesis, tensor, *window).wrong
+
+    def rejects_values(self, hypothesis: Hypothesis) -> bool:
+        """Judges ever more of the symptom's call, until the wrong places are beyond doubt."""
+        layer, tensor = hypothesis.layer, self.tensor
+        if tensor.role is Role.PARAMETER:
+            return self._leaves_the_error(hypothesis)
+        # Only for a gradient: a forward run without restarts may be chaotic.
+        values_first = tensor.backward and (_is_short(layer, 1) or not self._telling)
+        if values_first and self._leaves_the_error(hypothesis):
+            return True
+        last = layer.sequence_size - 1 if tensor.per_step else math.inf
+        spots = [Spot(min(r, layer.batch_size - 1), int(min(at, last))) for r, at in self._spots]
+        in_doubt = set(spots)
+        for row, window in windows(hypothesis, tensor, spots[0].row, spots):
+            seen = self._judge(hypothesis, tensor, row, window)
+            if seen.wrong or (seen.grows and self._explodes(hypothesis, row)):
+                return True
+            if not (in_doubt := in_doubt - seen.certain):
+                return False
+            if _is_wide(layer) and not self._telling:  # only the whole row shows this error
+                break
+        if tensor.backward and not values_first and self._leaves_the_error(hypothesis):
+            return True
+        return self._fails_in_a_row(hypothesis, spots[-1].row)
+
+    def rejects_budget(self, hypothesis: Hypothesis) -> bool:
+        """For looser declarations, which need be judged only where the error is worst."""
+        if self.tensor.role is Role.PARAMETER:
+            return self.widens_too_little(hypothesis)
+        if self._telling:
+            return self._judge(hypothesis, self.tensor, *self._telling).wrong
+        row = self._spots[-1].row
+        return self.widens_too_little(hypothesis) or self._fails_in_a_row(hypothesis, row)
+
+    @cached_property
+    def _telling(self) -> tuple[int, slice] | None:
+        """The narrowest window in which the worst error stands out, with its row."""
+        call, worst = self.symptom.call, self._spots[-1]
+        for row, window in windows(call, self.tensor, worst.row, [worst]):
+            around = window.start <= worst.at < window.stop or not self.tensor.per_step
+            if around and worst in self._judge(call, self.tensor, row, window).clear:
+                return row, window
+        return None
+
+    def _fails_in_a_row(self, hypothesis: Hypothesis, row: int) -> bool:
+        whole = slice(0, hypothesis.layer.sequence_size)
+        return _is_wide(hypothesis.layer) and self._judge(hypothesis, self.tensor, row, whole).wrong
+
+    def _explodes(self, hypothesis: Hypothesis, row: int) -> bool:
+        """Whether the row's values dwarf the kernel's. Their budgets would excuse anything."""
+        values = _values(hypothesis, self.tensor, row)
+        return not np.abs(values).max() <= self._huge and _has_finite_inputs(hypothesis, row)
+
+    def fails_when_quantised(self, hypothesis: Hypothesis) -> bool:
+        """Judges the first steps of all rows, since those share a quantiser's range.
+
+        That of x spans all steps. So two more steps are given its ends, and are not judged.
+        """
+        layer, lengths, x = hypothesis.layer, hypothesis.lengths, hypothesis.inputs["x"]
+        if not self.tensor.per_step or self.tensor.level or layer.reverse:
+            return False
+        if lengths.max() <= FEW_STEPS:
+            return False
+        quantiser = overridden_equations(hypothesis)[0].quantiser
+        assert quantiser
+        span = range_of_x(quantiser, x, lengths)
+        part = hypothesis.cropped(list(range(layer.batch_size)), slice(0, _FIRST_STEPS + 2))
+        part.inputs["x"][_FIRST_STEPS:, lengths.argmax(), 0] = span.low.min(), span.high.max()
+        expected, actual = self.expect(part, self.tensor)
+        errors = np.nan_to_num(np.abs(actual - expected.value), nan=np.inf if self._stray else 0)
+        wrong = (errors > _SAMPLING * expected.threshold) & np.isfinite(expected.value)
+        return bool(wrong[:_FIRST_STEPS, :, : actual.shape[-1] // layer.directions].any())
+
+    def widens_too_little(self, hypothesis: Hypothesis) -> bool:
+        """Measures on the start of one row how far looser declarations widen any budget.
+
+        It allows for roundings that add up over all the other steps and rows.
+        """
+        call, layer = self.symptom.call, self.symptom.layer
+        whole, rows = layer.sequence_size, layer.batch_size
+        steps = min(whole, max(FEW_STEPS, whole * rows // _PARTS))
+        flushes = hypothesis.layer.flush_subnormals != layer.flush_subnormals  # perhaps elsewhere
+        if flushes or 4 * steps > whole * rows or call.lengths.max() < steps:
+            return False
+        row = int(call.lengths.argmax())
+        if self._sampled is None:
+            self._sampled = self.expect(call.cropped([row], slice(0, steps)), self.tensor)[0]
+        wider = self.expect(hypothesis.cropped([row], slice(0, steps)), self.tensor)[0]
+        factor = np.fmax.reduce(wider.threshold / self._sampled.threshold, axis=None)
+        more = whole / steps * math.sqrt(rows if self.tensor.role is Role.PARAMETER else 1)
+        return bool(self.symptom.share.max() > 2 * more * factor)
+
+    def _judge(self, hypothesis: Hypothesis, tensor: Tensor, row: int, window: slice) -> _Seen:
+        layer, turned = hypothesis.layer, hypothesis.reversed_sweeps
+        # Which ends cut the row. The first step of padding counts: a chunk's edge may lie there.
+        early = window.start > 0
+        late = window.stop < min(hypothesis.lengths[row] + 1, layer.sequence_size)
+        starts_cut, ends_cut = np.where(turned, late, early), np.where(turned, early, late)
+        if hypothesis.chunks:
+            starts_cut |= early or late
+        copies = _COPIES if early or late else 1
+        part = with_unknown_states(hypothesis.cropped([row] * copies, window), starts_cut, ends_cut)
+        expected, actual = self.expect(part, tensor)
+        shape = (len(actual) if tensor.per_step else len(turned), copies, -1)
+        value, actual = expected.value.reshape(shape), actual.reshape(shape)[:, 0]
+        budget = _SAMPLING * expected.threshold.reshape(shape).max(axis=1)
+        doubt = _MARGIN * np.abs(value - value[:, :1]).max(axis=1)
+        sides = layer.directions if tensor.per_step and tensor.role is not Role.SEQUENCE else 1
+        by_side = doubt.reshape(len(doubt), sides if len(tensor.slot.axes) == 1 else 1, -1)
+        by_side[:] = by_side.max(axis=-1, keepdims=True)
+        error = np.abs(actual - value[:, 0])
+        if self._stray and _has_finite_inputs(hypothesis, row):
+            error[np.isnan(actual) & np.isfinite(value[:, 0])] = np.inf
+        first, own = window.start, np.ones(len(error), bool)
+        if not tensor.per_step:  # at a cut, the window's last state is not the row's
+            first, own = 0, ~(starts_cut if tensor.backward else ends_cut)
+        certain, clear = (
+            {Spot(row, first + int(at)) for at in np.flatnonzero(own & (doubt.max(axis=1) <= most))}
+            for most in (budget.mean(axis=1), _CLEAR * error.max(axis=1))
+        )
+        grows = np.isfinite(self._huge) and not np.abs(value).max() <= self._huge
+        return _Seen(bool((error > budget + doubt)[own].any()), bool(grows), certain, clear)
+
+    def _leaves_the_error(self, hypothesis: Hypothesis) -> bool:
+        """Compares the wrong elements with values that have no budget, and so cost far less."""
+        values = self._values(hypothesis)
+        actual = self._wrong_ones(hypothesis.outputs[self.tensor.name])
+        if not np.isfinite(actual).all():
+            return self._stray and bool(np.isfinite(values).all())
+        return rms(actual - values) > self._most_left
+
+    @cached_property
+    def _most_left(self) -> float:
+        number, actual = self.expect(self.symptom.call, self.tensor)
+        expected, budget, actual = map(self._wrong_ones, (number.value, number.threshold, actual))
+        growth = np.maximum(1, np.divide(rms(actual), rms(expected)))  # budgets follow the values
+        most = np.fmin(_MOST_LEFT * rms(actual - expected), _MOST_BUDGETS * growth * rms(budget))
+        drift = rms(self._values(self.symptom.call) - expected)  # for want of restarts
+        return float(most + _MARGIN * drift)
+
+    def _wrong_ones(self, array: Array) -> Array:
+        """The elements that are wrong in the symptom; of the worst row, if the tensor has rows."""
+        wrong = self.symptom.wrong
+        if self.tensor.role is not Role.PARAMETER:
+            axis, row = self.tensor.row_axis, self._spots[-1].row
+            wrong, array = (a.take(min(row, a.shape[axis] - 1), axis) for a in (wrong, array))
+        return array[wrong]
+
+    def _values(self, hypothesis: Hypothesis) -> Array:
+        return self._wrong_ones(_values(hypothesis, self.tensor, self._spots[-1].row))
 
 
-def _fails_in(
-    hypothesis: Hypothesis, tensor: Tensor, row: int, window: slice, expect: Expect
-) -> bool:
-    layer, turned = hypothesis.layer, hypothesis.reversed_sweeps
-    # Which ends cut the row. The first step of padding counts, since a chunk's edge may lie there.
-    early = window.start > 0
-    late = window.stop < min(hypothesis.lengths[row] + 1, layer.sequence_size)
-    starts_cut, ends_cut = np.where(turned, late, early), np.where(turned, early, late)
-    if hypothesis.chunks:
-        starts_cut |= early or late
-    twice, unknown = hypothesis.cropped([row, row], window), {}
-    for slot in cell_of(layer).states:
-        size = math.prod(slot_shape(layer, slot))
-        shape = (len(turned), 2, size)
-        shift = np.array([0, 1])[:, None] * np.cos(np.arange(size) ** 2)
-        entering = {Role.INITIAL.stem(slot): starts_cut, Role.FINAL.stem(slot, True): ends_cut}
-        for name, cut in entering.items():
-            state, cuts = twice.inputs.get(name, np.zeros(shape)).reshape(shape), cut[:, None, None]
-            reach = _reach(twice, (name, slot.stem, Role.FINAL.stem(slot)))
-            # A state far from 0, as one that starts past its clip, needs starts as far apart.
-            unknown[name] = np.where(cuts & (reach > 1), 0, state) + cuts * reach * shift
-    expected, actual = expect(twice.with_values(unknown))
-    shape = (len(actual) if tensor.per_step else len(turned), 2, -1)
-    value, threshold = expected.value.reshape(shape), expected.threshold.reshape(shape)
-    doubt = np.abs(value[:, 0] - value[:, 1])
-    sides = layer.directions if tensor.per_step and tensor.role is not Role.SEQUENCE else 1
-    by_side = doubt.reshape(len(doubt), sides if len(tensor.slot.axes) == 1 else 1, -1)
-    by_side[:] = by_side.max(axis=-1, keepdims=True)
-    wrong = np.abs(actual.reshape(shape) - value)[:, 0] > threshold.max(axis=1) + _MARGIN * doubt
-    if not tensor.per_step:  # at a cut, the window's last state is not the row's
-        wrong = wrong[~(starts_cut if tensor.backward else ends_cut)]
-    return bool(wrong.any())
+def _values(hypothesis: Hypothesis, tensor: Tensor, row: int) -> Array:
+    """The tensor in float64, with no budget; only the row, if it has rows."""
+    if tensor.role is not Role.PARAMETER:
+        whole = slice(0, hypothesis.layer.sequence_size)
+        hypothesis = hypothesis.cropped([row], whole).as_far_as(tensor)
+    equations, overrides = overridden_equations(hypothesis)
+    return free_running(equations, hypothesis.inputs, overrides)[tensor.name]
 
 
-def _reach(hypothesis: Hypothesis, names: tuple[str, ...]) -> float:
-    """Half of the largest value in these tensors, and at least 1."""
-    tensors = hypothesis.inputs | hypothesis.outputs
-    largest = (float(np.abs(tensors[name]).max()) for name in names if name in tensors)
-    return max([1, *(value / 2 for value in largest if math.isfinite(value))])
+def _is_wide(layer: Layer) -> bool:
+    return (layer.batch_size - 2) * layer.gate_width > _MANY_ELEMENTS
+
+
+def _is_short(layer: Layer, rows: int) -> bool:
+    gates = rows * layer.gate_width / _GATES_IN_A_STEP
+    return layer.sequence_size * (1 + gates) <= _STEPS_OF_A_WINDOW + 1
+
+
+def _has_finite_inputs(hypothesis: Hypothesis, row: int) -> bool:
+    """If not, a NaN may rightly reach a window from outside."""
+    steps = min(max(int(hypothesis.lengths[row]), 1), hypothesis.layer.sequence_size)
+    inputs = hypothesis._replace(outputs={}).cropped([row], slice(0, steps)).inputs
+    return all(np.isfinite(array).all() for array in inputs.values())

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.packing import Run
+from ..reference.budget.number import Numbers
 from ..spec.case import Case
 from ..spec.findings import Failure, Finding
 from .evidence import Calls, Evidence
@@ -28,9 +29,15 @@ class Diagnosis(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def evidence_of(case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> Evidence:
+def evidence_of(
+    case: Case,
+    earlier: Calls,
+    runs: Sequence[Run],
+    failure: Failure,
+    expected: Sequence[Numbers] = (),
+) -> Evidence:
     """`earlier` holds calls that were made first, and not judged."""
-    return toolkit_of(case.layer).evidence(case, earlier, runs, failure)
+    return toolkit_of(case.layer).evidence(case, earlier, runs, failure, expected)
 
 
 @np.errstate(all="ignore")

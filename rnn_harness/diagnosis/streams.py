@@ -109,7 +109,7 @@ class _Replay:
         self.budgets: dict[int, float] = {}
         self.error = 0.0
         for call in (call for call in evidence.calls if call.data in ("scaled", LOADED)):
-            budget = evidence.expectations(call)[self.output].threshold
+            budget = evidence.declared(call)[self.output].threshold
             self.budgets[call.call] = _BUDGETS * budget[np.isfinite(budget)].max(initial=0)
             exact = padded_results(call.layer, call.inputs)[self.output]
             self.error = max(self.error, _distance(call.outputs[self.output], exact))

@@ -9,7 +9,7 @@ from ..spec.findings import Findings
 from ..training.findings import PassTrial, StepVerdict, TrainingFindings
 from ..training.scaling import ALIVE_SHARE, common_scales, scale_advice
 from .report import jsonable, report_of
-from .terminal import STYLES, Terminal, plain_table
+from .terminal import STYLES, Search, Terminal, plain_table
 
 _MOST_STEPS_SHOWN = 20
 
@@ -24,7 +24,7 @@ def training_json(found: TrainingFindings) -> dict[str, Any]:
 
 
 class TrainingTerminal(Terminal):
-    def conclude(self, found: Findings) -> None:
+    def conclude(self, found: Findings, search: Search = lambda: None) -> None:
         assert isinstance(found, TrainingFindings)
         if found.gradients:
             self._show_gradients(found)
@@ -32,7 +32,7 @@ class TrainingTerminal(Terminal):
             self._show_passes(found.passes)
         if found.steps:
             self._show_steps(found.steps)
-        super().conclude(found)
+        super().conclude(found, search)
 
     def _show_steps(self, steps: list[StepVerdict]) -> None:
         """A long run shows evenly spaced steps, the last, and the first with each verdict."""

@@ -9,7 +9,7 @@ from ..data.packing import Run, index_as_given, padded_run, valid_steps
 from ..poplibs.mismatches import mismatch
 from ..poplibs.tolerance import default_tolerances, share_of_tolerance
 from ..poplibs.tools import TOOLS, upstream_name
-from ..reference.budget.number import Number
+from ..reference.budget.number import Number, Numbers
 from ..spec.case import Case
 from ..spec.findings import OVERFLOWS, Finding, Index, Judged, doubts
 from ..spec.layer import Layer, cell_of
@@ -29,9 +29,11 @@ def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> J
     layer, rules = case.layer, rules_of(case.layer)
     padded = padded_run(layer, run)
     padded = padded._replace(outputs=without_trace_padding(layer, padded.inputs, padded.outputs))
-    compared = (
-        _by_tolerance(case, padded) if case.by_tolerance else _by_budget(case, padded, on_progress)
-    )
+    if case.by_tolerance:
+        expected, compared = {}, _by_tolerance(case, padded)
+    else:
+        expected = expected_results(case, padded.inputs, padded.outputs, on_progress)
+        compared = _by_budget(layer, expected, padded.outputs)
     found = assess(rules, run.data, padded.outputs, compared)
 
     def as_returned(name: str, index: Index) -> Index:
@@ -44,6 +46,7 @@ def judge(case: Case, run: Run, on_progress: Progress = lambda share: None) -> J
         found.tensors[at] = tensor._replace(index=index, note=note or tensor.note)
     if failure := found.first_failure:
         found.first_failure = failure._replace(index=as_returned(failure.tensor, failure.index))
+        found.expected = expected
     found.mismatches = [_as_upstream(layer, each) for each in found.mismatches]
     return found
 
@@ -76,12 +79,10 @@ def hidden_from_replay(layer: Layer, returned: Container[str]) -> list[str]:
     return [name for name in own if outputs_of(layer)[name].slot is output and name not in returned]
 
 
-def _by_budget(case: Case, run: Run, on_progress: Progress) -> Compared:
-    expected = expected_results(case, run.inputs, run.outputs, on_progress)
-    for name, rules in rules_of(case.layer).items():
-        if name in run.outputs:
-            number = expected.pop(name)
-            yield name, number.value, compare_by(rules, number, run.outputs[name])
+def _by_budget(layer: Layer, expected: Numbers, outputs: Arrays) -> Compared:
+    for name, rules in rules_of(layer).items():
+        if name in outputs:
+            yield name, expected[name].value, compare_by(rules, expected[name], outputs[name])
 
 
 def _by_tolerance(case: Case, run: Run) -> Compared:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..poplibs.mismatches import MISMATCHES_SHOWN, mismatch_line
+from ..reference.budget.number import Numbers
 from ..reference.budget.precision import SIGMAS
 from ..spec.findings import Failure, Finding, Index, Judged, TensorVerdict
 from ..spec.tensors import Array, Arrays
@@ -24,6 +25,7 @@ class Judgement:
     mismatches: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     shares: Arrays = field(default_factory=dict)  # error / budget, in padded form
+    expected: Numbers = field(default_factory=dict)  # of a failed call, for its diagnosis
 
 
 def assess(rules: Mapping[str, Rules], data: str, outputs: Arrays, compared: Compared) -> Judgement:

@@ -3,19 +3,17 @@
 A budget is dear here, so a guess gets only values, and borrows the declared layer's budget.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ...data.packing import Run
 from ...reference.budget.number import Numbers
-from ...spec.case import Case
-from ...spec.findings import Failure
 from ...spec.tensors import Array, Arrays, outputs_of
 from ...verdict.expected import expected_results
-from ..evidence import Calls, Evidence
-from ..hypothesis import Guess, Hypothesis, same_arrays
+from ..evidence import Evidence
+from ..hypothesis import Guess, Hypothesis, rms, same_arrays
 from .wrong_recurrences import results_of
 
 # How many of a row's first steps are screened. Most counts end just past a chunk's edge.
@@ -32,24 +30,19 @@ class _Fit(NamedTuple):
 
 
 class AttentionEvidence(Evidence):
-    def __init__(self, case: Case, earlier: Calls, runs: Sequence[Run], failure: Failure) -> None:
-        self._numbers: dict[int, Numbers] = {}
-        self._roundoffs: dict[tuple[int, str], float] = {}
-        super().__init__(case, earlier, runs, failure)
+    @cached_property
+    def _roundoffs(self) -> dict[tuple[int, str], float]:
+        return {}
 
     def expectations(self, hypothesis: Hypothesis) -> Numbers:
-        own = any(hypothesis is call for call in self.calls)
-        if own and hypothesis.call in self._numbers:
-            return self._numbers[hypothesis.call]
         case = self.case_under(hypothesis)
-        numbers = expected_results(case, hypothesis.inputs, hypothesis.outputs, lambda steps: None)
-        if own:
-            self._numbers[hypothesis.call] = numbers
-        return numbers
+        return expected_results(case, hypothesis.inputs, hypothesis.outputs, lambda steps: None)
 
-    def ruled_out(self, hypothesis: Hypothesis) -> bool:
+    def ruled_out(self, hypothesis: Hypothesis, by_values: bool = False) -> bool:
         """A looser declaration needs a budget of its own, which is cheap for a few first steps."""
         steps = _STEPS_FOR_DECLARATIONS
+        if self._screen.widens_too_little(hypothesis):
+            return True
         if self.tensor != "y" or hypothesis.layer.sequence_size <= 2 * steps:
             return False
         return self.fails(hypothesis.cropped([self.symptom.worst_row], slice(0, steps)))
@@ -88,7 +81,7 @@ class AttentionEvidence(Evidence):
 
     def _values(self, call: Hypothesis, guessed: Hypothesis) -> Arrays:
         if _same_problem(call, guessed):
-            values = {name: number.value for name, number in self.expectations(call).items()}
+            values = {name: number.value for name, number in self.declared(call).items()}
         else:
             values = results_of(guessed)
         returned = {name: array.shape for name, array in guessed.outputs.items()}
@@ -110,7 +103,7 @@ class AttentionEvidence(Evidence):
         self, call: Hypothesis, name: str, value: Array, actual: Array, at: tuple[slice, ...] = ()
     ) -> bool:
         """Whatever a guess adds to the values is rounded too, so it adds to the budget."""
-        declared, key = self.expectations(call)[name], (call.call, name)
+        declared, key = self.declared(call)[name], (call.call, name)
         if key not in self._roundoffs:
             shares = declared.threshold / _sizes(declared.value)
             shares = shares[np.isfinite(shares)]
@@ -128,10 +121,6 @@ class AttentionEvidence(Evidence):
         effect = error - left
         misjudged = abs(np.nansum(left * effect) / np.nansum(effect * effect))
         return misjudged <= _MOST_MISJUDGED and rms(left[wrong]) <= _MOST_LEFT * rms(error[wrong])
-
-
-def rms(array: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(array, dtype=np.float64))))
 
 
 def _sizes(array: Array) -> Array:

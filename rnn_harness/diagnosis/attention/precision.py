@@ -8,9 +8,8 @@ import numpy as np
 from ...data.datasets import to_data_type
 from ...spec.findings import Finding
 from ..evidence import Evidence
-from ..hypothesis import Guess, Symptom, of_settings
-from ..near_miss import looser, near_miss_of, plausible
-from .evidence import rms
+from ..hypothesis import Guess, Symptom, of_settings, rms
+from ..near_miss import looser, near_miss_of, single_ways
 from .pattern import chunk_sizes
 
 _TYPES = ("float", "half", "bfloat16")
@@ -30,7 +29,7 @@ def narrow_state(evidence: Evidence) -> list[Guess]:
     if not narrow or not _like_rounding(symptom):
         return []
     if narrow == layer.data_type:  # any kernel may return that, but then its errors do not pile up
-        expected = evidence.expectations(symptom.call)["y"]
+        expected = evidence.declared(symptom.call)["y"]
         shares = np.nan_to_num((symptom.call.outputs["y"] - expected.value) / expected.threshold)
         if not rms(shares) > _GROWTH * rms(shares[0]):
             return []
@@ -46,13 +45,8 @@ def narrow_state(evidence: Evidence) -> list[Guess]:
 def find_near_miss(evidence: Evidence) -> Finding | None:
     if not _like_rounding(evidence.symptom):
         return None
-    ways = []
-    for field, values in _declarable(evidence):
-        tries = ({field: value} for value in values)
-        way = next((way for way in tries if evidence.verdict_with(**way) == "pass"), None)
-        if way and plausible(evidence, way):
-            ways.append(way)
-    return near_miss_of(evidence, ways)
+    options = {field: values for field, values in _declarable(evidence) if values}
+    return near_miss_of(evidence, single_ways(evidence, options))
 
 
 def _narrower_states(evidence: Evidence) -> tuple[str, ...]:

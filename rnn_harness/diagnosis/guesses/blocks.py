@@ -36,6 +36,8 @@ def _places(symptom: Symptom) -> Iterator[tuple[str, Array]]:
 def _unwritten(symptom: Symptom) -> Iterator[Guess]:
     """Past the block, the tensor is blank: one value throughout, or nothing finite."""
     actual = symptom.actual
+    if not actual.any() or np.isnan(actual).all():  # not even one block was written
+        return
     for noun, place in _places(symptom):
         for size in block_sizes(int(place.max()) + 1):
             beyond = np.broadcast_to(place >= size, actual.shape)

@@ -1,5 +1,6 @@
 """Mistakes of scale and of precision, which are tried once no other fits."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice, product
@@ -14,8 +15,7 @@ from ...spec.layer import Layer, cell_of, layer_options
 from ...spec.tensors import Array, Role, having, inputs_of
 from ...verdict.judge import LOADED
 from ..evidence import Evidence
-from ..hypothesis import Guess, Hypothesis, alone_and_together, of_settings, of_tensors
-from ..near_miss import errors_follow_values
+from ..hypothesis import Guess, Hypothesis, Symptom, alone_and_together, of_settings, of_tensors
 from .chunk_edges import NARROWER, narrow_state_guesses
 
 # A factor any closer to 1 only shuffles the last digits, or is an inexact activation's.
@@ -25,12 +25,14 @@ _LEFT_BY_A_FACTOR = 1 / 3  # of the RMS error; one that only evens out a curve l
 # For each --operand-type: its name, and the bits of a float that it drops.
 _OPERANDS = {"tf32": ("TF32 or half", 13), "bfloat16": ("bfloat16", 16)}
 _ERROR_LEFT = 0.9  # of the RMS error, once the true narrowing of the inputs is taken into account
+_SAMPLE = 8192  # elements, which give an RMS error to within about 1%
 
 
 def constant_factor(evidence: Evidence) -> list[Guess]:
     tensor, kind, hypothesis = evidence.tensor, evidence.kind, evidence.failing
     # Only the first step, for a state: later ones restart from the scaled values.
-    expected, actual = evidence.judged(hypothesis)[0], hypothesis.outputs[tensor].astype(np.float64)
+    expected, actual = evidence.declared(hypothesis)[tensor].value, hypothesis.outputs[tensor]
+    actual = actual.astype(np.float64)
     cell = cell_of(hypothesis.layer)
     if kind.per_step and kind.slot not in (*cell.sequences, *cell.traces_ahead):
         first = -1 if hypothesis.layer.reverse != kind.backward else 0
@@ -48,15 +50,15 @@ def constant_factor(evidence: Evidence) -> list[Guess]:
             guess = of_tensors(mistake, [tensor], partial(_divided, rounded))
             if evidence.fits(guess):
                 left = _error_left(evidence, guess.apply(evidence.symptom.call))
-                return [guess] if left < _LEFT_BY_A_FACTOR else []
+                whole = _error_left(evidence, evidence.symptom.call)
+                return [guess] if left < _LEFT_BY_A_FACTOR * whole else []
     return []
 
 
 def _error_left(evidence: Evidence, guessed: Hypothesis) -> float:
-    """Returns the RMS error under a hypothesis, as a share of the symptom's own."""
-    pairs = map(evidence.expected, (guessed, evidence.symptom.call))
-    left, whole = (np.nanmean(np.square(actual - expected.value)) for expected, actual in pairs)
-    return float(np.sqrt(left / whole))
+    """Returns the wrong tensor's RMS error under a hypothesis."""
+    expected, actual = evidence.expected(guessed)
+    return float(np.sqrt(np.nanmean(np.square(actual - expected.value))))
 
 
 def _divided(factor: float, actual: Array) -> Array:
@@ -98,15 +100,15 @@ def _narrow_formats(evidence: Evidence) -> Iterator[Guess]:
             yield from declared("state-type", "state_type", state_type)
     wide_partials = layer.data_type == "half" and layer.partials_type == "float"
     # Their wider budget would excuse a wrong factor too.
-    if wide_partials and not narrow and not errors_follow_values(evidence):
+    if wide_partials and not narrow and not evidence.errors_follow_values:
         yield from declared("half-partials", "partials_type", "half", "cancelling")
     # Weights first: they round exactly, and the doubt in a state's rounding could excuse them too.
     yield from filter(evidence.fits, _narrow_weights(layer))
     yield from filter(evidence.fits, narrow_state_guesses(evidence.symptom))
     for name, (words, bits) in _OPERANDS.items() if layer.data_type == "float" else ():
-        for guess in declared("narrow-operands", "operand_type", name, format=words):
-            if _follows_the_operands(evidence, bits):
-                yield guess
+        objects = (each({"operand_type": name}) for each in evidence.objections()[:2])
+        if not any(objects) and _follows_the_operands(evidence, bits):
+            yield from declared("narrow-operands", "operand_type", name, format=words)
 
 
 def _narrow_weights(layer: Layer) -> Iterator[Guess]:
@@ -128,7 +130,7 @@ def _follows_the_operands(evidence: Evidence, bits: int) -> bool:
 
     That tells narrow operands from an inexact activation, which the wider budget excuses too.
     """
-    hypothesis = evidence.symptom.call
+    hypothesis = _sample(evidence.symptom)
     first = cell_of(hypothesis.layer).sequences[0]
     operands = [t.stem for t in inputs_of(hypothesis.layer).values() if t.fan_in]
     operands += [] if hypothesis.layer.no_input_weights else [first.stem]
@@ -139,4 +141,15 @@ def _follows_the_operands(evidence: Evidence, bits: int) -> bool:
 
     rounded_or_cut = (partial(narrowed, carry) for carry in (1 << bits - 1, 0))
     guessed = (hypothesis.with_tensors(operands, change) for change in rounded_or_cut)
-    return any(_error_left(evidence, each) < _ERROR_LEFT for each in guessed)
+    most = _ERROR_LEFT * _error_left(evidence, hypothesis)
+    return any(_error_left(evidence, each) < most for each in guessed)
+
+
+def _sample(symptom: Symptom) -> Hypothesis:
+    """Returns enough of the call's longest rows to measure an RMS error by."""
+    call, layer = symptom.call, symptom.layer
+    count = math.ceil(_SAMPLE * layer.batch_size / symptom.share.size)
+    if symptom.tensor.role is Role.PARAMETER or count >= layer.batch_size:
+        return call
+    rows = np.argsort(-call.lengths, kind="stable")[:count].tolist()
+    return call.cropped(rows, slice(0, layer.sequence_size))

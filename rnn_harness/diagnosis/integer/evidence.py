@@ -72,7 +72,7 @@ class IntegerEvidence(Evidence):
         lstm = Mistaken(**declared, **hypothesis.quantiser, edges=hypothesis.edges)
         return lstm.expectations(hypothesis.inputs, precision_of(self.case), hypothesis.outputs)
 
-    def ruled_out(self, hypothesis: Hypothesis) -> bool:
+    def ruled_out(self, hypothesis: Hypothesis, by_values: bool = False) -> bool:
         """Judges one wrong row, as far as its first wrong step. Most guesses fail sooner."""
         layer, symptom = hypothesis.layer, self.symptom
         if not self.kind.per_step or layer.batch_size != symptom.layer.batch_size:

@@ -37,8 +37,7 @@ def shortlist(symptom: Symptom, proposals: Sequence[Proposal]) -> list[Proposal]
     if not sample or len(proposals) * _work(symptom.call, sample) > _MOST_WORK:
         return []
     rows = symptom.call.cropped(sample.rows, slice(0, symptom.layer.sequence_size))
-    if symptom.tensor.backward and symptom.tensor.role is not Role.PARAMETER:
-        rows = rows.with_layer(phase="bwd")
+    rows = rows.as_far_as(symptom.tensor)
     error = (rows.outputs[name] - rows.free_running()[name])[sample.watched]
     finite, window = np.isfinite(error), _window_of(rows, sample.window)
     declared, watched = window.free_running()[name], sample.watched

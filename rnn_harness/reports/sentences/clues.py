@@ -23,6 +23,7 @@ SENTENCES = {
     "to-edge": "end at {0}step {step}, the edge of a chunk of {size} steps",
     "exp-overflows": "fall in heads whose g sums to below -{limit} within a chunk; look whether "
         "exp(a - b) is split in two, or masked only after the exp",
+    "search-stopped": "there is no diagnosis, since the search {0}. The verdict stands",
     "look-inside": "no change that was tried explains {0}. Returning {tensors:, } would settle "
         "whether the fault lies before that or after it, and in which step",
 }
