@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import failing as failures
 from rnn_harness import Layer
 from rnn_harness.spec.tensors import Role, having, outputs_of
 
@@ -46,7 +47,7 @@ class Figure(NamedTuple):
     detail: str = ""
 
 
-def cost(command: list[str]) -> Cost:
+def cost(command: list[str], expected: int = 0) -> Cost:
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
@@ -54,7 +55,7 @@ def cost(command: list[str]) -> Cost:
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         excused = process.returncode == INCONCLUSIVE and "suite" not in command
-        if process.returncode and not excused:
+        if process.returncode != expected and not excused:
             sys.exit(f"{' '.join(command)} exited with {process.returncode}")
         output.seek(0)
         return Cost(
@@ -135,6 +136,23 @@ def growing() -> Iterator[Figure]:
 def memory_ratio(what: str, size: int, baseline: int, limit: float) -> Figure:
     detail = f"{size / 2**20:.0f} MiB / {baseline / 2**20:.0f} MiB"
     return Figure(what, size / baseline, limit, detail=detail)
+
+
+def failing() -> Iterator[Figure]:
+    sizes = "--sequence-size {} --batch-size {} --input-size {} --output-size {}"
+    for name, shape in {"tiny": failures.TINY, "ordinary": failures.ORDINARY}.items():
+        line = f"lstm {sizes.format(*shape)} --data-type float --phase all --kernel"
+        passing = cost(harness(f"{line} {failures.NUMPY}"))
+        noisy = cost(harness(f"{line} benchmarks/failing.py:noisy_gradient"), expected=1)
+        seconds = noisy.processor_seconds, passing.processor_seconds
+        yield time_ratio(f"Dearest failing command / passing, {name} LSTM", *seconds, 5)
+    for subject in (
+        name for name in failures.SUBJECTS if name.split()[0] not in ("tiny", "ordinary")
+    ):
+        output = cost([sys.executable, "-m", "benchmarks.failing", subject]).output
+        for line in output.decode().splitlines():
+            fails, passes, title, _ = line.split("\t")
+            yield time_ratio(f"Failing / passing, {title}", float(fails), float(passes), 5)
 
 
 def suite_file(lines: bytes) -> Cost:
@@ -232,7 +250,7 @@ def models() -> Iterator[Figure]:
 
 PARTS = {
     part.__name__: part
-    for part in (starting, checking, growing, suites, attention, functions, models)
+    for part in (starting, checking, failing, growing, suites, attention, functions, models)
 }
 
 

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from rich.console import Console
 from rich.table import Table
@@ -37,6 +38,7 @@ STYLES = {
 }
 _MOST_TELLING_FIRST = ("fail", "pass", "inconclusive")
 _MOST_ROWS, _MOST_NAMES = 9, 5  # so that a failure takes one screen
+Search = Callable[[], None]  # adds the diagnosis, once the verdict is on the screen
 
 
 def plain_table(*columns: str) -> Table:
@@ -75,7 +77,7 @@ class Terminal:
     def warn(self, text: str) -> None:
         self.complain(f"warning: {text}", "yellow")
 
-    def show(self, found: Findings, subject: str = "") -> None:
+    def show(self, found: Findings, subject: str = "", search: Search = lambda: None) -> None:
         self.say(describe_case(found.case, subject), "bold")
         if found.tensors:
             self._show_tensors(found)
@@ -87,17 +89,17 @@ class Terminal:
             self.say("\n".join(describe_largest(found.largest)))
         if found.from_float:
             self.say(describe_from_float(found.from_float))
-        self.conclude(found)
+        self.conclude(found, search)
 
-    def conclude(self, found: Findings) -> None:
+    def conclude(self, found: Findings, search: Search = lambda: None) -> None:
         for warning in found.warnings:
             self.warn(word(warning))
         self.say(found.verdict.upper().replace("-", " "), STYLES[found.verdict])
-        if as_upstream(found):
-            lines = [*map(word, found.mismatches), *describe_failure(found)]
-        else:
-            lines = describe_briefly(found)
-        for line in lines:
+        early = _conclusions(replace(found, command=""))  # the command comes after the diagnosis
+        for line in early:
+            self.complain(line)
+        search()
+        for line in _conclusions(found)[len(early) :]:
             self.complain(line)
         if found.verdict == "fail":
             self.complain("Validation failed", STYLES["fail"])
@@ -143,6 +145,12 @@ class Terminal:
                 self.say(f"also {verdict.upper()}: {_some_of(names)}", STYLES[verdict])
         if unchecked := list(dict.fromkeys(t.name for t in tensors if t.name not in by_name)):
             self.say(f"unchecked: {_some_of(unchecked) if brief else ', '.join(unchecked)}")
+
+
+def _conclusions(found: Findings) -> list[str]:
+    if as_upstream(found):
+        return [*map(word, found.mismatches), *describe_failure(found)]
+    return describe_briefly(found)
 
 
 def _most_telling(results: list[Judged]) -> Judged:
