@@ -245,7 +245,9 @@ def _choose(given: Given, lines: list[Case], options: frozenset[str], terminal: 
         cases = showing
     suite, (share, shares) = _shard(given, cases, expected), given.get("shard", (1, 1))
     names = {case.name for case in (*suite.cases, *excluded[share - 1 :: shares])}
-    uncovered = [Uncovered(s, filters, names, share == 1) for s in spaces if "list" not in given]
+    uncovered = [
+        Uncovered(s, filters, names, (share, shares)) for s in spaces if "list" not in given
+    ]
     return suite._replace(uncovered=uncovered)
 
 

@@ -5,12 +5,13 @@ combinations then go into new cases, round after round. So do those of an expect
 which could hide a second fault.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ...spec.case import Case
+from ...spec.tensors import Array
 from ..cases.covering import ANY, Row, count, cover, cross_off, mask_of, without
 from ..cases.factors import Group
 from ..cases.generated import Space
@@ -23,7 +24,7 @@ class Uncovered:
     """One space's combinations. `names` are of the cases that this run chose, or excluded."""
 
     def __init__(
-        self, space: Space, filters: Filters, names: Collection[str], first_shard: bool
+        self, space: Space, filters: Filters, names: Collection[str], shard: tuple[int, int]
     ) -> None:
         self.space, self.filters = space, filters
         self.rows = {name: row for row in space.rows if (name := space.name(row)) in names}
@@ -37,20 +38,37 @@ class Uncovered:
             for n in numbers
             if words and space.values[n].label not in words
         }
-        # A combination is owed by the first case that has it, so shards leave none to each other.
-        left, own = space.wanted(), set(self.rows.values())
-        self.owed = np.zeros_like(left)
-        for row in space.rows:
-            block = np.ix_(*[[ANY, *row]] * 3)
-            before = left[block]
-            cross_off(left, space.rules, row)
-            if row in own:
-                self.owed[block] |= before & ~left[block]
-        # Within one type or phase, every pair still meets.
-        if self.refusals and first_shard and not filters.name:
-            self.owed |= without(space.pairs(), self.refusals)
+        own = set(self.rows.values())
+        self.owed = self._first_in(own, space.rows, space.wanted())
+        if self.refusals and not filters.name:
+            self.owed |= self._filtered_pairs(own, *shard)
         self.total = count(self.owed)
         self._rules, self._judged = space.rules, list[Row]()
+
+    def _first_in(self, own: Collection[Row], rows: Iterable[Row], left: Array) -> Array:
+        """Crosses the rows off `left`, and returns what the `own` ones were the first to have.
+
+        The first case that has a combination owes it, so shards leave none to each other.
+        """
+        owed = np.zeros_like(left)
+        for row in rows:
+            block = np.ix_(*[[ANY, *row]] * 3)
+            before = left[block]
+            cross_off(left, self.space.rules, row)
+            if row in own:
+                owed[block] |= before & ~left[block]
+        return owed
+
+    def _filtered_pairs(self, own: Collection[Row], share: int, shares: int) -> Array:
+        """Within one type or phase, every pair still meets. Shards share the missing rows."""
+        left, rules = without(self.space.pairs(), self.refusals), self.space.rules
+        if shares == 1:
+            return left
+        rules = rules._replace(forbidden=[*rules.forbidden, *sorted(self.refusals)])
+        owed = self._first_in(own, filter(rules.allows, self.space.rows), left)
+        missing = list(cover(left, rules))
+        owed |= self._first_in(missing[share - 1 :: shares], missing, left)
+        return owed | left if share == 1 else owed
 
     def record(self, case: Any, status: str, smallest: Any = None) -> None:
         """Takes any Case of the suite. For an expected failure, `smallest` is its shrunk form."""
