@@ -86,7 +86,9 @@ def _check_function(
         ready = drawn(args, seed)
     except NotImplementedError as problem:
         raise BadInput(f"args declines its own default sizes: {problem}") from problem
-    return check_function(kernel, reference, ready, seed=seed, declared=declared).findings
+    return check_function(
+        kernel, reference, ready, seed=seed, declared=declared, may_decline=False
+    ).findings
 
 
 def _findings(

@@ -21,6 +21,7 @@ from .formats import FORMATS, coarser
 _NEGLIGIBLE = 2.0**-8  # of the data's roundoff
 _SUMMED = 1 / 8  # of a roundoff of a chunk's whole sum of logarithms: the error of a decay
 _WEIGHED = 1 / 4  # of that: the error of any term
+_GIVEN = 2  # times that, for a decay that no exponential gives an error of its own
 _CANCELLED = 4  # roundoffs for the root of each step, that a sum leaves of terms that cancel
 _STRONG_DECAY = 1 / 8  # below this factor, little is left of those terms
 _COARSEST = 2.0**-4  # a grid needs a few steps
@@ -76,15 +77,24 @@ class Noise:
         """An operand of a contraction. Fast kernels feed their matmuls in the data type."""
         return self._rounded(value, site, self._operands)
 
+    def given_decay(self, value: Array, site: Hashable) -> None:
+        """An input that decays a state. A kernel may take its logarithm, and sum that."""
+        self._running_sum_error(_GIVEN * np.log(value), site, self.precision.state)
+
+    @property
+    def cancelled(self) -> float:
+        """The least error in the gradient of a decay's logarithm, over the undecayed terms."""
+        precision = self.precision
+        weighed = max(1, self._weighed / precision.state.roundoff)
+        return _CANCELLED * math.sqrt(precision.chunk_size) * weighed * precision.partials.roundoff
+
     def slope(self, value: Array, site: Hashable) -> Array:
         """An exponential or a sigmoid, either of which may be a decay, in its own gradient.
 
         Kernels get that gradient as a difference of long sums whose terms have not decayed.
         """
         precision = self.precision
-        roundoffs = _CANCELLED * math.sqrt(precision.chunk_size)
-        weighed = max(1, self._weighed / precision.state.roundoff)
-        weak = roundoffs * weighed * precision.partials.roundoff
+        roundoffs, weak = _CANCELLED * math.sqrt(precision.chunk_size), self.cancelled
         strong = max(weak, self._operands.roundoff, roundoffs * precision.state.roundoff)
         error = self._wave(value + 0.7 * weak, site)  # which is zero at zero
         error *= strong

@@ -2,8 +2,10 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, ValuesView
 from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -18,6 +20,7 @@ Tensors = dict[str, Tensor]
 Function = Callable[..., Any]
 Args = tuple[Any, ...] | dict[str, Any]
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+_OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 
 
 @contextmanager
@@ -85,12 +88,17 @@ def _parts(value: Any) -> list[tuple[str, Any]] | None:
         return None
     if isinstance(value, Mapping):
         return [(f"[{key!r}]", part) for key, part in value.items()]
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | deque | ValuesView):
         return [(f"[{at}]", part) for at, part in enumerate(value)]
     if isinstance(value, torch.nn.Module):
-        plain = [(name, part) for name, part in vars(value).items() if torch.is_tensor(part)]
+        plain = [
+            (name, part)
+            for name, part in vars(value).items()
+            if name not in _OF_EVERY_MODULE
+            if isinstance(part, torch.Tensor | tuple | list | deque | dict) or is_dataclass(part)
+        ]
         own = value.named_parameters(recurse=False), value.named_buffers(recurse=False)
-        groups = *own, plain, value.named_children()
+        groups = *own, value.named_children(), plain
         return [(f".{name}", part) for group in groups for name, part in group]
     if isinstance(value, partial):
         bound = [(f".{name}", part) for name, part in value.keywords.items()]
@@ -99,13 +107,24 @@ def _parts(value: Any) -> list[tuple[str, Any]] | None:
         return [("", value.__self__)]
     if callable(value):
         return None
-    names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+    slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
+    names = [*getattr(value, "__dict__", ()), *(n for n in slots if not n.startswith("__"))]
     return [(f".{name}", getattr(value, name, None)) for name in names] or None
 
 
+def leaves_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(pair for name, value in values.items() for pair in leaves(name, value))
+
+
 def tensors_in(values: Mapping[str, Any]) -> Tensors:
-    found = (pair for name, value in values.items() for pair in leaves(name, value))
-    return {name: value for name, value in found if isinstance(value, torch.Tensor)}
+    """A parameter has only its first name, though a module may tie it or list it as well."""
+    tensors, parameters = {}, set()
+    for name, value in leaves_in(values).items():
+        if isinstance(value, torch.Tensor) and id(value) not in parameters:
+            tensors[name] = value
+        if isinstance(value, torch.nn.Parameter):
+            parameters.add(id(value))
+    return tensors
 
 
 def named_tensors(reference: Function, args: Args) -> Tensors:

@@ -1,5 +1,6 @@
 """One call of the kernel or the reference on fresh copies, and what it gives."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch.autograd.graph import get_gradient_edge
 
+from ..spec.errors import BadInput
 from .arguments import (
     Args,
     Function,
@@ -18,11 +20,13 @@ from .arguments import (
     by_name,
     copied,
     leaves,
+    leaves_in,
     memory_of,
     tensors_in,
 )
 
 _OUTPUT = "output"
+_IS_DETERMINISTIC = torch.are_deterministic_algorithms_enabled
 
 
 class Hooks:
@@ -46,7 +50,7 @@ class Call:
     def __init__(self, function: Function, reference: Function, args: Args, gradients: bool):
         self._reference, self._differentiates = reference, gradients
         self.originals, self.own = self._named(function, args)
-        self._function, self._args = copied((function, args), gradients=gradients)
+        self.function, self._args = copied((function, args), gradients=gradients)
         self.given = self.held()
         self.outputs: dict[str, Any] = {}  # tensors, None, and anything else that it returns
         self.gradients: Tensors = {}  # by the name of their source; None where none arrives
@@ -60,9 +64,13 @@ class Call:
 
     def held(self) -> Tensors:
         """What the arguments and the function hold now. A call may put others in their place."""
-        held, own = self._named(self._function, self._args)
+        held, own = self._named(self.function, self._args)
         self.own |= own
         return held
+
+    def leaves(self) -> dict[str, Any]:
+        """All that the arguments hold now, and that was returned, tensors or not."""
+        return leaves_in(by_name(self._reference, self._args)) | self.outputs
 
     def _named(self, function: Function, args: Args) -> tuple[Tensors, set[str]]:
         named = tensors_in(by_name(self._reference, args))
@@ -72,7 +80,7 @@ class Call:
     def forward(self, hooks: Hooks) -> None:
         args, kwargs = ((), self._args) if isinstance(self._args, dict) else (self._args, {})
         with torch.set_grad_enabled(self._differentiates), _unwritten_as_nan():
-            returned = hooks.call(self._function, args, kwargs)
+            returned = hooks.call(self.function, args, kwargs)
         self.outputs = {name: _as_tensor(value) for name, value in leaves(_OUTPUT, returned)}
 
     @property
@@ -102,6 +110,8 @@ class Call:
             if (node := nodes.pop()) is None or node in seen:
                 continue
             seen.add(node)
+            if node.name() == "CheckpointFunctionBackward":
+                raise BadInput("a reentrant checkpoint hides gradients; pass use_reentrant=False")
             nodes += [following for following, _ in node.next_functions]
             if torch.is_tensor(leaf := getattr(node, "variable", None)):
                 name = f"captured[{len(self._sources) - before}]"
@@ -137,15 +147,32 @@ def _as_tensor(value: Any) -> Any:
 
 @contextmanager
 def _unwritten_as_nan() -> Iterator[None]:
-    """Fills what `torch.empty` gives. It could otherwise hold an earlier call's right answer."""
-    before = torch.get_deterministic_debug_mode()
+    """Fills what `torch.empty` gives. It could otherwise hold an earlier call's right answer.
+
+    That takes PyTorch's deterministic mode. Kernels such as Mamba's ask for the mode to choose
+    their code, so all but PyTorch itself are still told the user's setting.
+    """
+    before, filling = torch.get_deterministic_debug_mode(), True
+
+    def is_deterministic() -> bool:
+        if filling and (torch.compiler.is_dynamo_compiling() or not _called_by_pytorch()):
+            return bool(before)
+        return bool(_IS_DETERMINISTIC())
+
     torch.set_deterministic_debug_mode(before or "warn")
+    usual = torch.are_deterministic_algorithms_enabled
+    torch.are_deterministic_algorithms_enabled = is_deterministic
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*[Dd]eterministic")
             yield
     finally:
+        torch.are_deterministic_algorithms_enabled, filling = usual, False
         torch.set_deterministic_debug_mode(before)
+
+
+def _called_by_pytorch() -> bool:
+    return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] == "torch"
 
 
 def counterparts(reference: Call, kernel: Call) -> dict[str, str]:
@@ -157,7 +184,7 @@ def counterparts(reference: Call, kernel: Call) -> dict[str, str]:
     free = {name: tensor for name, tensor in kernel.originals.items() if name in kernel.own}
     tests: tuple[Callable[[str, Tensor, str, Tensor], bool], ...] = (
         lambda a, x, b, y: x is y,
-        lambda a, x, b, y: a == b and _equal(x, y),
+        lambda a, x, b, y: a == b and equal(x, y),
         lambda a, x, b, y: a.split(".")[-1] == b.split(".")[-1] and _equal_weights(x, y),
         lambda a, x, b, y: _equal_weights(x, y),
         lambda a, x, b, y: a == b and x.shape == y.shape and not a.startswith("captured["),
@@ -172,9 +199,9 @@ def counterparts(reference: Call, kernel: Call) -> dict[str, str]:
     return pairs
 
 
-def _equal(a: Tensor, b: Tensor) -> bool:
+def equal(a: Tensor, b: Tensor) -> bool:
     return (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device) and torch.equal(a, b)
 
 
 def _equal_weights(a: Tensor, b: Tensor) -> bool:
-    return bool(a.requires_grad and _equal(a, b))
+    return bool(a.requires_grad and equal(a, b))

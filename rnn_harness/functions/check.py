@@ -12,6 +12,7 @@ import torch
 from ..checking.check import Outcome
 from ..data.packing import Run
 from ..spec.declarations import Declarations
+from ..spec.errors import ReferenceDeclined
 from ..spec.findings import Finding, Findings, Judged, KernelFailure, doubts
 from ..verdict.decide import decide, over_data_sets
 from .arguments import Args, Function, named_tensors, seeded
@@ -50,10 +51,12 @@ def check_function(
     repeat: int = 1,
     declared: Declarations = _NOTHING_DECLARED,
     hooks: Hooks = _NO_HOOKS,
+    may_decline: bool = True,
 ) -> Outcome:
     """Without `gradients`, both run under no_grad. The kernel is called `repeat` times.
 
-    Raises BadInput if the reference raises, cannot be followed, or needs too much memory.
+    Raises BadInput if the reference raises, cannot be followed, or needs too much memory. If it
+    `may_decline`, its NotImplementedError counts as the kernel's does.
     """
     found = Findings(OneCall(_name_of(kernel), _name_of(reference)), "inconclusive", "")
     outcome, started = Outcome(found), time.perf_counter()
@@ -74,9 +77,11 @@ def check_function(
         except KernelFailure as problem:
             found.reason, broken = problem.finding, True
         except NotImplementedError as problem:
+            if isinstance(problem, ReferenceDeclined) and not may_decline:
+                raise
             found.reason = Finding("unsupported", f": {problem}".removesuffix(": "))
         else:
-            own_doubts = _unjudged_gradients(expected, answer)
+            own_doubts = _unjudged_gradients(expected, answer) + _unjudged_states(judge, answer)
             found.warn(_cautions(kernel, expected, answer))
             if found.first_failure:
                 judge.budget.require_repeatable()
@@ -142,21 +147,28 @@ def _unjudged_gradients(expected: Expected, answer: Answer) -> list[Finding]:
     unmatched = [
         source
         for source, gradient in reference.gradients.items()
-        if gradient is not None and source not in answer.pairs
-        if isinstance(reference.originals[source], torch.nn.Parameter)
+        if gradient is not None and source not in answer.pairs and source not in expected.local
     ]
     return [Finding("no-counterpart", tensors=unmatched[:5])] if unmatched else []
 
 
+def _unjudged_states(judge: Judge, answer: Answer) -> list[Finding]:
+    """What only the reference's module stores. A cached constant, say, is no state."""
+    call = judge.expected.call
+    alone = [n for n in judge.expected.exact if n in call.own and n not in answer.arrays]
+    if alone and (any(name in call.given for name in alone) or judge.budget.remembers()):
+        return [Finding("no-state", tensors=alone[:5])]
+    return []
+
+
 def _cautions(kernel: Function, expected: Expected, answer: Answer) -> list[Finding]:
-    call, reference = answer.call, expected.call
+    call = answer.call
     cautions = [Finding("own-reference")] if kernel == expected.reference else []
     for name, dtype in answer.types.items():
         if dtype != (wanted := expected.tensors[name].dtype):
             types = type_name(dtype), type_name(wanted)
             cautions.append(Finding("other-type", name, found=types[0], wanted=types[1]))
-    alone = [n for n in expected.exact if n in reference.own and n not in answer.arrays]
-    alone += [
+    alone = [
         gradient_name(call, source)
         for source in call.gradients
         if source not in answer.pairs.values()

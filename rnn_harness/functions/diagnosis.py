@@ -24,10 +24,10 @@ from ..spec.tensors import Array
 from ..verdict.compare import CHECKED_SHARE
 from ..verdict.decide import over_data_sets
 from .arguments import Args, Tensor, Tensors, by_name, copied, named_tensors
-from .budget import Budget
+from .budget import Budget, rms
 from .judging import Answer, Judge
 from .pattern import pattern_of
-from .results import gradient_name, same_bits, type_name
+from .results import array_of, gradient_name, same_bits, type_name
 
 Ask = Callable[[Args, Tensors], Answer]  # calls the kernel on arguments and incoming gradients
 _SECONDS = 20  # after which no further call of the kernel begins
@@ -57,6 +57,8 @@ def add_advice(
     search = _Search(judge, answer, ask, name)
     if mistake := next(search.mistakes(), None):
         found.mistakes = [mistake]
+        if mistake.kind == "times" and search.clearly_wrong:  # the factor may be an argument
+            found.mistakes += search.ignored()
     elif name in judge.budget.numbers:
         short = judge.short_type(name, answer)
         own = type_name(expected.tensors[name].dtype)
@@ -70,15 +72,16 @@ class _Search:
         self.actual, self.exact = answer.arrays[name], self.expected.exact[name]
         self._ask, self._deadline = ask, time.monotonic() + _SECONDS
         self.tensors = named_tensors(self.expected.reference, self.expected.args)
+        self._worst = judge.compare(name, self.actual).share.max()
+        self.clearly_wrong = self._worst > _CLEARLY_WRONG
 
     def mistakes(self) -> Iterator[Finding]:
         yield from self._of_the_call()
-        worst = self.judge.compare(self.name, self.actual).share.max()
         distinct = len(np.unique(self.exact)) >= _LEAST_DISTINCT
-        if distinct and worst > 1:
+        if distinct and self._worst > 1:
             yield from self._of_the_result()
-        if worst > _CLEARLY_WRONG:
-            yield from self._ignored()
+        if self.clearly_wrong:
+            yield from self.ignored()
             yield from self._of_layouts() if distinct else ()
 
     def _passes(self, values: Array | None) -> bool:
@@ -110,6 +113,10 @@ class _Search:
         ]
         if differing:
             yield Finding("other-parameters", tensors=differing[:5])
+        if self.name in reference.given and self.name in pairs:
+            before = array_of(call.originals[pairs[self.name]])
+            if before.shape == self.actual.shape and same_bits(before, self.actual).all():
+                yield Finding("not-updated", self.name)
         for source in reference.gradients:
             named = gradient_name(reference, source) == self.name
             if named and call.gradients.get(pairs[source]) is None:
@@ -121,7 +128,7 @@ class _Search:
             value, values = self.judge.budget.numbers[name].value, self._loose()
             with np.errstate(all="ignore"):
                 factor = float((values * value).sum() / np.square(value).sum())
-                fits = _rms(values - factor * value) < _LEFT_BY_FACTOR * _rms(values - value)
+                fits = rms(values - factor * value) < _LEFT_BY_FACTOR * rms(values - value)
                 undone = np.where(self.expected.fixed[name], actual, actual / factor)
             if fits and factor and self._passes(undone.astype(actual.dtype)):
                 digits = 4 + max(0, -2 - math.floor(math.log10(abs(factor - 1))))
@@ -138,7 +145,7 @@ class _Search:
     def _loose(self) -> Array:
         return self.judge.budget.loose(self.name, self.actual).astype(np.float64)
 
-    def _ignored(self) -> Iterator[Finding]:
+    def ignored(self) -> Iterator[Finding]:
         """What changes the reference's result, and not one bit of the kernel's."""
         ignored, tried = [], 0
         for name, args, incoming in self._changes():
@@ -186,9 +193,9 @@ class _Search:
         value, values = self.judge.budget.numbers[self.name].value, self._loose()
         with np.errstate(all="ignore"):
             error = values - value
-            if not _rms(error) < _SLIGHT * _rms(value):
+            if not rms(error) < _SLIGHT * rms(value):
                 return None
-            aligned = abs((error * value).mean()) > _MOST_ALIGNED * _rms(error) * _rms(value)
+            aligned = abs((error * value).mean()) > _MOST_ALIGNED * rms(error) * rms(value)
         for field, setting in self._looser(declared):
             if aligned and field == "operand_type" and setting != "tf32":
                 continue  # only TF32 cuts its operands short, so that the errors lean
@@ -199,7 +206,8 @@ class _Search:
                 spread = (
                     field == "flush_subnormals" or np.quantile(used, 0.75) >= _SPREAD * used.max()
                 )
-                if used.max() >= _LEAST_USED and spread:
+                roomy = setting == "float"  # its budget is for long sums
+                if (roomy or used.max() >= _LEAST_USED) and spread:
                     flag = next(each for each in options_of(Declarations) if each.field == field)
                     way = Finding("keyword", field, value=setting, flag=flag.words(setting))
                     return Finding("near-miss", ways=[way])
@@ -212,11 +220,12 @@ class _Search:
             yield "flush_subnormals", True
         if not declared.state_type and (short or data in ("half", "bfloat16")):
             yield "state_type", short or data
-        yield from (
-            ("chunk_size", size)
-            for size in _LONG_CHUNKS
-            if data == "float" and declared.chunk_size < size < 4 * max(self.actual.shape)
-        )
+        if not declared.state_type and data == "double":
+            yield "state_type", "float"
+        longest = max((size for each in self.tensors.values() for size in each.shape), default=0)
+        for size in (*(size for size in _LONG_CHUNKS if size < longest), longest):
+            if data in ("float", "double") and size > declared.chunk_size:
+                yield "chunk_size", size
         if self.name in self.expected.backward:  # the rest would show in the forward pass
             return
         if not declared.operand_type and data == "float":
@@ -226,10 +235,6 @@ class _Search:
                 yield "activation_error", error
         if declared.operand_type != "bfloat16" and data in ("half", "float"):
             yield "operand_type", "bfloat16"
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.square(values).mean()))
 
 
 def _axis_pairs(shape: tuple[int, ...]) -> list[tuple[int, int]]:

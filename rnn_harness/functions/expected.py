@@ -11,11 +11,11 @@ from ..kernels.interface import describe_exception
 from ..reference.budget.precision import Precision
 from ..reference.sampled.formats import precision_of
 from ..spec.declarations import AS_THE_DATA, Declarations
-from ..spec.errors import BadInput, ReferenceRaised, Unfollowable
+from ..spec.errors import BadInput, ReferenceDeclined, ReferenceRaised, Unfollowable
 from ..spec.tensors import Arrays
 from .arguments import Args, Function, Tensor, Tensors, copied
 from .calls import Call, Hooks
-from .feedback import Feedback
+from .feedback import Feedback, given_decays
 from .memory import require_room_to_replay
 from .operators import TYPES, narrowest
 from .recording import PLAINLY, Recorder, unfused
@@ -32,16 +32,23 @@ class Expected:
         self.call = call = Call(reference, reference, args, gradients)
         recorder = Recorder()
         with _blamed_on_the_reference():
-            with recorder.recording():
+            with recorder.recording(call.given.values()):
                 call.forward(Hooks())
+            self.decays = self._decays(recorder)
             self.feedback = Feedback(recorder.tape.steps)
             self.incoming = self._draw_incoming(seed, hooks)
             sent = copied(self.incoming)
-            with recorder.recording():
+            with recorder.recording(sent.values()):
                 call.backward(sent)
         self.tensors = results_of(call, call, {name: name for name in call.originals})
         self.backward = frozenset(gradient_name(call, source) for source in call.gradients)
         views = {name: recorder.view(tensor) for name, tensor in self.tensors.items()}
+        # A reference may make a tensor that requires a gradient, as a state of zeros.
+        self.local = {
+            name
+            for name, tensor in call.originals.items()
+            if name not in call.given and not recorder.view(tensor).buffer.outside
+        }
         self.tape = recorder.finished()
         self._require_recorded(views)
         sizes = (each.numel() for name, each in self.tensors.items() if name not in call.given)
@@ -67,6 +74,17 @@ class Expected:
                 self.untouched.add(name)
                 del self.exact[name], self.views[name]
 
+    def _decays(self, recorder: Recorder) -> Arrays:
+        """The arguments that are decays as they stand, and have a logarithm."""
+        fractions = {
+            recorder.view(tensor).buffer: name
+            for name, tensor in self.call.given.items()
+            if tensor.is_floating_point() and tensor.numel() and tensor.element_size() > 1
+            if ((tensor > 0) & (tensor <= 1)).all()
+        }
+        names = (fractions[each] for each in given_decays(recorder.tape.steps, fractions.keys()))
+        return {name: array_of(self.call.given[name]).astype(np.float64) for name in sorted(names)}
+
     def _draw_incoming(self, seed: int, hooks: Hooks) -> Tensors:
         """They fit the data type, in which a kernel may return what the reference leaves wide."""
         generator = torch.Generator().manual_seed(seed + 2**31)  # or one would equal an argument
@@ -81,6 +99,9 @@ class Expected:
 
     def _require_recorded(self, views: dict[str, View]) -> None:
         """Refuses an output that neither an operator nor the caller made, as another thread may."""
+        for name, value in self.call.outputs.items():
+            if isinstance(value, Iterator):
+                raise Unfollowable.because(f"its {name} is an iterator", "return a tuple")
         given = {views[name].buffer for name in self.call.given if name in views}
         for name in (name for name in self.call.outputs if name in views):
             buffer = views[name].buffer
@@ -116,9 +137,13 @@ class Expected:
             return list(floats)
         return [n for n in floats if not (np.isfinite(self.real[n]) | self.fixed[n]).all()]
 
-    def plain_run(self, args: Args, incoming: Tensors) -> Arrays:
-        """The reference's results on any arguments, with nothing recorded."""
-        call = Call(self.reference, self.reference, args, self.gradients)
+    def plain_run(self, args: Args, incoming: Tensors, continued: bool = False) -> Arrays:
+        """The reference's results on any arguments, with nothing recorded.
+
+        With `continued`, a module starts as the recorded call left it.
+        """
+        function = self.call.function if continued else self.reference
+        call = Call(function, self.reference, args, self.gradients)
         with _blamed_on_the_reference(), unfused():
             call.forward(Hooks())
             call.backward(copied(incoming))
@@ -133,9 +158,7 @@ def _blamed_on_the_reference() -> Iterator[None]:
     except BadInput:
         raise
     except NotImplementedError as problem:
-        raise NotImplementedError(
-            f"the reference raised {describe_exception(problem)}"
-        ) from problem
+        raise ReferenceDeclined(f"the reference raised {describe_exception(problem)}") from problem
     except (Exception, SystemExit) as problem:
         raise ReferenceRaised(
             f"the reference raised {describe_exception(problem)}; it has to run on these "

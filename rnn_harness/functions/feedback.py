@@ -1,4 +1,4 @@
-"""How much more a chunked kernel errs than a step loop that corrects its own state.
+"""Finds how a step loop feeds its state back, since a chunked kernel errs otherwise there.
 
 A delta rule reads its state by a key, and writes back the difference. Where the keys are alike, a
 step loop thereby wipes out its earlier errors. A chunked kernel solves for all of a chunk's writes
@@ -6,7 +6,7 @@ at once, so there they add up. No noise on the loop's own operators can show tha
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -20,6 +20,7 @@ from .tape import Buffer, Step, View
 _COVERED = 5  # alike keys in a chunk, whose errors the plain budget has room for
 _REPEATS = 0.9  # a likeness of keys and readings past which steps err alike, and add up in full
 _MATMULS = aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default
+_SCALES, _SUMS = ("aten::mul", "aten::addcmul"), ("aten::add", "aten::sub", "aten::addcmul")
 
 
 @dataclass
@@ -102,6 +103,26 @@ class Feedback:
             repeats = keys.likeness * readings.likeness > _REPEATS
             gains.append(alike if repeats else alike / _COVERED)
         return max(gains)
+
+
+def given_decays(steps: Sequence[Step], candidates: Set[Buffer]) -> set[Buffer]:
+    """The candidates that multiply a sum of their own earlier products, as in h = a * h + x."""
+    origins = {each: each for each in candidates}  # of their casts and copies too
+    factors: dict[Buffer, set[Buffer]] = {}  # of the terms that a buffer is the sum of
+    decays: set[Buffer] = set()
+    for step in steps if candidates else ():
+        assert step.operator
+        name, result = step.operator.name.removesuffix("_"), step.changed[0].buffer
+        given = {origins[view.buffer] for view in step.operands if view.buffer in origins}
+        earlier = {each for view in step.operands for each in factors.get(view.buffer, ())}
+        moves = step.operator.kind is Kind.MOVES
+        factors[result] = earlier if moves or name in _SUMS else set()
+        if name in _SCALES:
+            decays |= given & earlier
+            factors[result] |= given
+        elif moves and len(given) == 1:
+            origins[result] = given.pop()
+    return {each for each in decays if not each.written}
 
 
 def _distinct(view: View) -> int:

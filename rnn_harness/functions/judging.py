@@ -8,15 +8,16 @@ import numpy as np
 import torch
 
 from ..kernels.interface import describe_exception, identify
-from ..reference.budget.precision import LIMITS
+from ..reference.budget.precision import LIMITS, SIGMAS
+from ..spec.errors import BadInput
 from ..spec.findings import Finding, KernelFailure
 from ..spec.tensors import Array, Arrays
 from ..verdict.compare import CHECKED_SHARE, Comparison, compare_by
 from ..verdict.rules import Rules
 from ..verdict.tensor_verdicts import Judgement, assess
 from .arguments import Args, Function, Tensors, copied
-from .budget import Budget
-from .calls import Call, Hooks, counterparts
+from .budget import Budget, rms
+from .calls import Call, Hooks, counterparts, equal
 from .expected import Expected
 from .operators import TYPES, limits_of
 from .results import (
@@ -24,6 +25,7 @@ from .results import (
     gradient_name,
     require_same_form,
     require_same_outputs,
+    require_same_plain_values,
     results_of,
     same_bits,
 )
@@ -54,11 +56,14 @@ def answer_of(
             for name in (name for name in call.outputs if name in expected.tensors):
                 require_same_form(name, call.outputs[name], expected.tensors[name])
             call.backward(sent)
+            if args is expected.args:  # a diagnosis passes other flags
+                require_same_plain_values(call, reference)
             pairs = counterparts(reference, call)
+            pairs = {n: own for n, own in pairs.items() if not _namesake(expected, n, call, own)}
             results = results_of(call, reference, pairs)
             # A device's error may surface only as the values are read.
             arrays = {n: array_of(t) for n, t in results.items() if n in expected.tensors}
-    except (NotImplementedError, KernelFailure):
+    except (NotImplementedError, KernelFailure, BadInput):
         raise
     except (Exception, SystemExit) as problem:
         finding = Finding("raised", identify(problem), exception=describe_exception(problem))
@@ -73,6 +78,14 @@ def answer_of(
         if unused or not reference.differentiable:
             arrays.pop(gradient_name(reference, source), None)
     return Answer(call, pairs, arrays, {name: results[name].dtype for name in arrays})
+
+
+def _namesake(expected: Expected, name: str, call: Call, own: str) -> bool:
+    """Whether two modules each have a constant of their own, such as a mask, under one name."""
+    ours = expected.call.originals[name]
+    constant = name in expected.untouched and not isinstance(ours, torch.nn.Parameter)
+    private = constant and name in expected.call.own and not ours.requires_grad
+    return private and not equal(ours, call.originals[own])
 
 
 class Judge:
@@ -117,7 +130,9 @@ class Judge:
                 # To agree with the reference's own run is as good as to agree with the exact one.
                 real = self.budget.loose(name, expected.real[name]).astype(np.float64)
                 own = compare_by(self._rules(name), replace(number, value=real), values)
-                if own.share.max() <= 1 and (own.checked or 0) >= CHECKED_SHARE:
+                with np.errstate(all="ignore"):
+                    nearer = rms(values - real) <= rms(values - number.value)
+                if nearer and own.share.max() <= 1 and (own.checked or 0) >= CHECKED_SHARE:
                     comparison = comparison._replace(checked=own.checked)
         else:  # integers have to be right, unless rounding can change them
             right = actual == expected.exact[name]
@@ -136,6 +151,8 @@ class Judge:
             drifts=True,
             counts_zeros=False,
             must_agree=True,
+            agrees_throughout=True,
+            excused=SIGMAS * self.budget.cancelled,
         )
 
     def short_type(self, name: str, answer: Answer, strict: bool = False) -> str | None:

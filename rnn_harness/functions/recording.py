@@ -43,6 +43,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.looking = False  # see _LOOKS
         self._forecast, self._refusal = Forecast(), list[BadInput]()
         self._buffers: dict[int, tuple[Buffer, Any]] = {}
+        self._given: set[Any] = set()  # storages, with those of constants that it spells out
         self._sites: dict[Any, int] = {}
         self._overflowed = False  # an exponential has
         self._latest = "an argument"  # the name of the operator that is running
@@ -52,7 +53,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return False  # that would import the compiler, which takes a second
 
     @contextmanager
-    def recording(self) -> Iterator[None]:
+    def recording(self, given: Iterable[Tensor]) -> Iterator[None]:
+        self._given |= {each.untyped_storage() for each in given}
         try:
             with unfused(), _Exits(self), self:
                 yield
@@ -93,6 +95,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         size = storage.nbytes() // dtype.itemsize
         buffer = Buffer(dtype, limits_of(dtype), size, len(self.tape.steps))
         if not made:
+            buffer.outside = storage not in self._given
             with torch._C._DisableTorchDispatch():
                 memory = memory_of(tensor)[: size * dtype.itemsize]
                 buffer.initial = memory.to("cpu", copy=True).view(dtype)
@@ -121,6 +124,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if operator.composite:  # it arrives whole only in inference mode
                 with self:
                     return function.decompose(*args, **kwargs)
+            if function is aten.lift_fresh.default:
+                self._given.add(args[0].untyped_storage())
             if operator.views:
                 return function(*args, **kwargs)
             self._latest = operator.name
@@ -142,6 +147,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             named = {name: value for name, value in kwargs.items() if name not in _PLACEMENT}
             named = dict(zip(named, _pattern(named.values(), tensors), strict=True))
         operands = list(map(self.view, tensors))
+        written = [
+            each
+            for at, name in operator.writes
+            for each in tensors_among(args[at] if at < len(args) else kwargs.get(name))
+        ]
+        if any(self.view(each).buffer.outside for each in written):
+            self.refuse(operator.name, "updates a tensor that is no argument", "pass that in")
         result = operator.function(*args, **kwargs)
         returned = [result] if type(result) is torch.Tensor else tensors_among(result)
         if operator.sized_by_values:
@@ -157,13 +169,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if results[-1]:
                 changed.append(each)
                 views.append(view)
-        for at, name in operator.writes:
-            for each in tensors_among(args[at] if at < len(args) else kwargs.get(name)):
-                changed.append(each)
-                views.append(view := self._written(each))
-                operands = [
-                    view if t is each else v for t, v in zip(tensors, operands, strict=True)
-                ]
+        for each in written:
+            changed.append(each)
+            views.append(view := self._written(each))
+            operands = [view if t is each else v for t, v in zip(tensors, operands, strict=True)]
         if operator.kind is Kind.EXPONENTIAL and changed:
             self._note_range(tensors[0], changed[0])
         if views and not operator.allocates:
@@ -285,7 +294,7 @@ def unfused() -> Iterator[None]:
         for library in (torch.backends.mkldnn, torch.backends.cudnn):
             stack.callback(setattr, library, "enabled", library.enabled)
             library.enabled = False
-        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+        if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(torch.jit.optimized_execution(False))

@@ -1,6 +1,7 @@
 """What a call gave, under the names by which it is judged, and whether it has the right form."""
 
 from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,12 @@ import torch
 
 from ..spec.findings import Finding, KernelFailure
 from ..spec.tensors import Array
+from ..spec.words import shortened
 from .arguments import Tensor, Tensors
 from .calls import Call
 from .operators import TYPE_NAMES, limits_of
+
+_PLAIN = Number, str, bytes, np.ndarray, np.generic, torch.dtype, torch.device
 
 
 def gradient_name(call: Call, source: str) -> str:
@@ -64,6 +68,21 @@ def require_same_outputs(call: Call, reference: Call) -> None:
     if ours.keys() != theirs.keys() or any(bool(ours[n]) != bool(theirs[n]) for n in ours):
         wanted, found = ([f"{n} = {v}" if v else n for n, v in d.items()] for d in (ours, theirs))
         raise KernelFailure(Finding("other-results", found=_some(found), wanted=_some(wanted)))
+
+
+def require_same_plain_values(call: Call, reference: Call) -> None:
+    """Fails a kernel that leaves another value where there is no tensor, as in a cache's length."""
+    found = call.leaves()
+    for name, value in reference.leaves().items():
+        if isinstance(value, _PLAIN) or (value is None and name in reference.outputs):
+            ours, theirs = (_as_python(each) for each in (value, found.get(name)))
+            if not (ours == theirs or repr(ours) == repr(theirs)):  # NaN is only spelt alike
+                wanted, other = shortened(repr(ours)), shortened(repr(theirs))
+                raise KernelFailure(Finding("other-type", name, found=other, wanted=wanted))
+
+
+def _as_python(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _some(names: list[str], most: int = 8) -> list[str]:

@@ -33,6 +33,7 @@ class Buffer:
     inexact: bool = False  # rounding can reach it, unlike counts, positions and masks of those
     rounded_on_entry: bool = False  # so it was from the start
     written: bool = False  # in place
+    outside: bool = False  # the reference reaches it by itself, as a closure does
 
 
 class View(NamedTuple):

@@ -5,10 +5,11 @@ from typing import Any
 
 from .layer import DATA_TYPES, Layer
 from .options import option, options_of
-from .values import choice
+from .values import choice, integer
 
 _OF_LAYER = {each.field: each for each in options_of(Layer)}
 AS_THE_DATA = "data"
+_LONGEST_SCAN = 2**20  # steps; a scan may take a whole sequence at once
 
 
 def _as_in_layer(field: str) -> Any:
@@ -25,7 +26,8 @@ class Declarations:
         "Declare that the kernel keeps everything in this type, whatever the reference does.")
     activation_error: float = _as_in_layer("activation_error")
     flush_subnormals: bool = _as_in_layer("flush_subnormals")
-    chunk_size: int = _as_in_layer("chunk_size")
+    chunk_size: int = option(_OF_LAYER["chunk_size"].default, integer(1, _LONGEST_SCAN),
+        _OF_LAYER["chunk_size"].help)
     # fmt: on
 
     def __post_init__(self) -> None:

@@ -11,6 +11,10 @@ class ReferenceRaised(BadInput):
     """The user's own reference raised an exception on these arguments."""
 
 
+class ReferenceDeclined(ReferenceRaised, NotImplementedError):
+    """That exception was NotImplementedError, for which a suite skips the case."""
+
+
 class Unfollowable(BadInput):
     """The user's own reference does something whose rounding cannot be followed."""
 

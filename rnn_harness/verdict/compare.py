@@ -18,6 +18,8 @@ CHECKED_SHARE = 0.9  # of the elements, for a tensor to pass
 _ELEMENTS_AT_ONCE = 2**16  # steps are compared in spans that fit the processor's cache
 _AGREEMENT = 8  # the tight budget that close agreement stands for, over the RMS error
 _CLOSE = 1 / 4  # of its size: no element of a tensor that has to agree is further off
+_FAULT = 1 / 32  # an RMS error that no type's rounding excuses
+_STANDS_OUT, _LEAST_SLICE = 4, 8  # times the whole tensor's RMS error; elements
 _SHARP = 2.0**-5  # a budget this tight leaves the last digits to the final rounding
 _COARSE_SAMPLES = 24  # distinct values; by chance, once in 8**24
 
@@ -52,7 +54,7 @@ def compare_by(rules: Rules, expected: Number, actual: Array) -> Comparison:
         comparison = comparison._replace(checked=float(np.mean(farthest <= rules.most_steps)))
     if not comparison.share.max() <= 1:
         return comparison
-    if rules.must_agree and comparison.checked and _disagrees(expected, actual):
+    if rules.must_agree and comparison.checked and _disagrees(rules, expected, actual):
         comparison = comparison._replace(checked=0.0)
     if rules.hides_bfloat16 and (coarse := _too_coarse(expected, actual)):
         return coarse
@@ -134,7 +136,7 @@ def _compare_span(
     return share, unjudged
 
 
-def _disagrees(expected: Number, actual: Array) -> bool:
+def _disagrees(rules: Rules, expected: Number, actual: Array) -> bool:
     """Whether the errors, though within their budgets, are as large as a fault's."""
     precision = expected.precision
     assert precision
@@ -148,8 +150,25 @@ def _disagrees(expected: Number, actual: Array) -> bool:
         typical = max(float(np.sqrt(np.square(size).sum() / count)), precision.vanished)
         overall = np.sqrt(np.square(error).sum() / count) / typical
     # Half of the type's digits: 1/32 in bfloat16, 1/90 in half and 1/2048 in float.
-    apart = overall > np.sqrt(coarsest) / 2
-    return bool(apart or (error > _CLOSE * np.maximum(size, typical)).any())
+    most = max(np.sqrt(coarsest) / 2, min(rules.excused, _FAULT))
+    if overall > most or (error > _CLOSE * np.maximum(size, typical)).any():
+        return True
+    limit = max(_FAULT, _STANDS_OUT * overall)
+    if not rules.agrees_throughout or error.max() <= limit * typical:
+        return False
+    errors = np.zeros(actual.shape)
+    errors[judged] = error
+    return _worst_slice(errors, np.where(judged, expected.value, 0), typical) > limit
+
+
+def _worst_slice(errors: Array, values: Array, typical: float) -> float:
+    """The largest RMS error at one index of one axis, over the RMS of the values."""
+    errors, values, worst = np.square(errors / typical), np.square(values / typical), 0.0
+    for axis, length in enumerate(errors.shape):
+        if errors.size >= _LEAST_SLICE * length:
+            others = tuple(other for other in range(errors.ndim) if other != axis)
+            worst = max(worst, (errors.mean(others) / np.maximum(values.mean(others), 1)).max())
+    return float(np.sqrt(worst))
 
 
 def _too_coarse(expected: Number, actual: Array) -> Comparison | None:

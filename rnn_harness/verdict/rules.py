@@ -30,6 +30,8 @@ class Rules(NamedTuple):
     accumulated: bool = False  # it is a sum over time, in the accumulators' type
     one_step: bool = False  # its budget is for one step, which restarts from the kernel's values
     must_agree: bool = False  # its budget may be of any width, so a pass needs close agreement too
+    agrees_throughout: bool = False  # so does each index of each axis, such as the last step
+    excused: float = 0  # an RMS error that still agrees, as a long sum of logarithms leaves
     most_steps: int = 0  # it is integer, and passes only if no element can be more steps off
 
 

@@ -117,13 +117,40 @@ class Streaming(nn.Module):
 
     def forward(self, x):
         y = self.library.tanh(x).cumsum(0)
-        self.state = y[self.kept]
+        y = y if self.state is None else y + self.state[0]
+        self.state = None if self.kept is None else (y[self.kept],)
         return y
 
 
-def test_a_state_that_a_module_stores_is_judged_if_both_have_it():
+def test_a_state_that_a_module_stores_is_judged_or_withholds_the_pass():
     reference, args = Streaming(), (draw(5, 8),)
-    assert names(assert_correct(Streaming(), reference=reference, args=args)) == ["output", "state"]
-    assert names(verify(Streaming(kept=0), reference=reference, args=args), "fail") == ["state"]
-    report = assert_correct(lambda x: x.tanh().cumsum(0), reference=reference, args=args)
-    assert "has state, which went unjudged" in said(report) and reference.state is None
+    assert "state[0]" in names(assert_correct(Streaming(), reference=reference, args=args))
+    assert names(verify(Streaming(kept=0), reference=reference, args=args), "fail") == ["state[0]"]
+    report = verify(Streaming(kept=None), reference=reference, args=args)
+    assert report.verdict == "inconclusive" and "stores state[0] for its next" in report.message
+    assert reference.state is None
+
+
+def test_constants_that_a_module_keeps_are_its_own_affair():
+    class Masked(nn.Module):
+        def __init__(self, hides):
+            super().__init__()
+            self.hides = hides
+            self.register_buffer("mask", torch.eye(8) != hides)
+
+        def forward(self, x):
+            if self.hides:
+                self.slope = torch.linspace(0.1, 1, 8)
+                return (x * self.slope).masked_fill(self.mask, 0)
+            return x * torch.linspace(0.1, 1, 8) * self.mask
+
+    assert not assert_correct(Masked(False), reference=Masked(True), args=(draw(8, 8),)).warnings
+
+
+def test_a_captured_tensor_is_a_parameter_unless_the_reference_made_it():
+    def reference(x):
+        return x * w + torch.zeros(8, requires_grad=True)
+
+    w, args = draw(8, seed=1, grad=True), (draw(5, 8, grad=True),)
+    assert_correct(lambda x: w * x, reference=reference, args=args)
+    assert verify(lambda x: w.detach() * x, reference=reference, args=args).verdict != "pass"

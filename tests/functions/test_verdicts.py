@@ -258,7 +258,74 @@ def test_a_scan_in_logarithms_passes_and_a_long_one_declares_its_length():
         return draw(steps, 16, grad=True), draw(steps, 16, seed=1).sigmoid()
 
     assert_correct(scan, reference=loop, args=args(64))
-    assert "passes with chunk_size=" in said(verify(scan, reference=loop, args=args(220)))
+    assert "passes with chunk_size=220 " in said(verify(scan, reference=loop, args=args(220)))
+    z, x = args(300)
+    steep = (6 * z).detach().requires_grad_(), x
+    assert_correct(scan, reference=loop, args=steep, chunk_size=300)
+    wrong = verify(lambda z, x: scan(z, x) * 1.01, reference=loop, args=steep, chunk_size=300)
+    assert wrong.verdict == "fail"
+    assert_correct(scan, reference=loop, args=args(4), chunk_size=4096)
+
+
+def given_decay_loop(a, x):
+    h = x[:, 0] * 0
+    return torch.stack([h := a[:, t] * h + x[:, t] for t in range(x.shape[1])], 1)
+
+
+def test_a_decay_that_is_an_argument_may_go_through_its_logarithm():
+    def kernel(a, x):
+        return scan_at_once(x, a.log())[0]
+
+    args = (2 * draw(2, 64, 8, seed=1) - 2).sigmoid().requires_grad_(), draw(2, 64, 8, grad=True)
+    assert_correct(kernel, reference=given_decay_loop, args=args)
+    steeper = lambda a, x: kernel(a + 0.01 * (a - a.detach()), x)  # noqa: E731
+    assert names(verify(steeper, reference=given_decay_loop, args=args), "fail") == ["da"]
+
+
+def test_an_error_that_stands_out_at_one_step_gets_no_pass_from_a_wide_budget():
+    def kernel(a, x, last=1.0):
+        y = given_decay_loop(a.float(), x.float())
+        y[:, -1] *= last
+        return y.bfloat16()
+
+    args = torch.full((2, 200, 16), 0.99).bfloat16(), draw(2, 200, 16, dtype=torch.bfloat16)
+    assert_correct(kernel, reference=given_decay_loop, args=args)
+    report = verify(partial(kernel, last=1.05), reference=given_decay_loop, args=args)
+    assert report.verdict == "inconclusive"
+
+
+def test_an_exact_zero_may_come_as_a_difference():
+    def by_fft(x):
+        spectra = torch.fft.rfft(x, 64), torch.fft.rfft(torch.ones(32), 64)
+        return torch.fft.irfft(spectra[0] * spectra[1])[:, :32]
+
+    assert_correct(by_fft, reference=lambda x: x.cumsum(1), args=(draw(2, 32).sign(),))
+
+
+def test_a_gradient_that_cancels_in_the_reference_is_zero():
+    def normalised(x, scale):
+        return x * scale.exp() / (3 * scale.exp())
+
+    args = draw(4, 8, grad=True), draw(4, 8, seed=1, grad=True)
+    assert_correct(lambda x, scale: x / 3, reference=normalised, args=args)
+
+
+def test_a_kernel_in_float_on_double_arguments_is_told_what_to_declare():
+    args = (draw(20, 16, dtype=torch.float64),)
+    report = verify(lambda x: x.float().tanh().double(), reference=torch.tanh, args=args)
+    assert report.verdict == "fail" and "passes with state_type='float'" in said(report)
+
+
+def test_an_ignored_scale_and_a_forgotten_update_are_named():
+    def reference(x, pool, scale):
+        pool[1] = x[0].tanh()
+        return x * scale
+
+    args = draw(4, 8), draw(3, 8, seed=1), 0.25
+    unscaled = said(verify(lambda x, p, _: reference(x, p, 1), reference=reference, args=args))
+    assert "factor of 4" in unscaled and "ignores scale" in unscaled
+    forgetful = verify(lambda x, _, scale: x * scale, reference=reference, args=args)
+    assert "leaves pool as it was" in said(forgetful)
 
 
 def test_a_rate_that_overflows_inside_the_reference_is_undecided():

@@ -20,10 +20,13 @@ SENTENCES = {
     "no-counterpart": "the kernel has no parameter with the name or the values of {tensors:, }, "
         "whose gradient was not judged. Give both the same parameters, or call "
         "requires_grad_(False) on those of the reference",
-    "one-sided": "only one of the kernel and the reference has {tensors:, }, which went unjudged",
+    "no-state": "the reference stores {tensors:, } for its next call, and the kernel nothing of "
+        "that name. If it keeps its state elsewhere, pass the state to both as an argument",
+    "one-sided": "only the kernel has {tensors:, }, which went unjudged",
     "own-reference": "the kernel is the reference itself",
     # Diagnoses.
     "not-kept": "the kernel changes elements of {0} that the reference leaves untouched",
+    "not-updated": "the kernel leaves {0} as it was, and the reference updates it",
     "other-parameters": "the kernel and the reference have different values of {tensors:, }; "
         "load_state_dict copies them",
     "no-gradient": "the kernel gives no gradient for {0}. If it is forward only, let nothing "
