@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..reference.budget.precision import LIMITS
 from ..spec.findings import Finding
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.tensors import Role
@@ -22,6 +23,7 @@ First = Callable[[list[Declarations]], int]  # the first of ever looser tries th
 _ERROR, _FLUSH = "activation_error", "flush_subnormals"
 # Beyond the last of these, an activation is another function, and the miss is not near.
 _ROUND_ERRORS = (*(float(f"{m}e{e}") for e in range(-7, -2) for m in (1, 2, 3, 5)), 0.01)
+_UNSEEN_FORWARD = 8  # roundoffs: a larger error of an activation would fail the forward pass
 _LEAST_USED = 0.1  # of the wider budget, by the first wrong tensor
 _SPREAD = 0.02  # of the worst error's share: what a quarter of the elements have to reach
 _SLIGHT_ERROR = 0.004  # of the largest value
@@ -38,7 +40,12 @@ def only_subnormals(evidence: Evidence) -> Finding | None:
 
 
 def find_near_miss(evidence: Evidence) -> Finding | None:
-    options = looser(evidence.case.layer)
+    layer = evidence.case.layer
+    options = looser(layer)
+    if evidence.kind.backward:  # the forward pass has shown how exact the activations are
+        unseen = _UNSEEN_FORWARD * (LIMITS[layer.data_type].roundoff + layer.activation_error)
+        errors = [error for error in options.pop(_ERROR, ()) if error <= unseen]
+        options = {_ERROR: errors, **options} if errors else options
     ways = single_ways(evidence, options)
     pairs = [set(pair) for pair in combinations(options, 2) if _may_explain(evidence, pair)]
     if pairs and not ways:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels import Narrow
+from examples import numpy_kernel
 from examples.numpy_kernel import NumpyKernel, run
 from rnn_harness import Layer
 from rnn_harness.checking.check import check_device, check_kernel
@@ -157,3 +158,14 @@ def test_an_activation_that_is_too_low_is_not_taken_for_half_partials():
     found = check_kernel(case, lambda layer, inputs: {"h": faulty(layer, inputs)["h"]}).findings
     assert found.verdict == "fail"
     assert "half-partials" not in [mistake.kind for mistake in found.mistakes]
+
+
+@pytest.mark.parametrize("data_type", ["float", "half"])
+def test_a_noisy_gradient_is_not_excused_by_activations_that_the_forward_pass_cleared(data_type):
+    def kernel(layer, inputs):
+        found = numpy_kernel.run(layer, inputs)
+        noise = np.random.default_rng(0).uniform(-0.3, 0.3, found["dx"].shape)
+        return found | {"dx": found["dx"] + noise * np.abs(found["dx"]).mean()}
+
+    found = check_kernel(Case(Layer("lstm", 32, 8, 64, 64, data_type, phase="all")), kernel)
+    assert (found.findings.verdict, found.findings.near_miss) == ("fail", None)
