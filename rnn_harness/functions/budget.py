@@ -21,6 +21,7 @@ from .results import gradient_name
 
 _MOST_STACKED = 2**26  # values in all; past that, samples run one after another
 _RARE_FLIPS = 2  # on the spread, so that one sample's flip leaves room for a kernel's
+_HANDED_ON = 1 / 2  # of the largest variance, which few samples overrate
 _NOTHING = 2.0**-20  # of a budget: what float64 leaves of terms that cancel
 _FAR, _FAR_OF_SIZE = 16, 0.05  # an error over its budget, and over the RMS: no rounding is both
 
@@ -103,7 +104,14 @@ class Budget:
             )
 
     def _allow_for_logarithms(self) -> None:
-        """A given decay's gradient may be that of its logarithm, divided by it."""
+        """The gradient of a decay's logarithm is a running sum over time, which hands one step's
+        error on to the others. That of a given decay is the same, divided by the decay.
+        """
+        for name, axes in self.expected.summed_axes.items():
+            if axes and (number := self.numbers.get(name)):
+                judged = np.where(np.isfinite(number.budget), number.budget, 0)
+                handed_on = _HANDED_ON * judged.max(axes, keepdims=True)
+                number.variance = np.maximum(number.budget, handed_on)
         for source, decay in self.expected.decays.items():
             if number := self.numbers.get(gradient_name(self.expected.call, source)):
                 size = np.maximum(number.size(), rms(number.value))

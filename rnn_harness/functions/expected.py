@@ -15,13 +15,13 @@ from ..spec.errors import BadInput, ReferenceDeclined, ReferenceRaised, Unfollow
 from ..spec.tensors import Arrays
 from .arguments import Args, Function, Tensor, Tensors, copied
 from .calls import Call, Hooks
-from .feedback import Feedback, given_decays
+from .feedback import Feedback, exponents, given_decays
 from .memory import require_room_to_replay
 from .operators import TYPES, narrowest
 from .recording import PLAINLY, Recorder, unfused
 from .replay import Replay
 from .results import array_of, gradient_name, results_of, same_bits
-from .tape import View
+from .tape import View, pieces_read
 
 
 class Expected:
@@ -34,7 +34,7 @@ class Expected:
         with _blamed_on_the_reference():
             with recorder.recording(call.given.values()):
                 call.forward(Hooks())
-            self.decays = self._decays(recorder)
+            self.decays, self.summed_axes = self._decays(recorder), self._summed_axes(recorder)
             self.feedback = Feedback(recorder.tape.steps)
             self.incoming = self._draw_incoming(seed, hooks)
             sent = copied(self.incoming)
@@ -84,6 +84,16 @@ class Expected:
         }
         names = (fractions[each] for each in given_decays(recorder.tape.steps, fractions.keys()))
         return {name: array_of(self.call.given[name]).astype(np.float64) for name in sorted(names)}
+
+    def _summed_axes(self, recorder: Recorder) -> dict[str, tuple[int, ...]]:
+        """For the gradient of each exponent, the axes that are as long as one of the loops."""
+        steps = recorder.tape.steps
+        found, loops = exponents(steps), {len(read) for read in pieces_read(steps).values()}
+        return {
+            gradient_name(self.call, name): tuple(a for a, n in enumerate(t.shape) if n in loops)
+            for name, t in self.call.given.items()
+            if t.requires_grad and recorder.view(t).buffer in found
+        }
 
     def _draw_incoming(self, seed: int, hooks: Hooks) -> Tensors:
         """They fit the data type, in which a kernel may return what the reference leaves wide."""

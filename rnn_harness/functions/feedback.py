@@ -125,5 +125,14 @@ def given_decays(steps: Sequence[Step], candidates: Set[Buffer]) -> set[Buffer]:
     return {each for each in decays if not each.written}
 
 
+def exponents(steps: Sequence[Step]) -> set[Buffer]:
+    """All that goes into an exponential, as the logarithm of a decay does."""
+    found: set[Buffer] = set()
+    for step in reversed(steps):
+        if step.kind is Kind.EXPONENTIAL or step.changed[0].buffer in found:
+            found.update(view.buffer for view in step.operands)
+    return found
+
+
 def _distinct(view: View) -> int:
     return math.prod(size for size, stride in zip(view.shape, view.stride, strict=True) if stride)

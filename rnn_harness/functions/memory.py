@@ -1,17 +1,15 @@
 """Refuses a check that would not fit the host's memory, long before it gets there."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 from ..host.resources import require_memory
 from .arguments import Tensor
-from .tape import Buffer, Step, Tape
+from .tape import Buffer, Pieces, Step, Tape, pieces_read
 
 _VALUE_BYTES = 12  # in the exact replay, with half as much again for the gaps in the heap
 _RESULT_BYTES = 100  # for each element of a result: its copies, its budget, and comparing them
 _STEP_BYTES = 1500
 _FIRST_LOOK, _GROWTH = 2**25, 1.25
-_Pieces = dict[Buffer, dict[int, int]]  # the number of values that were read at each offset
 
 
 def _require(needed: float) -> None:
@@ -41,13 +39,13 @@ class Forecast:
     def __init__(self) -> None:
         self.values = 0  # that the reference holds now
         self._next_look, self._needed, self._steps, self._total = float(_FIRST_LOOK), 0, 0, 0.0
-        self._pieces: _Pieces = {}
+        self._pieces: Pieces = {}
 
     def update(self, steps: Sequence[Step]) -> None:
         needed = _VALUE_BYTES * self.values + _STEP_BYTES * len(steps)
         if needed < self._next_look:
             return
-        pieces = _pieces_read(steps[self._steps :])
+        pieces = pieces_read(steps[self._steps :])
         progress = max((self._progress(buffer, read) for buffer, read in pieces.items()), default=0)
         total = (needed - self._needed) / progress if progress else 0.0
         _require(max(needed, min(total, self._total)))  # one large tensor is no trend
@@ -59,11 +57,3 @@ class Forecast:
         earlier = self._pieces.get(buffer)
         new = sum(size for offset, size in read.items() if earlier and offset not in earlier)
         return new / buffer.size
-
-
-def _pieces_read(steps: Sequence[Step]) -> _Pieces:
-    pieces: _Pieces = {}
-    for view in (view for step in steps for view in step.operands):
-        if (size := math.prod(view.shape)) < view.buffer.size:
-            pieces.setdefault(view.buffer, {})[view.offset] = size
-    return pieces

@@ -96,6 +96,17 @@ class Tape:
         self.types = {buffer.dtype for buffer in self.buffers if buffer.inexact}
 
 
+Pieces = dict[Buffer, dict[int, int]]  # the number of values that were read at each offset
+
+
+def pieces_read(steps: Sequence[Step]) -> Pieces:
+    pieces: Pieces = {}
+    for view in (view for step in steps for view in step.operands):
+        if (size := math.prod(view.shape)) < view.buffer.size:
+            pieces.setdefault(view.buffer, {})[view.offset] = size
+    return pieces
+
+
 def _without_copies(steps: list[Step]) -> Iterator[Step]:
     """Autograd copies a whole sequence for each step that a loop reads or writes.
 

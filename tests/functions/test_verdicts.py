@@ -353,3 +353,18 @@ def test_a_reference_that_narrows_inside_needs_no_more_digits():
 def test_a_sum_of_ones_that_stalls_in_the_reference_is_followed():
     args = (torch.ones(600, 4, dtype=torch.bfloat16),)
     assert_correct(lambda x: x.sum(0), reference=lambda x: reduce(torch.add, x), args=args)
+
+
+def test_the_last_steps_error_reaches_every_gradient_of_a_decay():
+    def kernel(x, g, h0, leak=0.0):
+        """Its dg is a running sum from the end, which starts from the state as stored in half."""
+        y, h = scan_at_once(x, g, h0)
+        error = (h.half() - h + leak * h).detach()
+        return y / 64, h + error * (g - g.detach()).sum(1)
+
+    reference = then(scan_loop, lambda y, h: (y / 64, h))
+    args = scan_args(40, dtype=torch.float16)
+    assert_correct(kernel, reference=reference, args=args)
+    assert names(verify(partial(kernel, leak=0.05), reference=reference, args=args), "fail") == [
+        "dg"
+    ]
