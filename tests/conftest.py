@@ -13,7 +13,10 @@ import pytest
 from hypothesis import settings
 
 from rnn_harness.cli.main import run
+from rnn_harness.diagnosis import further_calls
+from rnn_harness.diagnosis.search import Diagnosis
 from rnn_harness.suite.cases.generated import Space
+from tests.support.in_process import pool_of
 from tests.support.paths import ROOT
 from tests.support.skips import skips_in_one_line
 
@@ -70,6 +73,19 @@ def cli(capfd):
         return Result(code, *capfd.readouterr())
 
     return invoke
+
+
+@pytest.fixture
+def no_diagnosis(monkeypatch):
+    """For tests that read only the verdict of a failure: the search takes most of its time."""
+    monkeypatch.setattr(further_calls, "explain", lambda *_: Diagnosis([]))
+
+
+@pytest.fixture
+def one_job_here(monkeypatch):
+    """For tests of what a suite finds: unless --jobs is above 1, it judges in this process."""
+    monkeypatch.setattr("rnn_harness.cli.suite_command.usable_cores", lambda: 1)
+    monkeypatch.setattr("rnn_harness.cli.suite_command.Pool", pool_of)
 
 
 @pytest.fixture(scope="session")

@@ -104,6 +104,7 @@ def test_a_trace_that_is_wrong_at_a_rows_end_is_not_taken_for_a_short_row():
     assert not any("too few" in line for line in report.diagnosis)
 
 
+@pytest.mark.usefixtures("no_diagnosis")
 def test_every_wrong_output_of_a_state_with_two_axes_is_located():
     layer = layer_of("mamba", (4, 2, 3, 0), bidirectional=True, variable_time_steps=(4, 3))
     assert_correct(exact_results, layer)

@@ -18,6 +18,7 @@ def checked(kernel, inputs):
 
 
 @pytest.mark.parametrize(("zero", "unread"), [("x", "w_x"), ("h0", "w_h"), ("c0", "c0")])
+@pytest.mark.usefixtures("no_diagnosis")
 def test_zeros_do_not_hide_an_operand_that_is_never_read(zero, unread):
     def careless(layer, inputs):
         return run(layer, inputs | {unread: 0 * inputs[unread]})

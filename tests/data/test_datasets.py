@@ -68,6 +68,7 @@ ranged_x = Cell(_scan, **SCAN, ranges={"rate": (0.1, 0.999), "x": (-1, 1)})
 
 @pytest.mark.parametrize("cell", [free_x, ranged_x])
 @pytest.mark.parametrize("data_type", ["half", "float", "bfloat16"])
+@pytest.mark.usefixtures("no_diagnosis")
 def test_extreme_strains_each_input_of_a_users_cell_within_its_range(cell, data_type):
     def kernel(softplus):
         @np.errstate(all="ignore")

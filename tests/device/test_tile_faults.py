@@ -19,7 +19,7 @@ def report_with(fault, cell):
     case = case_of(f"{cell} {SIZES} --tiles-per-ipu 4 --device-type Sim2 --data-set scaled")
     device = SimulatedDevice(case)
     device.compiled = device.compiled._replace(program=fault(device.compiled.program))
-    return check_device(case, device).findings
+    return check_device(case, device, diagnose=False).findings
 
 
 def assert_names(report, tile):
@@ -82,6 +82,7 @@ def test_half_saturates_tile_by_tile_and_overflows_when_vectorised():
     assert np.isinf(device_outputs(f"{line} IpuModel21", "poplibs")["h"]).any()
 
 
+@pytest.mark.usefixtures("no_diagnosis")
 def test_a_long_run_of_tiles_is_listed_as_a_range(cli):
     line = "gru --sequence-size 1 --batch-size 8 --output-size 64 --inject-fault ignore-h0"
     assert re.search(r"with results from .*tiles \d+ to \d+", cli(line).err)
@@ -94,5 +95,6 @@ def test_a_long_run_of_tiles_is_listed_as_a_range(cli):
         ("gru --output-size 128 --data-type float --tiles-per-ipu 2", 1),  # only sums travel
     ],
 )
+@pytest.mark.usefixtures("no_diagnosis")
 def test_a_dropped_exchange_never_passes(cli, line, code):
     assert cli(f"{line} --sequence-size 3 --inject-fault drop-exchange").code == code

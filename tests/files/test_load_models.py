@@ -8,7 +8,6 @@ from functools import cache
 import numpy as np
 import pytest
 
-from rnn_harness.diagnosis import search
 from rnn_harness.files import stored
 from rnn_harness.host import resources
 
@@ -48,9 +47,7 @@ def as_array(value):
 
 
 @pytest.fixture
-def load(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "explain", lambda *_: ([], None, None))  # the slowest part
-
+def load(cli, tmp_path, no_diagnosis):
     def save_and_load(tensors, line="lstm", kind="npz"):
         path = tmp_path / f"run.{kind}"
         if kind == "npz":

@@ -216,6 +216,7 @@ class Flushes(NumpyKernel):
         ),
     ],
 )
+@pytest.mark.usefixtures("no_diagnosis")
 def test_a_declared_difference_passes_only_when_declared(kernel, settings, declaration):
     settings = {"cell": "lstm", "batch_size": 3, "phase": "all", **settings}
     assert verify(kernel, Layer(**settings)).verdict == "fail"

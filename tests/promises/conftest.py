@@ -17,4 +17,7 @@ def release(request, tmp_path_factory, monkeypatch):
     shutil.copytree(request.param, folder)
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", list(sys.path))  # a cell's folder joins it
+    for module in folder.glob("*.py"):  # examples/ has today's modules of the same names
+        monkeypatch.setitem(sys.modules, module.stem, None)
+        del sys.modules[module.stem]
     return folder

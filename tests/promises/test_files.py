@@ -4,9 +4,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.promises import observe
 from tests.promises.observe import pinned, runnable
+
+pytestmark = pytest.mark.usefixtures("one_job_here")
 
 
 def losses(saved, today, path=""):

@@ -9,6 +9,8 @@ from tests.promises import observe
 from tests.promises.observe import KERNEL, RELEASES, SUITES, for_each_pinned, pinned, suite_line
 from tests.support.sweeps import sample_or_sweep
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 each_suite = for_each_pinned("suite", lambda folder: [s for s in SUITES if (folder / s).exists()])
 first_release = pytest.mark.parametrize("release", RELEASES[:1], indirect=True, ids=["first"])
 

@@ -25,6 +25,8 @@ from tests.support.judging import (
     uniform,
 )
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
 # Formats
 
 

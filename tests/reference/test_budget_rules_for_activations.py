@@ -26,6 +26,8 @@ from tests.support.judging import (
     uniform,
 )
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
 # Their own errors
 
 

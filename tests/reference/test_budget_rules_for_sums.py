@@ -22,6 +22,8 @@ from tests.support.judging import (
     uniform,
 )
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
 # Matmuls
 
 

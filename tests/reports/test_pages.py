@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.paths import misbehaving
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 RAISES = misbehaving("raises")
 MARKUP = "<script>alert(1)</script> [bold red]x[/] ]]> &"
 

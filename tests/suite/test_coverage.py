@@ -11,6 +11,8 @@ from rnn_harness.checking.check import check_kernel
 from rnn_harness.spec.cells import CELLS
 from rnn_harness.suite.cases.generated import Space
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 RNN = Space(CELLS["rnn"], {})
 KERNEL = """
 from examples.numpy_kernel import run

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.paths import SUPPORT
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 KERNELS = SUPPORT / "faulty_kernels.py"
 
 

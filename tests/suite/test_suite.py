@@ -14,6 +14,8 @@ from examples.numpy_kernel import run
 from rnn_harness import assert_correct, suite_cases
 from tests.support.paths import misbehaving
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 PASSES, FAILS = "--sequence-size 2", "--sequence-size 2 --inject-fault drop-bias"
 INCONCLUSIVE = "--sequence-size 40 --phase all --nonlinearity-type relu --data-set poplibs"
 TOO_BIG = "--sequence-size 2 --bytes-per-tile 8"

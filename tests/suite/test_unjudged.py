@@ -10,6 +10,8 @@ from rnn_harness.spec.findings import Finding, Findings
 from rnn_harness.suite.results import Results, status_of
 from rnn_harness.suite.running.runner import KernelRunner
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 LSTM = "lstm --sequence-size 3 --data-set scaled"
 CRASHES = """
 import rnn_harness

@@ -4,6 +4,7 @@ import shlex
 
 import numpy as np
 
+from rnn_harness.checking.check import check_kernel
 from rnn_harness.cli.syntax import read_flags
 from rnn_harness.data.datasets import generate
 from rnn_harness.kernels.simulated import SimulatedDevice
@@ -20,6 +21,10 @@ def case_of(line):
 def device_outputs(line, data="scaled"):
     case = case_of(line)
     return SimulatedDevice(case)(case.layer, generate(case.layer, data, case.data_seed))
+
+
+def is_caught(kernel, cases):
+    return any(check_kernel(c, kernel, diagnose=False).findings.verdict == "fail" for c in cases)
 
 
 def tensors_that_differ(first, second):

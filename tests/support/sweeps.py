@@ -16,3 +16,10 @@ def sample_or_sweep(names, sample, sweep):
             pytest.param(*sweep, id="sweep", marks=pytest.mark.sweep),
         ],
     )
+
+
+def sampled(name, values, sample):
+    """Runs a test with each value in `sample`, and under the marker `sweep` with the others."""
+    assert set(sample) <= set(values)
+    marks = {value: [] if value in sample else [pytest.mark.sweep] for value in values}
+    return pytest.mark.parametrize(name, [pytest.param(v, marks=m) for v, m in marks.items()])

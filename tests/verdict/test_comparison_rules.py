@@ -19,6 +19,8 @@ from tests.support.judging import (
     uniform,
 )
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
 wide = NumpyKernel()  # in float, so far inside the budget of half
 
 

@@ -13,6 +13,8 @@ from rnn_harness.spec.tensors import outputs_of
 from tests.support.cases import case_of
 from tests.support.judging import assert_passes, inputs_for, small_layer
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
 SCALED = "--phase all --data-set scaled --seed 2 --tiles-per-ipu 4"
 
 

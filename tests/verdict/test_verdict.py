@@ -12,6 +12,8 @@ from rnn_harness.verdict.expected import equations_of
 from rnn_harness.verdict.judge import judge, overall
 from tests.support.cases import case_of, device_outputs, widened
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
 SIZES = "--sequence-size 6 --batch-size 3 --input-size 20 --output-size 16 --tiles-per-ipu 4"
 RNN = f"rnn {SIZES} --phase all --nonlinearity-type tanh"
 LONG_TANH = "--sequence-size 200 --input-size 16 --output-size 96 --nonlinearity-type tanh --apply"

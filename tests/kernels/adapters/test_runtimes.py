@@ -6,6 +6,8 @@ from rnn_harness import Layer, verify
 from rnn_harness.kernels.lookup import find_kernel
 from tests.support.sweeps import sample_or_sweep
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 
 def runtime(name):
     pytest.importorskip(name)

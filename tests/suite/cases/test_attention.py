@@ -15,6 +15,8 @@ from rnn_harness.spec.command import idle_flags
 from rnn_harness.suite.failures.shrink import shrink
 from tests.support.packed_kernels import LaterTilesMisread, PackedChunks, PassesOnFromChunkStart
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 CELL = "linear-attention"
 FORMS = {*product(("gated", "gated_delta"), ("head", "key")), ("delta", "head"), ("linear", "head")}
 TYPES = ("half", "float", "bfloat16")

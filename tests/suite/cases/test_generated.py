@@ -1,14 +1,19 @@
 """The generated cases: what they cover, worked out from the list alone, and what they find."""
 
 from collections import defaultdict
+from fnmatch import fnmatchcase
 from functools import cache
 from itertools import combinations, product
 
 import pytest
 
 from rnn_harness import Layer, suite_cases
+from tests.support import faulty_kernels
+from tests.support.cases import is_caught
 from tests.support.paths import SUPPORT
-from tests.support.sweeps import sample_or_sweep
+from tests.support.sweeps import sample_or_sweep, sampled
+
+pytestmark = pytest.mark.usefixtures("one_job_here")
 
 KERNELS = SUPPORT / "faulty_kernels.py"
 PARTIAL = "suite --cell rnn --data-type float --kernel"
@@ -154,9 +159,17 @@ FAULTS = {
     "copies_all_but_a_broadcast_dy": ("rnn/float/bwd/*broadcast", "--data-variant broadcast"),
     "needs_both_final_gradients": ("lstm/half/bwd/*no-dh-last", "--data-variant no-dh-last"),
 }
+SAMPLE = ("handles_128_units", "bfloat16_lacks_a_slope", "copies_all_but_a_broadcast_dy")
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault not in SAMPLE])
+def test_a_generated_case_catches_the_fault(fault):
+    cases = (case for case in generated() if fnmatchcase(case.name, f"{FAULTS[fault][0]}*"))
+    quickest_first = sorted(cases, key=lambda case: case.layer.sequence_size)
+    assert is_caught(getattr(faulty_kernels, fault), quickest_first)
+
+
+@sampled("fault", FAULTS, SAMPLE)
 def test_a_fault_that_needs_a_combination_is_found_and_shrunk(cli, fault):
     part, feature = FAULTS[fault]
     long = "" if "1025" in part else "--exclude steps-1025"

@@ -8,6 +8,8 @@ from rnn_harness import suite_cases, verify
 from rnn_harness.data.datasets import data_of
 from tests.support.sweeps import sample_or_sweep
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 
 def test_they_come_only_on_request():
     usual = suite_cases(cell="lstm", name="lstm/float/fwd/plain", options="all")

@@ -11,6 +11,8 @@ from rnn_harness.suite.cases.opt_in_options import OPT_IN, opted_in
 from rnn_harness.suite.cases.selection import chosen_cells
 from tests.support.paths import SUPPORT
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 KERNELS = SUPPORT / "forgetful_kernels.py"
 NAMES = [option.name for option in OPT_IN.values()]
 QUICK = "--cell lstm --data-type float --phase fwd --exclude mix --jobs 1"
@@ -123,13 +125,15 @@ def test_an_option_whose_cases_are_all_skipped_is_untested(cli):
 @pytest.mark.parametrize(
     ("kernel", "flags", "forgotten"),
     [
-        ("everything", "", NAMES),
+        ("everything", "", ["clip", "cell-clip", "batch-first"]),
+        pytest.param("everything", "", NAMES, marks=pytest.mark.sweep),
         ("empty_rows", "--empty-rows zero --name '*/empty-row'", ["empty-rows"]),
     ],
 )
 def test_each_forgotten_option_fails_and_is_blamed_by_itself(cli, kernel, flags, forgotten):
     for option in OPT_IN.values():
-        flags += f" --name '*/{next(iter(option.tried))}+square'"
+        if option.name in forgotten or kernel != "everything":
+            flags += f" --name '*/{next(iter(option.tried))}+square'"
     report = cli(f"suite {QUICK} {flags} --json - --kernel {KERNELS}:{kernel}").json
     assert report["counts"]["fail"] == len(forgotten)
     commands = [cause["command"].split() for cause in report["causes"]]

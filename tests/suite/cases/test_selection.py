@@ -5,6 +5,8 @@ import pytest
 from rnn_harness import suite_cases
 from rnn_harness.suite.cases.selection import picks
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 
 @pytest.fixture(scope="module")
 def names():

@@ -2,8 +2,13 @@
 
 import pytest
 
+from rnn_harness import suite_cases
+from tests.support import faulty_kernels
+from tests.support.cases import is_caught
 from tests.support.paths import SUPPORT
-from tests.support.sweeps import sample_or_sweep
+from tests.support.sweeps import sample_or_sweep, sampled
+
+pytestmark = pytest.mark.usefixtures("one_job_here")
 
 KERNELS = SUPPORT / "faulty_kernels.py"
 UNIT = "--sequence-size 1 --batch-size 1 --input-size 1 --output-size 1"
@@ -34,9 +39,16 @@ FAULTS = {
     "has_a_broken_path_for_eight_rows": ("rnn/half/fwd", ["--sequence-size 1 --batch-size 8"]),
     "sums_in_half": ("lstm/half/fwd", ["--sequence-size 1"]),
 }
+SAMPLE = ("keeps_the_first_weights", "assumes_contiguous_dy", "drops_the_vector_tail")
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault not in SAMPLE])
+def test_a_scenario_catches_the_fault(fault):
+    cases = suite_cases(name=f"{FAULTS[fault][0]}*")
+    assert is_caught(getattr(faulty_kernels, fault), (c for c in cases if not c.generated))
+
+
+@sampled("fault", FAULTS, SAMPLE)
 def test_a_fault_is_found_grouped_and_shrunk_to_a_command_that_fails(cli, fault):
     part, features = FAULTS[fault]
     slow = "" if "many" in part else "--exclude many-rows --exclude long"
@@ -52,16 +64,17 @@ def test_a_fault_is_found_grouped_and_shrunk_to_a_command_that_fails(cli, fault)
     assert cli(pasted.replace(f":{fault}", ":correct")).code in (0, 3)
 
 
-def test_the_correct_twin_passes_random_cases(cli):
-    report = cli("suite --random 100 --name random --json - --kernel", f"{KERNELS}:correct").json
+@sample_or_sweep("count", 30, 100)
+def test_the_correct_twin_passes_random_cases(cli, count):
+    report = cli(f"suite --random {count} --name random --json - --kernel {KERNELS}:correct").json
     assert report["verdict"] == "pass"
-    assert report["counts"] == {"pass": 100}
+    assert report["counts"] == {"pass": count}
 
 
-@sample_or_sweep("share", "--shard 1/13", "")
-def test_the_simulated_device_passes_the_scenarios(cli, share):
+@sample_or_sweep("share, passes", ("--shard 1/29", 58), ("", 130))
+def test_the_simulated_device_passes_the_scenarios(cli, share, passes):
     counts = cli(f"suite --exclude mix {share} --jobs 1 --json -").json["counts"]
-    assert set(counts) == {"pass"} and counts["pass"] > 130
+    assert set(counts) == {"pass"} and counts["pass"] > passes
 
 
 @sample_or_sweep("share, passes", ("--cell gru --shard 1/37", 15), ("--shard 1/12", 130))

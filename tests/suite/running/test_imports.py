@@ -4,7 +4,12 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks a kernel")
+from tests.support.sweeps import sampled
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks a kernel"),
+    pytest.mark.usefixtures("one_job_here"),
+]
 
 NOT_LARGE = "--exclude steps --exclude inputs-25 --exclude units-12 --exclude many --exclude long"
 THREAD = "threading.Thread(target=time.sleep, args=[999], daemon=True).start()"
@@ -60,11 +65,15 @@ def test_a_kernel_is_forked_only_if_its_import_holds_nothing(suite, setup, forks
     assert case["message"].endswith(str(forks))
 
 
-@pytest.mark.parametrize("setup", ["", THREAD], ids=["plain", "threaded"])
-@pytest.mark.parametrize(("kernel", "most"), [("correct", 4), ("wrong", 8), ("raises", 8)])
-def test_few_imports(cli, suite, setup, kernel, most):
-    result, imports = suite(setup, kernel)
-    assert imports <= most and len(result.json["cases"]) > 50
+@sampled(
+    "which",
+    [f"{kernel}{how}" for kernel in ("correct", "wrong", "raises") for how in ("", "+thread")],
+    sample=("raises", "correct+thread", "wrong+thread"),
+)
+def test_few_imports(cli, suite, which):
+    kernel, _, threaded = which.partition("+")
+    result, imports = suite(THREAD if threaded else "", kernel)
+    assert imports <= (4 if kernel == "correct" else 8) and len(result.json["cases"]) > 50
     assert result.code == len(result.json["causes"]) == (kernel != "correct")
     for cause in result.json["causes"]:
         assert cli(cause["command"].removeprefix("rnn-harness")).code == 1

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("one_job_here")
+
 KERNELS = """
 from examples.numpy_kernel import run
 
@@ -43,10 +45,12 @@ def suite(cli, tmp_path):
     return invoke
 
 
+@pytest.mark.usefixtures("no_diagnosis")
 def test_a_kernel_that_takes_only_whole_blocks_of_rows_gets_further_cases(suite):
     assert suite("whole_rows", "--phase fwd --no-shrink --exclude activation").code == 1
 
 
+@pytest.mark.usefixtures("no_diagnosis")
 def test_a_round_size_stands_in_for_the_one_just_past_an_edge(suite):
     result = suite("whole_widths", "--phase fwd --no-shrink --exclude activation")
     cause, *_ = result.json["causes"]
