@@ -53,6 +53,7 @@ def test_a_failure_repeats_by_its_command_and_its_dump(model, cli, path, tmp_pat
     assert loaded.code == 1 and loaded.json["diagnosis"] == failed["diagnosis"]
 
 
+@pytest.mark.usefixtures("no_diagnosis")
 def test_a_node_without_y_is_run_as_it_is_too(model, path):
     assert (
         model(save(path, [cell(outputs="- y")]), "--kernel", f"{FAULTY}:wrong_without_y").code == 1
@@ -130,6 +131,7 @@ def test_inputs_hide_no_fault(weight, x, model, path):
     assert case["first_failure"]["data"] == "drawn"
 
 
+@pytest.mark.usefixtures("no_diagnosis")
 def test_drawn_inputs_are_as_large_as_the_real_ones(model, path):
     np.savez(given := path.with_name("in.npz"), x=np.zeros((50, ROWS, WIDTH), np.float32))
     file = save(path, [cell()])

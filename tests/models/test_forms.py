@@ -360,6 +360,7 @@ def test_int8_passes_and_tells_its_distance_from_float(model, inputs, tmp_path):
     assert model(path, "--kernel", f"{EXAMPLES}/numpy_kernel.py:run").code == 3
 
 
+@pytest.mark.usefixtures("no_diagnosis")
 def test_int8_without_y_keeps_ended_rows_in_its_range(model, inputs, tmp_path):
     lengths = value("lengths", [4], TensorProto.INT32)
     path = quantised(tmp_path / "m.onnx", "lengths - -", [lengths], "- y c")
