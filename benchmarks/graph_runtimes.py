@@ -29,8 +29,8 @@ def rewriting(*changes):
     )
 
 
-def computing_in(data_type, only=None):
-    """Rounds the float operands and results of every operator, or of `only` these kinds."""
+def computing_in(data_type, only=None, results=True):
+    """Rounds the float operands, and perhaps results, of every operator or of `only` these."""
 
     def change(model):
         typed = list(graphs_of(shape_inference.infer_shapes(model).graph))
@@ -60,7 +60,7 @@ def computing_in(data_type, only=None):
                         node.input[at] = f"operand {next(numbers)}"
                         nodes += rounding(name, node.input[at])
                 for at, name in enumerate(node.output):
-                    if chosen and name in floats:
+                    if chosen and results and name in floats:
                         node.output[at] = f"result {next(numbers)}"
                         after += rounding(node.output[at], name)
                 nodes += [node, *after]

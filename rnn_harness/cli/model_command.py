@@ -9,7 +9,7 @@ from ..checking.check import Outcome
 from ..kernels.opening import open_kernel
 from ..kernels.process.worker import Worker
 from ..models.formats import FORMATS, Format, Source, format_of
-from ..models.graph.judging import judge_graph
+from ..models.graph.judging import is_gap, judge_graph
 from ..models.graph.recurrence import Recurrence, find_recurrence
 from ..models.judging import judge_node
 from ..models.original.judging import Original
@@ -174,7 +174,8 @@ def _judge(
     results.warnings += [] if "node" in given else source.warnings()
     results.warnings += recurrence.pairing.doubts + chosen.warnings
     results.states = pairs = recurrence.pairing.pairs
-    if fed := [Finding("feeds", output, input=name) for output, name in pairs.items()]:
+    fed = [Finding("feeds", output, input=name) for output, name in pairs.items()]
+    if fed and (chosen.graph or "inputs" in given):
         results.notes.append(Finding("states", pairs=fed))
     if "frame_size" in given and not chosen.graph:
         results.warnings.append(Finding("idle", "frame-size", reason="it is for a whole graph"))
@@ -186,6 +187,8 @@ def _judge(
         )
         if unused:
             results.warnings.append(Finding("not-inputs", names=unused))
+        if chosen.graph and pairs and len(real.frames) == 1 and not real.starts_warm:
+            results.warnings.append(Finding("one-frame"))
     with ExitStack() as stack:
         kernel = stack.enter_context(closing(open_kernel(case.user))) if case.user.name else None
         if isinstance(kernel, Worker):
@@ -200,6 +203,10 @@ def _judge(
         nonlinearity = given.get("nonlinearity_type", "")
         original = Original(layers, nonlinearity, recurrence, drawing, real) if layers else None
         for facts, outcome in _cases(source, recurrence, chosen, setup, real, drawing, advance):
+            if not recurrence.spelled_out and "node" not in given and is_gap(outcome.findings):
+                results.warnings.append(Finding("nodes-only", why=outcome.findings.reason))
+                results.planned -= 1
+                continue
             facts = original.compare(facts, outcome) if original else facts
             if "dump" in given and outcome.findings.case.name == chosen.to_dump():
                 _dump(given, outputs, outcome)

@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple
 
@@ -39,18 +40,20 @@ class Source(ABC):
         """Whether the kernel takes whole models of this format."""
 
     @abstractmethod
-    def stream(
-        self, kernel: Worker, data_type: str, watched: Sequence[str]
-    ) -> AbstractContextManager[Run]:
+    def start(self, kernel: Worker, data_type: str, watched: Sequence[str]) -> Run:
         """A fresh run of the whole model. `data_type` is the declared one, if there is one."""
 
     @abstractmethod
     def nothing_found(self) -> str:
         """Completes "FILE has no ...", for a file with nothing to judge."""
 
+    @abstractmethod
+    def opaque_operators(self) -> Counter[str]:
+        """Counts those that could hide a recurrence."""
+
     def warnings(self) -> list[Finding]:
-        """About the whole file."""
-        return []
+        counted = [f"{count} {kind}" for kind, count in self.opaque_operators().items()]
+        return [Finding("stateful", operators=counted)] if counted else []
 
     def fitted(self, name: str, array: Array) -> Array:
         """An array of --inputs, before it is held to its input's type and shape."""

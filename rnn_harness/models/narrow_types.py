@@ -1,13 +1,14 @@
 """For a float file that a runtime computes in 16 bits: the declaration, and the advice to give."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..checking.check import Outcome
 from ..data.datasets import all_rounded_to, to_data_type
 from ..data.packing import Run
-from ..reference.budget.precision import LIMITS
 from ..spec.findings import Finding
 from ..spec.layer import Layer
 from ..spec.tensors import Array, Arrays, inputs_of, type_of
@@ -15,9 +16,10 @@ from ..verdict.expected import exact_results
 from ..verdict.judge import judge
 
 TYPES = ("float", "half", "bfloat16")  # ever coarser
-_LEAST_ERROR = 1 / 16  # roundoffs, that a typical element of a rounded tensor is off by
-_LEFT = 0.6  # of rounding errors, once the best factor and offset are taken out
-_ENOUGH_VALUES = 8  # that do not lie on a type's grid by chance
+_ENOUGH_VALUES, _MOST_VALUES = 8, 256  # that nothing fits by chance; and that are fitted
+_UNEXPLAINED = 1 / 3  # of the errors, at most, once the operands are rounded
+_MOST_CHOICES = 27  # all those of a matmul with a bias
+_MOST_ALIGNED = 0.6  # the correlation of rounding errors with the values
 _ITS_SYMPTOMS = "narrow-storage", "narrow-operands", "narrow-weights", "state-narrow"
 
 
@@ -34,21 +36,60 @@ def narrowed(layer: Layer, inputs: Arrays, data_type: str) -> tuple[Layer, Array
     return layer, inputs | {name: to_data_type(inputs[name], own) for name, own in types.items()}
 
 
-def looks_rounded(expected: Array, actual: Array, data_type: str, on_grid: bool = False) -> bool:
-    """Whether the values lie on that type's grid; or else, unless they have to, whether their
-    errors are large enough for the type and follow no factor or offset.
-    """
-    counted = np.isfinite(actual) & (expected != 0)
-    expected, actual = expected[counted], actual[counted].astype(np.float64)
-    if len(np.unique(actual)) >= _ENOUGH_VALUES and all_rounded_to([actual], data_type):
-        return True
-    if on_grid or not actual.size:
-        return False
-    error, least = actual - expected, _LEAST_ERROR * LIMITS[data_type].roundoff
-    terms = np.stack([expected, np.ones_like(expected)], axis=1)
-    rest = error - terms @ np.linalg.lstsq(terms, error)[0]
-    scattered = actual.size < _ENOUGH_VALUES or np.linalg.norm(rest) > _LEFT * np.linalg.norm(error)
-    return bool(scattered and np.median(np.abs(error / expected)) > least)
+def on_grid(arrays: Iterable[Array], data_type: str) -> bool:
+    """Whether some have only that type's digits, in too many values for that to be chance."""
+    rounded = (each[np.isfinite(each)] for each in arrays if all_rounded_to([each], data_type))
+    return len(np.unique(np.concatenate([[], *rounded]))) >= _ENOUGH_VALUES
+
+
+class WrongResult(NamedTuple):
+    """A runtime's result, with the exact function and the operands that it stands for."""
+
+    function: Callable[[Mapping[Any, Any]], Array]
+    operands: Mapping[Any, Any]
+    actual: Array
+
+    def shows(self, data_type: str) -> bool:
+        """Whether it is rounded to that type, or its errors are those of operands that are.
+
+        That a wider budget admits the errors shows nothing, since it admits any small fault.
+        """
+        if on_grid([self.actual], data_type):
+            return True
+        expected = self._with({})
+        (places,) = np.isfinite(errors := self.actual.ravel() - expected).nonzero()
+        if np.count_nonzero(errors[places]) < _ENOUGH_VALUES:
+            return False
+        places = places[errors[places] != 0][:_MOST_VALUES]
+        rests = errors[None, places]  # for the best choices of roundings so far
+        for key, operand in self.operands.items():
+            if operand is not None and operand.dtype.kind == "f":
+                results = [self._with({key: each}) for each in _roundings(operand, data_type)]
+                effects = (np.stack([expected, *results]) - expected)[:, None, places]
+                rests = (rests - effects).reshape(-1, len(places))
+                rests = rests[np.linalg.norm(rests, axis=1).argsort()[:_MOST_CHOICES]]
+        return bool(np.linalg.norm(rests[0]) < _UNEXPLAINED * np.linalg.norm(errors[places]))
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether its errors follow the first operand's part in it, as a wrong factor's do."""
+        key, first = next(iter(self.operands.items()))
+        expected = self._with({})
+        part, errors = self._with({key: 2 * first}) - expected, self.actual.ravel() - expected
+        most = _MOST_ALIGNED * np.linalg.norm(part) * np.linalg.norm(errors)
+        return bool(abs(part @ errors) > most)
+
+    @np.errstate(all="ignore")
+    def _with(self, changed: Mapping[Any, Array]) -> Array:
+        return np.ravel(self.function({**self.operands, **changed}))
+
+
+def _roundings(array: Array, data_type: str) -> list[Array]:
+    """To the nearest; and for bfloat16 by dropping bits, as some of OpenVINO's conversions do."""
+    ways = [to_data_type(array, data_type)]
+    if data_type == "bfloat16":
+        ways.append((array.astype(np.float32).view(np.uint32) & 0xFFFF0000).view(np.float32))
+    return [each.astype(array.dtype) for each in ways]
 
 
 def advise_a_type(outcome: Outcome) -> None:
@@ -59,9 +100,11 @@ def advise_a_type(outcome: Outcome) -> None:
     if any(mistake.kind not in _ITS_SYMPTOMS for mistake in found.mistakes):
         return
     layer, name = found.case.layer, found.first_failure.tensor
-    expected = exact_results(layer, run.inputs)[name]
+    wrong = WrongResult(
+        lambda inputs: exact_results(layer, dict(inputs))[name], run.inputs, run.outputs[name]
+    )
     for data_type in narrower_types(layer.data_type):
-        if looks_rounded(expected, run.outputs[name], data_type, on_grid=bool(found.near_miss)):
+        if wrong.shows(data_type):
             narrow, inputs = narrowed(layer, run.inputs, data_type)
             case = replace(found.case, layer=narrow)
             if not judge(case, Run(run.data, inputs, run.outputs)).first_failure:

@@ -26,6 +26,10 @@ class Recording(NamedTuple):
         """The inputs of the first call."""
         return self.frames[0] | self.start
 
+    @property
+    def starts_warm(self) -> bool:
+        return any(state.any() for state in self.start.values())
+
     def play(self, run: Callable[[Arrays], Arrays]) -> Iterator[tuple[Arrays, Arrays]]:
         """Each call's inputs and outputs. `run` has to return every state."""
         states = self.start
@@ -104,6 +108,7 @@ def _read(path: str) -> Arrays:
 def _cut(ports: Mapping[str, Port], given: Arrays, stream: bool) -> list[Arrays]:
     """An array with one axis too many has one entry for each frame. The others serve them all."""
     counts = {}
+    given = {n: _with_unit_axes(ports[n], a) for n, a in given.items()} if stream else given
     for name, array in given.items():
         framed = (shape := ports[name].shape) is not None and array.ndim == len(shape) + 1
         if framed and stream:
@@ -116,6 +121,17 @@ def _cut(ports: Mapping[str, Port], given: Arrays, stream: bool) -> list[Arrays]
         raise BadInput(f"its frames number {listed}; give as many of each, and at least one")
     frames = range(max(counts.values(), default=1))
     return [given | {name: given[name][at, ...] for name in counts} for at in frames]
+
+
+def _with_unit_axes(port: Port, array: Array) -> Array:
+    """A frame or a recording in the model's shape, if it differs only by axes of size 1."""
+    shape = [size for size in port.shape or () if isinstance(size, int)]
+    if port.shape is None or len(shape) < len(port.shape):
+        return array
+    for frames in (0, 1):
+        if [n for n in array.shape[frames:] if n != 1] == [n for n in shape if n != 1]:
+            return array.reshape([*array.shape[:frames], *shape])
+    return array
 
 
 def _require_shape(port: Port, array: Array, shape: Sequence[int], hint: str) -> None:

@@ -2,11 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from typing import Any
 
+import numpy as np
+
+from ...diagnosis.near_miss import looser
 from ...spec.findings import Finding, Findings
-from ..narrow_types import looks_rounded, narrower_types
+from ...spec.layer import Layer
+from ...spec.options import flag_of
+from ..narrow_types import TYPES, WrongResult, narrower_types, on_grid
 from .comparing import NOT_SHOWN, Comparer, Frame, Stream, assessed
 from .evaluation import Sighting
 from .structure import Nature, Operator
@@ -14,9 +20,7 @@ from .structure import Nature, Operator
 _FRAMES_TO_ADVISE = 6  # besides the wrong one
 
 
-def diagnose(
-    found: Findings, comparer: Comparer, stream: Stream, frame: Frame, sighting: Sighting
-) -> None:
+def diagnose(found: Findings, comparer: Comparer, stream: Stream, frame: Frame) -> None:
     seen = _every_value(comparer, stream, frame)
     culprits = [each for each in seen if each.wrong]
     blamed = (_behind(comparer, each.operator, seen) for each in culprits if each.operator)
@@ -40,18 +44,63 @@ def diagnose(
     quantised = any("quantize" in each.kind.lower() for each in comparer.recurrence.operators)
     if quantised and (not operators or operators[0].nature is Nature.PRODUCT):
         found.warn([Finding("integer-sums")])
-    # Fewer digits show in most matmuls, or else only between operators. A fault is in a few.
-    products = [s for s in seen if s.operator and s.operator.nature is Nature.PRODUCT]
-    products = [each for each in products if each.expected.value.any()]
-    for narrow in narrower_types(comparer.declarations.get("data_type", "float")):
-        wider = Comparer(comparer.recurrence, {**comparer.declarations, "data_type": narrow})
-        votes = [s.wrong and looks_rounded(s.expected.value, s.actual, narrow) for s in products]
-        rounded = 2 * sum(votes) > len(votes) or looks_rounded(
-            sighting.expected.value, sighting.actual, narrow, on_grid=bool(operators)
-        )
-        if rounded and _passes(wider, stream, frame):
-            found.mistakes.append(Finding("computed-in", narrow))
+    for advice, changes in _advice(comparer.declarations, frame, seen):
+        wider = Comparer(comparer.recurrence, {**comparer.declarations, **changes})
+        if _passes(wider, stream, frame):
+            if advice.kind == "near-miss":
+                found.near_miss = advice
+            else:
+                found.mistakes.append(advice)
             return
+
+
+def _advice(
+    declared: Mapping[str, Any], frame: Frame, seen: Sequence[Sighting]
+) -> Iterator[tuple[Finding, Mapping[str, Any]]]:
+    """The looser declarations for which the wrong values are evidence, the tightest first."""
+
+    def near_miss(**changes: Any) -> tuple[Finding, Mapping[str, Any]]:
+        words = [f"{flag_of(field)} {value}" for field, value in changes.items()]
+        return Finding("near-miss", ways=[Finding("flags", words=words)]), changes
+
+    culprits = [each for each in seen if each.wrong]
+    wrong = culprits or [each for each in frame.evaluation.sightings if each.wrong]
+    products = [_as_result(each) for each in culprits if each.operands]
+
+    def shown(data_type: str) -> bool:
+        stored = on_grid((each.actual for each in wrong), data_type)
+        return stored or any(each.shows(data_type) for each in products)
+
+    types = [each for each in TYPES[1:] if shown(each)]
+    if types[1:] and on_grid((each.actual for each in wrong), "bfloat16"):
+        types.remove("half")  # whose grid holds that one
+    own = declared.get("data_type", "float")
+    for narrow in (each for each in narrower_types(own) if each in types):
+        yield Finding("computed-in", narrow), {"data_type": narrow}
+    if types == ["half"] and products and not any(each.is_scaled for each in products):
+        yield near_miss(data_type="half", partials_type="half")
+    # An approximation's errors may each be small enough, and still add up in a later sum.
+    suspects = culprits or sorted(seen, key=_share)[-1:]
+    if suspects and all(s.operator and s.operator.nature is Nature.ACTIVATION for s in suspects):
+        worst = max(np.abs(each.actual - each.expected.value).max() for each in suspects)
+        for error in [e for e in looser(Layer())["activation_error"] if e >= worst][:2]:
+            yield near_miss(activation_error=error)
+
+
+@np.errstate(all="ignore")
+def _share(sighting: Sighting) -> float:
+    """Its worst error, as a share of the budget."""
+    shares = np.abs(sighting.actual - sighting.expected.value) / sighting.expected.threshold
+    return float(np.nan_to_num(shares).max())
+
+
+def _as_result(sighting: Sighting) -> WrongResult:
+    def function(operands: Mapping[int, Any]) -> Any:
+        operator = sighting.operator
+        assert operator and operator.compute
+        return operator.compute(*operands.values())[operator.outputs.index(sighting.name)]
+
+    return WrongResult(function, dict(enumerate(sighting.operands)), sighting.actual)
 
 
 def _behind(comparer: Comparer, operator: Operator, seen: Sequence[Sighting]) -> Operator:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from ...verdict.rules import Rules
 from ...verdict.tensor_verdicts import Judgement, assess
 from ..formats import Run
 from ..recording import Recording
-from .evaluation import Evaluation, Evaluator, Sighting, Unsuited
+from .evaluation import Evaluation, Evaluator, Unsuited
 from .recurrence import Recurrence
 from .sampling import Sampler, Value
 from .structure import walk
@@ -28,15 +27,14 @@ _RULES = Rules(per_step=True, drifts=True, counts_zeros=False, must_agree=True)
 
 
 class Stream(NamedTuple):
-    runtime: Callable[[Sequence[str]], AbstractContextManager[Run]]
+    start: Callable[[Sequence[str]], Run]
     recording: Recording
     watched: Sequence[str] = ()  # inner values, which the runtime is asked to show
 
     def calls(self) -> Iterator[tuple[int, Arrays, Arrays]]:
         """Each one's number, inputs and results, in a fresh run."""
-        with self.runtime(self.watched) as run:
-            for number, (feeds, shown) in enumerate(self.recording.play(run)):
-                yield number, feeds, shown
+        for number, (feeds, shown) in enumerate(self.recording.play(self.start(self.watched))):
+            yield number, feeds, shown
 
 
 class Frame(NamedTuple):
@@ -76,9 +74,8 @@ class Comparer:
             name for operator, _ in walk(graph) for name in operator.outputs if name in varying
         )
         types = {n: v.type for n in names if isinstance(v := values.get(n), Value) and v.type}
-        return list(types), {*types.values(), self.declarations.get("data_type", "float")} != {
-            "float"
-        }
+        used = {*types.values(), self.declarations.get("data_type", "float")}
+        return list(types), used != {"float"}
 
     def notices(self, frame: Frame, wiped: Sequence[str]) -> bool:
         """Whether a runtime that took these values for zero would have failed in this frame."""
@@ -97,7 +94,7 @@ class Assessed(NamedTuple):
     """Of some frames. An index starts with the frame, and then in a loop with the turn."""
 
     judgement: Judgement
-    wrong: tuple[Frame, Sighting] | None  # the first
+    wrong: Frame | None  # the first
 
 
 def assessed(data: str, frames: Sequence[Frame]) -> Assessed:
@@ -130,7 +127,7 @@ def assessed(data: str, frames: Sequence[Frame]) -> Assessed:
     sighting = frame.evaluation.sightings[order]
     whole.first_failure = Failure(sighting.name, data, number, index)
     whole.mismatches = [mismatch_line(sighting.name, sighting.name, index, *values)]
-    return Assessed(whole, (frame, sighting))
+    return Assessed(whole, frame)
 
 
 def _placed(places: Sequence[tuple[Frame, int]], index: Index) -> Index:

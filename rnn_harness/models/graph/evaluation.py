@@ -22,6 +22,7 @@ from .structure import Block, Branch, Graph, Loop, Operator
 MOST_EVALUATED = 100_000  # operators in one call, with every turn of its loops
 
 Known = Value | Unknown
+Operands = Sequence[Known | None]
 
 
 class Unsuited(Exception):
@@ -36,6 +37,7 @@ class Sighting(NamedTuple):
     turn: int | None  # of the innermost loop around it
     expected: Number
     actual: Array
+    operands: Sequence[Array | None] = ()  # exact, if the operator multiplies by a matrix
 
     @property
     def wrong(self) -> bool:
@@ -63,7 +65,7 @@ class Evaluator:
         """Evaluators of one graph may share `constants`, which they fill."""
         self.graph, self.sampler, self.constants = graph, sampler, constants
         # Each operator's last operands and results, so that constants are folded only once.
-        self.last: dict[Operator, tuple[Sequence[Known | None], Sequence[Known]]] = {}
+        self.last: dict[Operator, tuple[Operands, Sequence[Known]]] = {}
 
     def __call__(
         self,
@@ -108,7 +110,7 @@ class _Call:
             results = self._results(operator, operands, turn)
             for name, value in zip(operator.outputs, results, strict=False):
                 if name in self.shown and isinstance(value, Value):
-                    value = self._restarted(name, operator, turn, value)
+                    value = self._restarted(name, operator, operands, turn, value)
                 elif name in self.shown:  # its later turns can no longer be placed
                     del self.shown[name]
                 self.found.values[name] = value
@@ -120,21 +122,32 @@ class _Call:
                 Finding("wrong-shape", name, found=actual.shape, shape=shape, hint="")
             )
         if name not in self.shown:
-            self._sight(name, None, None, value, actual)
+            self._sight(name, None, (), None, value, actual)
 
     def _sight(
-        self, name: str, operator: Operator | None, turn: int | None, value: Value, actual: Array
+        self,
+        name: str,
+        operator: Operator | None,
+        operands: Operands,
+        turn: int | None,
+        value: Value,
+        actual: Array,
     ) -> None:
         if actual.size:
             expected, actual = self.sampler.budget(value), np.atleast_1d(actual).astype(np.float64)
-            self.found.sightings.append(Sighting(name, operator, turn, expected, actual))
+            mixes = operator and operator.nature.mixes
+            exact = [v.exact if v else None for v in map(_known, operands)] if mixes else []
+            self.found.sightings.append(Sighting(name, operator, turn, expected, actual, exact))
 
-    def _restarted(self, name: str, operator: Operator, turn: int | None, value: Value) -> Value:
+    def _restarted(
+        self, name: str, operator: Operator, operands: Operands, turn: int | None, value: Value
+    ) -> Value:
         start = self.read[name]
         self.read[name] += value.exact.size
         if (actual := self.shown[name][start : self.read[name]]).size < value.exact.size:
             raise KernelFailure(Finding("other-turns", name))
-        self._sight(name, operator, turn, value, actual := actual.reshape(value.exact.shape))
+        actual = actual.reshape(value.exact.shape)
+        self._sight(name, operator, operands, turn, value, actual)
         return self.sampler.entered(actual, name, value.type)
 
     def _value(self, name: str) -> Known:
@@ -152,12 +165,10 @@ class _Call:
         if self.found.work + ahead > MOST_EVALUATED:
             raise BadInput(
                 f"one call of the graph runs more than the limit, {MOST_EVALUATED:,} operators "
-                "with every turn of its loops; give it fewer steps"
+                "with every turn of its loops; give it fewer steps, or try --fused-only"
             )
 
-    def _results(
-        self, operator: Operator, operands: Sequence[Known | None], turn: int | None
-    ) -> Sequence[Known]:
+    def _results(self, operator: Operator, operands: Operands, turn: int | None) -> Sequence[Known]:
         try:
             if isinstance(operator, Loop):
                 return self._loop(operator, operands)
@@ -176,7 +187,7 @@ class _Call:
         except Exception as problem:
             raise Unsuited(f"{operator.name} ({operator.kind}): {brief(problem)}") from None
 
-    def _loop(self, loop: Loop, operands: Sequence[Known | None]) -> list[Known]:
+    def _loop(self, loop: Loop, operands: Operands) -> list[Known]:
         most, go, *carried = operands
         limit = np.inf if most is None else _sure(loop, most)
         go, kept, further = go or Value.of(np.array(True)), len(carried), []

@@ -21,8 +21,7 @@ class Edge(NamedTuple):
 
     @property
     def mixes(self) -> bool:
-        """Whether it multiplies by a matrix."""
-        return self.nature in (Nature.PRODUCT, Nature.LAYER)
+        return self.nature.mixes
 
     @property
     def length(self) -> int:

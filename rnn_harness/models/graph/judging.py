@@ -29,6 +29,7 @@ from .sampling import DECLARED
 
 _FRAMES_AT_ONCE = 8  # a tensor has to pass in some such span, and may fail in any
 _FRAMES_SHOWN = 8  # in which every operator is judged
+_GAPS = "not-drawn", "unevaluated", "undecided", "not-run", "not-decided", "unfelt", "graph-refused"
 _MOST_TELLING = "unchecked", "inconclusive", "pass", "fail"
 
 
@@ -64,10 +65,18 @@ def judge_graph(
     decide(found, broken=broken)
     for unused in sorted(setup.declarations.keys() - DECLARED):
         found.warn([Finding("idle", unused.replace("_", "-"), reason="it is not for a graph")])
+    if setup.declarations.get("partials_type") == "half" and not judge.has_half:
+        found.warn([Finding("float-partials", setup.declarations.get("data_type", "float"))])
     rests_on = {"pass": judge.coverage.data, "fail": [judge.data]}.get(found.verdict, [])
     data, calls = (REAL, len(real.frames)) if real else (DRAWN, judge.calls)
     facts = NodeFacts("graph", (), data, calls, tuple(rests_on), False, cell=bool(recurrence.cells))
     return facts, judge.outcome
+
+
+def is_gap(found: Findings) -> bool:
+    """Whether it is a graph that has no verdict, though the runtime did nothing wrong."""
+    open = isinstance(found.case, GraphCase) and found.verdict == "inconclusive"
+    return open and any(map(found.ended_by, _GAPS))
 
 
 def _heading(recurrence: Recurrence, setup: Setup) -> Finding:
@@ -96,14 +105,12 @@ class _Judge:
             raise Obstacle(Finding("graph-not-on-device"))
         if not (isinstance(kernel, Worker) and self._source.can_run(kernel)):
             raise Obstacle(Finding("takes-layers"))
-        runtime = partial(
-            self._source.stream, kernel, self._setup.declarations.get("data_type", "")
-        )
+        start = partial(self._source.start, kernel, self._setup.declarations.get("data_type", ""))
         recordings = self._recordings(real, flags)
         frames = sum(len(recording.frames) for _, recording in recordings)
         for self.data, recording in recordings:
             try:
-                self._judge(Stream(runtime, recording), lambda share: on_progress(share / frames))
+                self._judge(Stream(start, recording), lambda share: on_progress(share / frames))
             except Unsuited as problem:
                 if self.data == DRAWN:
                     raise Obstacle(Finding("not-drawn", str(problem))) from None
@@ -173,7 +180,7 @@ class _Judge:
             self._note(tensors if wrong else self.coverage.record(frames, tensors))
             found.warn(judgement.warnings)
             if wrong or not stream.watched:
-                self.outcome.run = _run_of(self.data, wrong[0] if wrong else frames[-1])
+                self.outcome.run = _run_of(self.data, wrong or frames[-1])
                 self.outcome.judgement = judgement
             if wrong:
                 found.first_failure, found.mismatches = (
@@ -183,7 +190,12 @@ class _Judge:
                 break
         else:
             return
-        diagnose(found, self._comparer, stream, *wrong)
+        diagnose(found, self._comparer, stream, wrong)
+
+    @property
+    def has_half(self) -> bool:
+        types = (str(port.dtype) for port in self._recurrence.graph.ports.values())
+        return self._setup.declarations.get("data_type") == "half" or "float16" in types
 
     @property
     def _has_loops(self) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ...spec.errors import BadInput
 from ...spec.findings import Finding
+from ..obstacles import Obstacle
 from .flow import Flow, only_moves
 from .structure import Graph, Port, describe, is_count
 
@@ -47,11 +48,12 @@ class _Link(NamedTuple):
 def stated_pairs(graph: Graph, words: Sequence[str]) -> Pairing:
     """From the values of --state."""
     pairs: dict[str, str] = {}
+    takes = {*graph.inputs, *graph.optional}
     for word in words if list(words) != ["none"] else ():
         cuts = ((word[:at], word[at + 1 :]) for at, letter in enumerate(word) if letter == "=")
         sides = ([graph.aliases.get(name, name) for name in cut] for cut in cuts)
         output, name = next(
-            ((o, i) for o, i in sides if o in graph.outputs and i in graph.inputs), ("", "")
+            ((o, i) for o, i in sides if o in graph.outputs and i in takes), ("", "")
         )
         if not output:
             raise BadInput(
@@ -69,6 +71,7 @@ def stated_pairs(graph: Graph, words: Sequence[str]) -> Pairing:
 
 def find_pairs(graph: Graph, flow: Flow) -> Pairing:
     inputs = [name for name in graph.inputs if name not in graph.kept.values()]
+    inputs += _states_with_defaults(graph)
     tensors = [name for name in inputs if graph.ports[name].shape != ()]
     links = sorted(_links(graph, flow, inputs))
     matched = _matched(links)
@@ -92,6 +95,23 @@ def find_pairs(graph: Graph, flow: Flow) -> Pairing:
         pairs | dict(graph.kept),
         [Finding("may-feed", link.output, input=link.input) for link in doubtful],
     )
+
+
+def _states_with_defaults(graph: Graph) -> Iterator[str]:
+    """Weights may be optional inputs too. So a state has to be named like an output, or be zero."""
+    stems = list(filter(None, map(_stem, graph.outputs)))
+    shapes = {graph.ports[output].shape or () for output in graph.outputs}
+    for name in graph.optional:
+        ranked = len(graph.ports[name].shape or ()) in map(len, shapes)
+        if _stem(name) in stems or (says_state(name) and ranked and _is_zero(graph, name)):
+            yield name
+
+
+def _is_zero(graph: Graph, name: str) -> bool:
+    try:
+        return not graph.constants[name]().any()
+    except Obstacle:  # which the case that needs it reports
+        return False
 
 
 def _links(graph: Graph, flow: Flow, inputs: Sequence[str]) -> Iterator[_Link]:

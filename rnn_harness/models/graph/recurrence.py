@@ -4,8 +4,8 @@ It knows no cells. A state is any value that is carried on, that depends on the 
 that more is done with than adding to it. So a counter, a total and a buffer of results are none.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...host.resources import memory_limit
@@ -39,10 +39,24 @@ class Recurrence:
 
     @property
     def worth_running(self) -> bool:
-        """A fused layer is judged by itself, but one step a call shows little of its recurrence."""
+        """A fused layer is judged by itself, which shows little of a model that takes a frame a
+        call: the layer takes one step, or it needs the products that make its input of the frame.
+        """
         steps = (edge.operator.one_step for s in self.states for edge in self._readers(s))
+        fed = self._takes_frames and any(each.nature is Nature.PRODUCT for each in self.operators)
         known = all(each.compute or isinstance(each, Branch | Loop) for each in self.operators)
-        return self.spelled_out or (any(steps) and known and not self.excess)
+        return self.spelled_out or ((fed or any(steps)) and known and not self.excess)
+
+    @property
+    def _takes_frames(self) -> bool:
+        """Whether its results have no open axis but the states' rows, as a sequence's would."""
+
+        def most_open(names: Iterable[str]) -> int:
+            shapes = (self.graph.ports[name].shape or () for name in names)
+            return max(sum(not isinstance(size, int) for size in shape) for shape in shapes)
+
+        pairs = self.pairing.pairs
+        return bool(pairs) and most_open(self.graph.outputs) <= most_open(pairs.values())
 
     @property
     def cells(self) -> list[State]:
@@ -112,6 +126,7 @@ def find_recurrence(graph: Graph, stated: Sequence[str] = ()) -> Recurrence:
     """`stated` has the values of --state."""
     flow = Flow(graph)
     pairing = stated_pairs(graph, stated) if stated else find_pairs(graph, flow)
+    fed = [name for name in graph.optional if name in pairing.pairs.values()]
     explicit = bool(stated and pairing.pairs.keys() - graph.kept.keys())
     states = [State(old, new) for new, old in pairing.pairs.items()]
     if not explicit:
@@ -119,6 +134,8 @@ def find_recurrence(graph: Graph, stated: Sequence[str] = ()) -> Recurrence:
         states = [each for each in states if each.new in frames and _is_used(flow, each)]
     if not states:
         pairing = pairing._replace(pairs=dict(graph.kept))
+    elif fed:
+        graph = replace(graph, inputs=[*graph.inputs, *fed])
     for loop in (each for each, _ in walk(graph) if isinstance(each, Loop)):
         states += _carried(graph, flow, loop)
     return Recurrence(graph, flow, pairing, states, explicit)

@@ -1,6 +1,6 @@
 """Applies one operator to an exact value and its samples, by the reference's rules of noise."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from ...data.datasets import all_rounded_to
 from ...reference.budget.number import Number
-from ...reference.budget.precision import SIGMAS
+from ...reference.budget.precision import LIMITS, SIGMAS
 from ...reference.sampled.formats import precision_of
 from ...reference.sampled.noise import Kind, Noise
 from ...reference.sampled.spread import Spread
@@ -18,7 +18,8 @@ from ...spec.tensors import Array
 from ..narrow_types import TYPES
 from .structure import Nature, Operator, is_float
 
-DECLARED = ("data_type", "operand_type", "activation_error", "flush_subnormals")  # that count here
+_OF_NOISE = "operand_type", "activation_error", "flush_subnormals"
+DECLARED = ("data_type", "partials_type", *_OF_NOISE)  # that count here
 _KINDS = {
     Nature.PLAIN: Kind.ROUNDS,
     Nature.ACTIVATION: Kind.BOUNDED,
@@ -59,13 +60,14 @@ class Sampler:
     """With no samples, it is exact. Without `keep`, it spends time to save memory."""
 
     def __init__(self, declarations: Mapping[str, Any], count: int, keep: bool = True) -> None:
-        others = {name: declarations[name] for name in DECLARED[1:] if name in declarations}
+        others = {name: declarations[name] for name in _OF_NOISE if name in declarations}
         least = TYPES.index(declarations.get("data_type", "float"))
         self._types = {name: TYPES[max(at, least)] for at, name in enumerate(TYPES)}
         self._noises = {
             own: Noise(precision_of(used, used, **others), seed, count)
             for seed, (own, used) in enumerate(self._types.items())
         }
+        self._half_partials = declarations.get("partials_type") == "half"
         self._count, self._keep, self._random = count, keep, np.random.default_rng(count)
 
     def entered(self, array: Array, site: str, type: str = "") -> Value:
@@ -103,14 +105,32 @@ class Sampler:
             if kind and result.type:
                 rounded = partial(self._noises[result.type].result, kind)
                 result.samples = self._with(result.samples, rounded, (operator, at))
-        if noisy and operator.variances:
-            exact = [value and value.exact for value in operands]
-            precision = self._noises[type].precision
-            roundoff = max(precision.operand_roundoff, precision.data.roundoff)
-            variances = operator.variances(exact, precision._replace(operand_roundoff=roundoff))
-            for result, variance in zip(results, variances, strict=True):
+        if noisy and floats:
+            variances = self._variances(operator, [v and v.exact for v in operands], type)
+            for result, variance in zip(results, variances, strict=False):
                 result.samples[1:] += np.sqrt(variance) * self._signs(variance.shape)
         return results
+
+    def _variances(self, operator: Operator, operands: Sequence[Any], type: str) -> Sequence[Array]:
+        """Of each result, from the roundings inside the operator."""
+        precision = self._noises[type].precision
+        half_partials = self._half_partials and self._types[type] == "half"
+        if operator.variances:
+            roundoff = max(precision.operand_roundoff, precision.data.roundoff)
+            partials = LIMITS["half"] if half_partials else precision.partials
+            precision = precision._replace(operand_roundoff=roundoff, partials=partials)
+            return operator.variances(operands, precision)
+        if not (half_partials and operator.nature is Nature.PRODUCT):
+            return []
+
+        def on(change: Callable[[Array], Array]) -> Array:
+            assert operator.compute
+            changed = (a if a is None or not is_float(a.dtype) else change(a) for a in operands)
+            return np.asarray(np.abs(operator.compute(*changed)[0]))
+
+        # Each addition rounds a running total, whose square is about (Σterms² + result²) / 2.
+        squares = on(np.square) + on(np.asarray) ** 2
+        return [on(np.ones_like) * LIMITS["half"].roundoff ** 2 * squares / 2]
 
     def _operand(self, operator: Operator, at: int, value: Value, type: str) -> Any:
         if not value.type or operator.variances:  # which allow for its weights' rounding

@@ -32,6 +32,11 @@ class Nature(enum.Enum):
     JUMP = enum.auto()  # is not continuous: a comparison, Floor, ArgMax or a quantiser
     LAYER = enum.auto()  # a fused recurrent layer, which is a case of its own too
 
+    @property
+    def mixes(self) -> bool:
+        """Whether it multiplies by a matrix."""
+        return self in (Nature.PRODUCT, Nature.LAYER)
+
 
 class Port(NamedTuple):
     """What the file says or implies of a value. An open axis has its name, or None."""
@@ -100,7 +105,7 @@ class Graph(Block):
     # In the file's types. Each is read only if the graph is judged.
     constants: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
     weights: int = 0  # the elements of those
-    optional: Sequence[str] = ()  # constants that --inputs may replace; they have ports too
+    optional: Sequence[str] = ()  # constants that a call may replace; they have ports too
     # States that the runtime keeps between calls: for an output that shows one, the input that
     # stands for it. Such an input is never fed, and starts as its constant if it has one.
     kept: Mapping[str, str] = field(default_factory=dict)

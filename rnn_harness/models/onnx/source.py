@@ -1,7 +1,7 @@
 """An open ONNX file."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 from onnx import ModelProto
 
@@ -9,7 +9,6 @@ from ...kernels.adapters import onnx_kernel
 from ...kernels.process.worker import Worker
 from ...kernels.tasks import Task
 from ...spec.errors import BadInput
-from ...spec.findings import Finding
 from ...spec.tensors import Arrays
 from ..formats import Run, Source
 from ..recording import Recording
@@ -48,8 +47,7 @@ class OnnxSource(Source):
     def can_run(self, kernel: Worker) -> bool:
         return bool(kernel.perform(Task(onnx_kernel.takes_models)))
 
-    @contextmanager
-    def stream(self, kernel: Worker, data_type: str, watched: Sequence[str]) -> Iterator[Run]:
+    def start(self, kernel: Worker, data_type: str, watched: Sequence[str]) -> Run:
         model = ModelProto()
         model.CopyFrom(self.file.model)
         for tensor in external_tensors(model):
@@ -68,14 +66,13 @@ class OnnxSource(Source):
             results = kernel.perform(Task(onnx_kernel.run_held_model, (ordered,)))
             return dict(zip((*self.graph.outputs, *inner), results, strict=True))
 
-        yield run
+        return run
 
     def nothing_found(self) -> str:
         return nothing_found(self.file.model)
 
-    def warnings(self) -> list[Finding]:
-        counted = [f"{n} {operator}" for operator, n in stateful_operators(self.file.model).items()]
-        return [Finding("stateful", operators=counted)] if counted else []
+    def opaque_operators(self) -> Counter[str]:
+        return stateful_operators(self.file.model)
 
 
 open_source = OnnxSource

@@ -37,7 +37,14 @@ def evaluator(operator: Operator) -> Evaluator:
         if is_quantised(tensor) and not (tensor in stored and tensor.constant):
             hybrid = tensor.constant and not any(map(is_quantised, operator.outputs))
             raise NotImplementedError(f"{'hybrid ' if hybrid else ''}{tensor.type} {kind}")
-    nature, function = _TABLE[kind]
+    return unchecked_evaluator(operator)
+
+
+def unchecked_evaluator(operator: Operator) -> Evaluator:
+    """Takes every tensor for a float or a plain integer. Its shapes hold in any case."""
+    if operator.kind not in _TABLE:
+        raise NotImplementedError(operator.kind)
+    nature, function = _TABLE[operator.kind]
 
     def compute(*operands: Any) -> Sequence[Any]:
         results = function(operator, *operands)
@@ -61,6 +68,11 @@ def folded(graph: Graph) -> Array:
         results = evaluator(operator).compute(*(each and values[each] for each in operator.inputs))
         values.update(zip(operator.outputs, results, strict=True))
     return values[graph.outputs[0]].astype(graph.outputs[0].type)
+
+
+def variable_name(handle: Operator) -> bytes:
+    """Of the resource variable that a VAR_HANDLE stands for."""
+    return b"".join(handle.option(field, b"") or b"" for field in ("container", "sharedName"))
 
 
 def is_quantised(tensor: Tensor) -> bool:

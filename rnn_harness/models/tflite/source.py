@@ -2,13 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
 from ...kernels.process.worker import Worker
 from ...spec.errors import BadInput
-from ...spec.findings import Finding
 from ...spec.tensors import Array
 from ..formats import Run, Source
 from ..naming import listed
@@ -39,18 +37,15 @@ class TfliteSource(Source):
     def can_run(self, kernel: Worker) -> bool:
         return is_litert(kernel)
 
-    def stream(
-        self, kernel: Worker, data_type: str, watched: Sequence[str]
-    ) -> AbstractContextManager[Run]:
-        return nullcontext(start(kernel, self._main, self._results, watched))
+    def start(self, kernel: Worker, data_type: str, watched: Sequence[str]) -> Run:
+        return start(kernel, self._main, self._results, watched)
 
     def nothing_found(self) -> str:
         counts = Counter(kind_of(op) for entry in self._entries for op, _, _ in entry.walk())
         return f"fused recurrent operator; it has {listed(counts)}"
 
-    def warnings(self) -> list[Finding]:
-        counted = [f"{count} {kind}" for kind, count in opaque_operators(self._entries).items()]
-        return [Finding("stateful", operators=counted)] if counted else []
+    def opaque_operators(self) -> Counter[str]:
+        return opaque_operators(self._entries)
 
     def fitted(self, name: str, array: Array) -> Array:
         """Floats for a quantised input are real values. Integers are taken as they are."""

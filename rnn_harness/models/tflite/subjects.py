@@ -56,7 +56,8 @@ class FusedSubject(Subject):
     def layer_of(self, setup: Setup, call: Arrays) -> Layer:
         own = {f: v for f, v in setup.declarations.items() if f in layer_options("lstm")}
         data_type, omit = own.pop("data_type", "float"), [n for n in _STATES if n not in call]
-        return narrowed(self.layer(*call["x"].shape[:2], omit=omit, **own), {}, data_type)[0]
+        layer = narrowed(self.layer(*call["x"].shape[:2], omit=omit), {}, data_type)[0]
+        return replace(layer, **own)
 
     def trials_of(self, setup: Setup, call: Arrays) -> Iterator[Trial]:
         layer, inputs = self.layer_of(setup, call), self.parameters | call

@@ -15,7 +15,7 @@ from ..graph.pairing import says_state
 from ..graph.structure import Block, Branch, Graph, Loop, Nature, Operator, Port
 from ..obstacles import Obstacle, reading_a_node
 from .editing import cut_down
-from .operators import NUMERIC, evaluator, folded, fused_activation
+from .operators import NUMERIC, evaluator, folded, fused_activation, variable_name
 from .reading import text_of
 from .sites import is_recurrent, kind_of
 
@@ -158,8 +158,7 @@ class _Variables:
         self._translator = translator
         for operator, graph, owners in main.walk():
             if operator.kind == "VAR_HANDLE":
-                shared = (operator.option(n, b"") or b"" for n in ("container", "sharedName"))
-                self._names[operator.outputs[0]] = f"variable {text_of(b''.join(shared))}"
+                self._names[operator.outputs[0]] = f"variable {text_of(variable_name(operator))}"
             elif [each.kind for each in (*owners, operator)] == ["CALL_ONCE", "ASSIGN_VARIABLE"]:
                 handle, value = operator.operands
                 with suppress(Obstacle), reading_a_node():

@@ -12,11 +12,13 @@ from ...spec.tensors import Array, Shape
 from ..graph.structure import Nature
 from ..obstacles import brief
 from .lstm import expected_shapes
-from .operators import MOST_ELEMENTS, NUMERIC, evaluator
+from .operators import MOST_ELEMENTS, NUMERIC, is_quantised, unchecked_evaluator, variable_name
 
 _MOST_AXES = 16
 _MOST_TRIED = 2**22  # elements of an operand, if the operator is to be tried for its shapes
 _COUNTED = {"SPLIT": "numSplits", "SPLIT_V": "numSplits", "UNPACK": "num", "PACK": "valuesCount"}
+_WITHOUT_SIZES = "GATHER", "CONCATENATION", "PACK"  # among their operands
+_BY_ROWS = Nature.PLAIN, Nature.ACTIVATION, Nature.PRODUCT
 # The numbers of their operands and results.
 _ON_VARIABLES = {"VAR_HANDLE": (0, 1), "READ_VARIABLE": (1, 1), "ASSIGN_VARIABLE": (2, 0)}
 
@@ -94,15 +96,18 @@ def _require_counts(operator: Operator, *counts: tuple[Sized, int]) -> None:
 
 def _check_variables(graph: Graph) -> None:
     """The handle comes first among an operator's tensors, and then any value."""
-    values: dict[Tensor, Tensor] = {}
-    for operator in (each for each in graph.operators if each.kind in _ON_VARIABLES):
+    values: dict[object, Tensor] = {}
+    names: dict[Tensor, object] = {}  # by handle, since graphs share a variable by its name
+    for operator in (each for each, _, _ in graph.walk() if each.kind in _ON_VARIABLES):
         inputs, outputs = _ON_VARIABLES[operator.kind]
         _require_counts(operator, (operator.inputs, inputs), (operator.outputs, outputs))
         handle, *others = *operator.operands, *operator.outputs
         if handle.type != "resource":
             raise Damaged(f"{handle.name} is no variable, but {handle.type}")
+        if operator.kind == "VAR_HANDLE":
+            names[handle] = variable_name(operator)
         for value in others:
-            _require_alike(value, values.setdefault(handle, value), operator)
+            _require_alike(value, values.setdefault(names.get(handle, handle), value), operator)
 
 
 def _check_branch(branch: Operator) -> None:
@@ -117,19 +122,41 @@ def _check_loop(loop: Operator) -> None:
     carried = loop.inputs, loop.outputs, condition.inputs, body.inputs, body.outputs
     count = max(len(loop.inputs), 1)
     _require_counts(loop, (condition.outputs, 1), *((each, count) for each in carried))
-    for operand, inner in zip(loop.operands, body.inputs, strict=True):
-        _require_alike(inner, operand, loop)
+    for first, *others in zip(loop.operands, *carried[1:], strict=True):
+        for other in others:
+            _require_alike(other, first, loop)
 
 
-def _can_be_tried(tensor: Tensor, operator: Operator) -> bool:
-    """An integer may be a size, on which the result's shape depends, unless it is an index."""
-    known = tensor.shape if tensor.type.startswith("float") else operator.kind == "GATHER"
-    return bool(known) and -1 not in tensor.signature and math.prod(tensor.shape) <= _MOST_TRIED
+def _check_quantiser(operator: Operator) -> None:
+    _require_counts(operator, (operator.inputs, 1), (operator.outputs, 1))
+    _require_alike(operator.outputs[0], operator.operands[0], operator)
+
+
+def _can_be_tried(tensor: Tensor, operator: Operator, nature: Nature) -> bool:
+    """An integer may be a size, on which the result's shape depends.
+
+    Open rows are tried as one row, where any number of them has to suit the operator.
+    """
+    if tensor.type not in NUMERIC or tensor.sparsity:
+        return False
+    if tensor.constant and not is_quantised(tensor):
+        return True
+    sizes = not (_is_real(tensor) or operator.kind in _WITHOUT_SIZES)
+    known = not sizes and (tensor.shape or (operator.kind == "GATHER" and not _is_real(tensor)))
+    by_rows = nature in _BY_ROWS and operator.kind != "BATCH_MATMUL" and len(tensor.shape) > 1
+    fixed = -1 not in tensor.signature[by_rows:]
+    return bool(known) and fixed and math.prod(tensor.shape) <= _MOST_TRIED
+
+
+def _is_real(tensor: Tensor) -> bool:
+    return tensor.type.startswith("float") or is_quantised(tensor)
 
 
 def _stand_in(tensor: Tensor) -> Array:
-    zero = np.zeros((), tensor.type)
-    return tensor.array if tensor.constant else np.broadcast_to(zero, tensor.shape)
+    if tensor.constant and not is_quantised(tensor):
+        return tensor.array
+    shape = [abs(size) for size in tensor.signature or tensor.shape]
+    return np.broadcast_to(np.zeros((), np.float32 if _is_real(tensor) else tensor.type), shape)
 
 
 @np.errstate(all="ignore")
@@ -139,12 +166,12 @@ def _check_plain(operator: Operator) -> None:
         parts = operator.inputs if operator.kind == "PACK" else operator.outputs
         _require_counts(operator, (parts, operator.option(field)))
     try:
-        nature, compute = evaluator(operator)
+        nature, compute = unchecked_evaluator(operator)
         if not operator.outputs:
             raise ValueError("it has no result")
         if nature is Nature.JUMP and operator.outputs[0].type != "bool":
             raise ValueError("its result is no bool")
-        if not all(each.constant or _can_be_tried(each, operator) for each in operator.operands):
+        if not all(_can_be_tried(each, operator, nature) for each in operator.operands):
             return
         operands: list[Any] = [each and _stand_in(each) for each in operator.inputs]
         if nature in (Nature.PLAIN, Nature.JUMP):  # element by element, so one will do
@@ -158,8 +185,16 @@ def _check_plain(operator: Operator) -> None:
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as problem:
         listed = ", ".join(f"{each.name} {each.shape}" for each in operator.operands[:4])
         raise Damaged(f"{operator.kind} cannot take {listed} ({brief(problem)})") from None
+    open_rows = any(-1 in each.signature for each in operator.operands)
     for tensor, shape in pairs:
+        if open_rows:  # which may be broadcast, or be joined with other axes
+            shape = tuple(-1 if size == 1 or not at else size for at, size in enumerate(shape))
         _require_shape(tensor, shape, operator)
 
 
-_CHECKS = {LSTM: _check_lstm, "IF": _check_branch, "WHILE": _check_loop}
+_CHECKS = {
+    LSTM: _check_lstm,
+    "IF": _check_branch,
+    "WHILE": _check_loop,
+    "QUANTIZE": _check_quantiser,
+}

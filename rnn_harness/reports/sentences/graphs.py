@@ -11,6 +11,10 @@ SENTENCES = {
         "--state OUTPUT=INPUT",
     "graph-left-out": "only the fused nodes were judged, and not the rest of the graph, which "
         "carries a state too",
+    "nodes-only": "the fused nodes hold every state, and only they were judged. The graph around "
+        "them had no verdict: {why}",
+    "one-frame": "--inputs is one frame, from a state of zero. If it is meant as a recording, put "
+        "its frames on one more axis, before all of the model's",
     # Diagnoses.
     "first-operator": "in frame {frame}{turn}, the first operator that goes wrong is {0} "
         "({operator}). Of {shown} operators, {wrong} went wrong: {kinds:, }",

@@ -1,10 +1,13 @@
 """Runtimes for whole graphs, each with a fault or a habit that one test is about."""
 
 import numpy as np
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import rnn_harness
 from benchmarks.graph_models import nodes_of, scale
-from benchmarks.graph_runtimes import hard_sigmoids, rewriting
+from benchmarks.graph_runtimes import PRODUCTS, computing_in, hard_sigmoids, rewriting
 from rnn_harness.kernels.adapters.onnx_runtimes import runtime
 
 CALLS = []
@@ -60,6 +63,35 @@ def _hard_at_8k(model):
     next(node for node in nodes_of(model.graph) if node.name == "u_8k").op_type = "HardSigmoid"
 
 
+def _changing_matrices(change):
+    def apply(model):
+        for tensor in (each for each in model.graph.initializer if len(each.dims) > 1):
+            array = change(numpy_helper.to_array(tensor)).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+    return apply
+
+
+def _evaluating(kind, function):
+    """onnx's evaluator, with another function for one kind of operator."""
+    own = type(kind, (OpRun,), {"op_domain": "", "_run": lambda _, *xs: (function(*xs),)})
+    return rnn_harness.onnx_kernel(
+        lambda model, feeds: ReferenceEvaluator(model, new_ops=[own]).run(None, feeds)
+    )
+
+
+def _summed_in_half(a, b, factor=1):
+    terms = (a.astype("f2")[..., None] * (factor * b).astype("f2")).astype("f2")
+    return terms.cumsum(axis=-2)[..., -1, :].astype("f4")
+
+
+half_partials = _evaluating("MatMul", _summed_in_half)
+half_partials_and_larger = _evaluating("MatMul", lambda a, b: _summed_in_half(a, b, 1.01))
+coarse_tanh = _evaluating("Tanh", lambda x: np.tanh(x) + np.float32(2.5e-4) * np.sin(50 * x))
+half_operands = rewriting(computing_in("half", PRODUCTS, results=False))
+truncated_weights = rewriting(_changing_matrices(lambda a: (a.view("u4") >> 16 << 16).view("f4")))
+uneven_weights = rewriting(_changing_matrices(lambda a: a * (1 + 0.003 * np.sin(1e4 * a))))
+opaque_with_larger_weights = _showing_nothing(_changing_matrices(lambda a: a * 1.003))
 opaque, opaque_and_wrong = _showing_nothing(), _showing_nothing(hard_sigmoids)
 wrong_at_8k = rewriting(_hard_at_8k)
 larger_weights = rewriting(lambda model: scale(model, "W", 1.003), lambda m: scale(m, "R", 1.003))

@@ -250,10 +250,57 @@ def test_a_small_fault_deep_in_a_16_bit_graph_is_found(judged):
     assert judged(made, "--data-type", "bfloat16", kernel="bfloat16_hard_sigmoid").code == 1
 
 
-@pytest.mark.parametrize("kernel", ["larger_weights", "product_slightly_off"])
+@pytest.mark.parametrize(
+    "kernel",
+    ["larger_weights", "product_slightly_off", "uneven_weights", "opaque_with_larger_weights"],
+)
 def test_a_slight_fault_is_not_taken_for_16_bits(kernel, judged):
     result = judged(models.lstm(), "--batch-size", 4, kernel=kernel)
     assert result.code == 1 and "--data-type" not in result.err
+
+
+def test_nor_is_one_in_a_fused_node(judged):
+    result = judged(models.fused_then_spelled_out(), kernel="uneven_weights")
+    assert result.json["counts"] == {"fail": 2} and "--data-type" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("kernel", "data_type"),
+    [
+        ("half_operands", "half"),
+        ("truncated_weights", "bfloat16"),
+        ("bfloat16_products", "bfloat16"),
+    ],
+)
+def test_16_bits_are_named_where_only_matmuls_have_them(kernel, data_type, judged):
+    assert f"--data-type {data_type}" in judged(models.lstm(), kernel=kernel).err
+    assert judged(models.lstm(), "--data-type", data_type, kernel=kernel).code == 0
+
+
+def test_half_partial_sums_are_advised_and_pass_once_declared(judged):
+    def make():
+        ports = ONE_STATE.replace("1,I", "1,2048").replace("[1,", "[4,")
+        return behind("x = MatMul(frame, V)", ports, V=(2048, WIDTH))
+
+    half, rows = ("--data-type", "half"), ("--sequence-size", 4)
+    result = judged(make(), *half, *rows, kernel="half_partials")
+    assert result.code == 1 and "--partials-type half" in result.err
+    declared = *half, "--partials-type", "half"
+    assert judged(make(), *declared, *rows, kernel="half_partials").code == 0
+    assert "--partials-type has no effect" in judged(make(), *declared[2:], *rows).err
+
+
+def test_half_partial_sums_are_not_advised_for_a_wrong_factor(judged):
+    ports = ONE_STATE.replace("1,I", "1,256").replace("[1,", "[4,")
+    made = behind("x = MatMul(frame, V)", ports, V=(256, WIDTH))
+    result = judged(made, "--data-type", "half", kernel="half_partials_and_larger")
+    assert result.code == 1 and "--partials-type" not in result.err
+
+
+def test_an_approximate_activation_is_a_near_miss(judged):
+    result = judged(models.gru(), kernel="coarse_tanh")
+    assert result.code == 1 and "passes with --activation-error 0.0003" in result.err
+    assert "near miss" not in judged(models.gru(), kernel="hard_sigmoid").err
 
 
 def test_a_near_tie_may_fall_either_way(judged):
@@ -323,6 +370,75 @@ def test_a_stream_of_fused_nodes_is_run_if_the_kernel_can(judged):
     assert judged(made).json["counts"] == {"pass": 2}
     result = judged(made, "--kernel", f"{EXAMPLES}/numpy_kernel.py:run")
     assert (result.code, result.json["counts"]) == (0, {"pass": 1})
+
+
+def fused_stream(front="x = Identity(xs)"):
+    return models.model(
+        f"""(float[T,1,I] xs, float[1,1,O] h) => (float[1,1,O] h_out) {{
+            {front}  all, h_out = GRU <hidden_size=O> (x, W, R, , , h)
+        }}""",
+        V=(WIDTH, WIDTH),
+        W=(1, 3 * UNITS, WIDTH),
+        R=(1, 3 * UNITS, UNITS),
+    )
+
+
+def test_what_feeds_a_stream_of_fused_nodes_is_judged(judged):
+    def make():
+        return fused_stream("z = MatMul(xs, V)  x = Sigmoid(z)")
+
+    assert judged(make(), "--frame-size", 3).json["counts"] == {"pass": 2}
+    assert graph_of(judged(make(), kernel="hard_sigmoid"))["verdict"] == "fail"
+    bare = judged(fused_stream())
+    assert bare.json["counts"] == {"pass": 1} and "fed back" not in bare.err
+    of_sequences = make()
+    of_sequences.graph.output.append(onnx.helper.make_tensor_value_info("x", 1, ["T", 1, WIDTH]))
+    assert judged(of_sequences).json["counts"] == {"pass": 1}
+    assert judged(of_sequences, "--state", "h_out=h").json["counts"] == {"pass": 2}
+
+
+def test_fused_nodes_that_hold_every_state_can_pass_without_the_graph(judged):
+    made = fused_stream("x = MatMul(xs, V)")
+    result = judged(made, kernel="one_node_only")
+    assert (result.code, result.json["counts"]) == (0, {"pass": 1})
+    assert "only they were judged" in result.json["warnings"][0]
+    assert judged(made, "--node", "graph", kernel="one_node_only").code == 3
+
+
+def test_a_state_with_a_default_is_fed_back(judged):
+    made = models.lstm()
+    for port in (*made.graph.input, *made.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_value = 1
+    made.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((1, UNITS), "f"), "c"))
+    made.graph.input.append(onnx.helper.make_tensor_value_info("B", 1, [4 * UNITS]))
+    result = judged(made, kernel="recorded")
+    assert (result.code, result.json["states"]) == (0, {"h_out": "h", "c_out": "c"})
+    assert runtimes.CALLS[1][0]["c"].any() and "B" not in runtimes.CALLS[1][0]
+    assert judged(made, "--state", "c_out=c", "--state", "h_out=h").code == 0
+
+
+def test_an_old_scan_is_found_and_named(judged):
+    made = models.model(
+        """(float[1,5,O] xs) => (float[1,O] last) {
+            last = Scan("", h0, xs) <num_scan_inputs=1, body=b (float[O] h, float[O] x)
+            => (float[O] h_out) { a = MatMul(h, R)  z = Add(a, x)  h_out = Tanh(z) }>
+        }""",
+        opset=8,
+        R=(UNITS, UNITS),
+        h0=np.zeros((1, UNITS), "f"),
+    )
+    result = judged(made)
+    assert result.code == 3 and "Scan of opset 8" in result.err
+
+
+@pytest.mark.parametrize(
+    ("shape", "calls"), [((5, WIDTH), 5), ((WIDTH,), 1), ((5, 1, 1, WIDTH), 5)]
+)
+def test_a_recording_may_differ_by_axes_of_size_one(shape, calls, judged):
+    result = judged(models.enhancer(), x=random(*shape).astype(np.float64))
+    case = graph_of(result)
+    assert ("is one frame" in result.err) == (calls == 1)
+    assert (case["verdict"], case["node"]["calls"]) == ("pass", calls)
 
 
 def test_compile_only_has_only_fused_nodes(judged):

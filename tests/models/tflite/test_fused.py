@@ -235,3 +235,8 @@ def test_litert_stays_out_of_the_commands_process_and_off_its_screen(path, tmp_p
     words = [sys.executable, "-c", program, "model", saved(path, two_layers()), "--inputs", inputs]
     result = subprocess.run(words, capture_output=True, text=True, cwd=ROOT)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_half_partials_are_kept_with_a_declared_type(model, path):
+    result = model(saved(path, fused()), "--data-type", "half", "--partials-type", "half")
+    assert result.code == 0 and "no effect" not in result.out

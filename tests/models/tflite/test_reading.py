@@ -1,6 +1,7 @@
 """Files that are cut, foreign, or lie."""
 
 import struct
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,6 +18,9 @@ from tests.support.tflite_files import (
     schema,
     stateful,
 )
+
+# isort: split
+from rnn_harness.kernels.adapters.litert_graph import quantized
 
 
 @pytest.fixture
@@ -40,6 +44,18 @@ def setting(name, **fields):
 
 def operator(at=0, **fields):
     return lambda model: vars(model.subgraphs[0].operators[at]).update(fields)
+
+
+def dense(rows=1, type="float32"):
+    """One FULLY_CONNECTED, behind a quantiser if it is an integer one."""
+    b = Builder()
+    x = b.tensor(1, 5, name="x")
+    y = b.dense(x if type == "float32" else b.each("QUANTIZE", x), 3)
+    graph, y.name = Graph([x], b.operators, [y]), "y"
+    x.signature, y.signature = ((rows, 5), (rows, 3)) if rows < 0 else ((), ())
+    for each in (*b.operators[-1].operands[:1], y) if type != "float32" else ():
+        each.type, each.quantization = type, quantized(0.1)
+    return graph
 
 
 def without_operand(at):
@@ -74,6 +90,12 @@ def without_operand(at):
         (one_step, setting("new_h", shape=[2, 8]), "where MUL has (1, 8)"),
         (one_step, operator(3, builtinOptions=schema.SplitOptionsT(0)), "SPLIT has the wrong"),
         (stateful, setting("t4", shape=[3, 8]), "has shape"),
+        (stateful, setting("first t2", shape=[8, 1]), "has shape"),
+        (partial(dense, type="int8"), setting("y", shape=[1, 4]), "FULLY_CONNECTED has (1, 3)"),
+        (partial(dense, type="int8"), setting("x", shape=[1, 4]), "QUANTIZE has (1, 4)"),
+        (partial(dense, -1), setting("y", shape=[1, 4], shapeSignature=[-1, 4]), "has (-1, 3)"),
+        (loop, setting("t3", shape=[1, 9]), "where WHILE has (1, 8)"),
+        (loop, setting("cond t2", shape=[1, 9]), "where WHILE has (1, 8)"),
         (loop, setting("body t5", shape=[1, 10]), "where GATHER has (1, 5)"),
         (loop, setting("cond t5", type=0), "no bool"),
         (loop, setting("x", shape=[7, 1, 5]), "where WHILE has (7, 1, 5)"),

@@ -35,7 +35,7 @@ def test_a_cell_passes_and_a_wrong_weight_is_traced_to_its_operator(model, path,
     assert model(saved(path, build())).code == 0
     result = model(path, "--kernel", f"{FAULTY}:larger_weights")
     assert result.code == 1
-    assert "(FULLY_CONNECTED)" in result.out
+    assert "(FULLY_CONNECTED)" in result.out and "--data-type" not in result.out
 
 
 def test_a_runtime_that_loses_its_variables_fails(model, path):

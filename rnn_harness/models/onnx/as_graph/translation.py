@@ -121,7 +121,7 @@ class Translation:
         elif kind == "Loop" and len(inputs) > 1 and "body" in blocks:
             self._note_carried(blocks["body"].inputs, twin)
             yield Loop(*head, Nature.MOVE, body=blocks["body"])
-        elif kind == "Scan" and self._version >= _SCAN_SINCE and "body" in blocks:
+        elif kind == "Scan" and "body" in blocks:
             self._note_carried(blocks["body"].inputs, twin)
             yield from self._scan(Operator(*head), blocks["body"], attributes_of(node))
         elif blocks:
@@ -154,6 +154,8 @@ class Translation:
             )
             return zip(*lists, strict=False)
 
+        by_rows = self._version < _SCAN_SINCE  # its states are found, and then get no verdict
+        scan.inputs = scan.inputs[by_rows:]  # without the rows' lengths
         carried = len(scan.inputs) - attributes.get("num_scan_inputs", 0)
         sequences, further = scan.inputs[carried:], scan.outputs[carried:]
         turns, turn, go = (self._fresh(f"{scan.name} {word}") for word in ("turns", "turn", "go"))
@@ -161,7 +163,10 @@ class Translation:
             zip(sequences, body.inputs[carried:], settings("input", len(sequences)), strict=False)
         )
         axis = taken[0][2][0] if taken else 0
-        yield step(sequences[:1], turns, lambda x: [np.array(x.shape[axis])], Nature.SHAPE)
+        if by_rows:
+            yield Operator(scan.name, f"Scan of opset {self._version}", sequences[:1], [turns])
+        else:
+            yield step(sequences[:1], turns, lambda x: [np.array(x.shape[axis])], Nature.SHAPE)
         takes = [step([whole, turn], part, partial(_take, *how)) for whole, part, how in taken]
         inner = Block(
             [turn, go, *body.inputs[:carried]], [*takes, *body.operators], [go, *body.outputs]
