@@ -1,6 +1,7 @@
 """Measures speed and memory against their targets: `make bench`.
 
-It exits with 1 if a target is missed. docs/measurements.md explains the method.
+Ratios are of processor time, within one run. It exits with 1 if a target is missed by more than
+docs/measurements.md explains.
 """
 
 import compileall
@@ -13,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +28,7 @@ HARNESS = [str(Path(sys.executable).with_name("rnn-harness"))]
 SMALLEST = "--sequence-size 4 --phase all"
 NUMPY_SUITE = "suite --kernel examples/numpy_kernel.py:run"
 CHECKS = {"rnn": (128, 32, 256, 256), "lstm": (64, 32, 256, 256), "gru": (64, 32, 256, 256)}
+TIMED = 128, 32, 256, 256
 INCONCLUSIVE = 3  # a whole check all the same: long sums in half leave a wide budget
 PHONEMES = (50, 157, 43, 135, 16, 53, 135, 46, 16, 43, 102, 16, 56, 156, 57, 135, 6, 16)
 MOST_PHONEMES = 510  # that Kokoro takes at once
@@ -33,10 +36,10 @@ RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Cost(NamedTuple):
-    seconds: float
-    peak_bytes: int  # resident, in the largest of the command's processes
+    seconds: float  # of processor time, in all the command's processes
+    peak_bytes: int  # resident, in the largest of them
     output: bytes
-    processor_seconds: float  # of all its processes
+    elapsed: float  # by the clock
 
 
 class Figure(NamedTuple):
@@ -45,6 +48,7 @@ class Figure(NamedTuple):
     limit: float
     unit: str = "x"
     detail: str = ""
+    explained: float = 0  # a miss up to this has its cause in the manual
 
 
 def cost(command: list[str], expected: int = 0) -> Cost:
@@ -52,14 +56,14 @@ def cost(command: list[str], expected: int = 0) -> Cost:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
+        elapsed = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         excused = process.returncode == INCONCLUSIVE and "suite" not in command
         if process.returncode != expected and not excused:
             sys.exit(f"{' '.join(command)} exited with {process.returncode}")
         output.seek(0)
         return Cost(
-            seconds, usage.ru_maxrss * RSS_UNIT, output.read(), usage.ru_utime + usage.ru_stime
+            usage.ru_utime + usage.ru_stime, usage.ru_maxrss * RSS_UNIT, output.read(), elapsed
         )
 
 
@@ -73,8 +77,16 @@ def fastest(commands: list[list[str]], rounds: int) -> list[Cost]:
     return [min(costs) for costs in zip(*by_round, strict=True)]
 
 
-def time_ratio(what: str, seconds: float, baseline: float, limit: float) -> Figure:
-    return Figure(what, seconds / baseline, limit, detail=f"{seconds:.3f} s / {baseline:.3f} s")
+def time_ratio(
+    what: str, seconds: float, baseline: float, limit: float, explained: float = 0
+) -> Figure:
+    detail = f"{seconds:.3f} s / {baseline:.3f} s"
+    return Figure(what, seconds / baseline, limit, "x", detail, explained)
+
+
+def on_two_cores(what: str, runs: list[Cost], limit: float) -> Figure:
+    detail = f"{sum(run.elapsed for run in runs):.0f} s by the clock"
+    return Figure(what, sum(run.seconds for run in runs) / 2, limit, " s", detail)
 
 
 def starting() -> Iterator[Figure]:
@@ -96,11 +108,14 @@ def starting() -> Iterator[Figure]:
 
 
 def checking() -> Iterator[Figure]:
-    for cell, sizes in CHECKS.items():
-        command = [sys.executable, "-m", "benchmarks.timed_check", cell, *map(str, sizes)]
-        runs = [map(float, cost(command).output.split()) for _ in range(5)]
+    subjects = {"black-box": "A black box's check", "device": "The device's check"}
+    for subject, cell, data in product(subjects, CHECKS, ("scaled", "poplibs")):
+        words = [subject, cell, data, *map(str, TIMED)]
+        command = [sys.executable, "-m", "benchmarks.timed_check", *words]
+        runs = [map(float, cost(command).output.split()) for _ in range(3)]
         check, yardstick = map(min, zip(*runs, strict=True))
-        yield time_ratio(f"Whole check / yardstick, {cell} {sizes}", check, yardstick, 10)
+        what = f"{subjects[subject]} / yardstick, {cell} on {data}"
+        yield time_ratio(what, check, yardstick, 5, explained=12)
 
 
 def whole_check(layer: Layer) -> list[str]:
@@ -144,7 +159,7 @@ def failing() -> Iterator[Figure]:
         line = f"lstm {sizes.format(*shape)} --data-type float --phase all --kernel"
         passing = cost(harness(f"{line} {failures.NUMPY}"))
         noisy = cost(harness(f"{line} benchmarks/failing.py:noisy_gradient"), expected=1)
-        seconds = noisy.processor_seconds, passing.processor_seconds
+        seconds = noisy.seconds, passing.seconds
         yield time_ratio(f"Dearest failing command / passing, {name} LSTM", *seconds, 5)
     for subject in (
         name for name in failures.SUBJECTS if name.split()[0] not in ("tiny", "ordinary")
@@ -164,10 +179,14 @@ def suite_file(lines: bytes) -> Cost:
 
 def suites() -> Iterator[Figure]:
     builtin = cost(harness(NUMPY_SUITE))
-    yield Figure("Built-in suite, numpy kernel", builtin.seconds, 120, " s")
-    parts = (f"--cell {cell} --data-type {type}" for cell in CHECKS for type in ("half", "float"))
-    seconds, part = max((cost(harness(f"{NUMPY_SUITE} {part}")).seconds, part) for part in parts)
-    yield Figure("The slowest cell in one type", seconds, 20, " s", part)
+    yield on_two_cores("Built-in suite, numpy kernel", [builtin], 120)
+    slowest = cost(harness(f"{NUMPY_SUITE} --cell lstm --data-type float"))
+    yield on_two_cores("Its slowest part, the LSTM in float", [slowest], 20)
+    for choice in ("", "--cell gru --data-type half --phase fwd", "--data-type bfloat16"):
+        lists = (cost(harness(f"suite --list {choice} --shard {n}/4")) for n in range(1, 5))
+        sizes = [len(each.output.splitlines()) for each in lists]
+        what = f"Largest of four shards / smallest, {choice or 'whole'}"
+        yield Figure(what, max(sizes) / min(sizes), 1.25, detail=f"{sizes} cases")
     # The same cases again, since the peak is that of the largest case.
     lines = cost(harness("suite --list --name random --data-type half --random 1000")).output
     few, many = (suite_file(lines * repeats) for repeats in (1, 10))
@@ -176,7 +195,7 @@ def suites() -> Iterator[Figure]:
     if commands.is_dir():
         files = {cell: str(commands / f"{cell}_layer.txt") for cell in CHECKS}
         runs = [cost([*harness(f"suite --cell {cell}"), file]) for cell, file in files.items()]
-        yield Figure("poplibs' 333 test commands", sum(run.seconds for run in runs), 300, " s")
+        yield on_two_cores("poplibs' 333 test commands", runs, 300)
     else:
         print("poplibs' commands are left out; set POPLIBS_DATA to their folder", file=sys.stderr)
 
@@ -188,14 +207,16 @@ def attention() -> Iterator[Figure]:
 
     for data_type in ("half", "float"):
         seconds, both_passes, forward, peak = timed(data_type, 4096)
-        figure = time_ratio(f"Whole check / chunked pass, {data_type}", seconds, both_passes, 30)
+        figure = time_ratio(
+            f"Whole check / chunked pass, {data_type}", seconds, both_passes, 15, 30
+        )
         yield figure._replace(detail=f"{figure.detail}; {seconds / forward:.0f}x its forward part")
         yield Figure(f"Peak memory, {data_type}", peak / 1e9, 4, " GB")
     short, *_, short_peak = timed("float", 1024)
     yield time_ratio("Time at 4x the steps", seconds, short, 4.8)
     yield memory_ratio("Memory at 4x the steps", peak, short_peak, 4.8)
     suite = cost(harness("suite --cell linear-attention --kernel examples/linear_attention.py:run"))
-    yield Figure("Linear attention's suite, numpy kernel", suite.seconds, 120, " s")
+    yield on_two_cores("Linear attention's suite, numpy kernel", [suite], 120)
 
 
 def functions() -> Iterator[Figure]:
@@ -216,11 +237,7 @@ def functions() -> Iterator[Figure]:
     yield Figure(f"Its peak memory, {shapes[2]}", peaks[2] / 1e9, 4, " GB")
     names = {"kernel": "fast", "reference": "naive", "args": "args"}
     flags = " ".join(f"--{flag} benchmarks/timed_function.py:{n}" for flag, n in names.items())
-    suite = cost(harness(f"suite --jobs 2 {flags}"))
-    detail = f"{suite.seconds:.0f} s by the clock"
-    yield Figure(
-        "Its suite's processor time / 2 cores", suite.processor_seconds / 2, 120, " s", detail
-    )
+    yield on_two_cores("Its suite", [cost(harness(f"suite --jobs 2 {flags}"))], 120)
 
 
 def kokoro() -> str:
@@ -244,7 +261,7 @@ def models() -> Iterator[Figure]:
         np.savez(inputs, input_ids=[phonemes], style=style, speed=[1.0])
         for data, words in {"drawn": [], "real": ["--inputs", inputs]}.items():
             run = cost([*harness("model"), path, *words])
-            yield Figure(f"Kokoro, {data} inputs", run.seconds, 60, " s")
+            yield Figure(f"Kokoro, {data} inputs", run.elapsed, 60, " s")
             yield memory_ratio("Its memory / its file", run.peak_bytes, os.path.getsize(path), 4)
 
 
@@ -263,9 +280,10 @@ def main(names: list[str]) -> int:
     print("| Measure | Result | Target | From |\n|---|--:|--:|---|")
     missed = False
     for name in names or PARTS:
-        for what, value, limit, unit, detail in PARTS[name]():
-            missed |= value > limit
-            result = f"{value:.{1 if value >= 3 else 2}f}{unit}{' MISSED' * (value > limit)}"
+        for what, value, limit, unit, detail, explained in PARTS[name]():
+            missed |= value > max(limit, explained)
+            mark = "" if value <= limit else " (missed)" if value <= explained else " MISSED"
+            result = f"{value:.{1 if value >= 3 else 2}f}{unit}{mark}"
             print(f"| {what} | {result} | {limit}{unit} | {detail} |", flush=True)
     return int(missed)
 

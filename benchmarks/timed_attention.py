@@ -4,13 +4,15 @@ speed.py runs this. The yardstick is the chunked form in float64, with no noise 
 """
 
 import sys
-import time
-from timeit import repeat
+from time import process_time
 
 import numpy as np
 
+from benchmarks.timed_check import best_of
+from examples.linear_attention import run
 from rnn_harness import Layer, verify
 from rnn_harness.data.datasets import generate
+from rnn_harness.host.threads import one_blas_thread
 from rnn_harness.reference.attention.arrays import Steps
 from rnn_harness.reference.attention.chunked import Chunk
 
@@ -38,17 +40,16 @@ def yardsticks(layer):
     }
     dy, steps = by_head.pop("dy"), Steps(**by_head)
     passes = (lambda: chunked_pass(steps, s0, dy), lambda: chunked_pass(steps, s0))
-    return [min(repeat(each, number=1, repeat=3)) for each in passes]
+    return [best_of(3, each) for each in passes]
 
 
+@one_blas_thread()
 def main(data_type: str, steps: str) -> None:
-    from examples.linear_attention import run
-
     sizes = {"heads": 4, "key_size": 128, "value_size": 128}
     layer = Layer("linear-attention", int(steps), data_type=data_type, phase="all", **sizes)
-    start = time.perf_counter()
+    start = process_time()
     report = verify(run, layer)
-    seconds = time.perf_counter() - start
+    seconds = process_time() - start
     assert report.verdict == "pass", report
     print(seconds, *yardsticks(layer))
 
