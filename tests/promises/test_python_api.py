@@ -15,12 +15,12 @@ from tests.promises.observe import RELEASES, pinned
 
 
 def assert_same_calls_work(released, today):
-    """Positional parameters keep their places, and whatever is new has a default."""
-    positional = [each for each in released if each[1] != "KEYWORD_ONLY"]
-    assert today[: len(positional)] == positional
-    defaults = {name: default for name, _, default in today}
+    """Positional parameters keep their places, defaults stay, and whatever is new is optional."""
+    positional = [(name, kind) for name, kind, _ in released if kind != "KEYWORD_ONLY"]
+    assert [(name, kind) for name, kind, _ in today[: len(positional)]] == positional
+    defaults = {name: default for name, kind, default in today if kind != "VAR_KEYWORD"}
     for name, _, default in released:
-        assert (name, defaults.pop(name, "absent")) == (name, default)
+        assert default in (defaults.pop(name), None), name
     assert None not in defaults.values()
 
 
