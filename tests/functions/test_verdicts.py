@@ -362,9 +362,11 @@ def test_the_last_steps_error_reaches_every_gradient_of_a_decay():
         error = (h.half() - h + leak * h).detach()
         return y / 64, h + error * (g - g.detach()).sum(1)
 
-    reference = then(scan_loop, lambda y, h: (y / 64, h))
+    def reference(x, g, h0):
+        y, h = scan_loop(x, g, h0)
+        return y / 64, h
+
     args = scan_args(40, dtype=torch.float16)
     assert_correct(kernel, reference=reference, args=args)
-    assert names(verify(partial(kernel, leak=0.05), reference=reference, args=args), "fail") == [
-        "dg"
-    ]
+    leaky = verify(partial(kernel, leak=0.05), reference=reference, args=args)
+    assert names(leaky, "fail") == ["dg"]
