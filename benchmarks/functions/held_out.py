@@ -1,11 +1,6 @@
 """Four pairs that were chosen only after the verdict's rules were final."""
 
-from functools import partial
-from importlib import import_module
-from types import SimpleNamespace
-
 import torch
-from torch.nn.functional import softplus
 
 from benchmarks.functions.pairs import (
     HEADS,
@@ -20,53 +15,54 @@ from benchmarks.functions.pairs import (
 )
 
 
-def mamba1(data):
-    block = import_module("mambapy.mamba").MambaBlock
-    sizes = SimpleNamespace(config=SimpleNamespace(d_inner=V, d_state=K))  # all that they read
-    sequence = ROWS, data.steps
-    args = (
-        data.values(*sequence, V),
-        data.leaf(softplus(data.normal(*sequence, V) - 2)),
-        data.leaf(10 * data.log_decay(V, K), torch.float),
-        # Both forms multiply these by a float state, without a cast.
-        *(data.leaf(data.keys(*sequence, K, time=1).detach(), torch.float) for _ in "BC"),
-        data.leaf(data.normal(V), torch.float),
-    )
-    return partial(block.selective_scan, sizes), partial(block.selective_scan_seq, sizes), args
+def momentum_delta(data):
+    file = fla_file("momentum_delta_rule/naive.py")
+    args, heads = fla_args(data, "log_alpha", beta=True), (ROWS, data.steps, HEADS)
+    args |= {
+        "log_mu": data.leaf(data.log_decay(*heads) - 1, torch.float),
+        "p": data.leaf(args["k"].detach() * args["log_alpha"].detach().exp()[..., None]),
+        "eta": data.rate(*heads),
+        "initial_S": args.pop("initial_state"),
+        "initial_M": data.state(ROWS, HEADS, K, V),
+    }
+    return file["chunk_momentum_delta_rule_ref"], file["recurrent_momentum_delta_rule_ref"], args
 
 
-def comba(data):
-    file, args = fla_file("comba/naive.py"), fla_args(data, beta=True)
-    args["p"] = data.leaf(args["k"].detach() * data.uniform(0, 1, HEADS, 1))
-    return file["naive_chunk_comba"], file["naive_recurrent_comba"], args
+def gdn2(data):
+    file, heads = fla_file("gdn2/naive.py"), (ROWS, data.steps, HEADS)
+    args = fla_args(data, gate_shape=(K,), beta=True)
+    del args["beta"]
+    args |= {"b": data.rate(*heads, K), "w": data.rate(*heads, V)}
+    return file["naive_chunk_gdn2"], file["naive_recurrent_gdn2"], args
 
 
-def triton_rwkv6(data):
-    naive = fla_file("rwkv6/recurrent_naive.py")["naive_recurrent_rwkv6"]
+def triton_hgrn(data):
+    args = {
+        "x": data.values(ROWS, data.steps, V),
+        "g": data.leaf(data.log_decay(ROWS, data.steps, V), torch.float),
+        "initial_state": data.state(ROWS, V),
+        "output_final_state": True,
+    }
+    reference = fla_file("hgrn/naive.py")["naive_recurrent_hgrn"]
+    return in_interpreter("hgrn").chunk_hgrn, reference, args
 
-    def heads_first(r, k, v, w, u, **options):
-        y, state = naive(*(each.transpose(1, 2) for each in (r, k, v, w)), u, **options)
-        return y.transpose(1, 2), state
 
-    args = fla_args(data, "w", (K,), rows=1)
-    args |= {"r": args.pop("q"), "u": data.leaf(data.normal(HEADS, K))}
-    return in_interpreter("rwkv6").chunk_rwkv6, heads_first, args
-
-
-def triton_gsa(data):
-    slots = 16
-    args = fla_args(data, gate_shape=(slots,), rows=1)
-    args["s"] = data.leaf(-args["g"].detach().expm1())
-    args["initial_state"] = (
-        data.leaf(data.normal(1, HEADS, K, slots), torch.float),
-        data.state(1, HEADS, slots, V),
-    )
-    return in_interpreter("gsa").chunk_gsa, fla_file("gsa/naive.py")["naive_recurrent_gsa"], args
+def triton_slstm(data):
+    x = data.normal(1, data.steps, 4, HEADS, K).clone()
+    x[:, :, 1] = data.decay_logit(1, data.steps, HEADS, K)
+    x[:, :, 2] = data.values(1, data.steps, HEADS, K).detach()
+    args = {
+        "x": data.leaf(x),
+        "recurrent_weight": data.leaf(data.normal(HEADS, 4, K, K) / K),
+        "output_final_state": True,
+    }
+    reference = fla_file("slstm/naive.py")["naive_recurrent_slstm"]
+    return in_interpreter("slstm").fused_recurrent_slstm, reference, args
 
 
 HELD_OUT = {
-    "mamba1": Pair(mamba1, ("mambapy",)),
-    "comba": Pair(comba, ("fla", "einops")),
-    "triton-rwkv6": triton_pair(triton_rwkv6),
-    "triton-gsa": triton_pair(triton_gsa),
+    "momentum-delta": Pair(momentum_delta, ("fla", "einops")),
+    "gdn2": Pair(gdn2, ("fla", "einops")),
+    "triton-hgrn": triton_pair(triton_hgrn),
+    "triton-slstm": triton_pair(triton_slstm),
 }

@@ -10,9 +10,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from runpy import run_path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import torch
+from torch.nn.functional import softplus
 
 ROWS, HEADS, K, V = 2, 2, 16, 24
 TRITON = ("fla", "triton", "einops")
@@ -225,6 +227,50 @@ def lstm_cell(data):
     return loop, fused, args
 
 
+def mamba1(data):
+    block = import_module("mambapy.mamba").MambaBlock
+    sizes = SimpleNamespace(config=SimpleNamespace(d_inner=V, d_state=K))  # all that they read
+    sequence = ROWS, data.steps
+    args = (
+        data.values(*sequence, V),
+        data.leaf(softplus(data.normal(*sequence, V) - 2)),
+        data.leaf(10 * data.log_decay(V, K), torch.float),
+        # Both forms multiply these by a float state, without a cast.
+        *(data.leaf(data.keys(*sequence, K, time=1).detach(), torch.float) for _ in "BC"),
+        data.leaf(data.normal(V), torch.float),
+    )
+    return partial(block.selective_scan, sizes), partial(block.selective_scan_seq, sizes), args
+
+
+def comba(data):
+    file, args = fla_file("comba/naive.py"), fla_args(data, beta=True)
+    args["p"] = data.leaf(args["k"].detach() * data.uniform(0, 1, HEADS, 1))
+    return file["naive_chunk_comba"], file["naive_recurrent_comba"], args
+
+
+def triton_rwkv6(data):
+    naive = fla_file("rwkv6/recurrent_naive.py")["naive_recurrent_rwkv6"]
+
+    def heads_first(r, k, v, w, u, **options):
+        y, state = naive(*(each.transpose(1, 2) for each in (r, k, v, w)), u, **options)
+        return y.transpose(1, 2), state
+
+    args = fla_args(data, "w", (K,), rows=1)
+    args |= {"r": args.pop("q"), "u": data.leaf(data.normal(HEADS, K))}
+    return in_interpreter("rwkv6").chunk_rwkv6, heads_first, args
+
+
+def triton_gsa(data):
+    slots = 16
+    args = fla_args(data, gate_shape=(slots,), rows=1)
+    args["s"] = data.leaf(-args["g"].detach().expm1())
+    args["initial_state"] = (
+        data.leaf(data.normal(1, HEADS, K, slots), torch.float),
+        data.state(1, HEADS, slots, V),
+    )
+    return in_interpreter("gsa").chunk_gsa, fla_file("gsa/naive.py")["naive_recurrent_gsa"], args
+
+
 DEVELOPMENT = {
     "mamba2": Pair(mamba2, ("transformers",)),
     "qwen3-next": Pair(qwen3_next, ("transformers",)),
@@ -238,4 +284,8 @@ DEVELOPMENT = {
     "triton-gated-delta": triton_pair(triton_gated_delta),
     "triton-simple-gla": triton_pair(triton_simple_gla),
     "triton-gla": triton_pair(triton_gla),
+    "mamba1": Pair(mamba1, ("mambapy",)),
+    "comba": Pair(comba, ("fla", "einops")),
+    "triton-rwkv6": triton_pair(triton_rwkv6),
+    "triton-gsa": triton_pair(triton_gsa),
 }
