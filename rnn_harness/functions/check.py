@@ -174,4 +174,6 @@ def _cautions(kernel: Function, expected: Expected, answer: Answer) -> list[Find
         if source not in answer.pairs.values()
         if isinstance(call.originals[source], torch.nn.Parameter)
     ]
+    # What it adds to an argument may be a workspace, or a state that nobody asked for.
+    alone += [n for n in call.held() if n not in expected.tensors and n not in call.own]
     return cautions + ([Finding("one-sided", tensors=alone[:5])] if alone else [])

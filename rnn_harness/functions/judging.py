@@ -26,6 +26,7 @@ from .results import (
     require_same_form,
     require_same_outputs,
     require_same_plain_values,
+    require_same_removals,
     results_of,
     same_bits,
 )
@@ -58,6 +59,7 @@ def answer_of(
             call.backward(sent)
             if args is expected.args:  # a diagnosis passes other flags
                 require_same_plain_values(call, reference)
+                require_same_removals(call, reference)
             pairs = counterparts(reference, call)
             pairs = {n: own for n, own in pairs.items() if not _namesake(expected, n, call, own)}
             results = results_of(call, reference, pairs)

@@ -81,6 +81,14 @@ def require_same_plain_values(call: Call, reference: Call) -> None:
                 raise KernelFailure(Finding("other-type", name, found=other, wanted=wanted))
 
 
+def require_same_removals(call: Call, reference: Call) -> None:
+    """Fails a kernel that keeps a tensor which the reference takes out of an argument."""
+    ours, theirs = reference.held(), call.held()
+    for name in reference.given:
+        if name in theirs and name not in ours and name not in reference.own:
+            raise KernelFailure(Finding("not-removed", name))
+
+
 def _as_python(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 

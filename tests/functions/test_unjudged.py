@@ -110,3 +110,28 @@ def test_an_old_pytorch_is_refused(monkeypatch):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1+cpu"))
     with pytest.raises(BadInput, match=r"needs PyTorch 2\.6 or later, and this is 2\.5\.1"):
         importlib.reload(package)
+
+
+@pytest.mark.parametrize("remove", [list.pop, lambda cache: cache.__setitem__(0, None)])
+def test_a_state_that_the_reference_removes_has_to_go(remove):
+    def forgetful(x, cache):
+        return x + cache[0]
+
+    def reference(x, cache):
+        y = forgetful(x, cache)
+        remove(cache)
+        return y
+
+    args = draw(5, 8), [draw(8)]
+    assert not assert_correct(lambda *a: reference(*a), reference=reference, args=args).warnings
+    report = verify(forgetful, reference=reference, args=args)
+    assert report.verdict == "fail" and "removes the tensor in cache[0]" in report.message
+
+
+def test_a_tensor_that_only_the_kernel_stores_in_an_argument_is_named():
+    def kernel(x, cache):
+        cache["state"] = x[-1]
+        return x.tanh()
+
+    report = assert_correct(kernel, reference=lambda x, cache: x.tanh(), args=(draw(5, 8), {}))
+    assert report.warnings == ["only the kernel has cache['state'], which went unjudged"]

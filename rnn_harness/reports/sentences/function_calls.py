@@ -7,6 +7,7 @@ SENTENCES = {
     "other-order": ". Are its axes in another order?",
     "other-type": "the kernel's {0} is {found}, and the reference's {wanted}",
     "not-stored": "the reference leaves a tensor in {0}, and the kernel none",
+    "not-removed": "the reference removes the tensor in {0}, and the kernel leaves one there",
     "wrote-around": "the kernel wrote into the gaps between the elements of {0}; are its strides "
         "ignored?",
     # Why there is no verdict, and cautions.
