@@ -128,7 +128,14 @@ def tensors_in(values: Mapping[str, Any]) -> Tensors:
 
 
 def named_tensors(reference: Function, args: Args) -> Tensors:
-    return tensors_in(by_name(reference, args))
+    tensors = tensors_in(by_name(reference, args))
+    for name, tensor in tensors.items():
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            raise BadInput(
+                f"the argument {name} is a sparse or nested tensor; pass a dense one, and let the "
+                "kernel convert it"
+            )
+    return tensors
 
 
 def memory_of(tensor: Tensor) -> Tensor:

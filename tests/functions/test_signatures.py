@@ -305,3 +305,9 @@ def test_the_callers_state_is_left_as_it_was(mode):
 def test_pytorch_is_imported_only_for_a_reference():
     code = "import sys; from rnn_harness import verify; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_sparse_argument_is_refused_by_name():
+    args = draw(4, 4).to_sparse(), draw(4, 4)
+    with pytest.raises(BadInput, match="the argument w is a sparse or nested tensor"):
+        verify(torch.mm, reference=lambda w, x: w @ x, args=args)
