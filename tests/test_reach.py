@@ -24,6 +24,7 @@ def test_the_serving_example_passes_and_its_mistake_fails(dtype):
         "output",
         "pool",
     }
+    assert not any("ignores resumed" in each for each in report.diagnosis)
 
 
 @pytest.mark.parametrize("name", FAULTS)

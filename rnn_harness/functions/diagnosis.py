@@ -151,10 +151,19 @@ class _Search:
         for name, args, incoming in self._changes():
             again, tried = self._again(args, incoming), tried + 1
             if again is not None and same_bits(again, self.actual).all():
-                ignored += [name] if self._matters(args, incoming) else []
+                ignored += [name] if self._matters(args, incoming) and not self._reads(name) else []
         blank = not self.actual.any() or not np.isfinite(self.actual).all()
         if ignored and len(ignored) <= _MOST_IGNORED and not blank and len(ignored) < tried:
             yield Finding("independent", self.name, tensors=ignored)
+
+    def _reads(self, name: Any) -> bool:
+        """Flags and indices that change places may differ only in a row that the kernel skips."""
+        tensor = self.tensors.get(name) if isinstance(name, str) else None
+        if tensor is None or tensor.is_floating_point() or tensor.is_complex():
+            return False
+        other = ~tensor if tensor.dtype is torch.bool else tensor.flatten().roll(-1).view_as(tensor)
+        again = self._again(self._with(name, other))
+        return again is not None and not same_bits(again, self.actual).all()
 
     def _matters(self, args: Args, incoming: Tensors) -> bool:
         with suppress(BadInput, NotImplementedError, KeyError):

@@ -370,3 +370,16 @@ def test_the_last_steps_error_reaches_every_gradient_of_a_decay():
     assert_correct(kernel, reference=reference, args=args)
     leaky = verify(partial(kernel, leak=0.05), reference=reference, args=args)
     assert names(leaky, "fail") == ["dg"]
+
+
+def test_flags_are_called_ignored_only_if_no_row_reads_them():
+    def reference(x, doubled):
+        return x.tanh() * (1 + doubled[:, None])
+
+    def skipping(x, doubled):
+        return reference(x, doubled) * torch.tensor([[1], [0], [0]])
+
+    args = draw(3, 8), torch.tensor([True, False, True])
+    assert "ignores" not in said(verify(skipping, reference=reference, args=args))
+    report = verify(lambda x, _: x.tanh(), reference=reference, args=args)
+    assert "the kernel ignores doubled" in said(report)
