@@ -3,7 +3,7 @@
 # fmt: off
 SENTENCES = {
     "against-itself": "The file was judged against itself, which cannot show a wrong export; "
-        "give --original CHECKPOINT to judge that too",
+        "--original CHECKPOINT judges that too, for a PyTorch layer that is not fully integer",
     "against-original": "The column `original` names the layers of {0} that each case was held to. "
         "Nothing else in the file was compared with it",
     "export-wrong": "the export is wrong: this node does not compute {layers: and }{runtime}",
@@ -43,8 +43,8 @@ SENTENCES = {
         "operators, nor their scales, nor an integer kernel that a runtime may fuse them into",
     "never-runs": "the model runs neither on --inputs nor on drawn ones ({0}), so the file itself "
         "is probably broken; export it again",
-    "fixed-form": "the kernel got the file's gate order and biases. If it has one fixed order, or "
-        "one bias, say so with {flags: or }",
+    "fixed-form": "the kernel got the file's gate order and biases. If those are the trouble, "
+        "say so with {flags: or }",
 
     "gates-misordered": "wrong gate order in {tensors:, }: the gates lie as {0}{whose}, but are "
         "read as {read:,}",
