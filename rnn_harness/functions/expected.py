@@ -20,7 +20,7 @@ from .memory import require_room_to_replay
 from .operators import TYPES, narrowest
 from .recording import PLAINLY, Recorder, unfused
 from .replay import Replay
-from .results import array_of, gradient_name, results_of, same_bits
+from .results import array_of, gradient_name, opaque_outputs, results_of, same_bits
 from .tape import View, pieces_read
 
 
@@ -109,9 +109,9 @@ class Expected:
 
     def _require_recorded(self, views: dict[str, View]) -> None:
         """Refuses an output that neither an operator nor the caller made, as another thread may."""
-        for name, value in self.call.outputs.items():
-            if isinstance(value, Iterator):
-                raise Unfollowable.because(f"its {name} is an iterator", "return a tuple")
+        for name in opaque_outputs(self.call):
+            kind = type(self.call.outputs[name]).__name__
+            raise Unfollowable.because(f"its {name} is a {kind}", "return the tensors in a tuple")
         given = {views[name].buffer for name in self.call.given if name in views}
         for name in (name for name in self.call.outputs if name in views):
             buffer = views[name].buffer

@@ -1,7 +1,7 @@
 """What a call gave, under the names by which it is judged, and whether it has the right form."""
 
 from collections.abc import Mapping
-from numbers import Number
+from inspect import ismethod
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,6 @@ from ..spec.words import shortened
 from .arguments import Tensor, Tensors
 from .calls import Call
 from .operators import TYPE_NAMES, limits_of
-
-_PLAIN = Number, str, bytes, np.ndarray, np.generic, torch.dtype, torch.device
 
 
 def gradient_name(call: Call, source: str) -> str:
@@ -74,7 +72,7 @@ def require_same_plain_values(call: Call, reference: Call) -> None:
     """Fails a kernel that leaves another value where there is no tensor, as in a cache's length."""
     found = call.leaves()
     for name, value in reference.leaves().items():
-        if isinstance(value, _PLAIN) or (value is None and name in reference.outputs):
+        if _is_plain(value) or (value is None and name in reference.outputs):
             ours, theirs = (_as_python(each) for each in (value, found.get(name)))
             if not (ours == theirs or repr(ours) == repr(theirs)):  # NaN is only spelt alike
                 wanted, other = shortened(repr(ours)), shortened(repr(theirs))
@@ -87,6 +85,18 @@ def require_same_removals(call: Call, reference: Call) -> None:
     for name in reference.given:
         if name in theirs and name not in ours and name not in reference.own:
             raise KernelFailure(Finding("not-removed", name))
+
+
+def opaque_outputs(call: Call) -> list[str]:
+    """What was returned and cannot be compared, such as a generator or a closure."""
+    others = ((n, v) for n, v in call.outputs.items() if not (v is None or torch.is_tensor(v)))
+    return [name for name, value in others if not _is_plain(value)]
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is no tensor, and == compares it by value. A type is its own value."""
+    by_value = type(value).__eq__ is not object.__eq__ or isinstance(value, type | torch.dtype)
+    return by_value and not (value is None or torch.is_tensor(value) or ismethod(value))
 
 
 def _as_python(value: Any) -> Any:

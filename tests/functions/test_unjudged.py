@@ -62,7 +62,7 @@ def test_a_result_in_any_container_is_judged(hold):
 
 
 def test_an_iterator_is_refused():
-    with pytest.raises(BadInput, match=r"output\[1\] is an iterator"):
+    with pytest.raises(BadInput, match=r"output\[1\] is a list_iterator"):
         verify(torch.tanh, reference=lambda x: (x.tanh(), iter([x])), args=(draw(5),))
 
 
@@ -135,3 +135,20 @@ def test_a_tensor_that_only_the_kernel_stores_in_an_argument_is_named():
 
     report = assert_correct(kernel, reference=lambda x, cache: x.tanh(), args=(draw(5, 8), {}))
     assert report.warnings == ["only the kernel has cache['state'], which went unjudged"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda n: {n}, range, [int, float].__getitem__, [torch.half, torch.float].__getitem__],
+)
+def test_any_result_that_has_a_value_is_compared(make):
+    def returning(n):
+        return lambda x: (x.tanh(), make(n))
+
+    reports = [verify(returning(n), reference=returning(0), args=(draw(5, 8),)) for n in (0, 1)]
+    assert [report.verdict for report in reports] == ["pass", "fail"]
+
+
+def test_a_result_that_has_none_is_refused():
+    with pytest.raises(BadInput, match=r"output\[1\] is a function"):
+        verify(torch.tanh, reference=lambda x: (x.tanh(), lambda: x), args=(draw(5, 8),))
