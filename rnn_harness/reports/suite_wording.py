@@ -58,7 +58,8 @@ def describe_coverage(results: Results) -> list[str]:
 
 def _describe_sizes(coverage: Coverage, cell: str) -> Iterator[str]:
     def counted(sizes: Sizes) -> str:
-        return ", ".join(f"{size:,} {coverage.nouns[cell, f]}" for f, size in sizes.items())
+        nouns = ((size, coverage.nouns[cell, field]) for field, size in sizes.items())
+        return ", ".join(f"{n:,} {noun.removesuffix('s' * (n == 1))}" for n, noun in nouns)
 
     results, types = defaultdict(list), defaultdict(list)
     for scope, sizes in coverage.stopped_short(cell).items():
