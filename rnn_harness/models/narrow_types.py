@@ -1,6 +1,6 @@
 """For a float file that a runtime computes in 16 bits: the declaration, and the advice to give."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -36,10 +36,13 @@ def narrowed(layer: Layer, inputs: Arrays, data_type: str) -> tuple[Layer, Array
     return layer, inputs | {name: to_data_type(inputs[name], own) for name, own in types.items()}
 
 
-def on_grid(arrays: Iterable[Array], data_type: str) -> bool:
-    """Whether some have only that type's digits, in too many values for that to be chance."""
-    rounded = (each[np.isfinite(each)] for each in arrays if all_rounded_to([each], data_type))
-    return len(np.unique(np.concatenate([[], *rounded]))) >= _ENOUGH_VALUES
+def grid_of(arrays: Sequence[Array]) -> str | None:
+    """The type whose digits alone some of them have, in too many values for that to be chance."""
+    for data_type in ("bfloat16", "half"):  # half's grid holds bfloat16's
+        rounded = (each[np.isfinite(each)] for each in arrays if all_rounded_to([each], data_type))
+        if len(np.unique(np.concatenate([[], *rounded]))) >= _ENOUGH_VALUES:
+            return data_type
+    return None
 
 
 class WrongResult(NamedTuple):
@@ -54,8 +57,8 @@ class WrongResult(NamedTuple):
 
         That a wider budget admits the errors shows nothing, since it admits any small fault.
         """
-        if on_grid([self.actual], data_type):
-            return True
+        if (grid := grid_of([self.actual])) in (data_type, "bfloat16"):
+            return grid == data_type
         expected = self._with({})
         (places,) = np.isfinite(errors := self.actual.ravel() - expected).nonzero()
         if np.count_nonzero(errors[places]) < _ENOUGH_VALUES:

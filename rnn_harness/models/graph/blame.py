@@ -12,7 +12,7 @@ from ...diagnosis.near_miss import looser
 from ...spec.findings import Finding, Findings
 from ...spec.layer import Layer
 from ...spec.options import flag_of
-from ..narrow_types import TYPES, WrongResult, narrower_types, on_grid
+from ..narrow_types import TYPES, WrongResult, grid_of, narrower_types
 from .comparing import NOT_SHOWN, Comparer, Frame, Stream, assessed
 from .evaluation import Sighting
 from .structure import Nature, Operator
@@ -66,14 +66,9 @@ def _advice(
     culprits = [each for each in seen if each.wrong]
     wrong = culprits or [each for each in frame.evaluation.sightings if each.wrong]
     products = [_as_result(each) for each in culprits if each.operands]
-
-    def shown(data_type: str) -> bool:
-        stored = on_grid((each.actual for each in wrong), data_type)
-        return stored or any(each.shows(data_type) for each in products)
-
-    types = [each for each in TYPES[1:] if shown(each)]
-    if types[1:] and on_grid((each.actual for each in wrong), "bfloat16"):
-        types.remove("half")  # whose grid holds that one
+    grid = grid_of([each.actual for each in wrong])
+    possible = [grid] if grid == "bfloat16" else TYPES[1:]
+    types = [t for t in possible if t == grid or any(each.shows(t) for each in products)]
     own = declared.get("data_type", "float")
     for narrow in (each for each in narrower_types(own) if each in types):
         yield Finding("computed-in", narrow), {"data_type": narrow}
