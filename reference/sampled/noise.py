@@ -55,6 +55,7 @@ class Noise:
         self._grids: dict[Hashable, tuple[Array, Array]] = {}
         self._decays: dict[Hashable, float] = {}
         self._weighed = 0.0  # the error that decays bring to every term
+        self.shortfall = 1.0  # how far a decay's error exceeds the most that a grid can give it
         self._signs: dict[Hashable, Array] = {}
         data, self._negligible = precision.data, _NEGLIGIBLE * precision.data.roundoff
         self._operands = data._replace(
@@ -157,6 +158,7 @@ class Noise:
         error = _SUMMED * steps * total / max(sizes.size, 1) * sums.roundoff
         error = self._decays[site] = max(error, self._decays.get(site, 0) * (1 - 1 / steps))
         self._weighed = _WEIGHED * max(self._decays.values())
+        self.shortfall = max(self.shortfall, error / _COARSEST)
         return error
 
     def _declared(self, value: Array, site: Hashable) -> Array:

@@ -33,7 +33,7 @@ class Budget:
         self.expected, self.precision, self.samples = expected, expected.precision(declared), 0
         self.spreads = {n: Spread(self.loose(n, exact)) for n, exact in expected.exact.items()}
         self.numbers: Numbers = {}
-        self.cancelled = 0.0  # see Noise.cancelled
+        self.cancelled, self.shortfall = 0.0, 1.0  # as a Noise has them
         self._draw(FIRST_SAMPLES)
 
     def refine(self) -> bool:
@@ -60,8 +60,8 @@ class Budget:
                 self.spreads[name].add(self.loose(name, samples))
             self.samples += together
         floats = (name for name in self.spreads if expected.real[name].dtype.kind == "f")
+        self.cancelled, self.shortfall = noise.cancelled, noise.shortfall
         self.numbers = {name: self._number(name) for name in floats}
-        self.cancelled = noise.cancelled
         self._allow_for_logarithms()
         self._allow_for_cancelled_gradients()
 
@@ -72,7 +72,7 @@ class Budget:
         gain = expected.feedback.gain(self.precision.chunk_size)
         if self.samples > FIRST_SAMPLES and expected.tape.jumps and name in expected.backward:
             gain = max(gain, _RARE_FLIPS)
-        number = spread.number(self.precision, stored, firm_zeros, gain)
+        number = spread.number(self.precision, stored, firm_zeros, gain * self.shortfall)
         if not (expected.fixed[name].any() or number.value.all()):
             # Another order of work, as an FFT's, gets a zero as the difference of its terms.
             rounding = self.precision.partials.roundoff * rms(number.value)

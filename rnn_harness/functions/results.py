@@ -95,7 +95,8 @@ def opaque_outputs(call: Call) -> list[str]:
 
 def _is_plain(value: Any) -> bool:
     """Whether it is no tensor, and == compares it by value. A type is its own value."""
-    by_value = type(value).__eq__ is not object.__eq__ or isinstance(value, type | torch.dtype)
+    equals: Any = type(value).__eq__
+    by_value = equals is not object.__eq__ or isinstance(value, type | torch.dtype)
     return by_value and not (value is None or torch.is_tensor(value) or ismethod(value))
 
 

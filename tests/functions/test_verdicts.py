@@ -383,3 +383,22 @@ def test_flags_are_called_ignored_only_if_no_row_reads_them():
     assert "ignores" not in said(verify(skipping, reference=reference, args=args))
     report = verify(lambda x, _: x.tanh(), reference=reference, args=args)
     assert "the kernel ignores doubled" in said(report)
+
+
+def test_sums_of_logarithms_that_lose_whole_units_cause_no_failure():
+    def reference(x, g):
+        h, hs = torch.zeros_like(x[:, 0]).float(), []
+        for step, decay in zip(x.unbind(1), g.unbind(1), strict=True):
+            hs.append(h := decay.float().exp() * h + step)
+        return torch.stack(hs, 1)
+
+    def kernel(x, g):
+        """In bfloat16 throughout, where a sum past 256 is a multiple of 2."""
+        sums, later = g.cumsum(1), torch.ones(64, 64, dtype=torch.bool).triu(1)[..., None]
+        decays = (sums[:, :, None] - sums[:, None]).masked_fill(later, -torch.inf).exp()
+        return (decays * x[:, None]).sum(2).float()
+
+    g = torch.where(draw(2, 64, 8, seed=1) > 0, -16, -0.9)
+    args = draw(2, 64, 8).bfloat16(), g.bfloat16()
+    report = verify(kernel, reference=reference, args=args, state_type="data")
+    assert report.verdict == "inconclusive"
