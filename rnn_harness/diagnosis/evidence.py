@@ -237,17 +237,18 @@ class Evidence:
 
     def objections(self) -> list[Objection]:
         """The tests that declarations have to survive, the cheapest first: the screen, the wrong
-        tensor in the symptom's call, and then each whole run."""
+        tensor in the symptom's call and in the one that failed first, and then each whole run."""
+        calls = (partial(self._stays_wrong, call) for call in (self.symptom.call, self.failing))
         runs = [
             partial(each._fails_a_run, at)
             for each in filter(None, (self, self.smaller))
             for at in sorted(range(len(each.runs)), key=lambda at: not each._failed(at))
         ]
-        return [self._screened_out, self._leaves_the_symptom, *runs]
+        return [self._screened_out, *calls, *runs]
 
     def verdict_with(self, **declarations: Any) -> str:
         """Returns the user's run's verdict under these declarations; "fail" if any call fails."""
-        screen, _, *runs = self.objections()
+        screen, _, _, *runs = self.objections()
         if any(objects(declarations) for objects in (screen, *runs)):
             return "fail"
         own = self.smaller or self
@@ -267,8 +268,8 @@ class Evidence:
             self._screened[hypothesis.layer] = self.ruled_out(hypothesis)
         return self._screened[hypothesis.layer]
 
-    def _leaves_the_symptom(self, declarations: Declarations) -> bool:
-        return self.fails(self.symptom.call.with_layer(**declarations))
+    def _stays_wrong(self, call: Hypothesis, declarations: Declarations) -> bool:
+        return self.fails(call.with_layer(**declarations))
 
     def _fails_a_run(self, at: int, declarations: Declarations) -> bool:
         layer = replace(self.case.layer, **declarations)

@@ -97,7 +97,7 @@ def _confirmed(
 
     Only its result is put to them all. It heeds the screen, and each that has refuted a result.
     """
-    screen, symptom, *runs = evidence.objections()
+    screen, symptom, *others = evidence.objections()
     widest = {field: values[-1] for field, values in options.items()}
     heeded: list[Objection] = []
 
@@ -107,14 +107,14 @@ def _confirmed(
             at = _first_from(at, tries, objects)
         return at
 
-    while not any(objects(widest) for objects in (screen, *heeded)):
+    while not any(objects(widest) for objects in (screen, symptom, *heeded)):
         if (way := choose(first)) is None:
             return
         # More than two excuse almost any small mistake. Yet an objection may lead to fewer.
         eligible = len(way) <= 2 and _may_explain(evidence, way)
         if eligible and not (symptom(way) or plausible(evidence, way)):
             return
-        refuting = next((objects for objects in (symptom, *runs) if objects(way)), None)
+        refuting = next((objects for objects in (symptom, *others) if objects(way)), None)
         if eligible and not refuting and evidence.verdict_with(**way) == "pass":
             yield way
         if not refuting or refuting in heeded:

@@ -39,7 +39,9 @@ def shortlist(symptom: Symptom, proposals: Sequence[Proposal]) -> list[Proposal]
     rows = symptom.call.cropped(sample.rows, slice(0, symptom.layer.sequence_size))
     rows = rows.as_far_as(symptom.tensor)
     error = (rows.outputs[name] - rows.free_running()[name])[sample.watched]
-    finite, window = np.isfinite(error), _window_of(rows, sample.window)
+    if not (finite := np.isfinite(error)).any():
+        return []
+    window = _window_of(rows, sample.window)
     declared, watched = window.free_running()[name], sample.watched
     if symptom.tensor.per_step:
         watched = slice(watched.start - sample.window.start, watched.stop - sample.window.start)
