@@ -198,8 +198,9 @@ class Evidence:
     def holds(self, guess: Guess) -> bool:
         """Whether, under the guess, the wrong tensor fails in no call and passes in one."""
         passes = False
-        for call in self.calls:
-            guessed = guess.apply(call)
+        pairs = ((guess.apply(call), call) for call in self.calls)
+        # A call whose expectations the guess leaves alone needs no new budget, so it comes first.
+        for guessed, call in sorted(pairs, key=lambda pair: not _expect_the_same(*pair)):
             comparison = self.compared(guessed)
             least, most = _TYPICAL_SHARE if call.data in guess.typical_on else (0, 1)
             if not least <= comparison.share.max() <= most:

@@ -57,11 +57,15 @@ class Screen:
         return [Spot(row, at) for at, row in places]
 
     @cached_property
+    def _usual(self) -> float:
+        return float(np.nanmax(np.abs(self.symptom.expected)))
+
+    @cached_property
     def _stray(self) -> bool:
         """Whether some elements are not finite, though the others show no sign of an overflow."""
         sizes = np.abs(self.symptom.actual)
-        finite, usual = np.isfinite(sizes), np.nanmax(np.abs(self.symptom.expected))
-        return not finite.all() and not sizes.max(initial=0, where=finite) > _GROWTH * usual
+        finite = np.isfinite(sizes)
+        return not finite.all() and not sizes.max(initial=0, where=finite) > _GROWTH * self._usual
 
     @cached_property
     def _huge(self) -> float:
@@ -95,6 +99,8 @@ class Screen:
         spots = [Spot(min(r, layer.batch_size - 1), int(min(at, last))) for r, at in self._spots]
         in_doubt = set(spots)
         for row, window in windows(hypothesis, tensor, spots[0].row, spots):
+            if self._stray and self._leaves_a_nan(hypothesis, row, window):
+                return True
             seen = self._judge(hypothesis, tensor, row, window)
             if seen.wrong or (seen.grows and self._explodes(hypothesis, row)):
                 return True
@@ -128,6 +134,17 @@ class Screen:
     def _fails_in_a_row(self, hypothesis: Hypothesis, row: int) -> bool:
         whole = slice(0, hypothesis.layer.sequence_size)
         return _is_wide(hypothesis.layer) and self._judge(hypothesis, self.tensor, row, whole).wrong
+
+    def _leaves_a_nan(self, hypothesis: Hypothesis, row: int, window: slice) -> bool:
+        """Whether ordinary values meet a NaN. No budget excuses that, and a NaN makes one slow."""
+        if not self.tensor.per_step or self.tensor.trace:  # whose padding may hold anything
+            return False
+        part = hypothesis.cropped([row], window)
+        if not (
+            np.isnan(part.outputs[self.tensor.name]).any() and _has_finite_inputs(hypothesis, row)
+        ):
+            return False
+        return bool(np.abs(_values(part, self.tensor, 0)).max() <= _GROWTH * self._usual)
 
     def _explodes(self, hypothesis: Hypothesis, row: int) -> bool:
         """Whether the row's values dwarf the kernel's. Their budgets would excuse anything."""

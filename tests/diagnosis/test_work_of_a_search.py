@@ -10,9 +10,15 @@ from examples import int8
 from examples.numpy_kernel import run
 from rnn_harness import Layer
 from rnn_harness.checking.check import check_kernel
+from rnn_harness.data.datasets import data_of
+from rnn_harness.data.packing import Run
+from rnn_harness.diagnosis.hypothesis import Guess
+from rnn_harness.diagnosis.search import evidence_of
 from rnn_harness.reference.stepwise.network import Equations
 from rnn_harness.reports.wording import diagnosis_of
 from rnn_harness.spec.case import Case
+from rnn_harness.spec.findings import Finding
+from rnn_harness.verdict.judge import judge
 
 STEPS = 100
 LONG = Layer("gru", STEPS, 3, 8, 8, "float", phase="all")
@@ -20,19 +26,25 @@ FAULTS = faults_of(LONG)
 
 
 @pytest.fixture
-def searched(monkeypatch):
+def budgets():
+    """The phase, steps and rows of each budget that the search worked out."""
+    return []
+
+
+@pytest.fixture
+def searched(monkeypatch, budgets):
     """Returns the diagnosis, and how many budgets of the whole case the search worked out."""
-    shapes, expectations = [], Equations.expectations
+    expectations = Equations.expectations
 
     def counted(self, inputs, *more, **settings):
-        shapes.append(inputs["x"].shape[:2])
+        budgets.append((self.phase, *inputs["x"].shape[:2]))
         return expectations(self, inputs, *more, **settings)
 
     def search(fault, layer=LONG, kernel=run):
         outcome = check_kernel(Case(layer), partial(fault, kernel), diagnose="later")
         monkeypatch.setattr(Equations, "expectations", counted)
         outcome.search()
-        whole = shapes.count((layer.sequence_size, layer.batch_size))
+        whole = [each[1:] for each in budgets].count((layer.sequence_size, layer.batch_size))
         return " ".join(diagnosis_of(outcome.findings)), whole
 
     return search
@@ -51,6 +63,32 @@ def searched(monkeypatch):
 def test_only_the_right_guess_is_judged_on_the_whole(searched, fault, words, most):
     said, whole = searched(FAULTS[fault])
     assert words in said and ("matches if" in said) == (most > 0) and whole <= most
+
+
+def test_a_near_miss_is_judged_in_all_phases_only_to_confirm_it(searched, budgets):
+    layer = Layer("lstm", 32, 8, 64, 64, "float", phase="all")
+    said, _ = searched(FAULTS["a near miss"], layer)
+    assert "the run passes with --operand-type tf32." in said
+    assert budgets.count(("all", 32, 8)) == 4  # two data sets, and two further calls
+
+
+def test_a_nan_needs_no_budget_to_rule_a_guess_out(searched, budgets):
+    said, _ = searched(FAULTS["NaN"])
+    assert "are all NaN or infinite" in said and len(budgets) <= 10
+
+
+def test_a_guess_that_leaves_a_wrong_call_alone_gets_no_new_budget(monkeypatch):
+    case, runs = Case(LONG), []
+    for data, inputs in data_of(case):
+        runs.append(Run(data, inputs, FAULTS["noise in the output"](run, LONG, inputs)))
+    evidence = evidence_of(case, [], runs, judge(case, runs[0]).first_failure)
+
+    def only_later_calls(call):
+        return call.with_tensors(["b"], np.zeros_like) if call.previous else call
+
+    monkeypatch.delattr(Equations, "expectations")
+    assert evidence.symptom.call.previous
+    assert not evidence.holds(Guess(Finding("stale-weights"), only_later_calls))
 
 
 def test_a_fault_that_needs_the_late_steps_is_still_named(searched):
