@@ -13,8 +13,7 @@ from ..files.writing import write_json
 from ..fit.savings import compile_layer, note_savings
 from ..kernels.simulated import SimulatedDevice
 from ..reports.report import report_of
-from ..reports.sentences import word
-from ..reports.terminal import Terminal
+from ..reports.terminal import Search, Terminal
 from ..reports.wording import describe_case
 from ..spec.case import Case
 from ..spec.cells import cell_named
@@ -38,7 +37,8 @@ from ..verdict.judge import Progress
 from .cases import AFTER, build_case
 from .largest import LARGEST, note_largest, seek_largest
 from .outputs import EXIT_CODES, PROFILE_FILES, REPORT_FLAGS, Given, Outputs, stdout_taken
-from .progress import progress_bar, spinner
+from .progress import progress_bar
+from .searching import show_and_report
 from .syntax import FlagCommand
 
 LOAD = Option(
@@ -148,35 +148,16 @@ def _report(outcome: Outcome, given: Given, outputs: Outputs, subject: str) -> N
     found, terminal = outcome.findings, Terminal(stdout_taken(given))
     profile = _write_profile(outcome, given, outputs)
     outputs.dump(found, outcome.run)
-    searching = outcome.search is not None
-    if not searching:  # first, since whoever reads the terminal's lines may be slow
-        _write_reports(outcome, given, outputs, subject)
-    try:
+
+    def show(search: Search) -> None:
         if profile:
             from ..reports.profile_view import show_profile
 
             show_profile(terminal.out, profile)
-        terminal.show(found, subject, partial(_search, outcome, terminal))
-    except OSError:  # stdout is gone, but the reports still hold the diagnosis
-        _search(outcome, terminal)
-        raise
-    finally:
-        if searching:
-            _write_reports(outcome, given, outputs, subject)
+        terminal.show(found, subject, search)
 
-
-def _search(outcome: Outcome, terminal: Terminal) -> None:
-    """Adds the diagnosis, if that is still to do. Giving it up loses nothing else."""
-    search, outcome.search = outcome.search, None
-    if not search:
-        return
-    try:
-        with spinner("searching for the cause; Ctrl-C skips this"):
-            search()
-    except (KeyboardInterrupt, MemoryError) as stop:
-        cause = "ran out of memory" if isinstance(stop, MemoryError) else "was interrupted"
-        outcome.findings.warnings.append(warning := Finding("search-stopped", cause))
-        terminal.warn(word(warning))
+    write = partial(_write_reports, outcome, given, outputs, subject)
+    show_and_report(terminal, found, outcome.search, show, write)
 
 
 def _write_reports(outcome: Outcome, given: Given, outputs: Outputs, subject: str) -> None:

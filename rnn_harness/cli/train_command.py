@@ -31,6 +31,7 @@ from .guides import TWICE
 from .largest import LARGEST, note_largest, seek_largest
 from .outputs import EXIT_CODES, REPORT_FLAGS, Given, Outputs, stdout_taken
 from .progress import progress_bar
+from .searching import show_and_report
 from .syntax import FlagCommand
 
 _CELL = CELL._replace(
@@ -124,10 +125,14 @@ def _run(given: Given, outputs: Outputs) -> int:
         check_host_memory(case)
     outputs.begin([case])
     with progress_bar("training") as advance:
-        found = train(case, recipe, advance, given)
+        found, search = train(case, recipe, advance, given)
     found.warnings[:0] = overridden_flags(case, given)
     if largest:
         note_largest(found, largest, typed)
-    outputs.report_run(f"train {describe_case(case)}", found, training_json(found))
-    TrainingTerminal(stdout_taken(given)).show(found)
+
+    def write_reports() -> None:
+        outputs.report_run(f"train {describe_case(case)}", found, training_json(found))
+
+    terminal = TrainingTerminal(stdout_taken(given))
+    show_and_report(terminal, found, search, partial(terminal.show, found, ""), write_reports)
     return EXIT_CODES[found.verdict]

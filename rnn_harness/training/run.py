@@ -1,7 +1,7 @@
 """Trains on the simulated device, judges every step, and reaches the verdict."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from ..fit.savings import note_savings
@@ -18,7 +18,7 @@ from .findings import StepVerdict, TrainingFindings
 from .recipe import Recipe, idle_settings, training_command
 from .same_bits import check_passes
 from .scaling import GradientRange, gradient_ranges
-from .step import Step
+from .step import Step, StepJudgement
 from .trainer import Trainer, compile_step, new_weights
 
 _WORST_LAST = ("pass", "inconclusive", "fail")
@@ -29,8 +29,11 @@ def train(
     recipe: Recipe,
     on_progress: Progress = lambda share: None,
     typed: Collection[str] = (),
-) -> TrainingFindings:
-    """If the step does not fit, the advice leaves the fields in `typed` as they are."""
+) -> tuple[TrainingFindings, Callable[[], None] | None]:
+    """Returns the findings and, if a step failed, the search that adds their diagnosis.
+
+    If the step does not fit, the advice leaves the fields in `typed` as they are.
+    """
     started = time.perf_counter()
     batch = None if case.runs_nothing else draw_batch(case)
     trainer = Trainer(case, recipe, recipe.enabled_passes, batch)
@@ -38,25 +41,25 @@ def train(
     found = TrainingFindings(case, "compiled", command, warnings, recipe=recipe)
     note_fit(found, trainer.program, trainer.memory)
     note_savings(found, partial(compile_step, recipe, batch), typed)
-    weights, doubts = None, list[Finding]()
+    weights, doubts, failed = None, list[Finding](), None
     if batch and found.verdict != "does-not-fit":
-        weights, doubts = _judge_steps(found, trainer, batch, on_progress)
+        weights, doubts, failed = _judge_steps(found, trainer, batch, on_progress)
     changed = check_passes(found, trainer, weights) if recipe.check_passes else None
     if weights is not None:
         found.reason = changed or found.reason
         decide(found, doubts, broken=changed is not None)
     found.seconds = time.perf_counter() - started
-    return found
+    return found, partial(diagnose, found, failed) if failed else None
 
 
 def _judge_steps(
     found: TrainingFindings, trainer: Trainer, batch: Batch, on_progress: Progress
-) -> tuple[Arrays, list[Finding]]:
-    """Fills in the findings. Returns the final weights, and the doubts about a pass."""
+) -> tuple[Arrays, list[Finding], StepJudgement | None]:
+    """Fills in the findings. Returns the final weights, any doubts, and the first failed step."""
     case, recipe = trainer.case, trainer.recipe
     tensors: dict[str, Judged] = {}
     gradients: dict[str, GradientRange] = {}
-    worst = "pass"
+    worst, failed = "pass", None
     for number, (inputs, outputs) in enumerate(trainer.run(), start=1):
         step = Step(case, recipe, batch, inputs, outputs).judge()
         ranges = gradient_ranges(case, recipe, batch, inputs, outputs)
@@ -73,7 +76,7 @@ def _judge_steps(
             if failure := step.first_failure:
                 tile, others = trainer.origin(failure.tensor, failure.index)
                 found.first_failure = failure._replace(tile=tile, other_tiles=others)
-                diagnose(found, step)
+                failed = step
             else:
                 first_open = number, step
         for tensor in step.tensors:
@@ -91,7 +94,7 @@ def _judge_steps(
     unseen = untested(found, [step.run]) if worst == "pass" else []
     if len(found.steps) < recipe.steps:
         found.warnings.append(Finding("stopped", step=len(found.steps)))
-    return weights, unseen
+    return weights, unseen, failed
 
 
 def _severity(tensor: Judged) -> tuple[int, float]:

@@ -57,6 +57,23 @@ def test_the_verdict_is_printed_before_the_search(cli, capfd, monkeypatch, tmp_p
     assert repeat.startswith("To repeat it") and last == "Validation failed"
 
 
+def test_training_prints_its_verdict_before_the_search(cli, capfd, monkeypatch, tmp_path):
+    from rnn_harness.diagnosis.search import explain
+
+    before = []
+
+    def watched(*evidence):
+        before.append(capfd.readouterr())
+        return explain(*evidence)
+
+    monkeypatch.setattr("rnn_harness.diagnosis.search.explain", watched)
+    after = cli(f"train --cell {LAYER} --inject-fault drop-bias --json", tmp_path / "json")
+    ((out, err),) = before
+    assert out.endswith("FAIL\n") and "First wrong: " in err and "Diagnosis" not in err
+    (diagnosis,) = json.loads((tmp_path / "json").read_text())["diagnosis"]
+    assert after.code == 1 and after.err.startswith(f"Diagnosis: {diagnosis}\nTo repeat it")
+
+
 def test_a_search_that_runs_out_of_memory_keeps_the_verdict(cli, monkeypatch):
     def exhausted(*_):
         raise MemoryError
