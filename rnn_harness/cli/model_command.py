@@ -1,7 +1,7 @@
 """The command `model`, which judges the recurrent nodes of a file."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -19,12 +19,12 @@ from ..models.results import ModelResults, NodeFacts
 from ..models.selection import Selection, select
 from ..models.subject import DrawingFlags, Setup
 from ..reports.junit import junit_chunks
-from ..reports.model_view import model_json, model_page, show_model
-from ..reports.terminal import Terminal
+from ..reports.model_view import announce_failure, model_json, model_page, show_model
+from ..reports.terminal import Search, Terminal
 from ..spec.case import Case, DeviceOptions, KernelOptions
 from ..spec.command import DATA_FLAGS, KERNEL_FLAGS, PROGRAM, refuse_device_flags
 from ..spec.errors import BadInput
-from ..spec.findings import Finding
+from ..spec.findings import Finding, Findings
 from ..spec.layer import Layer
 from ..spec.options import Effect, Option, among, flag_of, options_of
 from ..spec.values import SWITCH, text
@@ -32,6 +32,7 @@ from ..verdict.judge import Progress
 from .conversions import FORM_FLAGS, ORIGINAL_FLAGS, form_of, original_layers
 from .outputs import EXIT_CODES, EXIT_INTERRUPTED, REPORT_FLAGS, Given, Outputs, stdout_taken
 from .progress import progress_bar
+from .searching import attempt
 from .syntax import FlagCommand
 
 _SHARE_OF_READING = 0.15  # of the progress bar; and as much again for running the model
@@ -193,8 +194,9 @@ def _judge(
         kernel = stack.enter_context(closing(open_kernel(case.user))) if case.user.name else None
         if isinstance(kernel, Worker):
             kernel.start()  # a mistyped name should not wait for the model to run
+        run_search = _searcher(Terminal(), results)
         repeat, form = partial(_repeat_command, given), form_of(given, source, kernel)
-        setup = Setup(case, among(_DECLARATIONS, given), kernel, repeat, form)
+        setup = Setup(case, among(_DECLARATIONS, given), kernel, repeat, form, run_search)
         if form and chosen.nodes and not recurrence.spelled_out:  # its nodes hold every state
             chosen = chosen._replace(graph="")
             results.planned = len(chosen.nodes)
@@ -211,8 +213,23 @@ def _judge(
             if "dump" in given and outcome.findings.case.name == chosen.to_dump():
                 _dump(given, outputs, outcome)
             results.add_node(facts, outcome)
+            if results.interrupted:
+                return
     if original and "node" not in given:
         original.list_left_over(results, case)
+
+
+def _searcher(terminal: Terminal, results: ModelResults) -> Callable[[Findings, Search], None]:
+    """Ctrl-C in a search keeps the node's failure, but ends the run: the kernel may be mid-call."""
+    announced = set()  # real and drawn calls each have a search
+
+    def run_search(found: Findings, search: Search) -> None:
+        if found.case.name not in announced:
+            announced.add(found.case.name)
+            announce_failure(terminal, found)
+        results.interrupted |= isinstance(attempt(search, found), KeyboardInterrupt)
+
+    return run_search
 
 
 def _dump(given: Given, outputs: Outputs, outcome: Outcome) -> None:

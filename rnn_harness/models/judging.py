@@ -227,13 +227,14 @@ def _tried(
     case = replace(setup.case, layer=layer, name=subject.name)
     check_host_memory(case)
     doubts = partial(_doubts, layer, inputs)
-    outcome = check_kernel(
-        case, trial.kernel, on_progress, inputs, offered=trial.offered, doubts=doubts
-    )
+    outcome = check_kernel(case, trial.kernel, on_progress, inputs, "later", trial.offered, doubts)
     found = outcome.findings
     found.tensors = [tensor._replace(data=data) for tensor in found.tensors]
     found.first_failure = found.first_failure and found.first_failure._replace(data=data)
     found.from_float = found.from_float and found.from_float._replace(data=data)
+    if outcome.search:
+        setup.run_search(found, outcome.search)
+        outcome.search = None  # it holds the call's budgets
     if found.ended_by("undecided") and not _lacks_outputs(found):
         _advise(found, data, inputs)
     if found.reason and found.unsupported:  # a suite would skip it

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..kernels.interface import Kernel
 from ..spec.case import Case
-from ..spec.findings import Finding
+from ..spec.findings import Finding, Findings
 from ..spec.layer import Layer
 from ..spec.tensors import Arrays
 
@@ -34,6 +34,8 @@ class Setup(NamedTuple):
     kernel: Kernel | None  # None for --compile-only
     command: Callable[[str], str]  # that repeats the node of this name
     form: KernelForm | None = None  # None if the kernel takes the file's own nodes
+    # Runs the search for a failure's cause, which may take a while.
+    run_search: Callable[[Findings, Callable[[], None]], None] = lambda found, search: search()
 
 
 class Trial(NamedTuple):

@@ -123,6 +123,11 @@ def _blocks(results: ModelResults) -> Iterator[tuple[list[str], str, list[str]]]
     yield from blocks.values()
 
 
+def announce_failure(terminal: Terminal, found: Findings) -> None:
+    """The table has to wait for every node and its diagnosis. This line need not."""
+    terminal.interject(f"{found.case.name}: FAIL; searching for the cause", STYLES["fail"])
+
+
 def show_model(terminal: Terminal, title: str, results: ModelResults) -> None:
     terminal.say(title, "bold")
     titles, rows = _rows(results)

@@ -74,6 +74,13 @@ class Terminal:
     def complain(self, text: str, style: str = "") -> None:
         self.err.print(Text(printable(text), style), soft_wrap=True)
 
+    def interject(self, text: str, style: str = "") -> None:
+        """Complains through sys.stderr, whose lines a progress bar keeps above itself."""
+        with self.err.capture() as captured:
+            self.complain(text, style)
+        sys.stderr.write(captured.get())
+        sys.stderr.flush()
+
     def warn(self, text: str) -> None:
         self.complain(f"warning: {text}", "yellow")
 

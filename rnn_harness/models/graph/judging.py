@@ -190,7 +190,7 @@ class _Judge:
                 break
         else:
             return
-        diagnose(found, self._comparer, stream, wrong)
+        self._setup.run_search(found, partial(diagnose, found, self._comparer, stream, wrong))
 
     @property
     def has_half(self) -> bool:
