@@ -57,6 +57,7 @@ class Evidence:
         runs = [run for run in runs if failure.tensor in run.outputs]
         self.case, self.runs, self.tensor = case, runs, failure.tensor
         self.smaller: Evidence | None = None  # the case that this one was grown from
+        self.screen_was_lax = False  # it let through declarations that leave the symptom
         self.kind = outputs_of(case.layer)[failure.tensor]
         self._declared: dict[int, Numbers] = {}
         self._comparisons: dict[tuple[int, Layer], Comparison] = {}
@@ -270,7 +271,9 @@ class Evidence:
         return self._screened[hypothesis.layer]
 
     def _stays_wrong(self, call: Hypothesis, declarations: Declarations) -> bool:
-        return self.fails(call.with_layer(**declarations))
+        wrong = self.fails(call.with_layer(**declarations))
+        self.screen_was_lax |= wrong and call is self.symptom.call
+        return wrong
 
     def _fails_a_run(self, at: int, declarations: Declarations) -> bool:
         layer = replace(self.case.layer, **declarations)

@@ -99,7 +99,7 @@ def _confirmed(
     """
     screen, symptom, *others = evidence.objections()
     widest = {field: values[-1] for field, values in options.items()}
-    heeded: list[Objection] = []
+    heeded: list[Objection] = [symptom] if evidence.screen_was_lax else []
 
     def first(tries: list[Declarations]) -> int:
         at = bisect_left(tries, True, key=lambda way: not screen(way))
@@ -107,7 +107,7 @@ def _confirmed(
             at = _first_from(at, tries, objects)
         return at
 
-    while not any(objects(widest) for objects in (screen, symptom, *heeded)):
+    while not any(objects(widest) for objects in (screen, *heeded)):
         if (way := choose(first)) is None:
             return
         # More than two excuse almost any small mistake. Yet an objection may lead to fewer.

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks.failing import faults_of, reading, writing
+from benchmarks.failing import faults_of, own_cell, reading, writing
 from examples import int8
 from examples.numpy_kernel import run
 from rnn_harness import Layer
@@ -14,11 +14,13 @@ from rnn_harness.data.datasets import data_of
 from rnn_harness.data.packing import Run
 from rnn_harness.diagnosis.hypothesis import Guess
 from rnn_harness.diagnosis.search import evidence_of
+from rnn_harness.kernels.lookup import find_kernel
 from rnn_harness.reference.stepwise.network import Equations
 from rnn_harness.reports.wording import diagnosis_of
 from rnn_harness.spec.case import Case
 from rnn_harness.spec.findings import Finding
 from rnn_harness.verdict.judge import judge
+from tests.support.paths import ROOT
 
 STEPS = 100
 LONG = Layer("gru", STEPS, 3, 8, 8, "float", phase="all")
@@ -70,6 +72,13 @@ def test_a_near_miss_is_judged_in_all_phases_only_to_confirm_it(searched, budget
     said, _ = searched(FAULTS["a near miss"], layer)
     assert "the run passes with --operand-type tf32." in said
     assert budgets.count(("all", 32, 8)) == 4  # two data sets, and two further calls
+
+
+def test_no_option_is_tried_alone_once_the_loosest_declarations_fail(searched, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    layer, name = own_cell("min_gru", (64, 16, 128, 128))
+    noise = faults_of(layer)["noise in a weight gradient"]
+    assert searched(noise, layer, find_kernel(name)) == ("", 2)
 
 
 def test_a_nan_needs_no_budget_to_rule_a_guess_out(searched, budgets):
