@@ -44,7 +44,7 @@ def triton_hgrn(data):
         "output_final_state": True,
     }
     reference = fla_file("hgrn/naive.py")["naive_recurrent_hgrn"]
-    return in_interpreter("hgrn").chunk_hgrn, reference, args
+    return in_interpreter("hgrn").fused_recurrent_hgrn, reference, args
 
 
 def triton_slstm(data):
