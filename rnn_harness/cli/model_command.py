@@ -175,9 +175,6 @@ def _judge(
     results.warnings += [] if "node" in given else source.warnings()
     results.warnings += recurrence.pairing.doubts + chosen.warnings
     results.states = pairs = recurrence.pairing.pairs
-    fed = [Finding("feeds", output, input=name) for output, name in pairs.items()]
-    if fed and (chosen.graph or "inputs" in given):
-        results.notes.append(Finding("states", pairs=fed))
     if "frame_size" in given and not chosen.graph:
         results.warnings.append(Finding("idle", "frame-size", reason="it is for a whole graph"))
     results.warnings += quantiser_warnings(source.graph) if case.user.name and chosen.nodes else []
@@ -197,15 +194,20 @@ def _judge(
         run_search = _searcher(Terminal(), results)
         repeat, form = partial(_repeat_command, given), form_of(given, source, kernel)
         setup = Setup(case, among(_DECLARATIONS, given), kernel, repeat, form, run_search)
-        if form and chosen.nodes and not recurrence.spelled_out:  # its nodes hold every state
+        graph_is_optional = not recurrence.spelled_out and "node" not in given
+        if form and chosen.graph and chosen.nodes and graph_is_optional:
+            results.warnings.append(Finding("nodes-only", why="this kernel takes layers"))
             chosen = chosen._replace(graph="")
             results.planned = len(chosen.nodes)
+        fed = [Finding("feeds", output, input=name) for output, name in pairs.items()]
+        if fed and (chosen.graph or "inputs" in given):
+            results.notes.insert(0, Finding("states", pairs=fed))
         advance(_SHARE_OF_READING)
         drawing = DrawingFlags(**among(_DRAWING, given))
         nonlinearity = given.get("nonlinearity_type", "")
         original = Original(layers, nonlinearity, recurrence, drawing, real) if layers else None
         for facts, outcome in _cases(source, recurrence, chosen, setup, real, drawing, advance):
-            if not recurrence.spelled_out and "node" not in given and is_gap(outcome.findings):
+            if graph_is_optional and is_gap(outcome.findings):
                 results.warnings.append(Finding("nodes-only", why=outcome.findings.reason))
                 results.planned -= 1
                 continue

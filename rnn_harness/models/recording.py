@@ -63,7 +63,8 @@ def read_recording(
     except BadInput as problem:
         raise BadInput(f"--inputs {path}: {problem}") from None
     start = first_states(graph, pairs, frames[0] | start) | start
-    return Recording(frames, start, pairs), [name for name in arrays if name not in ports]
+    dumped = {f"{side}_{name}" for side in ("out", "ref") for name in graph.outputs}
+    return Recording(frames, start, pairs), [n for n in arrays if n not in {*ports, *dumped}]
 
 
 def write_frame(arrays: Arrays, path: str) -> None:

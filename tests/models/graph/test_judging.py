@@ -138,7 +138,8 @@ def test_a_failure_repeats_by_its_command_and_its_dump(judged, model, tmp_path):
     assert graph_of(model(*shlex.split(case["command"])[2:]))["tensors"] == case["tensors"]
     assert "first operator" in page.read_text()
     assert ElementTree.parse(junit).find(".//testcase").get("classname") == "rnn-harness.graph"
-    again = graph_of(model(*shlex.split(case["command"])[2:], "--inputs", dump))
+    again = graph_of(result := model(*shlex.split(case["command"])[2:], "--inputs", dump))
+    assert "did not use" not in result.err
     assert (again["first_failure"]["data"], again["first_failure"]["step"]) == ("real", 0)
     assert {"x", "h", "out_h_out", "ref_h_out"} <= np.load(dump).keys()
 
@@ -403,6 +404,14 @@ def test_fused_nodes_that_hold_every_state_can_pass_without_the_graph(judged):
     assert (result.code, result.json["counts"]) == (0, {"pass": 1})
     assert "only they were judged" in result.json["warnings"][0]
     assert judged(made, "--node", "graph", kernel="one_node_only").code == 3
+
+
+def test_a_kernel_of_layers_is_told_that_the_graph_was_left_out(judged):
+    made, kernel = fused_stream("x = MatMul(xs, V)"), ("--kernel", "examples.numpy_kernel:run")
+    result = judged(made, *kernel)
+    assert (result.code, result.json["counts"]) == (0, {"pass": 1})
+    assert "only they were judged" in result.err and "fed back" not in result.err
+    assert judged(made, *kernel, "--node", "graph", "--node", "all").code == 3
 
 
 def test_a_state_with_a_default_is_fed_back(judged):
