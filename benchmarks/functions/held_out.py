@@ -47,22 +47,21 @@ def triton_hgrn(data):
     return in_interpreter("hgrn").fused_recurrent_hgrn, reference, args
 
 
-def triton_slstm(data):
-    x = data.normal(1, data.steps, 4, HEADS, K).clone()
-    x[:, :, 1] = data.decay_logit(1, data.steps, HEADS, K)
-    x[:, :, 2] = data.values(1, data.steps, HEADS, K).detach()
-    args = {
-        "x": data.leaf(x),
-        "recurrent_weight": data.leaf(data.normal(HEADS, 4, K, K) / K),
-        "output_final_state": True,
-    }
-    reference = fla_file("slstm/naive.py")["naive_recurrent_slstm"]
-    return in_interpreter("slstm").fused_recurrent_slstm, reference, args
+def triton_delta(data):
+    naive = fla_file("delta_rule/naive.py")["delta_rule_recurrence"]
+
+    def heads_first(q, k, v, beta, **options):
+        y, state = naive(*(each.transpose(1, 2) for each in (q, k, v, beta)), **options)
+        return y.transpose(1, 2), state
+
+    args = fla_args(data, gate="", beta=True, rows=1)
+    return in_interpreter("delta_rule").fused_recurrent_delta_rule, heads_first, args
 
 
 HELD_OUT = {
     "momentum-delta": Pair(momentum_delta, ("fla", "einops")),
     "gdn2": Pair(gdn2, ("fla", "einops")),
-    "triton-hgrn": triton_pair(triton_hgrn),
-    "triton-slstm": triton_pair(triton_slstm),
+    # It returns its state in the data type, where its reference has float. Undeclared, that fails.
+    "triton-hgrn": triton_pair(triton_hgrn)._replace(narrow=True),
+    "triton-delta": triton_pair(triton_delta),
 }
