@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .spec.layer import Layer
     from .spec.own_cells.public import Cell
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BadInput",
     "Cell",
