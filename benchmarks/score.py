@@ -347,14 +347,14 @@ def main():
 
             print()
             met &= graphs.measure(pool, 9 + shift)
-        if runtime("torch"):
-            from benchmarks import attention
-
-            print()
-            met &= attention.measure(pool, 7 + shift)
     if runtime("torch"):
+        from benchmarks import attention
         from benchmarks.functions import score as reach
 
+        print()
+        # Triton's interpreter needs processes in which transformers has not yet imported Triton.
+        with get_context("spawn").Pool() as pool:
+            met &= attention.measure(pool, 7 + shift)
         met &= reach.measure(9 + shift)
     else:
         print("Linear attention and Reach are left out, since their kernels need PyTorch.")
