@@ -40,6 +40,12 @@ def test_a_mistake_with_an_option_is_named_alone(mistake):
     assert_named(mistake.kernel(), case_with(**mistake.settings), mistake.words)
 
 
+def test_a_backward_slope_is_named_where_it_moves_the_corners_too():
+    options = {"recurrent_activation": "hard_sigmoid", "hard_sigmoid_slope": 1 / 6, "phase": "all"}
+    case = Case(Layer(**SIZES | options, data_type="float"), seed=6)
+    assert_named(option_mistakes.GoesBackWithTheSlopeOfOnnx(), case, "--hard-sigmoid-slope 0.2")
+
+
 def test_the_table_has_every_opt_in_option():
     flags = {f"--{each.name}" for each in layer_options("lstm").values() if each.opt_in}
     assert flags <= {part.strip("()") for each in OPTION_MISTAKES for part in each.words.split()}

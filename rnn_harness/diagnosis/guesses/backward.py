@@ -11,7 +11,7 @@ from ...data.conventions import reorder
 from ...reference.budget.activations import hard_sigmoid
 from ...reference.tape.gradients import through
 from ...reference.tape.overrides import Position, Rule, Saved, Summed, Way, altered
-from ...reference.tape.tracing import Traced
+from ...reference.tape.tracing import Traced, function_of
 from ...spec.case import Case
 from ...spec.cells.declaration import BLOCKS, UNITS
 from ...spec.findings import Finding, Kind
@@ -63,13 +63,17 @@ def _sent_back_wrongly(layer: Layer) -> Iterator[Guess]:
         yield Guess(Finding("no-gate-slope"), partial(_without_slopes, "recurrent_activation"))
     option = layer_options(layer.cell).get(SLOPE)
     for slope in other_values(layer, option) if option and not option.idle(Case(layer)) else ():
-        yield Guess(Finding("backward-slope", spell_number(slope)), partial(_with_slope, slope))
+        mistake = Finding("backward-slope", spell_number(slope))
+        yield from (Guess(mistake, partial(_with_slope, slope, own)) for own in (False, True))
 
 
-def _with_slope(slope: float, hypothesis: Hypothesis) -> Hypothesis:
+def _with_slope(slope: float, own_corners: bool, hypothesis: Hypothesis) -> Hypothesis:
+    """A kernel finds the corners from the saved result, or from z and that other slope."""
+    function = hard_sigmoid(slope)
+
     def share(way: Way) -> Traced:
-        values = (way.gradient, way.operand, way.result)
-        return Traced(through(hard_sigmoid(slope), *(value.node for value in values)))
+        result = function_of(function)(way.operand) if own_corners else way.result
+        return Traced(through(function, way.gradient.node, way.operand.node, result.node))
 
     paths = (path for path in hypothesis.tape.paths if path.function == "hard_sigmoid")
     return hypothesis.with_overrides(*(Rule(path, share) for path in paths))
