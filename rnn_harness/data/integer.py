@@ -63,7 +63,10 @@ def _draw_scales(layer: Layer, drawn: Arrays, data: str, seed: int) -> None:
         drawn[f"{stem}_zero_point"] = sign * np.rint(stream.uniform((1,), *_OFF_CENTRE))
     if recipe.one_sided:
         drawn["x_zero_point"] = np.where(drawn["x_zero_point"] < 0, -128, 127)
-    exponent = recipe.cell_exponents[seed % len(recipe.cell_exponents)]
+    exponents = recipe.cell_exponents
+    if data == "extreme" and "c0" not in drawn:  # from zero, c reaches only a narrow range's end
+        exponents = exponents[:2]
+    exponent = exponents[seed % len(exponents)]
     # On extreme data the clip may lie beyond int16, as it does in real models.
     if layer.cell_clip and data == "scaled":
         exponent = max(exponent, math.ceil(math.log2(_PAST_THE_CLIP * layer.cell_clip)) - 15)

@@ -69,6 +69,12 @@ def test_an_h_of_floats_is_refused():
     assert (report.verdict, "expected int8" in report.message) == ("fail", True)
 
 
+@pytest.mark.parametrize("seed", range(20, 24))
+def test_extreme_data_saturate_a_c_that_starts_from_zero(seed):
+    layer = integer_layer(6, 4, 7, 9, omit=("h0", "c0"))
+    assert np.abs(showing(layer, drawn(layer, "extreme", seed))["c"].astype(int)).max() >= 32767
+
+
 def test_saturated_gates_earn_no_pass():
     inputs = drawn(LAYER, b=2**28)
     inputs["w_h_scale"] /= 100
