@@ -1,5 +1,6 @@
 """Fixtures and settings for all the tests, and the line that sums up the skipped ones."""
 
+import gc
 import json
 import os
 import shlex
@@ -24,6 +25,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 POPLIBS = Path(os.environ.get("POPLIBS_DATA", ROOT.parent / "shared" / "poplibs"))
+
+
+def pytest_collection_finish():
+    """The imported modules last, and walking them at every collection slows the tests."""
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):
