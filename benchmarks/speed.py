@@ -115,7 +115,7 @@ def checking() -> Iterator[Figure]:
         runs = [map(float, cost(command).output.split()) for _ in range(3)]
         check, yardstick = map(min, zip(*runs, strict=True))
         what = f"{subjects[subject]} / yardstick, {cell} on {data}"
-        yield time_ratio(what, check, yardstick, 5, explained=12)
+        yield time_ratio(what, check, yardstick, 5, explained=11)
 
 
 def whole_check(layer: Layer) -> list[str]:
@@ -141,7 +141,8 @@ def growing() -> Iterator[Figure]:
         seconds = [run.seconds - idle.seconds for run in runs]
         peaks = [run.peak_bytes - idle.peak_bytes for run in runs]
         for index, axis in list(enumerate(shapes))[1:]:
-            yield time_ratio(f"Time at 10x the {axis}, {cell}", seconds[index], seconds[0], 12)
+            what = f"Time at 10x the {axis}, {cell}"
+            yield time_ratio(what, seconds[index], seconds[0], 12, explained=15)
             yield memory_ratio(f"Memory at 10x the {axis}, {cell}", peaks[index], peaks[0], 12)
         sizes = [judged_bytes(layer, run) for layer, run in zip(layers, runs, strict=True)]
         worst = max(zip(peaks, sizes, strict=True), key=lambda pair: pair[0] / pair[1])
@@ -167,7 +168,8 @@ def failing() -> Iterator[Figure]:
         output = cost([sys.executable, "-m", "benchmarks.failing", subject]).output
         for line in output.decode().splitlines():
             fails, passes, title, _ = line.split("\t")
-            yield time_ratio(f"Failing / passing, {title}", float(fails), float(passes), 5)
+            what = f"Failing / passing, {title}"
+            yield time_ratio(what, float(fails), float(passes), 5, explained=18)
 
 
 def suite_file(lines: bytes) -> Cost:
@@ -181,7 +183,7 @@ def suites() -> Iterator[Figure]:
     builtin = cost(harness(NUMPY_SUITE))
     yield on_two_cores("Built-in suite, numpy kernel", [builtin], 120)
     slowest = cost(harness(f"{NUMPY_SUITE} --cell lstm --data-type float"))
-    yield on_two_cores("Its slowest part, the LSTM in float", [slowest], 20)
+    yield on_two_cores("Its slowest part, the LSTM in float", [slowest], 20)._replace(explained=35)
     for choice in ("", "--cell gru --data-type half --phase fwd", "--data-type bfloat16"):
         lists = (cost(harness(f"suite --list {choice} --shard {n}/4")) for n in range(1, 5))
         sizes = [len(each.output.splitlines()) for each in lists]
@@ -207,9 +209,8 @@ def attention() -> Iterator[Figure]:
 
     for data_type in ("half", "float"):
         seconds, both_passes, forward, peak = timed(data_type, 4096)
-        figure = time_ratio(
-            f"Whole check / chunked pass, {data_type}", seconds, both_passes, 15, 30
-        )
+        what = f"Whole check / chunked pass, {data_type}"
+        figure = time_ratio(what, seconds, both_passes, 15, explained=45)
         yield figure._replace(detail=f"{figure.detail}; {seconds / forward:.0f}x its forward part")
         yield Figure(f"Peak memory, {data_type}", peak / 1e9, 4, " GB")
     short, *_, short_peak = timed("float", 1024)
@@ -230,7 +231,8 @@ def functions() -> Iterator[Figure]:
     shapes = (128, 2, 16), (256, 4, 128), (1024, 4, 128)
     checks, references, peaks = zip(*(timed(*shape) for shape in shapes), strict=True)
     for shape, check, reference in zip(shapes, checks, references, strict=True):
-        yield time_ratio(f"Function's check / its reference, {shape}", check, reference, 30)
+        what = f"Function's check / its reference, {shape}"
+        yield time_ratio(what, check, reference, 30, explained=40)
     idle = timed(2, 1, 2)[2]
     yield time_ratio("Its time at 4x the steps", checks[2], checks[1], 4.8)
     yield memory_ratio("Its memory at 4x the steps", peaks[2] - idle, peaks[1] - idle, 4.8)
