@@ -20,7 +20,7 @@ from .formats import FORMATS, coarser
 
 _NEGLIGIBLE = 2.0**-8  # of the data's roundoff
 _SUMMED = 1 / 8  # of a roundoff of a chunk's whole sum of logarithms: the error of a decay
-_WEIGHED = 1 / 4  # of that: the error of any term
+_WEIGHED = 1 / 2  # of that: the error of any term, even the newest, as RWKV-6's chunks show
 _GIVEN = 2  # times that, for a decay that no exponential gives an error of its own
 _CANCELLED = 4  # roundoffs for the root of each step, that a sum leaves of terms that cancel
 _STRONG_DECAY = 1 / 8  # below this factor, little is left of those terms
@@ -103,6 +103,13 @@ class Noise:
             error[value > _STRONG_DECAY] *= weak / strong
         return np.asarray(value + error)
 
+    def normalised(self, value: Array, site: Hashable) -> Array:
+        """A softmax's result, in its own gradient, which subtracts a weighted mean.
+
+        A kernel's mean is a rounded sum, even where equal weights of 2⁻ⁿ would cancel exactly.
+        """
+        return np.asarray(value * (1 + self.precision.partials.roundoff * self._sign(value, site)))
+
     def compared(self, value: Array, site: Hashable) -> Array:
         """An operand of a comparison, with the samples as far apart as a budget allows.
 
@@ -165,10 +172,14 @@ class Noise:
         """An activation's declared error, which may go the same way for all values, or not."""
         if not (size := self.precision.activation_error * BOUND_AS_SIGMA / SIGMAS):
             return value
+        signs = self._sign(value, site)
+        return np.asarray(value + size * (signs + self._wave(value, (site, "declared"))))
+
+    def _sign(self, value: Array, site: Hashable) -> Array:
+        """One for each sample, which all its values share."""
         if site not in self._signs:
             self._signs[site] = self._random.choice((-1, 1), self._samples or ())
-        signs = self._signs[site].reshape(self._leading(value)).astype(value.dtype)
-        return np.asarray(value + size * (signs + self._wave(value, (site, "declared"))))
+        return self._signs[site].reshape(self._leading(value)).astype(value.dtype)
 
     def _shifted(self, value: Array, site: Hashable, size: float) -> Array:
         """Moves each value by up to `size`, but neither past 0 nor outwards past 1."""

@@ -402,3 +402,32 @@ def test_sums_of_logarithms_that_lose_whole_units_cause_no_failure():
     args = draw(2, 64, 8).bfloat16(), g.bfloat16()
     report = verify(kernel, reference=reference, args=args, state_type="data")
     assert report.verdict == "inconclusive"
+
+
+def test_a_softmax_of_equal_values_may_leave_rounding_in_its_gradient():
+    def reference(x, w):
+        return (x.softmax(-1) * w).sum(-1)
+
+    def kernel(x, w, leak=2**-23):
+        """Its weighted mean is one rounding off."""
+        return reference(x, w) + leak * (w.detach() * (x - x.detach()) / 16).sum(-1)
+
+    x = (1e-12 * draw(32, 16, seed=1)).requires_grad_()
+    args = x, (draw(32, 1) + torch.zeros(16)).requires_grad_()
+    assert verify(kernel, reference=reference, args=args).verdict != "fail"
+    assert verify(partial(kernel, leak=1e-3), reference=reference, args=args).verdict == "fail"
+
+
+def test_the_newest_term_may_have_the_error_of_a_running_sum():
+    def reference(x, g):
+        h, hs = torch.zeros_like(x[:, 0]), []
+        for step, decay in zip(x.unbind(1), g.unbind(1), strict=True):
+            hs.append(h := decay.exp() * h + step)
+        return torch.stack(hs, 1)
+
+    def kernel(x, g):
+        """The weight of 1 is exp2 of a difference of sums near 600, one or two last places off."""
+        return reference(x * torch.exp2(draw(2, 64, 8, seed=2).sign() * 2.0**-14), g)
+
+    args = draw(2, 64, 8), torch.full((2, 64, 8), -6.5)
+    assert_correct(kernel, reference=reference, args=args)
