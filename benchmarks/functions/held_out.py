@@ -1,4 +1,4 @@
-"""Four pairs that were chosen only after the verdict's rules were final."""
+"""Four pairs on which no rule of the verdict was tuned."""
 
 import torch
 
