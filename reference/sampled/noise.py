@@ -20,7 +20,8 @@ from .formats import FORMATS, coarser
 
 _NEGLIGIBLE = 2.0**-8  # of the data's roundoff
 _SUMMED = 1 / 8  # of a roundoff of a chunk's whole sum of logarithms: the error of a decay
-_WEIGHED = 1 / 2  # of that: the error of any term, even the newest, as RWKV-6's chunks show
+_WEIGHED = 1 / 4  # of that: the error of any term
+_NEWEST = 1 / 2  # in its place, if the state is float: RWKV-6's chunks weigh even the newest so
 _GIVEN = 2  # times that, for a decay that no exponential gives an error of its own
 _CANCELLED = 4  # roundoffs for the root of each step, that a sum leaves of terms that cancel
 _STRONG_DECAY = 1 / 8  # below this factor, little is left of those terms
@@ -164,7 +165,8 @@ class Noise:
         total = float(np.minimum(sizes, _LARGEST_LOGARITHM).sum(where=sizes < _MASK))
         error = _SUMMED * steps * total / max(sizes.size, 1) * sums.roundoff
         error = self._decays[site] = max(error, self._decays.get(site, 0) * (1 - 1 / steps))
-        self._weighed = _WEIGHED * max(self._decays.values())
+        wide = self.precision.state.roundoff <= self.precision.partials.roundoff
+        self._weighed = (_NEWEST if wide else _WEIGHED) * max(self._decays.values())
         self.shortfall = max(self.shortfall, error / _COARSEST)
         return error
 
