@@ -5,10 +5,13 @@ the recurrence stretches. So seeded samples run through the very equations, each
 step by noise as large as that step's own budget. Their spread is the drift.
 """
 
+from collections.abc import Callable, Collection, Iterable, Sequence
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .number import Array, Number
 
@@ -18,6 +21,10 @@ SAMPLES = 16
 _LASTING = 0.6
 _SIGNS = 2**12
 _SHORTEST_BLOCK, _BLOCKS_IN_THE_NEXT = 16, 4
+_ELEMENTS_AT_ONCE = 2**16  # of samples: narrow states get their noise for many steps together
+
+# From a step's place in its span, and the hidden values before it: those after it, and any others.
+Advance = Callable[[int, Sequence[Array]], list[Array]]
 
 
 @cache
@@ -35,13 +42,18 @@ class Noise:
         signs, digits = _signs(first.budget.dtype), first.value.astype(np.float32).view(np.uint32)
         kinds = (digits * np.uint32(2654435761)) // np.uint32(2**32 // _SIGNS)  # Knuth's hash
         self.lasting = _LASTING * signs.take(kinds, axis=1)
-        self.fresh = signs if digits.size <= _SIGNS else np.tile(signs, 1 + digits.size // _SIGNS)
-        self.stream, self.size = stream, digits.size
+        signs = signs if digits.size <= _SIGNS else np.tile(signs, 1 + digits.size // _SIGNS)
+        self.stream, self.stretches = (
+            stream,
+            sliding_window_view(signs, digits.size, 1).swapaxes(0, 1),
+        )
 
-    def at(self, step: int) -> Array:
-        start = hash((step, self.stream)) % _SIGNS
-        fresh = self.fresh[:, start : start + self.size]
-        return np.asarray(fresh.reshape(self.lasting.shape) + self.lasting)
+    def at(self, steps: Iterable[int]) -> Array:
+        """For each step and sample, the multiple of σ."""
+        starts = [hash((step, self.stream)) % _SIGNS for step in steps]
+        signs: Array = self.stretches[starts].reshape(-1, *self.lasting.shape)
+        signs += self.lasting
+        return signs
 
 
 def sigmas(local: Number) -> Array:
@@ -49,9 +61,44 @@ def sigmas(local: Number) -> Array:
     return np.asarray(np.sqrt(local.budget) + 0 * local.budget)
 
 
-def spread(samples: Array, value: Array) -> Array:
-    errors = samples - value
-    return np.asarray(np.einsum("k...,k...->...", errors, errors) / len(samples))
+class Hidden(NamedTuple):
+    """One hidden value at each step of a span."""
+
+    noise: Noise
+    value: Array
+    sigmas: Array  # of what that step adds
+    variance: Array  # to which `follow` adds the drift
+
+
+def follow(
+    advance: Advance,
+    start: int,
+    order: range,
+    samples: list[Array],
+    hidden: Sequence[Hidden],
+    sums: Collection["BlockSums"],
+) -> list[Array]:
+    """Takes the samples through the span that begins at `start`. The other results go to `sums`."""
+    count = max(1, _ELEMENTS_AT_ONCE // max(each.noise.lasting.size for each in hidden))
+    for places in (order[at : at + count] for at in range(0, len(order), count)):
+        pushes = [each.noise.at(start + at for at in places) for each in hidden]
+        for push, each in zip(pushes, hidden, strict=True):
+            push *= each.sigmas[places, None]
+        errors = list(map(np.empty_like, pushes))
+        for turn, at in enumerate(places):
+            results, samples = iter(advance(at, samples)), [push[turn] for push in pushes]
+            for each, sample, error, moved in zip(hidden, samples, errors, results, strict=False):
+                np.subtract(moved, each.value[at], out=error[turn])
+                sample += moved
+            for total, term in zip(sums, results, strict=True):
+                total.add(start + at, term)
+        for each, error in zip(hidden, errors, strict=True):
+            each.variance[places] += _mean_square(error.swapaxes(0, 1))
+    return samples
+
+
+def _mean_square(samples: Array) -> Array:
+    return np.asarray(np.einsum("k...,k...->...", samples, samples) / SAMPLES)
 
 
 def block_lengths(steps: int) -> list[int]:
@@ -62,26 +109,26 @@ def block_lengths(steps: int) -> list[int]:
     return lengths
 
 
-class BlockSums(NamedTuple):
+class BlockSums:
     """How far a gradient's sum over each block of steps has drifted: it shows how long errors last.
 
     The steps come last first.
     """
 
-    lengths: list[int]
-    total: Array  # of each sample
-    marks: list[Array]  # for each length: the total when its last block ended
-    variances: list[list[Array]]  # for each length and block
+    def __init__(self, steps: int) -> None:
+        self.lengths = block_lengths(steps)
+        self.totals: list[Any] = [0.0] * len(self.lengths)  # of each length's unfinished block
+        self.variances: list[list[Array]] = [[]] * len(self.lengths)  # for each length and block
 
-    @classmethod
-    def over(cls, steps: int) -> "BlockSums":
-        lengths, zero = block_lengths(steps), np.zeros((), np.float32)
-        return cls(lengths, zero, [zero] * len(lengths), [[]] * len(lengths))
+    def copy(self) -> "BlockSums":
+        other = copy(self)
+        other.totals, other.variances = self.totals[:], self.variances[:]
+        return other
 
-    def after(self, step: int, samples: Array) -> "BlockSums":
-        total, marks, variances = self.total + samples, self.marks[:], self.variances[:]
+    def add(self, step: int, samples: Array) -> None:
         for at, length in enumerate(self.lengths):
-            if step % length == 0:
-                variances[at] = [np.var(total - marks[at], axis=0), *variances[at]]
-                marks[at] = total
-        return BlockSums(self.lengths, total, marks, variances)
+            self.totals[at] = self.totals[at] + samples
+            if step % length:
+                return
+            samples, self.totals[at] = self.totals[at], 0.0
+            self.variances[at] = [_mean_square(samples - samples.mean(axis=0)), *self.variances[at]]

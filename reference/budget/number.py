@@ -109,10 +109,16 @@ class Number:
         fresh += tiny * tiny
         variance = fresh if inherited is None else inherited + fresh
         result = Number(value, variance, self.precision)
-        # The variance is at least (u·value)², so this one comparison usually rules overflow out.
-        if variance.max() < (roundoff * largest / 2) ** 2:
+        if not result.may_overflow():
             return result
         return result.unjudged(~(np.abs(value) + result.threshold <= largest) & ~np.isnan(value))
+
+    def may_overflow(self) -> bool:
+        """A rounded value's variance is at least (u·value)², so one test usually rules it out."""
+        if self.variance is None or not self.precision:
+            return False
+        roundoff, _, _, largest = self.precision.data
+        return not self.variance.max() < (roundoff * largest / 2) ** 2
 
     def passed(self, value: Array, furthest: Array, fresh: Array | None) -> "Number":
         """A function's result, which strays by `furthest` while this stays within its budget."""

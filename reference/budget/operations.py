@@ -4,13 +4,12 @@ Every array has two leading axes, for steps and rows. Both have a size of 1 in a
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .drift import BlockSums
-from .gradient_sums import sum_over_time
 from .maximum import maximum, slope_of_maximum
 from .number import Array, Number, arranged, blend, contrast, total
 from .precision import Precision
@@ -36,21 +35,20 @@ def _transpose(axes: tuple[int, ...], a: Number) -> Number:
     return a.map(lambda array: array.transpose(order))
 
 
-def _along(axis: int, part: slice) -> tuple[slice, ...]:
-    return (*[slice(None)] * (_LEADING + axis), part)
+def along(axis: int, part: slice) -> tuple[slice, ...]:
+    return (slice(None),) * (_LEADING + axis) + (part,)
 
 
-def _place(detail: Any, *pieces: Number) -> Number:
+def placed(detail: Any, pieces: Sequence[Array]) -> Array:
+    """Each piece in its own part of an axis, and zeros elsewhere."""
     axis, parts, shape = detail
-
-    def place(arrays: list[Array]) -> Array:
-        leading = max(array.shape[:_LEADING] for array in arrays)
-        whole = np.zeros(leading + shape, arrays[0].dtype)
-        for part, array in zip(parts, arrays, strict=True):
-            whole[_along(axis, part)] = array
-        return whole
-
-    return arranged(place, pieces)
+    shapes = [piece.shape for piece in pieces]
+    covered = sum([each[_LEADING + axis] for each in shapes]) == shape[axis]
+    whole = (np.empty if covered else np.zeros)(max(shapes)[:_LEADING] + shape, pieces[0].dtype)
+    view = whole.swapaxes(-1, _LEADING + axis)
+    for part, piece in zip(parts, pieces, strict=True):
+        view[..., part] = piece.swapaxes(-1, _LEADING + axis)
+    return whole
 
 
 def _reduce(axes: tuple[int, ...], a: Number) -> Number:
@@ -61,21 +59,6 @@ def _reduce(axes: tuple[int, ...], a: Number) -> Number:
     last = range(-len(summed), 0)
     rows = a.map(lambda array: np.moveaxis(array, summed, last).reshape(math.prod(kept), -1))
     return row_sum(rows).map(lambda array: array.reshape(kept))
-
-
-def over_time(
-    shape: tuple[int, ...],
-    gradient: Number,
-    x: Number | None = None,
-    *,
-    hidden: bool,
-    drift: BlockSums | None,
-) -> Number:
-    """A parameter's gradient, from the whole sequence of its terms."""
-    if x is None:
-        gradient = _reshape((-1,), gradient)
-    total = sum_over_time(gradient, x, hidden, drift)
-    return total.map(lambda array: array.reshape(1, 1, *shape))
 
 
 def _zero(shape: tuple[int, ...], like: Number) -> Number:
@@ -102,8 +85,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "reduce": _reduce,
     "matrix": lambda runs, weights: Matrix(weights, runs),
     "matmul": lambda _, x, weights: times(x, weights),
-    "slice": lambda detail, a: a[_along(*detail)],
-    "place": _place,
+    "slice": lambda detail, a: a[along(*detail)],
+    "place": lambda detail, *pieces: arranged(partial(placed, detail), pieces),
     "reshape": _reshape,
     "transpose": _transpose,
     "broadcast": lambda shape, a: a.map(lambda x: np.broadcast_to(x, x.shape[:_LEADING] + shape)),

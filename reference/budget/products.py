@@ -197,7 +197,9 @@ def _correlated_errors(a: Matrix, b: Matrix, swing: Array, precision: Precision)
 def _unless_overflow(product: Number, a: Matrix, b: Matrix, largest: float) -> Number:
     """Unjudged where the terms of one sign, added first, could pass `largest`."""
     bound = float(a.T.column_sizes.max()) * b.largest  # on Σ|terms|
-    if bound + SIGMAS * float(np.sqrt(product.budget.max())) < largest:
+    if not (variance := product.budget.max()) < np.inf:
+        variance = product.budget.max(where=product.budget < np.inf, initial=0)
+    if bound + SIGMAS * float(np.sqrt(variance)) < largest:
         return product
-    of_one_sign = (a.number.size() @ b.number.size() + product.size()) / 2
+    of_one_sign = (np.abs(a.rough) @ np.abs(b.rough) + product.size()) / 2
     return product.unjudged(of_one_sign + product.threshold > largest)

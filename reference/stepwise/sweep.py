@@ -6,17 +6,19 @@ Each row's valid steps come first here; network.py reorders them for the reverse
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
 
 from ..budget.drift import BlockSums
+from ..budget.gradient_sums import Terms
 from ..budget.number import Array, Assembly, Number, Numbers, join
-from ..budget.operations import constant, over_time
+from ..budget.operations import constant
 from ..budget.precision import Precision
 from ..tape.carried_states import Carry, carrying, decays, logarithm
-from ..tape.nodes import Node, ancestry
+from ..tape.nodes import Node, Shape, ancestry
 from ..tape.tape import Backward, Tape
 from .scan import Course, Scan, Values, evaluate
 from .wide_states import LONGEST_SUM, Rules, Sizes, for_scans, for_wide_states, mean_squares
@@ -84,7 +86,7 @@ class Sweep:
         tape, step, reads = self.tape, self.tape.cell, self.back.reads if self.back else []
         own = {name: (name,) for name in (*step.states, step.output)}
         traces, output = _Traces(tape.named, own | dict(step.traces), self), tape.named[step.output]
-        roots = [output, *traces.nodes, *reads]
+        roots = [output, *(tape.named[name] for name in initial), *traces.nodes, *reads]
         starts = {tape.carries[name]: start for name, start in initial.items()}
         for carry in tape.echoes(roots):
             zeros = np.zeros((1, self.rows, *carry.after.shape))
@@ -194,9 +196,17 @@ class Sweep:
         hidden: bool,
     ) -> None:
         assert self.back
-        for node, operands in terms.items():
-            numbers, drift = [whole[each] for each in operands], drifts.get(operands[0])
-            self.statics[node] = over_time(node.shape, *numbers, hidden=hidden, drift=drift)
+
+        @lru_cache(maxsize=1)  # those that share a gradient follow each other
+        def terms_of(gradient: Node, shape: Shape) -> Terms:
+            dz = whole[gradient].map(lambda array: array.reshape(self.steps, self.rows, *shape))
+            return Terms(dz, hidden, drifts.get(gradient))
+
+        for node in sorted(terms, key=lambda node: terms[node][0].serial):
+            gradient, *x = terms[node]
+            shape = gradient.shape if x else (math.prod(gradient.shape),)
+            total = terms_of(gradient, shape).summed(*(whole[each] for each in x))
+            self.statics[node] = total.map(methodcaller("reshape", 1, 1, *node.shape))
         met_nan = self.precision and any(np.isnan(each.value).any() for each in whole.values())
         for name in self.tape.parameters:
             self._prepare([gradient := self.back.gradients[name]])

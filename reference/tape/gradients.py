@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ..budget.activations import ACTIVATIONS, Activation, Softmax
+from ..budget.activations import ACTIVATIONS, Activation, Softmax, Squashing
 from . import nodes
 from .nodes import Node
 
@@ -55,7 +55,10 @@ def through(function: Activation, gradient: Node, z: Node, y: Node) -> Node:
     if isinstance(function, Softmax):
         along = nodes.reduced(nodes.multiply(y, gradient), [len(y.shape) - 1])
         return nodes.multiply(y, nodes.add(gradient, nodes.unary("negate", along)))
-    slope = nodes.elementwise("slope", z, y, detail=function)
+    # A slope that follows from y spares keeping z.
+    slope = nodes.elementwise(
+        "slope", y if isinstance(function, Squashing) else z, y, detail=function
+    )
     return nodes.elementwise("through", gradient, slope, detail=function)
 
 

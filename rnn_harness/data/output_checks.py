@@ -36,7 +36,8 @@ def accept_outputs(
         integer = kinds[name].slot.integer
         outputs[name] = _as_integers(name, array, integer) if integer else _as_floats(name, array)
     absent = {name: form_of(layer, kinds[name], inputs) for name in kinds if name not in returned}
-    unknown = (name for name in returned if not could_be_output(cell_of(layer), name))
+    others = (name for name in returned if name not in kinds)
+    unknown = (name for name in others if not could_be_output(cell_of(layer), name))
     warnings = (_unknown_name(layer, name, returned[name].shape, absent) for name in unknown)
     return outputs, [finding for finding in warnings if finding]
 

@@ -28,7 +28,7 @@ class Comparison(NamedTuple):
     share: Array  # error / budget for each element: above 1 is wrong, and 0 where unjudged
     checked: float | None = 1.0  # None if every element is held to zero, and some not exactly
     overflow: Array | None = None  # the unjudged elements, if there are any
-    lean: Lean | None = None  # one that fails, or else that of the whole tensor
+    lean: Lean | None = None  # one that fails, or else that of the whole tensor, if it is notable
 
 
 @dataclass

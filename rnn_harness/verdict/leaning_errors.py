@@ -48,24 +48,33 @@ class Lean(NamedTuple):
 
 
 def leans_of(rules: Rules, expected: Number, actual: Array) -> Iterator[Lean]:
-    """The lean of the whole tensor, and then that of each block, such as a gate's."""
+    """The lean of the whole tensor, and then that of each block, such as a gate's.
+
+    One that rounding surely explains is left out, unless the tensor's lean is worth a warning.
+    """
     precision, units = expected.precision, actual.shape[-1]
     assert precision
     if actual.size > _MOST_ELEMENTS and actual.ndim > 1:
         rows = np.linspace(0, actual.size // units - 1, _MOST_ELEMENTS // units + 1).astype(int)
-        some = np.unravel_index(np.unique(rows), actual.shape[:-1])
+        some = np.unravel_index(rows, actual.shape[:-1])
         expected, actual = expected[some], actual[some]
     with np.errstate(all="ignore"):
         sigma = expected.threshold.astype(np.float64) / SIGMAS
         size, error = expected.value / sigma, (actual - expected.value) / sigma
         judged = np.isfinite(size + error)
-    size, error = (np.where(judged, each, 0).reshape(-1, units) for each in (size, error))
-    marks = np.abs(np.where(judged, expected.value, 0)).reshape(-1, units).mean(axis=0)
+    values = expected.value
+    if not judged.all():
+        size, error, values = (np.where(judged, each, 0) for each in (size, error, values))
+    size, error, values = (each.reshape(-1, units) for each in (size, error, values))
+    weights, moments = np.einsum("ij,ij->j", size, size), np.einsum("ij,ij->j", size, error)
     width = rules.block or units
     blocks = [slice(at, at + width) for at in range(0, units, width) if width < units]
     shared = _SHARED_ROUNDINGS * max(precision.data.roundoff, LIMITS["half"].roundoff)
     for part in (slice(None), *blocks):
-        if fit := _fit(size[:, part], error[:, part], marks[part]):
+        wanted = rules.warns_of_lean and part not in blocks
+        if not wanted and abs(moments[part].sum()) <= shared * weights[part].sum():
+            continue
+        if fit := _fit(size[:, part], error[:, part], np.abs(values[:, part]).mean(axis=0)):
             fitted, _, typical = fit
             allowed = _outwards if fitted > 0 else _inwards
             yield Lean(part, *fit, max(shared, allowed(rules, typical, precision)))
