@@ -64,6 +64,10 @@ class Matrix:
     def largest(self) -> float:
         return float(np.sqrt(self.square.max()))
 
+    def errs_by_at_least(self, share: float) -> bool:
+        """Whether every element's variance is at least this share of its square."""
+        return self.variance is not None and bool((self.variance >= share * self.square).all())
+
 
 def _column_sums(matrix: Array) -> Array:
     """A product with ones is faster than numpy's sum, in either memory order."""
@@ -101,7 +105,6 @@ def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array]
     if not precision:
         return Number(a.value @ b.value)
     inner, accumulations = len(b.value), precision.accumulations if over_time else 0
-    value, swing, peak = _in_runs(a, b)
 
     # Each addition rounds a running total, whose square is about (Σterms² + swing²) / 2.
     additions = inner * precision.partials.roundoff**2
@@ -116,15 +119,20 @@ def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array]
     if b.variance is not None:
         largest_square = a.square if a.variance is None else a.square + SIGMAS**2 * a.variance
         variance += largest_square @ b.variance
+    # A total can climb and fall back within a run. Over fewer than 4√n of the n terms, it cannot
+    # climb much further than a random walk does in all of them, so it is looked at that often.
+    looks = math.ceil(math.sqrt(inner) / 4 / b.runs)
+    # No total's square is above n·Σterms², so the errors of `a` may outweigh those at any peak.
+    outweighed = looks > 1 and a.errs_by_at_least(additions / 2 * inner)
+    value, swing, peak = _in_runs(a, b, 1 if outweighed else looks)
     untouched = None if variance.min() > 0 else (variance == 0) & (swing == 0)
     variance += (additions / 2 + (precision.operand_roundoff / 2) ** 2) * np.square(swing)
     stored_tiny = max(precision.accumulators.tiny, precision.data.tiny)
     variance += inner * precision.partials.tiny**2 + accumulations * stored_tiny**2
 
     floor = np.square(_correlated_errors(a, b, swing, precision))
-    if peak is not None:
-        np.fmax(peak, _across_lanes(a, b), out=peak)
-        np.fmax(floor, additions / 2 * np.square(peak), out=floor)
+    if looks > 1:
+        np.fmax(floor, additions / 2 * np.square(np.fmax(peak, _across_lanes(a, b))), out=floor)
     if over_time:
         # If the steps' shares are alike, each addition loses the same digits. The swing of such
         # shares is `steps` times their size, and that of random ones only the root of that.
@@ -143,28 +151,28 @@ def matrix_product(a: Matrix, b: Matrix, steps: int = 0, floors: Sequence[Array]
     return product if untouched is None else product.where(~untouched)
 
 
-def _in_runs(a: Matrix, b: Matrix) -> tuple[Array, Array, Array | None]:
+def _in_runs(a: Matrix, b: Matrix, looks: int) -> tuple[Array, Array, Array | float]:
     """The product; its swing, the sum of the sizes of its runs; and its running total's peak.
 
-    A total can climb and fall back within a run. Over fewer than 4√n of the n terms, it cannot
-    climb much further than a random walk does in all of them. So it is looked at that often, and a
-    short run has no peak.
+    The total gets so many `looks` in each run. One look finds no peak.
     """
     inner, rough = len(b.value), a.number.rough
-    looks = math.ceil(math.sqrt(inner) / 4 / b.runs)  # in each run
     pieces = b.runs * looks
     bounds = pairwise(inner * piece // pieces for piece in range(pieces + 1))
     parts = (a.value[:, start:stop] @ b.value[start:stop] for start, stop in bounds)
     value = next(parts)
+    if pieces == 1:
+        return value, np.abs(rough(value)), 0.0
     swing: Array | float = 0.0
     before_run: Array | float = 0.0
-    peak = np.abs(rough(value))
+    peak = np.abs(rough(value)) if looks > 1 else None
     for piece, part in enumerate(parts, 1):
         if piece % looks == 0:
             swing, before_run = swing + np.abs(rough(value - before_run)), value.copy()
         value += part
-        np.fmax(peak, np.abs(rough(value)), out=peak)
-    return value, swing + np.abs(rough(value - before_run)), peak if looks > 1 else None
+        if peak is not None:
+            np.fmax(peak, np.abs(rough(value)), out=peak)
+    return value, swing + np.abs(rough(value - before_run)), 0.0 if peak is None else peak
 
 
 def _across_lanes(a: Matrix, b: Matrix) -> Array:
