@@ -69,17 +69,15 @@ class Scan:
         self.initial, self.course, self.precision = initial, course, precision
         self.rules = rules
         self.stages = Stages(roots, known, initial, observed, summed if precision else None)
-        self.hidden, self.observed = (
-            self.stages.hidden,
-            {n: observed[n] for n in self.stages.observed},
-        )
+        self.hidden = self.stages.hidden
+        self.observed = {node: observed[node] for node in self.stages.observed}
         self.noises: dict[Carry, Noise] = {}
         entering = {carry.before: start for carry, start in initial.items()}
         sums = {node: BlockSums(len(course.continues)) for node in self.stages.summed}
         self.progress = _Progress(entering, [], sums)
 
     def run(self, span: slice, values: Values) -> Iterator[tuple[slice, Values]]:
-        """The value of every node, for the span or for its parts in turn."""
+        """The value of every root, for the span or for its parts in turn."""
         judged = _all_judged(self.progress.entering.values())
         if found := (self._at_once if judged else self._all_lost)(span, dict(values)):
             yield span, found
@@ -103,11 +101,10 @@ class Scan:
         hidden, progress = self._drifted(span, values, self._followed(span, values))
         values |= {carry.before: self._before(carry, span, hidden[carry]) for carry in hidden}
         evaluate(self.stages.rest, values, self.rules)
-        watched = [values[node.operands[0]] for node in self.observed]
         if self._needs_closing(span, values, hidden):
             evaluate(self.stages.closing, values, self.rules)
-            watched += [values[carry.after] for carry in self.hidden]
-        if not _all_judged(watched):
+        watched = [values[carry.after] for carry in self.hidden if carry.after in values]
+        if not _all_judged([*watched, *(values[node.operands[0]] for node in self.observed)]):
             return None
         last = slice(0, 1) if self.course.backward else slice(-1, None)
         entering = {c.before: (hidden.get(c) or values[c.after])[last] for c in self.initial}
@@ -115,8 +112,8 @@ class Scan:
         return values
 
     def _needs_closing(self, span: slice, values: Values, hidden: Mapping[Carry, Number]) -> bool:
-        """The loop has given the hidden values. Their budgets from one step matter only where they
-        are a result, which is on the way back at the first step, or where they might overflow.
+        """The loop has already given the hidden values, and the samples their budgets. One step's
+        own budget matters only for an initial state's gradient, or if something might overflow.
         """
         if self.course.backward and span.start == 0:
             return True
