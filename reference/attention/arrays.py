@@ -18,11 +18,14 @@ class Steps(NamedTuple):
     beta: Array | None  # of width 1; only the delta rules have it
 
     def part(self, span: slice) -> "Steps":
-        q, k, v, g = (each[..., span, :] for each in self[:4])
-        return Steps(q, k, v, g, None if self.beta is None else self.beta[..., span, :])
+        q, k, v, g, beta = self
+        at = ..., span, slice(None)
+        return Steps(q[at], k[at], v[at], g[at], None if beta is None else beta[at])
 
 
 def gathered(gradient: Array, like: Array) -> Array:
     """Sums a gradient over the axes that `like` is broadcast along. Its leading axes stay."""
+    if gradient.shape[-3:] == like.shape[-3:]:
+        return gradient
     shared = tuple(a for a in range(-3, 0) if like.shape[a] == 1 and gradient.shape[a] > 1)
     return gradient.sum(shared, keepdims=True) if shared else gradient
