@@ -8,6 +8,8 @@ With G the running sum of g, and P(a)[i, j] = Σ a[i]·k[j]·exp(G[i] - G[j]) fo
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -25,7 +27,7 @@ class Decays:
         self.type, sums, self.by_head = type, np.cumsum(g, axis=-2), g.shape[-1] == 1
         self.from_start, self.to_end = self._exp(sums), self._exp(sums[..., -1:, :] - sums)
         self.whole = self.from_start[..., -1:, :].mT
-        self.lower = np.tri(g.shape[-2], dtype=type)
+        self.lower = _triangle(g.shape[-2], 0, type)
         if self.by_head:
             self.between = self._exp((sums - sums.mT) * self.lower) * self.lower
             return
@@ -47,7 +49,7 @@ class Decays:
         found = np.zeros((*shape, shape[-1]), self.type)
         np.einsum("...ii->...i", found)[...] = np.vecdot(a, k)
         for half, late_a, early_k, _, _ in self._blocks(a, k):
-            _corners(found, half)[...] = late_a @ early_k.mT
+            _quarters(found, half)[1][...] = late_a @ early_k.mT
         return found
 
     def pairs_back(self, a: Array, k: Array, gradient: Array) -> tuple[Array, Array]:
@@ -58,7 +60,7 @@ class Decays:
         diagonal = np.einsum("...ii->...i", gradient)[..., None]
         da, dk = diagonal * k, diagonal * a
         for half, late_a, early_k, to_middle, from_middle in self._blocks(a, k):
-            corners = _corners(gradient, half)
+            corners = _quarters(gradient, half)[1]
             _halves(da, half)[1][...] += corners @ early_k * from_middle
             _halves(dk, half)[0][...] += corners.mT @ late_a * to_middle
         return da, dk
@@ -69,17 +71,23 @@ class Decays:
             yield half, late_a, early_k, to_middle, from_middle
 
 
+@cache
+def _triangle(size: int, diagonal: int, type: np.dtype[np.floating]) -> Array:
+    return np.tri(size, k=diagonal, dtype=type)
+
+
 def _halves(sequence: Array, half: int) -> tuple[Array, Array]:
     """Views of the earlier and the later steps of each block."""
     blocks = sequence.reshape(*sequence.shape[:-2], -1, 2, half, sequence.shape[-1])
     return blocks[..., 0, :, :], blocks[..., 1, :, :]
 
 
-def _corners(square: Array, half: int, row: int = 1, column: int = 0) -> Array:
-    """A view of one quarter of each block on the diagonal: by default, the lower left."""
+def _quarters(square: Array, half: int) -> tuple[Array, Array, Array]:
+    """Views of A, C and D, for each block [[A, 0], [C, D]] on the diagonal."""
     count = square.shape[-1] // (2 * half)
-    blocks = square.reshape(*square.shape[:-2], count, 2, half, count, 2, half)
-    return np.asarray(np.einsum("...ninj->...nij", blocks[..., row, :, :, column, :]))
+    blocks = square.reshape(*square.shape[:-2], count, 2 * half, count, 2 * half)
+    blocks = np.einsum("...ninj->...nij", blocks)
+    return blocks[..., :half, :half], blocks[..., half:, :half], blocks[..., half:, half:]
 
 
 class Chunk:
@@ -93,15 +101,27 @@ class Chunk:
         if beta is None:
             self.u = r(v)
         else:
-            self.below = np.tril(decays.lower, -1)
-            self.kb, self.vb, self.kg = r(k * beta), r(v * beta), r(k * beta * decays.from_start)
+            self.below = _triangle(k.shape[-2], -1, s.dtype)
+            kb = k * beta
+            self.kb, self.vb, self.kg = r(kb), r(v * beta), r(kb * decays.from_start)
             self.inverse = r(_inverse(r(decays.pairs(self.kb, self.k) * self.below)))
             self.w = r(self.inverse @ self.kg)
             self.u = r(r(self.inverse @ self.vb) - r(self.w @ self.state))
         self.k_end = r(k * decays.to_end)
-        self.after = s * decays.whole + self.k_end.mT @ self.u
         self.q, self.q_start = r(q), r(q * decays.from_start)
         self.scores = r(decays.pairs(self.q, self.k))
+
+    @property
+    def after(self) -> Array:
+        """The state at the end, which a backward pass does without."""
+        return np.asarray(self.s * self.decays.whole + self.k_end.mT @ self.u)
+
+    @property
+    def nbytes(self) -> int:
+        """What it takes to keep this until the backward pass."""
+        levels = () if self.decays.by_head else self.decays.levels
+        held = chain(self.steps, vars(self).values(), vars(self.decays).values(), *levels)
+        return sum(each.nbytes for each in held if isinstance(each, np.ndarray))
 
     def writes_alike(self) -> Array:
         return _alike(self.k_end, self.u)
@@ -145,7 +165,7 @@ class Chunk:
 def _alike(a: Array, b: Array) -> Array:
     """How alike the terms of aᵀ·b are: 1 if they share a sign, near 0 if they are random."""
     a, b = (each[:1] if each.ndim > 5 else each for each in (a, b))  # the samples agree on this
-    return np.asarray(np.square(np.fmin(np.abs(a.mT @ b) / (np.abs(a).mT @ np.abs(b)), 1)))
+    return np.asarray(np.fmin(np.square(a.mT @ b / (np.abs(a).mT @ np.abs(b))), 1))
 
 
 def _inverse(below: Array) -> Array:
@@ -153,7 +173,6 @@ def _inverse(below: Array) -> Array:
     size = below.shape[-1]
     inverse = np.eye(size) - np.float64(below)
     for half in (2**level for level in range(1, size.bit_length() - 1)):
-        first, second = _corners(inverse, half, 0, 0), _corners(inverse, half, 1, 1)
-        corner = _corners(inverse, half)
+        first, corner, second = _quarters(inverse, half)
         corner[...] = second @ corner @ first
     return np.asarray(inverse, below.dtype)

@@ -4,6 +4,7 @@ The form is chunked because a fast kernel rounds other things than a step loop d
 operands, an inverted triangle, and the state at each chunk's start.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from .noise import Noise
 
 SAMPLES, _SHIFTS = 8, 4
 _LEAST_CHUNK = 16  # a shorter one rounds no less, and its states would fill the memory
+_KEPT_BYTES = 80  # of chunks, for each element of q and y: about what the rest of a check takes
 _FEW, _NEIGHBOURS = 8, 4  # a step of so few values borrows from so many steps on each side
 _MOST_BORROWED = 25  # times a step's own variance; past that, a neighbour just has larger values
 
@@ -38,14 +40,18 @@ def variances(
     precision = precision._replace(chunk_size=size)
     # A kernel's chunks may start anywhere, so the samples' do too.
     shifts = range(0, size, max(1, size // _SHIFTS))
-    squares = {name: np.zeros(value.shape) for name, value in exact.items()}
+    squares = {name: np.zeros(value.shape, precision.budget_type) for name, value in exact.items()}
+    # Each pass's chunks push out the last's one by one, and so reuse their pages of memory.
+    recent: deque[tuple[Chunk, int]] = deque(maxlen=-(-length // size) + 1)
     for shift in shifts:
         noise = Noise(precision, SAMPLES // len(shifts), shift, problem.s0.shape)
-        for span, samples in _sampled(problem, noise, shift):
+        for span, samples in _sampled(problem, noise, shift, recent):
             for name in samples.keys() & exact.keys():
-                errors = samples[name] - exact[name][..., span, :].astype(noise.type)
-                squares[name][..., span, :] += np.square(errors, dtype=np.float64).sum(axis=0)
+                errors = samples[name] - exact[name][..., span, :].astype(noise.type, copy=False)
+                errors = errors.astype(precision.budget_type, copy=False)
+                squares[name][..., span, :] += np.square(errors, out=errors).sum(axis=0)
             on_steps(0 if span.stop is None else (span.stop - span.start) / len(shifts))
+    recent.clear()
     if "dg" in exact:
         floor = noise.roundoff**2 * _cancelling(problem.steps, exact, size)
         squares["dg"] = np.maximum(squares["dg"], SAMPLES * floor)
@@ -59,41 +65,55 @@ def variances(
     }
 
 
-def _sampled(problem: Problem, noise: Noise, shift: int) -> Iterator[tuple[slice, Arrays]]:
-    """The samples of each chunk's results, with its steps; a state comes with all its rows."""
+def _sampled(
+    problem: Problem, noise: Noise, shift: int, recent: deque[tuple[Chunk, int]]
+) -> Iterator[tuple[slice, Arrays]]:
+    """The samples of each chunk's results, with its steps; a state comes with all its rows.
+
+    The backward pass takes the last chunks from `recent`, and computes the others again.
+    """
     steps, alive, size = problem.steps, problem.alive, noise.precision.chunk_size
     length = alive.shape[-2]
     g = steps.g + alive * noise.decays(steps.g, _recent_sums(np.abs(steps.g), size))
+    room = 0 if problem.dy is None else _KEPT_BYTES * (steps.q.size + problem.dy.size)
 
     def padded(sequence: Array, start: int) -> Array:
         part = sequence[..., max(start, 0) : start + size, :]
-        whole = np.zeros((*part.shape[:-2], size, part.shape[-1]), part.dtype)
+        type = g.dtype if sequence is g else noise.type
+        if part.shape[-2] == size:
+            return part.astype(type, copy=False)
+        whole = np.zeros((*part.shape[:-2], size, part.shape[-1]), type)
         whole[..., max(-start, 0) :, :][..., : part.shape[-2], :] = part
-        return whole if sequence is g else whole.astype(noise.type, copy=False)
+        return whole
 
-    def chunk(start: int, s: Array) -> tuple[Chunk, slice, slice, Array]:
-        noise.restart()
+    def chunk(start: int, s: Array) -> tuple[Chunk, int]:
+        noise.site = 0
         q, k, v = (padded(each, start) for each in steps[:3])
         beta = None if steps.beta is None else padded(steps.beta, start)
+        return Chunk(Steps(q, k, v, padded(g, start), beta), s, noise), noise.site
+
+    def extent(start: int) -> tuple[slice, slice, Array]:
         span = slice(max(start, 0), min(start + size, length))
-        inside = slice(span.start - start, span.stop - start)
         count = padded(alive, start).sum(axis=-2, keepdims=True)
-        return Chunk(Steps(q, k, v, padded(g, start), beta), s, noise), span, inside, count
+        return span, slice(span.start - start, span.stop - start), count
 
     s, entering = problem.s0.astype(noise.type), []
     for start in range(-shift, length, size):
         entering += [] if problem.dy is None else [(start, s)]
-        now, span, inside, count = chunk(start, s)
+        (now, site), (span, inside, count) = chunk(start, s), extent(start)
+        recent.appendleft((now, site))
+        while len(recent) * now.nbytes > room:
+            recent.pop()
         s = noise.state(now.after, count, now.writes_alike())
         yield span, {"y": now.output()[..., inside, :]}
     yield slice(None), {"s_last": s}
     if problem.dy is None:
         return
-    ds = problem.ds_last.astype(noise.type)
+    ds, kept = problem.ds_last.astype(noise.type), iter(recent)
     while entering:
         start, s = entering.pop()
-        now, span, inside, count = chunk(start, s)
-        dy = padded(problem.dy, start)
+        now, noise.site = next(kept, None) or chunk(start, s)
+        (span, inside, count), dy = extent(start), padded(problem.dy, start)
         gradients, ds = now.backward(dy, ds)
         ds = noise.state(ds, count, now.reads_alike(dy))
         named = gradients.part(inside)._asdict().items()
