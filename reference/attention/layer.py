@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..budget.number import Array, Number, Numbers
+from ..budget.number import Array, Number, Numbers, join
 from ..budget.precision import Precision
 from . import recurrence
 from .arrays import STATES, Arrays, Steps
 from .sampled_budget import Problem, variances
+
+_PART = 2**16  # values of state at once; more leave the cache, and fewer cost more in calls
 
 
 class Attention(NamedTuple):
@@ -20,10 +23,12 @@ class Attention(NamedTuple):
     empty_rows: str = "keep"
 
     def exact(self, inputs: Mapping[str, Array]) -> Arrays:
-        with np.errstate(all="ignore"):
-            problem = self._problem(inputs)
-            exact = _exact(problem, inputs, lambda steps: None)
-            return {n: _as_given(n, each, problem, inputs) for n, each in exact.items()}
+        def of_part(part: Arrays, share: float) -> Numbers:
+            problem = self._problem(part)
+            exact = _exact(problem, part, lambda steps: None)
+            return {n: Number(_as_given(n, each, problem, part)) for n, each in exact.items()}
+
+        return {name: each.value for name, each in _in_parts(of_part, inputs).items()}
 
     def expectations(
         self,
@@ -34,19 +39,27 @@ class Attention(NamedTuple):
     ) -> Numbers:
         """A kernel shows no state but the last, so nothing restarts from its `outputs`."""
         steps = len(inputs["k"]) * (2 if self.phase == "fwd" else 4)  # for values and variances
-        with np.errstate(all="ignore"):
-            problem = self._problem(inputs)
-            exact = _exact(problem, inputs, lambda n: on_progress(n / steps))
-            spread = variances(problem, exact, precision, lambda n: on_progress(n / steps))
-            sound, found = np.array(True), {}
-            for name in list(exact):
-                value = _as_given(name, exact.pop(name), problem, inputs)
-                # A kernel spreads an overflow or a NaN over its own chunks, wherever those lie.
-                sound = sound & np.isfinite(spread[name]).all(axis=(-3, -2, -1), keepdims=True)
-                variance = np.where(sound, spread.pop(name), np.nan)
-                variance = _as_given(name, variance, problem, inputs, power=2)
-                found[name] = _number(name, value, variance, precision, inputs.get("lengths"))
-            return found
+
+        def of_part(part: Arrays, share: float) -> Numbers:
+            return self._numbers(part, precision, lambda n: on_progress(share * n / steps))
+
+        return _in_parts(of_part, inputs)
+
+    def _numbers(
+        self, inputs: Arrays, precision: Precision, on_steps: Callable[[float], None]
+    ) -> Numbers:
+        problem = self._problem(inputs)
+        exact = _exact(problem, inputs, on_steps)
+        spread = variances(problem, exact, precision, on_steps)
+        sound, found = np.array(True), {}
+        for name in list(exact):
+            value = _as_given(name, exact.pop(name), problem, inputs)
+            # A kernel spreads an overflow or a NaN over its own chunks, wherever those lie.
+            sound = sound & np.isfinite(spread[name]).all(axis=(-3, -2, -1), keepdims=True)
+            variance = np.where(sound, spread.pop(name), np.nan)
+            variance = _as_given(name, variance, problem, inputs, power=2)
+            found[name] = _number(name, value, variance, precision, inputs.get("lengths"))
+        return found
 
     def _problem(self, inputs: Mapping[str, Array]) -> Problem:
         (steps, rows, heads, width), value_shape = inputs["k"].shape, inputs["v"].shape[2:]
@@ -73,6 +86,38 @@ class Attention(NamedTuple):
             dy = sequence("dy") if "dy" in inputs else absent
         given = Steps(q / math.sqrt(width), k, v, g, beta)
         return Problem(given, alive.astype(np.float64), state("s0"), dy, state("ds_last"))
+
+
+def _in_parts(work: Callable[[Arrays, float], Numbers], inputs: Mapping[str, Array]) -> Numbers:
+    """Key heads are independent. `work` gets a few as a layer's rows, and their share of all."""
+    _, rows, heads, width = inputs["k"].shape
+    count, widest = rows * heads, max(inputs["q"].shape[2], inputs["v"].shape[2]) // heads
+    most = max(1, _PART // (widest * width * inputs["v"].shape[-1]))
+    names = inputs.keys() & {*Steps._fields, "dy", "s0", "ds_last"}
+    apart = {name: _with_rows(count, name, inputs[name]) for name in names}
+    if "lengths" in inputs:
+        apart["lengths"] = np.repeat(inputs["lengths"], heads)
+    parts = []
+    for start in range(0, count, most):
+        span = slice(start, start + most)
+        part = {n: each[:, span] if _row_axis(n) else each[span] for n, each in apart.items()}
+        with np.errstate(all="ignore"):
+            parts.append(work(part, min(most, count - start) / count))
+    found = {}
+    for name in list(parts[0]):
+        whole = join([part.pop(name) for part in parts], _row_axis(name))
+        found[name] = whole.map(partial(_with_rows, rows, name))
+    return found
+
+
+def _row_axis(name: str) -> int:
+    return 0 if name in (*STATES, "s0", "ds_last", "lengths") else 1
+
+
+def _with_rows(rows: int, name: str, array: Array) -> Array:
+    """The same heads in the same order, as so many rows."""
+    axis = _row_axis(name)
+    return array.reshape(*array.shape[:axis], rows, -1, *array.shape[axis + 2 :])
 
 
 def _exact(

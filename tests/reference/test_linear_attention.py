@@ -87,6 +87,27 @@ def test_the_chunked_form_strays_from_the_recurrence_only_by_its_noise(form):
         assert number.threshold.max() < 1e-4 * np.abs(number.value).max(), name
 
 
+@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.parametrize(
+    ("limit", "value"),
+    [
+        ("layer._PART", 1),
+        ("layer._PART", 36),
+        *(("sampled_budget._KEPT_BYTES", n) for n in (0, 400, 10**6)),
+    ],
+)
+def test_the_limits_on_memory_change_no_result(monkeypatch, form, limit, value):
+    """Heads may be taken in parts, and a backward pass may find all, some or no chunks kept."""
+    layer = layer_with(**SMALL | {"heads": 2, "sequence_size": 70} | form, chunk_size=16)
+    inputs, shares = generate(layer, "scaled", 1), []
+    usual = expected_results(Case(layer), inputs, {}, lambda share: None)
+    monkeypatch.setattr(f"rnn_harness.reference.attention.{limit}", value)
+    for name, number in expected_results(Case(layer), inputs, {}, shares.append).items():
+        np.testing.assert_allclose(number.value, usual[name].value, rtol=1e-9, atol=1e-12)
+        np.testing.assert_allclose(number.budget, usual[name].budget, rtol=1e-5)
+    assert sum(shares) == pytest.approx(1)
+
+
 def test_a_strong_decay_overflows_nothing_in_the_chunked_form():
     ones = np.ones((1, 1, 1, 64, 4), np.float32)
     steps = Steps(ones, ones / 2, ones, -50 * np.float64(ones), ones[..., :1])
