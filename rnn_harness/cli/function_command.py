@@ -1,8 +1,10 @@
 """The command `function`: one case of a PyTorch function, against its author's own reference."""
 
 from contextlib import closing
+from functools import partial
 
 from ..checking.chart_data import figures_of
+from ..checking.check import Outcome
 from ..reports.report import report_of
 from ..reports.terminal import Terminal
 from ..reports.wording import describe_case
@@ -16,6 +18,7 @@ from .function_cases import (
     require_functions,
 )
 from .outputs import EXIT_CODES, REPORT_FLAGS, Given, Outputs, stdout_taken
+from .searching import show_and_report
 from .syntax import FlagCommand
 
 
@@ -40,7 +43,16 @@ def _run(given: Given, outputs: Outputs) -> int:
     case = build_function_case(given)
     outputs.begin([case])
     with closing(FunctionWorker(case.user)) as worker:
-        outcome = worker.check(case, diagnose=True)
+        outcome = worker.check(case, diagnose="later")
+        if not outcome.search:  # so that what the kernel prints as it ends comes first
+            worker.close()
+        found, terminal = outcome.findings, Terminal(stdout_taken(given))
+        write = partial(_write_reports, outcome, given, outputs)
+        show_and_report(terminal, found, outcome.search, partial(terminal.show, found, ""), write)
+    return EXIT_CODES[found.verdict]
+
+
+def _write_reports(outcome: Outcome, given: Given, outputs: Outputs) -> None:
     found = outcome.findings
     title = describe_case(found.case)
     outputs.report_run(title, found, report_of(found).to_json())
@@ -48,5 +60,3 @@ def _run(given: Given, outputs: Outputs) -> int:
         from ..reports.html.page import run_page
 
         outputs.report("html", run_page(title, found, figures_of(outcome)))
-    Terminal(stdout_taken(given)).show(found)
-    return EXIT_CODES[found.verdict]

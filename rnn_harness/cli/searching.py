@@ -32,10 +32,11 @@ def show_and_report(
     def search_once() -> None:
         if not pending:
             return
+        shown = len(found.warnings)
         with spinner("searching for the cause; Ctrl-C skips this"):
-            stopped = attempt(pending.pop(), found)
-        if stopped:
-            terminal.warn(word(found.warnings[-1]))
+            attempt(pending.pop(), found)
+        for warning in found.warnings[shown:]:
+            terminal.warn(word(warning))
 
     if not search:  # first, since whoever reads the terminal's lines may be slow
         write_reports()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..checking.check import Outcome
+from ..checking.check import Outcome, When
 from ..data.packing import Run
 from ..spec.declarations import Declarations
 from ..spec.errors import ReferenceDeclined
@@ -47,7 +47,7 @@ def check_function(
     *,
     seed: int = 0,
     gradients: bool = True,
-    diagnose: bool = True,
+    diagnose: When = True,
     repeat: int = 1,
     declared: Declarations = _NOTHING_DECLARED,
     hooks: Hooks = _NO_HOOKS,
@@ -62,7 +62,7 @@ def check_function(
     outcome, started = Outcome(found), time.perf_counter()
     require_room_for(named_tensors(reference, args).values())
     own_doubts, broken = [], False
-    with _uncollected(), seeded(seed), torch.inference_mode(False), torch.enable_grad():
+    with _checking(seed):
         try:
             expected = Expected(reference, args, gradients, seed, hooks)
             judge, found.backward = Judge(Budget(expected, declared)), expected.backward
@@ -88,20 +88,29 @@ def check_function(
         found.seconds = time.perf_counter() - started
         outcome.sound = not (found.first_failure or found.reason or own_doubts)
         decide(found, own_doubts, broken)
-        if diagnose and found.first_failure and not broken:
+    if diagnose and found.first_failure and not broken:
+
+        def search() -> None:
             from .diagnosis import add_advice
 
-            add_advice(outcome, judge, answer, ask, declared)
+            with _checking(seed):
+                add_advice(outcome, judge, answer, ask, declared)
+
+        if diagnose == "later":
+            outcome.search = search
+        else:
+            search()
     return outcome
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """A tape has no cycles, but so many objects that the collector would walk all of PyTorch's."""
+def _checking(seed: int) -> Iterator[None]:
+    # A tape has no cycles, but so many objects that the collector would walk all of PyTorch's.
     collects = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with seeded(seed), torch.inference_mode(False), torch.enable_grad():
+            yield
     finally:
         if collects:
             gc.enable()

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.support.paths import ROOT
 from tests.support.processes import harness, has_ended, pid_in, soon
 
 SEARCH = "rnn_harness.diagnosis.further_calls.advice_on"
@@ -25,6 +26,27 @@ def kernel(layer, inputs):
         Path(__file__).with_name("waiting").write_text(str(os.getpid()))
         time.sleep(60)
     return {"h": run(layer, inputs)["h"] + 1}
+"""
+FUNCTION = [
+    "function",
+    *(
+        f"--{flag}={ROOT}/tests/support/scans.py:{name}"
+        for flag, name in (("reference", "naive"), ("args", "args"))
+    ),
+]
+IGNORES_THE_GATE = """
+import os, time
+from pathlib import Path
+from tests.support.scans import fast
+calls, told = [], Path(__file__).with_name("told")
+
+def kernel(x, gate):
+    calls.append(x)
+    while len(calls) > 1 and not told.exists():  # only a search calls it again
+        time.sleep(0.01)
+    if len(calls) > 1 and told.read_text():
+        os._exit(7)
+    return fast(x, 0 * gate)
 """
 
 
@@ -72,6 +94,26 @@ def test_training_prints_its_verdict_before_the_search(cli, capfd, monkeypatch, 
     assert out.endswith("FAIL\n") and "First wrong: " in err and "Diagnosis" not in err
     (diagnosis,) = json.loads((tmp_path / "json").read_text())["diagnosis"]
     assert after.code == 1 and after.err.startswith(f"Diagnosis: {diagnosis}\nTo repeat it")
+
+
+@pytest.mark.parametrize("crash", ["", "crash"])
+def test_a_function_prints_its_verdict_before_the_search(tmp_path, crash):
+    pytest.importorskip("torch")
+    (tmp_path / "held.py").write_text(IGNORES_THE_GATE)
+    words = *FUNCTION, f"--kernel={tmp_path}/held.py:kernel", f"--json={tmp_path / 'json'}"
+    with harness(*words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert b"FAIL\n" in iter(process.stdout.readline, b"")
+        (tmp_path / "draft").write_text(crash)
+        (tmp_path / "draft").rename(tmp_path / "told")
+        err = process.stderr.read().decode()
+        assert process.wait() == 1 and err.endswith("Validation failed\n")
+    report = json.loads((tmp_path / "json").read_text())
+    assert (report["verdict"], report["first_failure"]["tensor"]) == ("fail", "output")
+    said = report["warnings" if crash else "diagnosis"][0]
+    assert said in err
+    assert (
+        "the kernel was running when its process ended, with 7" if crash else "ignores gate"
+    ) in said
 
 
 def test_a_search_that_runs_out_of_memory_keeps_the_verdict(cli, monkeypatch):

@@ -20,12 +20,12 @@ def load(spec: str) -> Loaded:
     from .worker import stage
 
     torch.manual_seed(0)  # a module that is made on import has the same weights in every process
-    functions = find_functions(*specs)
+    subject = Subject(find_functions(*specs))
     gc.freeze()  # or each fork copies PyTorch's many objects, as its collector visits them
 
     def answer(request: Any, announce: Announce) -> Any:
         method, *arguments = request
-        subject = Subject(functions, lambda name: announce(stage(name, timeout)))
+        subject.announce = lambda name: announce(stage(name, timeout))
         try:
             return getattr(subject, method)(*arguments)
         except BadInput as problem:

@@ -11,7 +11,7 @@ from numbers import Integral
 import numpy as np
 import torch
 
-from ...checking.check import Outcome
+from ...checking.check import Outcome, When
 from ...functions.arguments import Args, Tensors, copied, drawn, leaves, named_tensors
 from ...functions.check import check_function
 from ...kernels.interface import describe_exception
@@ -22,7 +22,7 @@ from .kernel_calls import FurtherCall, KernelCalls
 from .sizing import NO_DTYPE, Signature, Sizes, Survey
 from .surveying import survey_of
 from .twists import holds_floats, laid_out, scaled
-from .worker import ARGS, REFERENCE
+from .worker import ARGS, JUDGING, REFERENCE
 
 _DTYPES = {"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -39,6 +39,7 @@ class Subject:
     ) -> None:
         self.kernel, self.reference, self.args = functions
         self.announce = announce
+        self._undiagnosed: Outcome | None = None
 
     def signature(self) -> Signature:
         sizes, fixed, data_types, default_type = {}, [], list[str](), None
@@ -74,8 +75,8 @@ class Subject:
         except (Exception, SystemExit) as problem:
             return Survey(problem=f"the reference raised {describe_exception(problem)}{at}")
 
-    def check(self, case: FunctionCase, diagnose: bool) -> Outcome:
-        """The findings hold the case as it ran."""
+    def check(self, case: FunctionCase, diagnose: When) -> Outcome:
+        """The findings hold the case as it ran. A diagnosis for "later" comes from `search`."""
         signature, stand_in = self.signature(), case.stand_in
         unsaid = {name: size for name, size in signature.sizes.items() if name not in case.sizes}
         size, data_type = case.size + settings(unsaid), case.data_type or signature.default_type
@@ -89,7 +90,16 @@ class Subject:
                 return self._check(other, diagnose)
         return outcome
 
-    def _check(self, case: FunctionCase, diagnose: bool) -> Outcome:
+    def search(self) -> Findings:
+        """The findings of the latest failure, with the diagnosis that was left for later."""
+        outcome, self._undiagnosed = self._undiagnosed, None
+        assert outcome
+        if outcome.search:
+            self.announce(JUDGING)
+            outcome.search()
+        return outcome.findings
+
+    def _check(self, case: FunctionCase, diagnose: When) -> Outcome:
         outcome = Outcome(Findings(case, "inconclusive", ""))
         try:
             outcome = self._judge(case, diagnose)
@@ -105,9 +115,10 @@ class Subject:
         if found.verdict == "pass" and not found.backward:
             case = replace(case, phase="fwd")
         found.case, found.command = case, case.command
-        return outcome
+        self._undiagnosed = outcome if diagnose == "later" else None
+        return replace(outcome, search=None)  # which cannot leave this process
 
-    def _judge(self, case: FunctionCase, diagnose: bool) -> Outcome:
+    def _judge(self, case: FunctionCase, diagnose: When) -> Outcome:
         args = self._arguments(case)
         after, then = (self._further_calls(getattr(case, flag)) for flag in CALLS)
         self.announce(REFERENCE)

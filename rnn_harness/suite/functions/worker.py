@@ -1,9 +1,10 @@
 """The process in which a user's kernel, reference and `args` all run."""
 
 import json
+from functools import partial
 from typing import Any
 
-from ...checking.check import Outcome
+from ...checking.check import Outcome, When
 from ...kernels.process.log import Log
 from ...kernels.process.managed_process import Stage
 from ...kernels.process.worker import Worker
@@ -57,10 +58,12 @@ class FunctionWorker(Worker):
             return Survey(problem=str(problem))
         return survey
 
-    def check(self, case: FunctionCase, diagnose: bool) -> Outcome:
+    def check(self, case: FunctionCase, diagnose: When) -> Outcome:
         found = Findings(case, "inconclusive", case.command)
         try:
             outcome: Outcome = self._ask("check", case, diagnose)
+            if diagnose == "later" and outcome.findings.first_failure:
+                outcome.search = partial(self._search, outcome.findings)
             return outcome
         except KernelFailure as problem:
             found.reason = problem.finding
@@ -68,6 +71,19 @@ class FunctionWorker(Worker):
         except _Lost as problem:
             found.reason = Finding("not-set-up", problem=str(problem))
         return Outcome(found)
+
+    def _search(self, found: Findings) -> None:
+        """The verdict is out, so whatever goes wrong now costs only the diagnosis."""
+        try:
+            full: Findings = self._ask("search")
+        except (KernelFailure, BadInput) as problem:
+            cause = (
+                _Lost(KERNEL, problem.finding) if isinstance(problem, KernelFailure) else problem
+            )
+            found.warnings.append(Finding("search-stopped", f"ended early: {cause}"))
+        else:
+            found.mistakes, found.near_miss = full.mistakes, full.near_miss
+            found.pattern = full.pattern
 
 
 class _Lost(BadInput):
