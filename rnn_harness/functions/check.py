@@ -40,6 +40,19 @@ class OneCall(NamedTuple):
         return Finding("against", self.kernel, reference=self.reference)
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A tape has no cycles, but so many objects that the collector would walk all of PyTorch's."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
+
+
+@_uncollected()  # around the whole call, so that the tape is gone when the collector wakes
 def check_function(
     kernel: Function,
     reference: Function,
@@ -62,7 +75,7 @@ def check_function(
     outcome, started = Outcome(found), time.perf_counter()
     require_room_for(named_tensors(reference, args).values())
     own_doubts, broken = [], False
-    with _checking(seed):
+    with _with_gradients(seed):
         try:
             expected = Expected(reference, args, gradients, seed, hooks)
             judge, found.backward = Judge(Budget(expected, declared)), expected.backward
@@ -93,7 +106,7 @@ def check_function(
         def search() -> None:
             from .diagnosis import add_advice
 
-            with _checking(seed):
+            with _uncollected(), _with_gradients(seed):
                 add_advice(outcome, judge, answer, ask, declared)
 
         if diagnose == "later":
@@ -104,16 +117,9 @@ def check_function(
 
 
 @contextmanager
-def _checking(seed: int) -> Iterator[None]:
-    # A tape has no cycles, but so many objects that the collector would walk all of PyTorch's.
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        with seeded(seed), torch.inference_mode(False), torch.enable_grad():
-            yield
-    finally:
-        if collects:
-            gc.enable()
+def _with_gradients(seed: int) -> Iterator[None]:
+    with seeded(seed), torch.inference_mode(False), torch.enable_grad():
+        yield
 
 
 def _name_of(function: Function) -> str:
