@@ -20,7 +20,7 @@ from .memory import require_room_to_replay
 from .operators import TYPES, narrowest
 from .recording import PLAINLY, Recorder, unfused
 from .replay import Replay
-from .results import array_of, gradient_name, opaque_outputs, results_of, same_bits
+from .results import array_of, gradient_name, is_opaque, results_of, same_bits
 from .tape import View, pieces_read
 
 
@@ -88,11 +88,13 @@ class Expected:
     def _summed_axes(self, recorder: Recorder) -> dict[str, tuple[int, ...]]:
         """For the gradient of each exponent, the axes that are as long as one of the loops."""
         steps = recorder.tape.steps
-        found, loops = exponents(steps), {len(read) for read in pieces_read(steps).values()}
+        sources = {name: t for name, t in self.call.given.items() if t.requires_grad}
+        found = exponents(steps) if sources else set()
+        summed = {name: t for name, t in sources.items() if recorder.view(t).buffer in found}
+        loops = {len(read) for read in pieces_read(steps).values()} if summed else set()
         return {
             gradient_name(self.call, name): tuple(a for a, n in enumerate(t.shape) if n in loops)
-            for name, t in self.call.given.items()
-            if t.requires_grad and recorder.view(t).buffer in found
+            for name, t in summed.items()
         }
 
     def _draw_incoming(self, seed: int, hooks: Hooks) -> Tensors:
@@ -109,9 +111,10 @@ class Expected:
 
     def _require_recorded(self, views: dict[str, View]) -> None:
         """Refuses an output that neither an operator nor the caller made, as another thread may."""
-        for name in opaque_outputs(self.call):
-            kind = type(self.call.outputs[name]).__name__
-            raise Unfollowable.because(f"its {name} is a {kind}", "return the tensors in a tuple")
+        for name, value in self.call.outputs.items():
+            if is_opaque(value):
+                what = f"its {name} is a {type(value).__name__}"
+                raise Unfollowable.because(what, "return the tensors in a tuple")
         given = {views[name].buffer for name in self.call.given if name in views}
         for name in (name for name in self.call.outputs if name in views):
             buffer = views[name].buffer

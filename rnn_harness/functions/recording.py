@@ -218,6 +218,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             node = torch._C._current_autograd_node()
             step.slope = node is not None and node.name() == "ExpBackward0"
         step.slope |= operator.name == "aten::sigmoid_backward"
+        step.normalised = operator.name == "aten::_softmax_backward_data"
         if inexact and floats and (operator.jumps or not step.changed[-1].buffer.limits):
             self.tape.jumps = True
         self.tape.steps.append(step)

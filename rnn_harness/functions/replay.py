@@ -104,7 +104,7 @@ class Replay:
             for at, view in enumerate(step.operands):
                 if view.buffer.inexact and view.buffer.limits and view not in step.changed:
                     operands[at] = _moved(operands[at], noise.operand, (step.site, at))
-            if operator.name == "aten::_softmax_backward_data":
+            if step.normalised:
                 operands[1] = _moved(operands[1], noise.normalised, step.site)
         elif step.slope:
             operands[1] = _moved(operands[1], noise.slope, step.site)

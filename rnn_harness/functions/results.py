@@ -72,7 +72,8 @@ def require_same_plain_values(call: Call, reference: Call) -> None:
     """Fails a kernel that leaves another value where there is no tensor, as in a cache's length."""
     found = call.leaves()
     for name, value in reference.leaves().items():
-        if _is_plain(value) or (value is None and name in reference.outputs):
+        unset = value is None and name not in reference.outputs
+        if not (unset or torch.is_tensor(value) or is_opaque(value)):
             ours, theirs = (_as_python(each) for each in (value, found.get(name)))
             if not (ours == theirs or repr(ours) == repr(theirs)):  # NaN is only spelt alike
                 wanted, other = shortened(repr(ours)), shortened(repr(theirs))
@@ -87,17 +88,14 @@ def require_same_removals(call: Call, reference: Call) -> None:
             raise KernelFailure(Finding("not-removed", name))
 
 
-def opaque_outputs(call: Call) -> list[str]:
-    """What was returned and cannot be compared, such as a generator or a closure."""
-    others = ((n, v) for n, v in call.outputs.items() if not (v is None or torch.is_tensor(v)))
-    return [name for name, value in others if not _is_plain(value)]
+def is_opaque(value: Any) -> bool:
+    """Whether == knows only its identity, as a generator's or a closure's.
 
-
-def _is_plain(value: Any) -> bool:
-    """Whether it is no tensor, and == compares it by value. A type is its own value."""
+    None and a type are their own values.
+    """
     equals: Any = type(value).__eq__
-    by_value = equals is not object.__eq__ or isinstance(value, type | torch.dtype)
-    return by_value and not (value is None or torch.is_tensor(value) or ismethod(value))
+    own_value = value is None or isinstance(value, type | torch.dtype)
+    return ismethod(value) or (equals is object.__eq__ and not own_value)
 
 
 def _as_python(value: Any) -> Any:

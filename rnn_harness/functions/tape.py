@@ -63,6 +63,7 @@ class Step:
     kind: Kind = Kind.MOVES
     site: int = 0
     slope: bool = False  # it is the backward pass of what may be a decay
+    normalised: bool = False  # it is the backward pass of a softmax
     last_uses: tuple[Buffer, ...] = ()
 
 
