@@ -46,13 +46,9 @@ def fast(q, k, v, g, beta, s):
     return torch.cat(ys, 2).to(v.dtype), s
 
 
-def seconds_of(function):
-    start = time.process_time()
-    function()
-    return time.process_time() - start
-
-
 def main(steps, heads, width):
+    from benchmarks.timed_check import best_of  # a suite loads this file by itself
+
     def both_passes():
         results = naive(*tensors)
         torch.autograd.grad(results, tensors, [torch.ones_like(result) for result in results])
@@ -61,8 +57,9 @@ def main(steps, heads, width):
     torch.manual_seed(0)
     assert_correct(fast, reference=naive, args=args(steps=2))  # for the imports
     tensors = args(steps, 1, heads, width, width)
-    check = seconds_of(lambda: assert_correct(fast, reference=naive, args=tensors))
-    print(check, min(seconds_of(both_passes) for _ in range(3)))
+    start = time.process_time()  # best_of would keep the garbage collector off the check
+    assert_correct(fast, reference=naive, args=tensors)
+    print(time.process_time() - start, best_of(3, both_passes))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from benchmarks.functions.pairs import (
     V,
     fla_args,
     fla_file,
+    heads_first,
     in_interpreter,
     triton_pair,
 )
@@ -49,13 +50,9 @@ def triton_hgrn(data):
 
 def triton_delta(data):
     naive = fla_file("delta_rule/naive.py")["delta_rule_recurrence"]
-
-    def heads_first(q, k, v, beta, **options):
-        y, state = naive(*(each.transpose(1, 2) for each in (q, k, v, beta)), **options)
-        return y.transpose(1, 2), state
-
     args = fla_args(data, gate="", beta=True, rows=1)
-    return in_interpreter("delta_rule").fused_recurrent_delta_rule, heads_first, args
+    reference = heads_first(naive, "q", "k", "v", "beta")
+    return in_interpreter("delta_rule").fused_recurrent_delta_rule, reference, args
 
 
 HELD_OUT = {

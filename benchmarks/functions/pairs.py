@@ -41,6 +41,17 @@ def fla_file(path):
     return run_path(Path(find_spec("fla").origin).parent / "ops" / path)
 
 
+def heads_first(naive, *sequences):
+    """For a reference that wants the heads before the steps, in its first arguments and in y."""
+
+    def reference(**args):
+        turned = [args.pop(name).transpose(1, 2) for name in sequences]
+        y, state = naive(*turned, **args)
+        return y.transpose(1, 2), state
+
+    return reference
+
+
 def set_up_interpreter():
     """Triton's. It is too late once PyTorch or transformers has imported Triton."""
     if not missing(TRITON):
@@ -250,14 +261,9 @@ def comba(data):
 
 def triton_rwkv6(data):
     naive = fla_file("rwkv6/recurrent_naive.py")["naive_recurrent_rwkv6"]
-
-    def heads_first(r, k, v, w, u, **options):
-        y, state = naive(*(each.transpose(1, 2) for each in (r, k, v, w)), u, **options)
-        return y.transpose(1, 2), state
-
     args = fla_args(data, "w", (K,), rows=1)
     args |= {"r": args.pop("q"), "u": data.leaf(data.normal(HEADS, K))}
-    return in_interpreter("rwkv6").chunk_rwkv6, heads_first, args
+    return in_interpreter("rwkv6").chunk_rwkv6, heads_first(naive, "r", "k", "v", "w"), args
 
 
 def triton_gsa(data):
