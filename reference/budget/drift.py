@@ -5,13 +5,12 @@ the recurrence stretches. So seeded samples run through the very equations, each
 step by noise as large as that step's own budget. Their spread is the drift.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from .number import Array, Number
 
@@ -42,18 +41,17 @@ class Noise:
         signs, digits = _signs(first.budget.dtype), first.value.astype(np.float32).view(np.uint32)
         kinds = (digits * np.uint32(2654435761)) // np.uint32(2**32 // _SIGNS)  # Knuth's hash
         self.lasting = _LASTING * signs.take(kinds, axis=1)
-        signs = signs if digits.size <= _SIGNS else np.tile(signs, 1 + digits.size // _SIGNS)
-        self.stream, self.stretches = (
-            stream,
-            sliding_window_view(signs, digits.size, 1).swapaxes(0, 1),
-        )
+        self.fresh = signs if digits.size <= _SIGNS else np.tile(signs, 1 + digits.size // _SIGNS)
+        self.stream = stream
 
-    def at(self, steps: Iterable[int]) -> Array:
+    def at(self, steps: Sequence[int]) -> Array:
         """For each step and sample, the multiple of σ."""
-        starts = [hash((step, self.stream)) % _SIGNS for step in steps]
-        signs: Array = self.stretches[starts].reshape(-1, *self.lasting.shape)
-        signs += self.lasting
-        return signs
+        lasting = self.lasting.reshape(SAMPLES, -1)
+        found = np.empty((len(steps), *lasting.shape), lasting.dtype)
+        for step, signs in zip(steps, found, strict=True):
+            start = hash((step, self.stream)) % _SIGNS
+            np.add(self.fresh[:, start : start + lasting.shape[1]], lasting, out=signs)
+        return found.reshape(-1, *self.lasting.shape)
 
 
 def sigmas(local: Number) -> Array:
@@ -81,7 +79,7 @@ def follow(
     """Takes the samples through the span that begins at `start`. The other results go to `sums`."""
     count = max(1, _ELEMENTS_AT_ONCE // max(each.noise.lasting.size for each in hidden))
     for places in (order[at : at + count] for at in range(0, len(order), count)):
-        pushes = [each.noise.at(start + at for at in places) for each in hidden]
+        pushes = [each.noise.at([start + at for at in places]) for each in hidden]
         for push, each in zip(pushes, hidden, strict=True):
             push *= each.sigmas[places, None]
         errors = list(map(np.empty_like, pushes))
