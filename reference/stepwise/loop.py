@@ -3,7 +3,7 @@
 A long sequence spends its time here, so all that can be done for many steps at once is done first.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -22,18 +22,18 @@ class Loop:
         self, results: Sequence[Node], entering: Sequence[Node], known: Collection[Node]
     ) -> None:
         """A step gets its `results` from the `entering` values and from `known` ones."""
-        self.varying, simpler = set(entering), dict[Node, Node]()
-        for node in ancestry(results, {*known, *entering}):
+        given, simpler = {*known, *entering}, dict[Node, Node]()
+        self.varying = set(entering)
+        for node in ancestry(results, given):
             simpler[node] = self._simplified(node.on([simpler.get(n, n) for n in node.operands]))
             self.varying.add(simpler[node])
         results = [simpler.get(node, node) for node in results]
-        needed = ancestry(results, {*known, *entering})
+        needed = ancestry(results, given)
         steps = [node for node in needed if node in self.varying]
-        self.factors = [node for node in needed if node not in self.varying]
-        used = {*results, *(operand for node in needed for operand in node.operands)}
-        self.fed = sorted(used.difference(needed, entering), key=lambda node: node.serial)
-        read = {*results, *(operand for node in steps for operand in node.operands)}
-        self.read = [node for node in (*self.fed, *self.factors) if node in read]
+        self.factors = [node for node in needed if node not in self.varying]  # for a whole span
+        self.fed = _operands(needed, results).difference(needed, entering)
+        self.read = list(_operands(steps, results) - self.varying)
+        # A step's values stand in one list, in this order.
         places = {node: at for at, node in enumerate([*entering, *self.read, *steps])}
         self.program = [(_bare(node), [places[n] for n in node.operands]) for node in steps]
         self.results = [places[node] for node in results]
@@ -50,16 +50,13 @@ class Loop:
             case "contrast", [factor] if factor is node.operands[0]:
                 gap = nodes.add(known[0], nodes.unary("negate", known[1]))
                 return self._simplified(nodes.multiply(factor, gap))
-            case (("product" | "through"), [value]):
-                if value.op == "product" and self._scales(value):
-                    return nodes.multiply(
-                        value.operands[0], nodes.multiply(value.operands[1], *known)
-                    )
+            case "product" | "through", [value]:
+                # A scaled value has its factor last, as this very case leaves it.
+                if value.op == "product" and value.operands[1] not in self.varying:
+                    value, factor = value.operands
+                    return nodes.multiply(value, nodes.multiply(factor, *known))
                 return nodes.multiply(value, *known)
         return node
-
-    def _scales(self, product: Node) -> bool:
-        return product.operands[1] not in self.varying
 
     def over(
         self, steps: int, values: Mapping[Node, Any], cast: Callable[[Array], Array]
@@ -79,6 +76,10 @@ class Loop:
             return [now[place] for place in self.results]
 
         return advance
+
+
+def _operands(steps: Iterable[Node], results: Iterable[Node]) -> set[Node]:
+    return {*results, *(operand for node in steps for operand in node.operands)}
 
 
 def _each_step(node: Node, value: Any, steps: int) -> Any:

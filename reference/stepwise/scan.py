@@ -5,7 +5,7 @@ chaotic recurrence from amplifying rounding, and makes the first failing step th
 also cuts the recurrence: only what stays hidden has to be followed, and sampled for its drift.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -53,23 +53,16 @@ class _Progress(NamedTuple):
 class Scan:
     def __init__(
         self,
-        roots: Sequence[Node],
-        known: Collection[Node],
+        stages: Stages,
         initial: Mapping[Carry, Number],
         observed: Mapping[Node, Array],
         course: Course,
         precision: Precision | None,
-        summed: Sequence[Node] = (),
         rules: Rules | None = None,
     ) -> None:
-        """Each span comes with the `known` nodes. `observed` holds the kernel's own values.
-
-        The `summed` nodes will be added up over time, so it matters how long their errors last.
-        """
-        self.initial, self.course, self.precision = initial, course, precision
-        self.rules = rules
-        self.stages = Stages(roots, known, initial, observed, summed if precision else None)
-        self.hidden = self.stages.hidden
+        """`observed` holds the kernel's own values."""
+        self.stages, self.hidden, self.initial = stages, stages.hidden, initial
+        self.course, self.precision, self.rules = course, precision, rules
         self.observed = {node: observed[node] for node in self.stages.observed}
         self.noises: dict[Carry, Noise] = {}
         entering = {carry.before: start for carry, start in initial.items()}

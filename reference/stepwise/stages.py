@@ -1,7 +1,7 @@
 """The order in which a scan evaluates its nodes, so that as few as possible go step by step."""
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ..tape.carried_states import Carry
 from ..tape.nodes import Node, ancestry
@@ -19,7 +19,11 @@ class Stages:
         observed: Iterable[Node],
         summed: Sequence[Node] | None,
     ) -> None:
-        """The loop also has to give the `summed` nodes. There are None if no budget is kept."""
+        """Each span comes with the `known` nodes, and the kernel shows the `observed` ones.
+
+        The `summed` will be added up over time, so it matters how long their errors last. They are
+        None if no budget is kept.
+        """
         given = {*known, *(carry.before for carry in carries)}
         self.nodes = ancestry([*roots, *(carry.after for carry in carries)], given)
         self.observed = [node for node in observed if node in self.nodes]
@@ -52,3 +56,6 @@ class Stages:
         """From the hidden values before a step to those after it, and the `kept` or `summed`."""
         before, after = zip(*self.hidden, strict=True)
         return Loop([*after, *self.kept, *self.summed], before, self._opened)
+
+
+usual_stages = lru_cache(maxsize=128)(Stages)  # a suite meets the same tapes again and again

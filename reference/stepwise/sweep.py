@@ -21,6 +21,7 @@ from ..tape.carried_states import Carry, carrying, decays, logarithm
 from ..tape.nodes import Node, Shape, ancestry
 from ..tape.tape import Backward, Tape
 from .scan import Course, Scan, Values, evaluate
+from .stages import Stages, usual_stages
 from .wide_states import LONGEST_SUM, Rules, Sizes, for_scans, for_wide_states, mean_squares
 
 _ELEMENTS_AT_ONCE = 2**15  # of a state: steps are judged in spans that fit the processor's cache
@@ -225,9 +226,15 @@ class Sweep:
         summed: Sequence[Node] = (),
     ) -> Scan:
         self._prepare([*roots, *(carry.after for carry in starts)])
-        known = [*self.statics, *self.sequences, *saved]
-        restarts, precision = traces.restarts, self.precision
-        return Scan(roots, known, starts, restarts, course, precision, summed, self.rules)
+        known = frozenset([*self.statics, *self.sequences, *saved])
+        stages = (Stages if self.tape.overrides else usual_stages)(
+            tuple(roots),
+            known,
+            tuple(starts),
+            tuple(traces.restarts),
+            tuple(summed) if self.precision else None,
+        )
+        return Scan(stages, starts, traces.restarts, course, self.precision, self.rules)
 
     def _run(
         self, scan: Scan, traces: _Traces, spans: Iterable[tuple[slice, Values]]

@@ -96,7 +96,9 @@ def unary(op: str, node: Node, detail: Any = None) -> Node:
 
 
 def elementwise(op: str, *operands: Node, detail: Any = None) -> Node:
-    rank = max(len(each.shape) for each in operands)
+    if len(shapes := {each.shape for each in operands}) == 1:
+        return Node(op, operands, shapes.pop(), detail)
+    rank = max(map(len, shapes))
     aligned = [reshape(each, (1,) * (rank - len(each.shape)) + each.shape) for each in operands]
     return Node(op, aligned, np.broadcast_shapes(*(each.shape for each in aligned)), detail)
 

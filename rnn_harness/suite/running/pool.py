@@ -1,5 +1,6 @@
 """Runs generator functions in other processes, and passes on each result as it comes."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -20,6 +21,7 @@ def _serve(connection: Connection) -> None:
     # Ctrl-C is the parent's to handle. It then sends SIGTERM, and we unwind and stop our kernel.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     unwind_on_signals()
+    gc.freeze()  # or the collector would visit every module again and again
     with suppress(KeyboardInterrupt, EOFError, OSError), KernelRunner() as runner:
         while True:
             task, argument = connection.recv()
