@@ -6,7 +6,7 @@ under their labels. On the way back it has `dh_after`, and the gradients so far,
 Their functions work on traced values, in the same notation as a step.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -154,6 +154,27 @@ class Reversal(NamedTuple):
     times: Array  # for each step and row, its index in the sequence
 
 
+class Variants(NamedTuple):
+    """This parameter's gradient becomes a stack: one for each of these sets of overrides.
+
+    They share the pass, so `Tape.only_sums` has to hold for each. One that is a misfit gives NaN.
+    The other parameters' gradients are left as zeros.
+    """
+
+    parameter: str
+    overrides: "Sequence[Sequence[Override]]"
+
+
 Override = (
-    Value | Computed | Leaving | Saved | Gradient | Arriving | Summed | Rule | NoRestarts | Reversal
+    Value
+    | Computed
+    | Leaving
+    | Saved
+    | Gradient
+    | Arriving
+    | Summed
+    | Rule
+    | NoRestarts
+    | Reversal
+    | Variants
 )

@@ -30,6 +30,7 @@ from .overrides import (
     Scope,
     Summed,
     Value,
+    Variants,
     Way,
 )
 from .paths import PAIRED, Path, labels, paths
@@ -156,9 +157,16 @@ class Tape:
             return any(path.node == override.label for path in self.paths)
         if isinstance(override, Arriving):
             return override.state in (None, *self.carries)
-        if isinstance(override, Summed):
+        if isinstance(override, Summed | Variants):
             return override.parameter in (None, *self.parameters)
         return isinstance(override, NoRestarts | Reversal) or override.name in self.named
+
+    def only_sums(self, override: Override) -> bool:
+        """Whether the override leaves all but the parameters' gradients as they are."""
+        if isinstance(override, Rule):
+            node = self._paths().get(override.path)
+            return node is not None and node.operands[override.path.which].static
+        return isinstance(override, Summed) or bool(getattr(override, "only_for", None))
 
     @cached_property
     def restarts(self) -> bool:
@@ -254,6 +262,11 @@ class Tape:
         for node in ancestry(seeds) if self.overrides else ():  # or none any longer
             if node.op == "named" and node not in found:
                 finish(node, self._zero(node))
+        for parameter, variants in self._all(Variants):
+            varied = self.parameters.get(parameter)  # which another level may lack
+            each = [self._variant(varied, v, seeds, found, scope) for v in variants if varied]
+            found = {n: self._zero(n) if n.static else g for n, g in found.items()}
+            found |= {varied: nodes.joined(each, 0)} if varied else {}
         forward = set(ancestry(self.named.values()))
         steps = ancestry(found.values(), forward)
         reads = [each for node in steps for each in node.operands if each in forward]
@@ -266,6 +279,26 @@ class Tape:
             [node for node in dict.fromkeys(reads) if not node.static],
             [node for node in steps if node.op == "over_time"],
         )
+
+    def _variant(
+        self,
+        parameter: Node,
+        overrides: Sequence[Override],
+        seeds: Mapping[Node, Sequence[Node]],
+        found: Mapping[Node, Node],
+        scope: Scope,
+    ) -> Node:
+        """The parameter's gradient on a new first axis, from the steps' gradients in `found`."""
+
+        def finish(node: Node, gradient: Node) -> Node:
+            return gradient if node.static else found[node]
+
+        try:
+            share_of = self.overridden(overrides)._sharer(scope)
+            own = differentiate(ancestry(seeds), seeds, self.sources, share_of, finish)
+        except Misfit:
+            own = {parameter: nodes.constant(np.full(parameter.shape, np.nan))}
+        return nodes.reshape(own.get(parameter) or self._zero(parameter), (1, *parameter.shape))
 
     def _zero(self, like: Node) -> Node:
         if like.static:

@@ -1,10 +1,11 @@
 """Holds the kernel's calls, and decides whether a guess fits them."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from operator import is_
 from typing import Any
 
@@ -22,9 +23,11 @@ from ..verdict.expected import precision_of
 from ..verdict.judge import LOADED, compare_output, judge, overall, without_trace_padding
 from ..verdict.leaning_errors import leans_of
 from ..verdict.rules import rules_of
-from .hypothesis import Guess, Hypothesis, Symptom, changed, same_arrays
+from .hypothesis import Guess, Hypothesis, Symptom, changed, same_arrays, worst_row
+from .objections import Declarations, Objection, Objections
 from .overrides import overridden_equations
 from .screening import Screen
+from .shared_sums import only_sums
 from .windows import SENSITIVE_DATA
 
 # A wider budget excuses any small error. It explains one only if the worst error takes the
@@ -33,9 +36,8 @@ _TYPICAL_SHARE = (0.03, 0.7)
 # A guess may fit fewer by chance: elements of the output, and distinct values of the wrong tensor.
 _FEWEST_OUTPUTS, _FEWEST_VALUES = 16, 8
 _MOST_ALIGNED = 0.6  # the correlation of rounding errors with the values
+_LARGE, _PART = 2**16, 2**14  # elements of the output
 Calls = Sequence[tuple[Layer, Run]]
-Declarations = dict[str, Any]
-Objection = Callable[[Declarations], bool]  # whether something fails under them
 
 
 class Evidence:
@@ -57,12 +59,11 @@ class Evidence:
         runs = [run for run in runs if failure.tensor in run.outputs]
         self.case, self.runs, self.tensor = case, runs, failure.tensor
         self.smaller: Evidence | None = None  # the case that this one was grown from
-        self.screen_was_lax = False  # it let through declarations that leave the symptom
         self.kind = outputs_of(case.layer)[failure.tensor]
         self._declared: dict[int, Numbers] = {}
         self._comparisons: dict[tuple[int, Layer], Comparison] = {}
         self._tensors: dict[tuple[int, Layer], list[Judged]] = {}
-        self._screened: dict[Layer, bool] = {}
+        self._suspects: dict[int, int] = {}  # for a call, the row that last refuted declarations
         calls: list[Hypothesis] = []
         for layer, run in (*earlier, *((case.layer, run) for run in runs)):
             _, inputs, outputs = padded_run(layer, run)
@@ -73,7 +74,7 @@ class Evidence:
                 self._declared[len(calls)] = {n: v for n, v in known[id(run)].items() if n in names}
             last = calls[-1] if calls else None
             calls.append(Hypothesis(layer, run.data, inputs, outputs, run.inputs, len(calls), last))
-        self._all_calls = calls
+        self._all_calls, self._earlier = calls, len(earlier)
         self.calls = calls[len(earlier) :]  # as declared; the symptom's comes first
         alike = (call for call in self.calls if call.data == failure.data)
         self.failing = next(filter(self.fails, alike))
@@ -89,6 +90,11 @@ class Evidence:
         values = self.symptom.expected.ravel()
         varied = (len(np.unique(part)) >= _FEWEST_VALUES for part in (values[:256], values))
         return output_elements(self.case.layer) >= _FEWEST_OUTPUTS and any(varied)
+
+    @property
+    def rows_can_be_screened(self) -> bool:
+        """Whether the screen can judge one row of the wrong tensor without the others."""
+        return self.kind.role is not Role.PARAMETER and not self.case.layer.int8
 
     @cached_property
     def errors_follow_values(self) -> bool:
@@ -164,31 +170,36 @@ class Evidence:
 
     def fits(self, guess: Guess) -> bool:
         by_values = not guess.typical_on  # or else it widens the budget
-        if by_values and self._spoils_the_witness(guess):
+        if by_values and any(self._spoils(guess, *witness) for witness in self._witnesses):
             return False
         return not self.ruled_out(guess.apply(self.symptom.call), by_values) and self.holds(guess)
 
     @cached_property
-    def _witness(self) -> tuple[Hypothesis, Tensor] | None:
-        """A call and a tensor that are right, and that windows can judge, if the symptom is not."""
+    def _witnesses(self) -> list[tuple[Hypothesis, Tensor]]:
+        """The tensors that are right, and that windows can judge, if the symptom is not."""
         call = next((call for call in self.calls if call.data in SENSITIVE_DATA), None)
-        tensor: Tensor | None = self.kind
-        if not self._screen.needs_a_witness:
-            return None
-        if call and self.kind.role is Role.PARAMETER:
-            gradients = having(call.layer, Role.SEQUENCE, backward=True).values()
-            tensor = next((each for each in gradients if each.name in call.outputs), None)
-        if not (call and tensor):
-            return None
-        return None if self._screen.fails_at_the_start(call, tensor) else (call, tensor)
+        if not (call and self._screen.needs_a_witness):
+            return []
+        tensors = [self.kind]
+        if self.kind.role is Role.PARAMETER:
+            # An input's gradient restarts from the traces, and so hides what they would show.
+            tensors = _first_shown(call, Role.TRACE, True) + _first_shown(call, Role.SEQUENCE, True)
+        return [(call, each) for each in tensors if not self._screen.fails_at_the_start(call, each)]
 
-    def _spoils_the_witness(self, guess: Guess) -> bool:
-        if not self._witness:
-            return False
-        call, tensor = self._witness
+    def _spoils(self, guess: Guess, call: Hypothesis, tensor: Tensor) -> bool:
         guessed = guess.apply(call)
+        if guessed.overrides_only(call) and only_sums(call, guessed.overrides):
+            return False
         differs = guessed.unwritten is None and not _expect_the_same(guessed, call)
         return differs and self._screen.fails_at_the_start(guessed, tensor)
+
+    def spoils_the_output(self, guess: Guess) -> bool:
+        """For a weight gradient that is wrong after right steps, forward and back. The output's
+        window starts from a known state, so it shows slighter changes than a gradient's does."""
+        if self.kind.role is not Role.PARAMETER or not self._witnesses:
+            return False
+        call = self._witnesses[0][0]
+        return any(self._spoils(guess, call, each) for each in _first_shown(call, Role.OUTPUT))
 
     def allows(self, guess: Guess) -> bool:
         """Whether no call fails under the guess. That confirms a guess, but cannot pick one."""
@@ -202,7 +213,7 @@ class Evidence:
         pairs = ((guess.apply(call), call) for call in self.calls)
         # A call whose expectations the guess leaves alone needs no new budget, so it comes first.
         for guessed, call in sorted(pairs, key=lambda pair: not _expect_the_same(*pair)):
-            comparison = self.compared(guessed)
+            comparison = self.compared(self._part_to_judge(guessed))
             least, most = _TYPICAL_SHARE if call.data in guess.typical_on else (0, 1)
             if not least <= comparison.share.max() <= most:
                 return False
@@ -216,7 +227,10 @@ class Evidence:
     def best(self, guesses: Iterable[Guess]) -> list[Guess]:
         """Of the guesses that fit, returns those that leave the fewest other tensors wrong."""
         first: list[Guess] = []  # of each mistake, the first form that fits
-        others = []
+        others, guesses, call = [], list(guesses), self.symptom.call
+        if self.kind.role is Role.PARAMETER:
+            guessed = (guess.apply(call) for guess in guesses)
+            self._screen.share_a_pass(h.overrides for h in guessed if h.overrides_only(call))
         for guess in guesses:
             if any(guess.mistake == each.mistake for each in first):
                 others.append(guess)
@@ -225,7 +239,7 @@ class Evidence:
         if len(first) < 2:
             return first
         guesses = [*first, *filter(self.fits, others)]
-        left = [len(self.others_wrong(guess.apply(self.symptom.call))) for guess in guesses]
+        left = [len(self.others_wrong(guess.apply(call))) for guess in guesses]
         return [guess for guess, count in zip(guesses, left, strict=True) if count == min(left)]
 
     def others_wrong(self, hypothesis: Hypothesis) -> list[str]:
@@ -237,54 +251,91 @@ class Evidence:
             if compare_output(hypothesis.layer, name, expected[name], outputs[name]).share.max() > 1
         ]
 
-    def objections(self) -> list[Objection]:
-        """The tests that declarations have to survive, the cheapest first: the screen, the wrong
-        tensor in the symptom's call and in the one that failed first, and then each whole run."""
-        calls = (partial(self._stays_wrong, call) for call in (self.symptom.call, self.failing))
+    @cached_property
+    def objections(self) -> Objections:
+        calls = [self.failing, *(self._all_calls[self._earlier + at] for at in self._partly_judged)]
+        others = {call.call: call for call in calls if call is not self.symptom.call}
         runs = [
-            partial(each._fails_a_run, at)
+            Objection(partial(each._fails_a_run, at))
             for each in filter(None, (self, self.smaller))
             for at in sorted(range(len(each.runs)), key=lambda at: not each._failed(at))
+            if at not in each._partly_judged
         ]
-        return [self._screened_out, *calls, *runs]
+        return Objections(
+            screen=Objection(self._screened_out),
+            symptom=Objection(partial(self._stays_wrong, self.symptom.call)),
+            calls=[Objection(partial(self._stays_wrong, call)) for call in others.values()],
+            runs=runs,
+        )
 
     def verdict_with(self, **declarations: Any) -> str:
         """Returns the user's run's verdict under these declarations; "fail" if any call fails."""
-        screen, _, _, *runs = self.objections()
-        if any(objects(declarations) for objects in (screen, *runs)):
+        own, tests = self.smaller or self, self.objections
+        calls = (tests.symptom, *tests.calls) if self._partly_judged else ()
+        if any(objects(declarations) for objects in (tests.screen, *calls, *tests.runs)):
             return "fail"
-        own = self.smaller or self
-        layer = replace(own.case.layer, **declarations)
-        first = {run.data: at for at, run in reversed(list(enumerate(own.runs)))}
-        wanted = [LOADED] if LOADED in first else own.case.data_sets
-        if not first.keys() >= set(wanted):  # a call broke off, which no declaration mends
+        if None in own._users_runs:  # a call broke off, which no declaration mends
             return "fail"
-        return overall(layer, [t for data in wanted for t in own._tensors[first[data], layer]])[0]
+        judged = (own._judge(at, declarations) for at in own._users_runs if at is not None)
+        return overall(replace(own.case.layer, **declarations), list(chain(*judged)))[0]
+
+    @cached_property
+    def _users_runs(self) -> list[int | None]:
+        """The places of the runs that the verdict rests on."""
+        first = {run.data: at for at, run in reversed(list(enumerate(self.runs)))}
+        return [first.get(data) for data in ([LOADED] if LOADED in first else self.case.data_sets)]
+
+    @cached_property
+    def _partly_judged(self) -> list[int]:
+        """A large case's further runs. They only guard against chance, for which a part will do:
+        the wrong tensor, and of a gradient only some rows."""
+        large = output_elements(self.case.layer) >= _LARGE
+        return [at for at in range(len(self.runs)) if large and at not in self._users_runs]
+
+    def _part_to_judge(self, hypothesis: Hypothesis) -> Hypothesis:
+        """A forward pass stays whole. It is cheap, and its worst element sets a near miss."""
+        has_rows = self.kind.role is not Role.PARAMETER and hypothesis.unwritten is None
+        further = hypothesis.call - self._earlier in self._partly_judged
+        telling = hypothesis.call in (self.symptom.call.call, self.failing.call)
+        if telling or not (further and has_rows and self.kind.backward):
+            return hypothesis
+        share = _PART / output_elements(self.case.layer)
+        return hypothesis.some_rows(share, self.symptom.worst_row)
 
     def _failed(self, at: int) -> bool:
         return self.runs[at].data == self.failing.data
 
     def _screened_out(self, declarations: Declarations) -> bool:
-        hypothesis = self.symptom.call.with_layer(**declarations)
-        if hypothesis.layer not in self._screened:
-            self._screened[hypothesis.layer] = self.ruled_out(hypothesis)
-        return self._screened[hypothesis.layer]
+        return self.ruled_out(self.symptom.call.with_layer(**declarations))
 
     def _stays_wrong(self, call: Hypothesis, declarations: Declarations) -> bool:
-        wrong = self.fails(call.with_layer(**declarations))
-        self.screen_was_lax |= wrong and call is self.symptom.call
-        return wrong
+        """The row that failed last is likely to fail again, so it is tried first."""
+        hypothesis = self._part_to_judge(call.with_layer(**declarations))
+        row = self._suspects.get(call.call)
+        if row is not None and self._screen.fails_in_a_row(hypothesis, row):
+            return True
+        share = self.compared(hypothesis).share
+        if share.max() > 1 and self.rows_can_be_screened:
+            self._suspects[call.call] = worst_row(share, self.kind)
+        return bool(share.max() > 1)
 
     def _fails_a_run(self, at: int, declarations: Declarations) -> bool:
+        return any(tensor.verdict == "fail" for tensor in self._judge(at, declarations))
+
+    def _judge(self, at: int, declarations: Declarations) -> list[Judged]:
         layer = replace(self.case.layer, **declarations)
         if (at, layer) not in self._tensors:
             self._tensors[at, layer] = judge(replace(self.case, layer=layer), self.runs[at]).tensors
-        return any(tensor.verdict == "fail" for tensor in self._tensors[at, layer])
+        return self._tensors[at, layer]
 
 
 def output_elements(layer: Layer) -> int:
     width = math.prod(slot_shape(layer, cell_of(layer).output))
     return layer.sequence_size * layer.batch_size * width
+
+
+def _first_shown(call: Hypothesis, role: Role, backward: bool = False) -> list[Tensor]:
+    return [t for name, t in having(call.layer, role, backward).items() if name in call.outputs][:1]
 
 
 def _judged_outputs(hypothesis: Hypothesis) -> Arrays:

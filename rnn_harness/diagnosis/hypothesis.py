@@ -1,8 +1,10 @@
 """Hypotheses about what a kernel really computed, and the guesses that lead to them."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from operator import is_
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -84,6 +86,10 @@ class Hypothesis(NamedTuple):
     def with_overrides(self, *overrides: Override) -> "Hypothesis":
         return self._replace(overrides=self.overrides + overrides)
 
+    def overrides_only(self, call: "Hypothesis") -> bool:
+        """Whether it is that call, but for its overrides."""
+        return all(map(is_, self._replace(overrides=call.overrides), call))
+
     def earlier(self) -> "Iterator[Hypothesis]":
         """Yields the kernel's earlier calls, the latest first."""
         hypothesis = self.previous
@@ -95,7 +101,9 @@ class Hypothesis(NamedTuple):
         return self._replace(layer=changed(self.layer, **changes))
 
     def as_far_as(self, tensor: Tensor) -> "Hypothesis":
-        """Leaves out the weight gradients, unless the tensor is one."""
+        """Leaves out the phases after the tensor's."""
+        if not tensor.backward and self.layer.phase != "fwd":
+            return self.with_layer(phase="fwd")
         spare = tensor.backward and tensor.role is not Role.PARAMETER
         summed = spare and having(self.layer, Role.PARAMETER, backward=True)
         return self.with_layer(phase="bwd") if summed else self
@@ -128,6 +136,15 @@ class Hypothesis(NamedTuple):
             edges=self.edges and self.edges._replace(after=self.edges.after[window, rows]),
         )
 
+    def some_rows(self, share: float, first: int | None = None) -> "Hypothesis":
+        """Returns at least this share of the rows: the `first`, and then the longest."""
+        layer = self.layer
+        rows = sorted(
+            range(layer.batch_size), key=lambda row: (row != first, -int(self.lengths[row]))
+        )
+        kept = rows[: math.ceil(share * len(rows))]
+        return self if kept == rows else self.cropped(kept, slice(0, layer.sequence_size))
+
 
 Revise = Callable[[Hypothesis], Hypothesis]
 
@@ -155,8 +172,12 @@ class Symptom(NamedTuple):
 
     @property
     def worst_row(self) -> int:
-        by_row = np.moveaxis(self.share, self.tensor.row_axis, 0)
-        return int(by_row.reshape(len(by_row), -1).max(axis=1).argmax())
+        return worst_row(self.share, self.tensor)
+
+
+def worst_row(share: Array, tensor: Tensor) -> int:
+    by_row = np.moveaxis(share, tensor.row_axis, 0)
+    return int(by_row.reshape(len(by_row), -1).max(axis=1).argmax())
 
 
 class Guess(NamedTuple):

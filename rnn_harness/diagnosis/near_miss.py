@@ -16,7 +16,8 @@ from ..reference.budget.precision import LIMITS
 from ..spec.findings import Finding
 from ..spec.layer import Layer, cell_of, layer_options
 from ..spec.tensors import Role
-from .evidence import Declarations, Evidence, Objection
+from .evidence import Evidence
+from .objections import Declarations, Objection
 
 Options = dict[str, list[Any]]  # the looser values of each, the tightest first
 First = Callable[[list[Declarations]], int]  # the first of ever looser tries that does not fail
@@ -40,24 +41,51 @@ def only_subnormals(evidence: Evidence) -> Finding | None:
 
 
 def find_near_miss(evidence: Evidence) -> Finding | None:
+    options = _options(evidence)
+    ways = [
+        way
+        for field, values in options.items()
+        if not is_hopeless(evidence)
+        for way in single_ways(evidence, {field: values})
+    ]
+    pairs = [set(pair) for pair in combinations(options, 2) if _may_explain(evidence, pair)]
+    if pairs and not (ways or is_hopeless(evidence)):
+        ways = list(_confirmed(evidence, options, partial(_together, options, pairs)))
+    return near_miss_of(evidence, ways)
+
+
+def is_hopeless(evidence: Evidence) -> bool:
+    """Whether even the loosest declarations leave the symptom. That may take a whole budget, so it
+    is looked into only for a large error that the screen cannot judge, or has let through."""
+    tests, widest = evidence.objections, _widest(_options(evidence))
+    gross_sum = evidence.kind.role is Role.PARAMETER and evidence.symptom.error > _SLIGHT_ERROR
+    doubtful = gross_sum or bool(tests.symptom.refuted)
+    return doubtful and (tests.screen(widest) or tests.symptom(widest))
+
+
+def single_ways(evidence: Evidence, options: Options) -> list[Declarations]:
+    """Returns each option that is enough by itself, with its tightest value."""
+    return [
+        way
+        for field, values in options.items()
+        if _may_explain(evidence, [field])
+        for way in _confirmed(evidence, {field: values}, partial(_least, field, values))
+    ]
+
+
+def _options(evidence: Evidence) -> Options:
     layer = evidence.case.layer
     options = looser(layer)
     if evidence.kind.backward:  # the forward pass has shown how exact the activations are
         unseen = _UNSEEN_FORWARD * (LIMITS[layer.data_type].roundoff + layer.activation_error)
         errors = [error for error in options.pop(_ERROR, ()) if error <= unseen]
-        options = {_ERROR: errors, **options} if errors else options
-    ways = single_ways(evidence, options)
-    pairs = [set(pair) for pair in combinations(options, 2) if _may_explain(evidence, pair)]
-    if pairs and not ways:
-        ways = list(_confirmed(evidence, options, partial(_together, options, pairs)))
-    return near_miss_of(evidence, ways)
+        if errors and evidence.kind.role is not Role.PARAMETER:  # by then, all have passed
+            options = {_ERROR: errors, **options}
+    return options
 
 
-def single_ways(evidence: Evidence, options: Options) -> list[Declarations]:
-    """Returns each option that is enough by itself, with its tightest value."""
-    fields = (field for field in options if _may_explain(evidence, [field]))
-    choices = (partial(_least, field, options[field]) for field in fields)
-    return [way for choose in choices for way in _confirmed(evidence, options, choose)]
+def _widest(options: Options) -> Declarations:
+    return {field: values[-1] for field, values in options.items()}
 
 
 def near_miss_of(evidence: Evidence, ways: list[Declarations]) -> Finding | None:
@@ -97,9 +125,9 @@ def _confirmed(
 
     Only its result is put to them all. It heeds the screen, and each that has refuted a result.
     """
-    screen, symptom, *others = evidence.objections()
-    widest = {field: values[-1] for field, values in options.items()}
-    heeded: list[Objection] = [symptom] if evidence.screen_was_lax else []
+    tests, widest = evidence.objections, _widest(options)
+    screen, symptom = tests.screen, tests.symptom
+    heeded = [symptom] if symptom.refuted else []
 
     def first(tries: list[Declarations]) -> int:
         at = bisect_left(tries, True, key=lambda way: not screen(way))
@@ -114,7 +142,7 @@ def _confirmed(
         eligible = len(way) <= 2 and _may_explain(evidence, way)
         if eligible and not (symptom(way) or plausible(evidence, way)):
             return
-        refuting = next((objects for objects in (symptom, *others) if objects(way)), None)
+        refuting = next((t for t in (symptom, *tests.calls, *tests.runs) if t(way)), None)
         if eligible and not refuting and evidence.verdict_with(**way) == "pass":
             yield way
         if not refuting or refuting in heeded:
@@ -141,7 +169,7 @@ def _together(options: Options, pairs: list[set[str]], first: First) -> Declarat
 
     It stops once those that it keeps outgrow the `pairs`.
     """
-    needed, kept = {field: values[-1] for field, values in options.items()}, set[str]()
+    needed, kept = _widest(options), set[str]()
     for field in sorted(options, key=lambda field: field != "operand_type"):  # the widest first
         others = {name: value for name, value in needed.items() if name != field}
         if first([others]) == 0:
@@ -157,8 +185,6 @@ def _together(options: Options, pairs: list[set[str]], first: First) -> Declarat
 
 def _may_explain(evidence: Evidence, fields: Collection[str]) -> bool:
     """Whether these options, with any values, could leave errors of this kind."""
-    if _ERROR in fields and evidence.kind.role is Role.PARAMETER:
-        return False  # every activation has passed by then
     # A slight error of an activation may be a factor, and a narrow state may stop a weak decay.
     slight = not evidence.kind.backward and evidence.symptom.error < _SLIGHT_ERROR
     may_lean = "state_type" in fields or (slight and list(fields) == [_ERROR])

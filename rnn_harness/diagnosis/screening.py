@@ -1,8 +1,8 @@
 """Rules a hypothesis out at little cost: on a few steps of one row, or by its values alone."""
 
 import math
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..spec.layer import Layer
 from ..spec.tensors import Array, Role, Tensor
 from .hypothesis import Hypothesis, Symptom, rms
 from .overrides import overridden_equations
+from .shared_sums import Overrides, shared_sums
 from .windows import FEW_STEPS, SENSITIVE_DATA, Spot, windows, with_unknown_states
 
 Expect = Callable[[Hypothesis, Tensor], tuple[Number, Array]]  # as Evidence.expected
@@ -25,6 +26,7 @@ _MARGIN = 8  # times the difference that the unknown state makes
 _CLEAR = 0.1  # an error stands out if that doubt is at most this share of it
 _SAMPLING = 1.1  # a part's budget comes from other samples than the whole's
 _PARTS = 8  # a sample is at most one of so many
+_GROSS = 0.02  # of the values: more than a rounding moves them
 _GROWTH = 100  # of the values, on their way to an overflow
 # What the right guess's values may leave of the error: a share of it, and so many budgets.
 _MOST_LEFT, _MOST_BUDGETS = 0.75, 4
@@ -45,6 +47,7 @@ class Screen:
     def __init__(self, symptom: Symptom, expect: Expect) -> None:
         self.symptom, self.tensor, self.expect = symptom, symptom.tensor, expect
         self._sampled: Number | None = None  # as declared, for `widens_too_little`
+        self._sums: dict[Overrides, Array] = {}  # the wrong elements, where only a sum is changed
 
     @cached_property
     def _spots(self) -> list[Spot]:
@@ -83,8 +86,17 @@ class Screen:
     def fails_at_the_start(self, hypothesis: Hypothesis, tensor: Tensor) -> bool:
         """Judges the first window of any call, and of any tensor that has rows."""
         row = min(self._spots[0].row, hypothesis.layer.batch_size - 1)
+        steps = hypothesis.layer.sequence_size
+        if _is_tangled(hypothesis.layer) and steps <= 2 * _STEPS_OF_A_WINDOW:  # the row shows more
+            return self._judge(hypothesis, tensor, row, slice(0, steps)).wrong
         window = next(windows(hypothesis, tensor, row, []), None)
         return window is not None and self._judge(hypothesis, tensor, *window).wrong
+
+    def share_a_pass(self, tries: Iterable[Overrides]) -> None:
+        """Works out ahead, and together, what these overrides make of a weight gradient."""
+        if new := [each for each in tries if each not in self._sums]:
+            found = shared_sums(self.symptom.call, self.tensor, [(), *new])
+            self._sums |= {each: self._wrong_ones(values) for each, values in found.items()}
 
     def rejects_values(self, hypothesis: Hypothesis) -> bool:
         """Judges ever more of the symptom's call, until the wrong places are beyond doubt."""
@@ -95,14 +107,18 @@ class Screen:
         values_first = tensor.backward and (_is_short(layer, 1) or not self._telling)
         if values_first and self._leaves_the_error(hypothesis):
             return True
+        if self._too_slight_for_windows and (
+            self._moves_away(hypothesis) or self.fails_in_a_row(hypothesis, self._spots[-1].row)
+        ):
+            return True
         last = layer.sequence_size - 1 if tensor.per_step else math.inf
         spots = [Spot(min(r, layer.batch_size - 1), int(min(at, last))) for r, at in self._spots]
-        in_doubt = set(spots)
+        in_doubt, explodes = set(spots), cache(partial(self._explodes, hypothesis))
         for row, window in windows(hypothesis, tensor, spots[0].row, spots):
             if self._stray and self._leaves_a_nan(hypothesis, row, window):
                 return True
             seen = self._judge(hypothesis, tensor, row, window)
-            if seen.wrong or (seen.grows and self._explodes(hypothesis, row)):
+            if seen.wrong or (seen.grows and explodes(row)):
                 return True
             if not (in_doubt := in_doubt - seen.certain):
                 return False
@@ -110,7 +126,7 @@ class Screen:
                 break
         if tensor.backward and not values_first and self._leaves_the_error(hypothesis):
             return True
-        return self._fails_in_a_row(hypothesis, spots[-1].row)
+        return self.fails_in_a_row(hypothesis, spots[-1].row)
 
     def rejects_budget(self, hypothesis: Hypothesis) -> bool:
         """For looser declarations, which need be judged only where the error is worst."""
@@ -119,7 +135,9 @@ class Screen:
         if self._telling:
             return self._judge(hypothesis, self.tensor, *self._telling).wrong
         row = self._spots[-1].row
-        return self.widens_too_little(hypothesis) or self._fails_in_a_row(hypothesis, row)
+        if _is_wide(hypothesis.layer) and hypothesis.layer.batch_size >= _PARTS:
+            return self.fails_in_a_row(hypothesis, row)  # a sample would be a whole row too
+        return self.widens_too_little(hypothesis) or self.fails_in_a_row(hypothesis, row)
 
     @cached_property
     def _telling(self) -> tuple[int, slice] | None:
@@ -131,7 +149,13 @@ class Screen:
                 return row, window
         return None
 
-    def _fails_in_a_row(self, hypothesis: Hypothesis, row: int) -> bool:
+    @cached_property
+    def _too_slight_for_windows(self) -> bool:
+        """Whether windows would miss most guesses, and a whole row is worth judging instead."""
+        blind = _is_tangled(self.symptom.layer) and not (self.tensor.backward or self._telling)
+        return blind and self._most_moved < 1
+
+    def fails_in_a_row(self, hypothesis: Hypothesis, row: int) -> bool:
         whole = slice(0, hypothesis.layer.sequence_size)
         return _is_wide(hypothesis.layer) and self._judge(hypothesis, self.tensor, row, whole).wrong
 
@@ -221,6 +245,34 @@ class Screen:
         grows = np.isfinite(self._huge) and not np.abs(value).max() <= self._huge
         return _Seen(bool((error > budget + doubt)[own].any()), bool(grows), certain, clear)
 
+    def _moves_away(self, hypothesis: Hypothesis) -> bool:
+        """Whether the guess moves a row's first values far more than the kernel moved any.
+
+        Chaos cannot excuse that: it would not have brought the kernel back to the declared ones.
+        """
+        size, declared = self._start
+        return not rms(self._error_at_the_start(hypothesis) - declared) <= size * self._most_moved
+
+    @cached_property
+    def _most_moved(self) -> float:
+        """As a share of the values. Infinite if the kernel's are too far off for any such limit."""
+        if self.tensor.trace or not self.tensor.per_step:
+            return math.inf
+        row = self._spots[-1].row
+        errors = self.symptom.actual[:, [row]] - _values(self.symptom.call, self.tensor, row)
+        most = _MARGIN * np.divide(np.max([rms(step) for step in errors]), self._start[0]) + _GROSS
+        return float(most) if most < 1 else math.inf
+
+    @cached_property
+    def _start(self) -> tuple[float, Array]:
+        size = rms(self.symptom.actual[:FEW_STEPS, self._spots[-1].row])
+        return size, self._error_at_the_start(self.symptom.call)
+
+    def _error_at_the_start(self, hypothesis: Hypothesis) -> Array:
+        row = min(self._spots[-1].row, hypothesis.layer.batch_size - 1)
+        part = hypothesis.cropped([row], slice(0, min(FEW_STEPS, hypothesis.layer.sequence_size)))
+        return np.asarray(part.outputs[self.tensor.name] - _values(part, self.tensor, 0))
+
     def _leaves_the_error(self, hypothesis: Hypothesis) -> bool:
         """Compares the wrong elements with values that have no budget, and so cost far less."""
         values = self._values(hypothesis)
@@ -247,6 +299,8 @@ class Screen:
         return array[wrong]
 
     def _values(self, hypothesis: Hypothesis) -> Array:
+        if hypothesis.overrides in self._sums and hypothesis.overrides_only(self.symptom.call):
+            return self._sums[hypothesis.overrides]
         return self._wrong_ones(_values(hypothesis, self.tensor, self._spots[-1].row))
 
 
@@ -261,6 +315,11 @@ def _values(hypothesis: Hypothesis, tensor: Tensor, row: int) -> Array:
 
 def _is_wide(layer: Layer) -> bool:
     return (layer.batch_size - 2) * layer.gate_width > _MANY_ELEMENTS
+
+
+def _is_tangled(layer: Layer) -> bool:
+    """Whether unknown states reach every step of a window, and one row costs far less than all."""
+    return layer.bidirectional and layer.num_layers > 1 and _is_wide(layer)
 
 
 def _is_short(layer: Layer, rows: int) -> bool:

@@ -1,8 +1,9 @@
 """For a float file that a runtime computes in 16 bits: the declaration, and the advice to give."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,8 @@ def grid_of(arrays: Sequence[Array]) -> str | None:
     return None
 
 
-class WrongResult(NamedTuple):
+@dataclass(frozen=True)
+class WrongResult:
     """A runtime's result, with the exact function and the operands that it stands for."""
 
     function: Callable[[Mapping[Any, Any]], Array]
@@ -59,7 +61,7 @@ class WrongResult(NamedTuple):
         """
         if (grid := grid_of([self.actual])) in (data_type, "bfloat16"):
             return grid == data_type
-        expected = self._with({})
+        expected = self._expected
         (places,) = np.isfinite(errors := self.actual.ravel() - expected).nonzero()
         if np.count_nonzero(errors[places]) < _ENOUGH_VALUES:
             return False
@@ -77,10 +79,14 @@ class WrongResult(NamedTuple):
     def is_scaled(self) -> bool:
         """Whether its errors follow the first operand's part in it, as a wrong factor's do."""
         key, first = next(iter(self.operands.items()))
-        expected = self._with({})
+        expected = self._expected
         part, errors = self._with({key: 2 * first}) - expected, self.actual.ravel() - expected
         most = _MOST_ALIGNED * np.linalg.norm(part) * np.linalg.norm(errors)
         return bool(abs(part @ errors) > most)
+
+    @cached_property
+    def _expected(self) -> Array:
+        return self._with({})
 
     @np.errstate(all="ignore")
     def _with(self, changed: Mapping[Any, Array]) -> Array:

@@ -30,6 +30,8 @@ class _Fit(NamedTuple):
 
 
 class AttentionEvidence(Evidence):
+    rows_can_be_screened = False  # a row alone draws other samples for its budget
+
     @cached_property
     def _roundoffs(self) -> dict[tuple[int, str], float]:
         return {}

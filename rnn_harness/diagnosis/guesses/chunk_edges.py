@@ -70,6 +70,8 @@ def edge_guesses(symptom: Symptom) -> Iterator[Guess]:
                     damages.append(("state-narrowed", narrow, shown))
         for kind, damage, shown in damages:
             for size, marker in markers[shown]:
+                if shown and _shows_wide_values(symptom, states, damage, marker):
+                    continue
                 mistake = Finding(kind, " ".join(states), tensors=states, type=damage, sizes=[size])
                 yield Guess(mistake, partial(_with_edges, marker, states, damage, shown))
 
@@ -81,6 +83,8 @@ def narrow_state_guesses(symptom: Symptom) -> Iterator[Guess]:
     always = partial(_marks, 1, _CLOCKS[0], 0)
     for states in alone_and_together(symptom.layer.states):
         for damage, shown in _narrowings(symptom, states):
+            if shown and _shows_wide_values(symptom, states, damage, always):
+                continue
             mistake = Finding("state-narrow", " ".join(states), tensors=states, type=damage)
             yield Guess(mistake, partial(_with_edges, always, states, damage, shown))
 
@@ -104,6 +108,18 @@ def _all_narrow(symptom: Symptom, data_type: str) -> bool:
     """Whether the tensor shows that every step is narrow, though some may stay within budget."""
     actual = symptom.actual
     return symptom.tensor.per_step and np.array_equal(actual, to_data_type(actual, data_type))
+
+
+def _shows_wide_values(
+    symptom: Symptom, states: tuple[str, ...], data_type: str, marker: Marker
+) -> bool:
+    """Whether the tensor is one of these states, and is not narrow before the edges."""
+    if not (symptom.tensor.per_step and symptom.tensor.slot.stem in states):
+        return False
+    valid = np.arange(len(symptom.actual))[:, None] < symptom.call.lengths
+    marks = marker(symptom.call) & valid[..., None]
+    values = np.stack(np.split(symptom.actual, symptom.layer.directions, -1), 2)[marks]
+    return not np.array_equal(values, to_data_type(values, data_type), equal_nan=True)
 
 
 def _onset(symptom: Symptom) -> _Onset | None:

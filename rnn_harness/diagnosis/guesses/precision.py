@@ -1,9 +1,8 @@
 """Mistakes of scale and of precision, which are tried once no other fits."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice, product
+from itertools import filterfalse, islice, product
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from ...spec.tensors import Array, Role, having, inputs_of
 from ...verdict.judge import LOADED
 from ..evidence import Evidence
 from ..hypothesis import Guess, Hypothesis, Symptom, alone_and_together, of_settings, of_tensors
+from ..near_miss import is_hopeless
 from .chunk_edges import NARROWER, narrow_state_guesses
 
 # A factor any closer to 1 only shuffles the last digits, or is an inexact activation's.
@@ -103,11 +103,15 @@ def _narrow_formats(evidence: Evidence) -> Iterator[Guess]:
     if wide_partials and not narrow and not evidence.errors_follow_values:
         yield from declared("half-partials", "partials_type", "half", "cancelling")
     # Weights first: they round exactly, and the doubt in a state's rounding could excuse them too.
-    yield from filter(evidence.fits, _narrow_weights(layer))
+    yield from filter(
+        evidence.fits, filterfalse(evidence.spoils_the_output, _narrow_weights(layer))
+    )
     yield from filter(evidence.fits, narrow_state_guesses(evidence.symptom))
     for name, (words, bits) in _OPERANDS.items() if layer.data_type == "float" else ():
-        objects = (each({"operand_type": name}) for each in evidence.objections()[:2])
-        if not any(objects) and _follows_the_operands(evidence, bits):
+        way, tests = {"operand_type": name}, evidence.objections
+        if tests.screen(way) or is_hopeless(evidence):
+            continue
+        if not tests.symptom(way) and _follows_the_operands(evidence, bits):
             yield from declared("narrow-operands", "operand_type", name, format=words)
 
 
@@ -147,9 +151,6 @@ def _follows_the_operands(evidence: Evidence, bits: int) -> bool:
 
 def _sample(symptom: Symptom) -> Hypothesis:
     """Returns enough of the call's longest rows to measure an RMS error by."""
-    call, layer = symptom.call, symptom.layer
-    count = math.ceil(_SAMPLE * layer.batch_size / symptom.share.size)
-    if symptom.tensor.role is Role.PARAMETER or count >= layer.batch_size:
-        return call
-    rows = np.argsort(-call.lengths, kind="stable")[:count].tolist()
-    return call.cropped(rows, slice(0, layer.sequence_size))
+    if symptom.tensor.role is Role.PARAMETER:
+        return symptom.call
+    return symptom.call.some_rows(_SAMPLE / symptom.share.size)

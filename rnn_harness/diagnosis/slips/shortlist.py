@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...reference.tape.overrides import Override
 from ...reference.tape.tape import Misfit
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Role, having
 from ..hypothesis import Hypothesis, Symptom
+from ..shared_sums import Overrides, shared_sums
 from .step_graph import Proposal
 
 _ROWS, _WATCHED_STEPS = 4, 2
@@ -38,17 +38,22 @@ def shortlist(symptom: Symptom, proposals: Sequence[Proposal]) -> list[Proposal]
         return []
     rows = symptom.call.cropped(sample.rows, slice(0, symptom.layer.sequence_size))
     rows = rows.as_far_as(symptom.tensor)
-    error = (rows.outputs[name] - rows.free_running()[name])[sample.watched]
+    shared = shared_sums(rows, symptom.tensor, [(), *(each.overrides for each in proposals)])
+
+    def values(part: Hypothesis, overrides: Overrides = ()) -> Array:
+        return shared[overrides] if overrides in shared else part.free_running(overrides)[name]
+
+    error = (rows.outputs[name] - values(rows))[sample.watched]
     if not (finite := np.isfinite(error)).any():
         return []
     window = _window_of(rows, sample.window)
-    declared, watched = window.free_running()[name], sample.watched
+    declared, watched = values(window), sample.watched
     if symptom.tensor.per_step:
         watched = slice(watched.start - sample.window.start, watched.stop - sample.window.start)
 
-    def left_by(overrides: Sequence[Override]) -> float:
+    def left_by(overrides: Overrides) -> float:
         try:
-            effect = (window.free_running(overrides)[name] - declared)[watched]
+            effect = (values(window, overrides) - declared)[watched]
         except Misfit:
             return np.inf
         return float(np.linalg.norm((error - effect)[finite]) / np.linalg.norm(error[finite]))
