@@ -86,6 +86,18 @@ def test_what_a_slip_leaves_unexplained_is_said():
     assert line.endswith("though that does not explain db")
 
 
+def test_a_slip_in_one_direction_does_not_blame_the_other():
+    def kernel(layer, inputs):
+        last_row = np.arange(layer.batch_size)[:, None] == layer.batch_size - 1
+        seeds = {name: inputs[name] * last_row for name in ("dy", "dh_last") if name in inputs}
+        short = NumpyKernel()(layer, inputs | seeds)["dw_h_reverse"]
+        return NumpyKernel()(layer, inputs) | {"dw_h_reverse": short}
+
+    layer = Layer("rnn", 4, 3, 8, 8, "float", activation="tanh", phase="all", bidirectional=True)
+    (line,) = diagnosis(kernel, layer)
+    assert line.endswith("only the last row of the batch, for dw_h_reverse but not for dw_h")
+
+
 def noisy(where=...):
     def change(array):
         array = array.copy()

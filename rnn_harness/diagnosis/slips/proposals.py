@@ -45,10 +45,13 @@ def proposed_mistakes(evidence: Evidence) -> list[Guess]:
     if len(best) > _MOST_ALTERNATIVES:
         return []
     rivals = _alternatives(symptom.call, [guess for guess, _ in best.values()])
+    wrong = evidence.others_wrong(symptom.call) if fewest else []
+
+    def caveats(left: list[str]) -> list[Finding]:
+        return _limits(evidence.tensor, left, wrong) + rivals
+
     return [
-        guess._replace(
-            mistake=Finding("slip", key, slip=guess.mistake, caveats=_unexplained(left) + rivals)
-        )
+        guess._replace(mistake=Finding("slip", key, slip=guess.mistake, caveats=caveats(left)))
         for key, (guess, left) in reversed(best.items())
     ]
 
@@ -97,8 +100,14 @@ def _key(slip: Finding) -> str:
     return " ".join([slip.kind, *map(str, slip.details.values())])
 
 
-def _unexplained(tensors: list[str]) -> list[Finding]:
-    return [Finding("unexplained", tensors=tensors)] if tensors else []
+def _limits(tensor: str, left: list[str], wrong: list[str]) -> list[Finding]:
+    """Of the tensors that are `left` wrong under a slip, some were `wrong` before. The kernel has
+    spared the others, as when it slips in only one direction."""
+    groups = {
+        "spared": [name for name in left if name not in wrong],
+        "unexplained": [name for name in left if name in wrong],
+    }
+    return [Finding(kind, tensor, tensors=names) for kind, names in groups.items() if names]
 
 
 def _alternatives(call: Hypothesis, guesses: list[Guess]) -> list[Finding]:

@@ -55,6 +55,7 @@ SENTENCES = {
     "sum-overwritten": "d{parameter} is overwritten, and holds only the {end} step that each row "
         "computes",
     "sum-of-last-row": "d{parameter} is overwritten, and holds only the last row of the batch",
+    "spared": ", for {0} but not for {tensors:, }",
     "unexplained": ", though that does not explain {tensors:, }",
     "alternatives": " (one of {count} alternatives that these outputs cannot tell apart{remedy})",
     "of-option": " (--{0})",
