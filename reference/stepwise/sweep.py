@@ -104,14 +104,17 @@ class Sweep:
         self._make_rules(roots, starts, spans)
         scan = self._scan(roots, (), starts, traces, course)
 
-        outputs, finals = Assembly(self.steps), dict(initial)
+        outputs, finals, parts = Assembly(self.steps), dict(initial), []
         for span, values in self._run(scan, traces, ((span, {}) for span in spans)):
             if need_output:
                 outputs[span] = values[output].scattered()
             for name, so_far in finals.items():
                 finals[name] = self._final(values[tape.named[name].operands[0]], span, so_far)
-            if self.back:
-                self.saved.append((span, {node: values[node].scattered() for node in reads}))
+            parts.append({node: values[node].scattered() for node in reads})
+            # A span that had to go step by step may still go back at once.
+            if span.stop == (whole := spans[span.start // length]).stop:
+                self.saved.append((whole, {n: join([p[n] for p in parts], 0) for n in reads}))
+                parts = []
         self.expected |= {f"{name}_last": final for name, final in finals.items()}
         return self._masked(outputs.whole) if need_output else None
 

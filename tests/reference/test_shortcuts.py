@@ -12,7 +12,7 @@ from rnn_harness.reference.stepwise import sweep
 from rnn_harness.reference.stepwise.scan import Scan
 from rnn_harness.spec.case import Case
 from rnn_harness.verdict.expected import expected_results, padded_results
-from tests.support.judging import LINEAR, gate
+from tests.support.judging import LINEAR, changed, gate, setting
 
 SIZES = 40, 3, 5, 24
 OWN = "examples/cells/layer_norm_lstm.py"
@@ -112,6 +112,16 @@ def test_the_steps_after_a_total_overflow_go_at_once(monkeypatch):
     assert 0 < len(single_steps) <= 7
     step_by_step(monkeypatch)
     assert_alike(quick, expected(layer, inputs))
+
+
+def test_a_nan_that_only_the_output_has_does_not_slow_the_backward_pass(monkeypatch):
+    layer = Layer("lstm", *SIZES, phase="all", variable_time_steps=(40, 0, 9))
+    inputs, kernel = generate(layer, "scaled", 0), changed(run, h=setting(np.s_[5:], np.nan))
+    drifts = calls_of(monkeypatch, Scan, "_drifted")
+    quick = expected(layer, inputs, kernel)
+    assert sum(scan.course.backward for scan, *_ in drifts) == 6
+    step_by_step(monkeypatch)
+    assert_alike(quick, expected(layer, inputs, kernel))
 
 
 def test_a_hidden_gradients_product_is_budgeted_once(monkeypatch):
