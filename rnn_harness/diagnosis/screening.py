@@ -107,12 +107,12 @@ class Screen:
         values_first = tensor.backward and (_is_short(layer, 1) or not self._telling)
         if values_first and self._leaves_the_error(hypothesis):
             return True
-        if self._too_slight_for_windows and (
-            self._moves_away(hypothesis) or self.fails_in_a_row(hypothesis, self._spots[-1].row)
-        ):
-            return True
         last = layer.sequence_size - 1 if tensor.per_step else math.inf
         spots = [Spot(min(r, layer.batch_size - 1), int(min(at, last))) for r, at in self._spots]
+        if self._too_slight_for_windows and (
+            self._moves_away(hypothesis) or self.fails_in_a_row(hypothesis, spots[-1].row)
+        ):
+            return True
         in_doubt, explodes = set(spots), cache(partial(self._explodes, hypothesis))
         for row, window in windows(hypothesis, tensor, spots[0].row, spots):
             if self._stray and self._leaves_a_nan(hypothesis, row, window):
@@ -250,6 +250,8 @@ class Screen:
 
         Chaos cannot excuse that: it would not have brought the kernel back to the declared ones.
         """
+        if hypothesis.layer.batch_size != self.symptom.layer.batch_size:  # its rows are others
+            return False
         size, declared = self._start
         return not rms(self._error_at_the_start(hypothesis) - declared) <= size * self._most_moved
 
@@ -269,8 +271,8 @@ class Screen:
         return size, self._error_at_the_start(self.symptom.call)
 
     def _error_at_the_start(self, hypothesis: Hypothesis) -> Array:
-        row = min(self._spots[-1].row, hypothesis.layer.batch_size - 1)
-        part = hypothesis.cropped([row], slice(0, min(FEW_STEPS, hypothesis.layer.sequence_size)))
+        steps = min(FEW_STEPS, hypothesis.layer.sequence_size)
+        part = hypothesis.cropped([self._spots[-1].row], slice(0, steps))
         return np.asarray(part.outputs[self.tensor.name] - _values(part, self.tensor, 0))
 
     def _leaves_the_error(self, hypothesis: Hypothesis) -> bool:

@@ -228,6 +228,13 @@ def test_a_slight_error_in_stacked_directions_gives_few_guesses_a_budget(searche
     assert len(budgets) <= 60
 
 
+@pytest.mark.parametrize(("steps", "rows"), [(20, 8), (4, 20)])
+def test_stacked_directions_are_screened_with_batch_and_time_swapped(searched, steps, rows):
+    """That guess is made only where no initial state fixes the rows."""
+    layer = replace(STACKED, sequence_size=steps, batch_size=rows, omit=("h0",))
+    assert "a near miss" in searched(FAULTS["a near miss"], layer)[0]
+
+
 def test_a_right_gradient_of_stacked_directions_is_judged_on_a_whole_row(searched, free_runs):
     layer = replace(STACKED, sequence_size=64, phase="all")
     assert "factor of 0.5" in searched(FAULTS["a mistake in a weight gradient"], layer)[0]
