@@ -12,6 +12,7 @@ from rnn_harness.diagnosis.hypothesis import Hypothesis
 from rnn_harness.diagnosis.shared_sums import shared_sums
 from rnn_harness.diagnosis.slips.backward import backward_slips
 from rnn_harness.diagnosis.slips.step_graph import StepGraph
+from rnn_harness.reference.tape.overrides import Summed
 from rnn_harness.reference.tape.tape import Misfit
 from rnn_harness.spec.tensors import Role, having
 from tests.support.paths import ROOT
@@ -43,3 +44,13 @@ def test_a_shared_pass_changes_no_value(name, monkeypatch):
             except Misfit:
                 alone = np.full(tensor.shape, np.nan)
             np.testing.assert_allclose(values, alone, atol=1e-12)
+
+
+@pytest.mark.parametrize(("steps", "rows", "shares"), [(4, 2, False), (128, 32, True)])
+def test_weights_that_dwarf_the_sequences_get_no_stack_of_gradients(steps, rows, shares):
+    layer = Layer("rnn", steps, rows, 8, 512, "float", phase="all")
+    inputs = generate(layer, "scaled", 0)
+    call = Hypothesis(layer, "scaled", inputs, {}, inputs, 0)
+    tries = [(Summed(None, lambda at, n=n: at.time != n),) for n in range(9)]
+    tensor = having(layer, Role.PARAMETER, backward=True)["dw_h"]
+    assert list(shared_sums(call, tensor, tries)) == (tries if shares else [])
