@@ -169,3 +169,9 @@ def test_a_noisy_gradient_is_not_excused_by_activations_that_the_forward_pass_cl
 
     found = check_kernel(Case(Layer("lstm", 32, 8, 64, 64, data_type, phase="all")), kernel)
     assert (found.findings.verdict, found.findings.near_miss) == ("fail", None)
+
+
+def test_padding_is_not_blamed_where_there_is_none():
+    layer = Layer("gru", 6, 3, 8, 8, "half", reverse=True, variable_time_steps=(6,))
+    found = check_kernel(Case(layer), k.AtSeams(1, k.narrowed("bfloat16"))).findings
+    assert found.verdict == "fail" and "padded" not in " ".join(diagnosis_of(found))

@@ -59,12 +59,13 @@ def _padding_first(hypothesis: Hypothesis) -> Hypothesis:
 
 def _through_padding(output: str, hypothesis: Hypothesis) -> Hypothesis:
     """The lengths only mask the output, which hides the state that the kernel went on from."""
-    if np.where(_valid(hypothesis), 0, hypothesis.outputs.get(output, 0)).any():
-        return hypothesis
+    valid = _valid(hypothesis)
+    if valid.all() or np.where(valid, 0, hypothesis.outputs.get(output, 0)).any():
+        return hypothesis  # with no padding, only the wider budget would fit
     steps = hypothesis.layer.sequence_size
     full = hypothesis.with_tensors(["lengths"], lambda lengths: np.full_like(lengths, steps))
     unmasked = full.free_running()[output]
-    filled = full.with_tensors([output], lambda h: np.where(_valid(hypothesis), h, unmasked))
+    filled = full.with_tensors([output], lambda h: np.where(valid, h, unmasked))
     return filled.with_overrides(NoRestarts())
 
 
