@@ -115,7 +115,7 @@ def checking() -> Iterator[Figure]:
         runs = [map(float, cost(command).output.split()) for _ in range(3)]
         check, yardstick = map(min, zip(*runs, strict=True))
         what = f"{subjects[subject]} / yardstick, {cell} on {data}"
-        yield time_ratio(what, check, yardstick, 5, explained=11)
+        yield time_ratio(what, check, yardstick, 5, explained=7.5)
 
 
 def whole_check(layer: Layer) -> list[str]:
@@ -142,7 +142,7 @@ def growing() -> Iterator[Figure]:
         peaks = [run.peak_bytes - idle.peak_bytes for run in runs]
         for index, axis in list(enumerate(shapes))[1:]:
             what = f"Time at 10x the {axis}, {cell}"
-            yield time_ratio(what, seconds[index], seconds[0], 12, explained=15)
+            yield time_ratio(what, seconds[index], seconds[0], 12)
             yield memory_ratio(f"Memory at 10x the {axis}, {cell}", peaks[index], peaks[0], 12)
         sizes = [judged_bytes(layer, run) for layer, run in zip(layers, runs, strict=True)]
         worst = max(zip(peaks, sizes, strict=True), key=lambda pair: pair[0] / pair[1])
@@ -169,7 +169,7 @@ def failing() -> Iterator[Figure]:
         for line in output.decode().splitlines():
             fails, passes, title, _ = line.split("\t")
             what = f"Failing / passing, {title}"
-            yield time_ratio(what, float(fails), float(passes), 5, explained=18)
+            yield time_ratio(what, float(fails), float(passes), 5, explained=6.5)
 
 
 def suite_file(lines: bytes) -> Cost:
@@ -183,7 +183,7 @@ def suites() -> Iterator[Figure]:
     builtin = cost(harness(NUMPY_SUITE))
     yield on_two_cores("Built-in suite, numpy kernel", [builtin], 120)
     slowest = cost(harness(f"{NUMPY_SUITE} --cell lstm --data-type float"))
-    yield on_two_cores("Its slowest part, the LSTM in float", [slowest], 20)._replace(explained=35)
+    yield on_two_cores("Its slowest part, the LSTM in float", [slowest], 20)._replace(explained=30)
     for choice in ("", "--cell gru --data-type half --phase fwd", "--data-type bfloat16"):
         lists = (cost(harness(f"suite --list {choice} --shard {n}/4")) for n in range(1, 5))
         sizes = [len(each.output.splitlines()) for each in lists]
@@ -207,10 +207,10 @@ def attention() -> Iterator[Figure]:
         run = cost([sys.executable, "-m", "benchmarks.timed_attention", data_type, str(steps)])
         return *map(float, run.output.split()), run.peak_bytes
 
-    for data_type in ("half", "float"):
+    for data_type, explained in {"half": 20, "float": 33}.items():
         seconds, both_passes, forward, peak = timed(data_type, 4096)
         what = f"Whole check / chunked pass, {data_type}"
-        figure = time_ratio(what, seconds, both_passes, 15, explained=45)
+        figure = time_ratio(what, seconds, both_passes, 15, explained)
         yield figure._replace(detail=f"{figure.detail}; {seconds / forward:.0f}x its forward part")
         yield Figure(f"Peak memory, {data_type}", peak / 1e9, 4, " GB")
     short, *_, short_peak = timed("float", 1024)
@@ -232,7 +232,7 @@ def functions() -> Iterator[Figure]:
     checks, references, peaks = zip(*(timed(*shape) for shape in shapes), strict=True)
     for shape, check, reference in zip(shapes, checks, references, strict=True):
         what = f"Function's check / its reference, {shape}"
-        yield time_ratio(what, check, reference, 30, explained=40)
+        yield time_ratio(what, check, reference, 30)
     idle = timed(2, 1, 2)[2]
     yield time_ratio("Its time at 4x the steps", checks[2], checks[1], 4.8)
     yield memory_ratio("Its memory at 4x the steps", peaks[2] - idle, peaks[1] - idle, 4.8)
