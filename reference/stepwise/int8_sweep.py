@@ -12,8 +12,8 @@ from ..budget.number import Array, Number, Numbers
 from ..budget.precision import Precision
 from ..tape.nodes import ancestry
 from ..tape.tape import Tape
+from .evaluation import Values, evaluate
 from .int8 import Quantiser, Range, Weights, others, product, range_of_h, range_of_x
-from .scan import Values, evaluate
 
 
 class Replay(NamedTuple):

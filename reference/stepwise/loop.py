@@ -15,6 +15,7 @@ from ..budget.number import Array, Number
 from ..budget.operations import OPERATIONS, along, placed
 from ..tape import nodes
 from ..tape.nodes import Node, ancestry
+from .evaluation import evaluate
 
 
 class Loop:
@@ -65,8 +66,7 @@ class Loop:
         plain = {
             n: values[n] if n.op == "matrix" else Number(cast(values[n].value)) for n in self.fed
         }
-        for node in self.factors:
-            plain[node] = OPERATIONS[node.op](node.detail, *[plain[each] for each in node.operands])
+        evaluate(self.factors, plain)
         by_step = [_each_step(node, plain[node], steps) for node in self.read]
 
         def advance(at: int, entering: Sequence[Array]) -> list[Array]:

@@ -7,28 +7,19 @@ also cuts the recurrence: only what stays hidden has to be followed, and sampled
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..budget import drift
 from ..budget.drift import Advance, BlockSums, Hidden, Noise
 from ..budget.number import Array, Number, join
-from ..budget.operations import OPERATIONS
 from ..budget.precision import Precision
 from ..tape.carried_states import Carry
 from ..tape.nodes import Node
+from .evaluation import Values, evaluate
 from .stages import Stages
 from .wide_states import Rules, errs_with_its_input
-
-Values = dict[Node, Any]  # Numbers, and the matrices that matmuls take
-
-
-def evaluate(nodes: Iterable[Node], values: Values, rules: Rules | None = None) -> Values:
-    for node in nodes:
-        operation = rules[node] if rules and node in rules else OPERATIONS[node.op]
-        values[node] = operation(node.detail, *[values[each] for each in node.operands])
-    return values
 
 
 class Course(NamedTuple):

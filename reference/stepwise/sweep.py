@@ -20,7 +20,8 @@ from ..budget.precision import Precision
 from ..tape.carried_states import Carry, carrying, decays, logarithm
 from ..tape.nodes import Node, Shape, ancestry
 from ..tape.tape import Backward, Tape
-from .scan import Course, Scan, Values, evaluate
+from .evaluation import Values, evaluate
+from .scan import Course, Scan
 from .stages import Stages, usual_stages
 from .wide_states import LONGEST_SUM, Rules, Sizes, for_scans, for_wide_states, mean_squares
 
