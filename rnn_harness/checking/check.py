@@ -26,6 +26,8 @@ from ..verdict.tensor_verdicts import Judgement
 from ..verdict.untested_options import untested
 from .streams import untested_cuts, with_cuts
 
+When = bool | Literal["later"]  # the kernel has to stay open until then
+
 
 @dataclass
 class Outcome:
@@ -42,9 +44,14 @@ class Outcome:
     def outputs(self) -> Arrays:
         return self.run.outputs if self.run else {}
 
+    def search_when(self, when: When, search: Callable[[], None]) -> None:
+        if when == "later":
+            self.search = search
+        else:
+            search()
+
 
 Doubts = Callable[[Outcome], Iterable[Finding | None]]  # called once, just before the verdict
-When = bool | Literal["later"]  # the kernel has to stay open until then
 
 
 def check_kernel(
@@ -113,10 +120,7 @@ def check_kernel(
             advice = advice_on(as_judged, kernel, earlier, runs, expected)
             found.mistakes, found.near_miss, found.pattern = advice
 
-        if diagnose == "later":
-            outcome.search = search
-        else:
-            search()
+        outcome.search_when(diagnose, search)
     return outcome
 
 

@@ -109,10 +109,7 @@ def check_function(
             with _uncollected(), _with_gradients(seed):
                 add_advice(outcome, judge, answer, ask, declared)
 
-        if diagnose == "later":
-            outcome.search = search
-        else:
-            search()
+        outcome.search_when(diagnose, search)
     return outcome
 
 
