@@ -46,7 +46,7 @@ def find_near_miss(evidence: Evidence) -> Finding | None:
         way
         for field, values in options.items()
         if not is_hopeless(evidence)
-        for way in single_ways(evidence, {field: values})
+        for way in _alone(evidence, field, values)
     ]
     pairs = [set(pair) for pair in combinations(options, 2) if _may_explain(evidence, pair)]
     if pairs and not (ways or is_hopeless(evidence)):
@@ -65,12 +65,12 @@ def is_hopeless(evidence: Evidence) -> bool:
 
 def single_ways(evidence: Evidence, options: Options) -> list[Declarations]:
     """Returns each option that is enough by itself, with its tightest value."""
-    return [
-        way
-        for field, values in options.items()
-        if _may_explain(evidence, [field])
-        for way in _confirmed(evidence, {field: values}, partial(_least, field, values))
-    ]
+    return [way for field, values in options.items() for way in _alone(evidence, field, values)]
+
+
+def _alone(evidence: Evidence, field: str, values: list[Any]) -> Iterator[Declarations]:
+    if _may_explain(evidence, [field]):
+        yield from _confirmed(evidence, {field: values}, partial(_least, field, values))
 
 
 def _options(evidence: Evidence) -> Options:

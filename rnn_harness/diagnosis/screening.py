@@ -109,7 +109,8 @@ class Screen:
             return True
         last = layer.sequence_size - 1 if tensor.per_step else math.inf
         spots = [Spot(min(r, layer.batch_size - 1), int(min(at, last))) for r, at in self._spots]
-        if self._too_slight_for_windows and (
+        row_first = self._too_slight_for_windows
+        if row_first and (
             self._moves_away(hypothesis) or self.fails_in_a_row(hypothesis, spots[-1].row)
         ):
             return True
@@ -126,7 +127,7 @@ class Screen:
                 break
         if tensor.backward and not values_first and self._leaves_the_error(hypothesis):
             return True
-        return self.fails_in_a_row(hypothesis, spots[-1].row)
+        return not row_first and self.fails_in_a_row(hypothesis, spots[-1].row)
 
     def rejects_budget(self, hypothesis: Hypothesis) -> bool:
         """For looser declarations, which need be judged only where the error is worst."""
@@ -257,13 +258,13 @@ class Screen:
 
     @cached_property
     def _most_moved(self) -> float:
-        """As a share of the values. Infinite if the kernel's are too far off for any such limit."""
+        """As a share of the values. It is a limit only if it is below 1."""
         if self.tensor.trace or not self.tensor.per_step:
             return math.inf
         row = self._spots[-1].row
         errors = self.symptom.actual[:, [row]] - _values(self.symptom.call, self.tensor, row)
-        most = _MARGIN * np.divide(np.max([rms(step) for step in errors]), self._start[0]) + _GROSS
-        return float(most) if most < 1 else math.inf
+        moved = np.divide(np.max([rms(step) for step in errors]), self._start[0])
+        return float(_MARGIN * moved + _GROSS)
 
     @cached_property
     def _start(self) -> tuple[float, Array]:

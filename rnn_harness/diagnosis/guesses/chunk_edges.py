@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.datasets import to_data_type
+from ...data.packing import valid_steps
 from ...spec.findings import Finding, Kind
 from ...spec.layer import cell_of
 from ...spec.tensors import Array, Role
@@ -116,7 +117,7 @@ def _shows_wide_values(
     """Whether the tensor is one of these states, and is not narrow before the edges."""
     if not (symptom.tensor.per_step and symptom.tensor.slot.stem in states):
         return False
-    valid = np.arange(len(symptom.actual))[:, None] < symptom.call.lengths
+    valid = valid_steps(symptom.call.lengths, len(symptom.actual))
     marks = marker(symptom.call) & valid[..., None]
     values = np.stack(np.split(symptom.actual, symptom.layer.directions, -1), 2)[marks]
     return not np.array_equal(values, to_data_type(values, data_type), equal_nan=True)
